@@ -1,0 +1,5 @@
+"""One OpenLineage run tree across Airflow, dbt and Great Expectations."""
+
+from runlink.core.version import __version__
+
+__all__ = ["__version__"]

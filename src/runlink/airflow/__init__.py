@@ -1,0 +1,1 @@
+"""The Airflow provider: the only package that imports Airflow."""

@@ -1,0 +1,1 @@
+"""Questions about the history. Each answer is plain data."""

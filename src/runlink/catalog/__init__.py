@@ -1,0 +1,1 @@
+"""What people declare: owners, tiers, aliases and curated edges."""

@@ -1,0 +1,1 @@
+"""Settings, dataset names, run context and the building of events."""

@@ -1,0 +1,82 @@
+"""The commit that a file came from, read from the checkout on every call and without running git."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+_SHA = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+_REMOTE = re.compile(r'^\[remote "([^"]+)"\][^\[]*?^\s*url\s*=\s*(\S+)', re.MULTILINE)
+_URL = re.compile(r"(\w[\w+]*)://(?:.*@)?([^?#]*).*")
+_SCP_STYLE = re.compile(r"(?:[^/]*@)?([\w.-]+):/?(.*)")
+
+
+class Source(NamedTuple):
+    sha: str
+    url: str
+    """The repository, without credentials: its remote, or the checkout when it has none."""
+    path: str | None = None
+    branch: str | None = None
+
+
+def is_sha(text: str) -> bool:
+    return _SHA.fullmatch(text) is not None
+
+
+def find_source(path: str | os.PathLike[str]) -> Source | None:
+    """The commit checked out around `path`, or None when there is none."""
+    real = Path(os.path.realpath(path))  # git-sync publishes each commit behind a link.
+    for folder in (real, *real.parents):
+        if _read(folder / ".git" / "HEAD") or _read(folder / ".git"):
+            return _checkout_source(folder, real)
+    return None
+
+
+def resolve_source(path: str | os.PathLike[str], sha: str | None) -> Source | None:
+    """As `find_source`, but a SHA known from elsewhere wins over the checkout's."""
+    found = find_source(path)
+    if not sha or (found and found.sha == sha):
+        return found
+    return Source(sha, found.url, found.path) if found else Source(sha, Path(path).absolute().as_uri())
+
+
+def public_url(remote: str) -> str:
+    """A remote as a URL with no user, password or query."""
+    if url := _URL.fullmatch(remote):
+        return f"{url[1]}://{url[2]}"
+    if scp := _SCP_STYLE.fullmatch(remote):
+        return f"ssh://{scp[1]}/{scp[2]}"
+    return Path(remote).absolute().as_uri()
+
+
+def _checkout_source(top: Path, path: Path) -> Source | None:
+    git_dir = top / (_read(top / ".git").removeprefix("gitdir:").strip() or ".git")
+    common = git_dir / _read(git_dir / "commondir")  # A worktree shares its refs with the main checkout.
+    head = _read(git_dir / "HEAD")
+    ref = head.removeprefix("ref:").strip() if head.startswith("ref:") else None
+    sha = (_read(common / ref) or _packed_ref(common, ref)) if ref else head
+    if not is_sha(sha):
+        # git-sync names each worktree after its commit, and often only the worktree is mounted.
+        if head or not is_sha(top.name):
+            return None
+        sha = top.name
+    remotes = dict(_REMOTE.findall(_read(common / "config")))
+    remote = remotes.get("origin") or next(iter(remotes.values()), None)
+    return Source(
+        sha,
+        public_url(remote) if remote else top.as_uri(),
+        path.relative_to(top).as_posix() if path != top else None,
+        ref.removeprefix("refs/heads/") if ref else None,
+    )
+
+
+def _packed_ref(git_dir: Path, ref: str) -> str:
+    before, found, _ = f"{_read(git_dir / 'packed-refs')}\n".partition(f" {ref}\n")
+    return before.rpartition("\n")[2] if found else ""
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    except OSError:
+        return ""

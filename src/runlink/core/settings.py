@@ -1,0 +1,84 @@
+"""Settings, read as Airflow reads them but without importing it."""
+
+import configparser
+import os
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from runlink.core.errors import RunlinkError
+
+# Parsing all of a generated airflow.cfg would cost a task more than both of its hooks.
+_OUR_SECTIONS = re.compile(r"\n\[(?:runlink|openlineage)\][^\n]*(?:\n(?!\[)[^\n]*)*")
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    store: str = field(repr=False)
+    transport: str | None = field(repr=False)
+    namespace: str
+    artifacts: str = field(repr=False)
+    catalog: Path
+    environment: str | None
+    git_sha: str | None
+    token: str | None = field(repr=False)
+    read_token: str | None = field(repr=False)
+    disabled: bool
+
+    @property
+    def store_is_remote(self) -> bool:
+        """Whether `store` names a Runlink server rather than a database."""
+        return self.store.startswith(("http://", "https://"))
+
+
+def load_settings() -> Settings:
+    home = Path(setting("home") or airflow_home() / "runlink").expanduser().absolute()
+    store = setting("store") or f"sqlite:///{home / 'lineage.db'}"
+    return Settings(
+        home=home,
+        store="none" if store.lower() == "none" else store,
+        transport=setting("transport"),
+        namespace=setting("namespace")
+        or _airflow_setting("openlineage", "namespace")
+        or os.environ.get("OPENLINEAGE_NAMESPACE")
+        or "default",
+        artifacts=setting("artifacts") or str(home / "artifacts"),
+        catalog=Path(setting("catalog") or home / "catalog.yml").expanduser(),
+        environment=setting("environment"),
+        git_sha=setting("git_sha"),
+        token=setting("token"),
+        read_token=setting("read_token"),
+        disabled=(setting("disabled") or "").lower() in ("true", "t", "1", "yes", "on"),
+    )
+
+
+def setting(key: str) -> str | None:
+    """One `[runlink]` value. An empty one is unset, as in the file that Airflow generates."""
+    return os.environ.get(f"RUNLINK_{key.upper()}", "").strip() or _airflow_setting("runlink", key)
+
+
+def airflow_home() -> Path:
+    return Path(os.path.expandvars(os.environ.get("AIRFLOW_HOME", "~/airflow"))).expanduser()
+
+
+def _airflow_setting(section: str, key: str) -> str | None:
+    if value := os.environ.get(f"AIRFLOW__{section.upper()}__{key.upper()}", "").strip():
+        return value
+    path = os.environ.get("AIRFLOW_CONFIG")
+    saved = _config_file(Path(path).expanduser() if path else airflow_home() / "airflow.cfg").get((section, key))
+    return os.path.expandvars(saved.replace("%%", "%")) if saved else None
+
+
+@lru_cache(maxsize=4)
+def _config_file(path: Path) -> dict[tuple[str, str], str]:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        parser.read_string("".join(_OUR_SECTIONS.findall("\n" + path.read_text(encoding="utf-8-sig"))))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, UnicodeDecodeError, configparser.Error) as error:
+        # The parser's message quotes the line, which may hold a password.
+        raise RunlinkError(f"Cannot read the [runlink] section of {path}: {type(error).__name__}.") from None
+    return {(section, key): value for section in parser.sections() for key, value in parser[section].items()}

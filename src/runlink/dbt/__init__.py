@@ -1,0 +1,1 @@
+"""Turns dbt's artifacts into events."""

@@ -1,0 +1,1 @@
+"""Turns Great Expectations results into events."""

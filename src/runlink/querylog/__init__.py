@@ -1,0 +1,1 @@
+"""Turns a warehouse's query log into events."""

@@ -1,0 +1,1 @@
+"""The history of events, and the lineage tables made from it."""

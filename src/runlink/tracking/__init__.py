@@ -1,0 +1,1 @@
+"""Lets plain Python declare a run."""
