@@ -12,6 +12,8 @@ from runlink.core.errors import RunlinkError
 # Parsing all of a generated airflow.cfg would cost a task more than both of its hooks.
 _OUR_SECTIONS = re.compile(r"\n\[(?:runlink|openlineage)\][^\n]*(?:\n(?!\[)[^\n]*)*")
 
+DEFAULT_OUTBOX_LIMIT = 1024 * 2**20
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -26,6 +28,8 @@ class Settings:
     token: str | None = field(repr=False)
     read_token: str | None = field(repr=False)
     disabled: bool
+    outbox_limit: int = DEFAULT_OUTBOX_LIMIT
+    """Bytes that may wait for one destination."""
 
     @property
     def store_is_remote(self) -> bool:
@@ -51,6 +55,7 @@ def load_settings() -> Settings:
         token=setting("token"),
         read_token=setting("read_token"),
         disabled=(setting("disabled") or "").lower() in ("true", "t", "1", "yes", "on"),
+        outbox_limit=_megabytes(setting("outbox_limit_mb")) or DEFAULT_OUTBOX_LIMIT,
     )
 
 
@@ -61,6 +66,11 @@ def setting(key: str) -> str | None:
 
 def airflow_home() -> Path:
     return Path(os.path.expandvars(os.environ.get("AIRFLOW_HOME", "~/airflow"))).expanduser()
+
+
+def _megabytes(text: str | None) -> int | None:
+    """None for a mistyped value too: `runlink doctor` reports it, and meanwhile events are still recorded."""
+    return int(text) * 2**20 if text and text.isdecimal() else None
 
 
 def _airflow_setting(section: str, key: str) -> str | None:

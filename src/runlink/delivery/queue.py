@@ -1,0 +1,205 @@
+"""A folder of events that wait their turn.
+
+Each append is one file of JSON Lines, a segment, which never changes once it has its name. The name says all that a
+listing needs, and progress is recorded by renaming, so a queue drains even on a full disk.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from runlink.core.errors import RunlinkError
+
+_SEGMENT = re.compile(r"(\d{20})-([0-9a-f]+)-(\d+)-(\d+)-(\d+)\.jsonl")
+_ABANDONED_AFTER = 3600
+_last_stamp = 0
+
+
+class QueueFull(RunlinkError):
+    pass
+
+
+class Segment(NamedTuple):
+    stamp: int
+    writer: str
+    events: int
+    size: int
+    done: int = 0
+    """How many of its events have been delivered."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.stamp:020}-{self.writer}-{self.events}-{self.size}-{self.done}.jsonl"
+
+    @property
+    def kilobytes(self) -> int:
+        return -(-self.size // 1024)
+
+
+class Parcel(NamedTuple):
+    """The oldest events of a queue. They stay in it until they are acknowledged."""
+
+    events: list[bytes]
+    segments: list[Segment]
+
+    @property
+    def data(self) -> bytes:
+        return b"".join(event + b"\n" for event in self.events)
+
+
+class Backlog(NamedTuple):
+    events: int = 0
+    size: int = 0
+    age: float = 0
+    """Seconds that the oldest event has waited."""
+
+    @classmethod
+    def of(cls, segments: Sequence[Segment]) -> "Backlog":
+        if not segments:
+            return cls()
+        age = max(0, time.time() - min(segments).stamp / 1e9)
+        return cls(sum(each.events - each.done for each in segments), sum(each.size for each in segments), age)
+
+
+class Queue:
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder = folder
+        self._limit_kilobytes = limit // 1024
+        # Its length is the queue's size in kilobytes, which spares a writer from listing the folder.
+        self._gauge = folder / "gauge"
+
+    def append(self, data: bytes) -> None:
+        """Add JSON Lines, all or none. They are on the disk when this returns."""
+        global _last_stamp
+        _last_stamp = stamp = max(time.time_ns(), _last_stamp + 1)
+        segment = Segment(stamp, os.urandom(4).hex(), data.count(b"\n"), len(data))
+        if not self.has_room():
+            raise QueueFull(
+                f"{self.folder} has reached its limit of {self._limit_kilobytes // 1024} MB. "
+                "Run `runlink doctor` to see why it is not being delivered."
+            )
+        write_whole(self.folder / segment.name, data)
+        sync_folder(self.folder)
+        self._set_kilobytes(self._kilobytes() + segment.kilobytes)
+
+    def has_room(self) -> bool:
+        return self._kilobytes() < self._limit_kilobytes
+
+    def is_empty(self) -> bool:
+        try:
+            with os.scandir(self.folder) as entries:
+                return not any(_SEGMENT.fullmatch(entry.name) for entry in entries)
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+
+    def segments(self) -> list[Segment]:
+        """Oldest first."""
+        # One listing may see a run's end and miss its start, if both arrive meanwhile. The second cannot.
+        first = self._list()
+        newest = max(first, default=None)
+        return sorted(each for each in self._list() if each <= newest) if newest else []
+
+    def take(self, max_bytes: int, max_events: int, among: Iterable[Segment] | None = None) -> Parcel | None:
+        """Whole segments up to these limits, and at least one. `among` is a listing to use in place of a new one."""
+        parcel, size = Parcel([], []), 0
+        for segment in self.segments() if among is None else among:
+            size += segment.size
+            if parcel.segments and (size > max_bytes or len(parcel.events) + segment.events > max_events):
+                break
+            try:
+                lines = (self.folder / segment.name).read_bytes().split(b"\n")
+            except FileNotFoundError:
+                continue
+            # A damaged file still yields as many events as its name says, and destinations refuse the bad ones.
+            parcel.events.extend((lines + [b""] * segment.events)[segment.done : segment.events])
+            parcel.segments.append(segment)
+        return parcel if parcel.segments else None
+
+    def acknowledge(self, segments: Sequence[Segment], count: int | None = None) -> list[Segment]:
+        """Remove the first `count` events of these segments, or all. Returns what is left of them."""
+        count = Backlog.of(segments).events if count is None else count
+        left, freed = [], 0
+        for segment in segments:
+            done = min(segment.events, segment.done + count)
+            count -= done - segment.done
+            if done == segment.events:
+                (self.folder / segment.name).unlink(missing_ok=True)
+                freed += segment.kilobytes
+                continue
+            left.append(segment._replace(done=done))
+            if done != segment.done:
+                with suppress(FileNotFoundError):
+                    (self.folder / segment.name).rename(self.folder / left[-1].name)
+        self._set_kilobytes(self._kilobytes() - freed)
+        return left
+
+    def adopt(self, source: "Queue", segments: Sequence[Segment]) -> None:
+        """Add another queue's segments, sharing their bytes where the file system can. Repeating it is harmless."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for segment in segments:
+            original, copy = source.folder / segment.name, self.folder / segment.name
+            with suppress(FileNotFoundError):
+                try:
+                    os.link(original, copy)
+                except FileExistsError:
+                    continue
+                except OSError:  # SMB shares and bucket mounts have no hard links.
+                    write_whole(copy, original.read_bytes())
+        sync_folder(self.folder)
+        self._set_kilobytes(self._kilobytes() + sum(each.kilobytes for each in segments))
+
+    def tidy(self) -> None:
+        """Correct the gauge, which writers update without a lock, and remove what killed writers left."""
+        self._set_kilobytes(sum(each.kilobytes for each in self._list()))
+        for path in self.folder.glob("*.part"):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+                    path.unlink()
+
+    def _list(self) -> list[Segment]:
+        try:
+            names = os.listdir(self.folder)  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        found = filter(None, map(_SEGMENT.fullmatch, names))
+        return [Segment(int(name[1]), name[2], int(name[3]), int(name[4]), int(name[5])) for name in found]
+
+    def _kilobytes(self) -> int:
+        try:
+            return self._gauge.stat().st_size
+        except OSError:
+            return 0
+
+    def _set_kilobytes(self, kilobytes: int) -> None:
+        with suppress(OSError), self._gauge.open("ab", buffering=0) as gauge:
+            gauge.truncate(max(0, kilobytes))
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Write a file that appears complete or not at all."""
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    part = path.with_suffix(".part")
+    try:
+        with part.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        part.replace(path)
+    except OSError:
+        part.unlink(missing_ok=True)
+        raise
+
+
+def sync_folder(folder: Path) -> None:
+    """Make new names in a folder survive a power cut, on the file systems that can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
