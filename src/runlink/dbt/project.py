@@ -1,0 +1,154 @@
+"""A dbt project's graph, with a dataset for each node that has one."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from runlink.core import names
+from runlink.core.errors import RunlinkError
+from runlink.core.names import Dataset
+from runlink.dbt.artifacts import Manifest, Node, read_catalog, read_manifest
+from runlink.dbt.warehouses import warehouse
+
+Columns = dict[str, str | None]
+"""Names, in order, and their types where known."""
+
+CONSUMERS = ("exposure", "metric", "semantic_model", "saved_query")
+
+
+class Project:
+    def __init__(self, manifest: Manifest, namespace: str, columns: Mapping[str, Columns] | None = None) -> None:
+        self.manifest = manifest
+        self.namespace = namespace
+        self.warehouse = warehouse(manifest.metadata.adapter_type)
+        self.nodes = manifest.all_nodes()
+        """Every node of every kind, by unique ID."""
+        self.columns = dict(columns or {})
+        """The full list of columns, by unique ID, of those nodes for which it is known. `Node.columns` are hints."""
+        self.name = manifest.metadata.project_name or _guess_name(manifest)
+        self._groups = {group.name: group for group in (manifest.groups or {}).values()}
+        self._datasets: dict[str, Dataset] = {}
+
+    @property
+    def dialect(self) -> str | None:
+        return self.warehouse.dialect
+
+    def parts(self, node: Node) -> tuple[str, ...]:
+        """The unquoted database, schema and name of a node's table, without those that the warehouse lacks."""
+        database = node.database if self.warehouse.has_database else None
+        parts = (database, node.schema, node.identifier or node.alias or node.name)
+        return tuple(self._as_stored(part, node) for part in parts if part)
+
+    def dataset(self, node: Node) -> Dataset:
+        """The name of a node for which `is_table` holds, or of a consumer, such as an exposure."""
+        if node.unique_id not in self._datasets:
+            self._datasets[node.unique_id] = (
+                Dataset(f"dbt://{node.package_name or self.name}", f"{node.kind}.{node.name}")
+                if node.kind in CONSUMERS
+                else names.table(self.namespace, *self.parts(node))
+            )
+        return self._datasets[node.unique_id]
+
+    def parents(self, node: Node) -> list[Node]:
+        """What a node reads. An ephemeral model or a function stands for its own parents."""
+        found: list[Node] = []
+        seen = {node.unique_id}
+        waiting = node.needs[::-1]
+        while waiting:
+            key = waiting.pop()
+            if key in seen or (parent := self.nodes.get(key)) is None:
+                continue
+            seen.add(key)
+            if parent.is_table or parent.kind in CONSUMERS:
+                found.append(parent)
+            else:
+                waiting += parent.needs[::-1]
+        return found
+
+    def in_build_order(self, nodes: Iterable[Node] | None = None) -> list[Node]:
+        """These nodes (by default, all), each after those of them that it depends on."""
+        wanted = self.nodes if nodes is None else {node.unique_id: node for node in nodes}
+        order: list[Node] = []
+        seen: set[str] = set()
+        waiting = [(key, False) for key in reversed(wanted)]
+        while waiting:
+            key, is_ready = waiting.pop()
+            if is_ready:
+                order.append(wanted[key])
+            elif key not in seen and key in self.nodes:
+                seen.add(key)
+                if key in wanted:
+                    waiting.append((key, True))
+                waiting += ((need, False) for need in self.nodes[key].needs)
+        return order
+
+    def meta(self, node: Node) -> dict[str, Any]:
+        """A node's `meta`, wherever its version of dbt keeps it, with keys in lower case."""
+        layers = (node.source_meta, node.meta, node.setting("meta"))
+        return {key.lower(): value for layer in layers if isinstance(layer, dict) for key, value in layer.items()}
+
+    def tier(self, node: Node) -> str | None:
+        tier = self.meta(node).get("tier")
+        return None if tier is None else str(tier)
+
+    def group(self, node: Node) -> str | None:
+        return node.group or node.setting("group")
+
+    def owners(self, node: Node) -> list[dict[str, str]]:
+        """Each has a `name`, and maybe `email` and `slack`. An exposure's owner, else `meta.owner`, else the group's."""
+        meta = self.meta(node)
+        group = self._groups.get(self.group(node) or "")
+        group_owner = group and {"name": group.name} | {k: v for k, v in (group.owner or {}).items() if v}
+        return _owners(node.owner) or _owners(meta.get("owner") or meta.get("owners")) or _owners(group_owner)
+
+    def selector(self, node: Node) -> str:
+        """What to give `--select` to get this node alone."""
+        if node.kind == "source":
+            return f"source:{node.package_name}.{node.source_name}.{node.name}"
+        if node.kind in CONSUMERS:
+            return f"{node.kind}:{node.name}"
+        return ".".join(node.fqn or [node.name])
+
+    def _as_stored(self, part: str, node: Node) -> str:
+        is_quoted = not node.relation_name or f'"{part}"' in node.relation_name
+        return part if is_quoted else self.warehouse.fold_unquoted(part)
+
+
+def load_project(folder: Path, namespace: str) -> Project:
+    """Read manifest.json, and catalog.json if it is there, from dbt's target folder."""
+    folder = target_folder(folder)
+    catalog = folder / "catalog.json"
+    manifest = read_manifest(folder / "manifest.json")
+    return Project(manifest, namespace, read_catalog(catalog).columns() if catalog.exists() else None)
+
+
+def target_folder(path: Path) -> Path:
+    """People name the target folder, the project around it, or the manifest in it."""
+    for folder in (path, path / "target", path.parent if path.name == "manifest.json" else path):
+        if (folder / "manifest.json").is_file():
+            return folder
+    raise RunlinkError(
+        f"There is no manifest.json in {path}. Name dbt's target folder, after `dbt compile` or a build."
+    )
+
+
+def _owners(value: Any) -> list[dict[str, str]]:
+    if isinstance(value, list):
+        return [owner for item in value for owner in _owners(item)]
+    if isinstance(value, dict):
+        texts = {key: _one_line(value.get(key)) for key in ("name", "email", "slack")}
+        texts["name"] = texts["name"] or texts["email"] or texts["slack"]
+        return [{key: text for key, text in texts.items() if text}] if texts["name"] else []
+    return [{"name": name}] if (name := _one_line(value)) else []
+
+
+def _one_line(value: Any) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value or "").strip()
+
+
+def _guess_name(manifest: Manifest) -> str:
+    """Before dbt 1.6 a manifest has only the MD5 of the project's name."""
+    packages = sorted({node.package_name for node in manifest.nodes.values() if node.package_name})
+    hashed = {hashlib.md5(name.encode(), usedforsecurity=False).hexdigest(): name for name in packages}
+    return hashed.get(manifest.metadata.project_id or "") or next(iter(packages), "dbt")
