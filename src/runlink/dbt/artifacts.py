@@ -81,7 +81,7 @@ class Node(msgspec.Struct, gc=False):
     raw_sql: str | None = None
     compiled_code: str | None = None
     compiled_sql: str | None = None
-    checksum: Checksum | None = None
+    checksum: Checksum | str | None = None
     depends_on: DependsOn | None = None
     columns: dict[str, Column] | None = None
     config: dict[str, Any] | None = None
@@ -120,6 +120,11 @@ class Node(msgspec.Struct, gc=False):
     def is_table(self) -> bool:
         """Whether the warehouse has a table or view for this node."""
         return self.kind in ("model", "seed", "snapshot", "source") and not self.is_ephemeral
+
+    @property
+    def digest(self) -> str | None:
+        """dbt's checksum of the node's file."""
+        return self.checksum.checksum if isinstance(self.checksum, Checksum) else self.checksum
 
     @property
     def needs(self) -> list[str]:

@@ -96,7 +96,7 @@ class Project:
         return node.group or node.setting("group")
 
     def owners(self, node: Node) -> list[dict[str, str]]:
-        """Each has a `name`, and maybe `email` and `slack`. An exposure's owner, else `meta.owner`, else the group's."""
+        """An exposure's owner, else `meta.owner`, else the group's: a `name`, and maybe `email` and `slack`."""
         meta = self.meta(node)
         group = self._groups.get(self.group(node) or "")
         group_owner = group and {"name": group.name} | {k: v for k, v in (group.owner or {}).items() if v}
