@@ -1,0 +1,152 @@
+"""Opens the store on SQLite or PostgreSQL, and hands out its transactions."""
+
+from __future__ import annotations
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
+
+import sqlalchemy as sa
+from sqlalchemy.engine import URL, Connection, Engine, make_url
+
+from runlink.core.errors import RunlinkError
+from runlink.store import migrations
+
+_WRITER_LOCK = 0x72756E6C696E6B  # "runlink"
+_SQLITE_PRAGMAS = ("synchronous = FULL", "cache_size = -65536", "journal_size_limit = 67108864")
+
+
+class StoreError(RunlinkError):
+    """The database cannot be reached or written now. Trying again later may work."""
+
+
+class Store:
+    """A database of lineage. Opening it creates or upgrades its tables."""
+
+    def __init__(self, url: str) -> None:
+        self._url = _parse(url)
+        self._file = Path(self._url.database or "") if self._url.get_backend_name() == "sqlite" else None
+        with self._clear_errors():
+            self._engine = _sqlite_engine(self._file) if self._file else _postgres_engine(self._url)
+        try:
+            self._prepare()
+        except RunlinkError:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __str__(self) -> str:
+        return str(self._file or self._url.set(query={}).render_as_string(hide_password=True))
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """One snapshot, which no writer blocks or changes."""
+        with self._clear_errors(), self._engine.connect() as connection:
+            connection.exec_driver_sql("BEGIN" if self._file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction that is durable once the block ends.
+
+        Writers take turns, across processes and hosts: a run's events are merged by reading its row and writing it
+        back, which would lose an update if two did so at once.
+        """
+        with self._clear_errors(), self._engine.begin() as connection:
+            connection.exec_driver_sql(
+                "BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
+            )
+            yield connection
+
+    def _prepare(self) -> None:
+        with self.reading() as connection:
+            if migrations.is_current(connection):
+                return
+        if self._file:
+            with self._clear_errors():
+                _switch_to_wal(self._engine, self._file)
+        with self.writing() as connection:
+            migrations.upgrade(connection)
+
+    @contextmanager
+    def _clear_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError) as error:
+            if isinstance(error, BrokenPipeError):  # The caller's output, not the store.
+                raise
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            raise StoreError(f"Cannot use the store at {self}: {cause}. Check the `store` setting.") from error
+
+
+def store_exists(url: str) -> bool:
+    """False when opening this URL would start a new SQLite file."""
+    parsed = _parse(url)
+    return parsed.get_backend_name() != "sqlite" or Path(parsed.database or "").exists()
+
+
+def _parse(url: str) -> URL:
+    if url == "none":
+        raise RunlinkError(
+            "The `store` setting is `none`, so there is no history here. Set it to a database or server."
+        )
+    try:
+        parsed = make_url(url.replace("postgres://", "postgresql://", 1) if url.startswith("postgres://") else url)
+    except (sa.exc.ArgumentError, ValueError):
+        parsed = None
+    if parsed is None or parsed.get_backend_name() not in ("sqlite", "postgresql") or not parsed.database:
+        raise RunlinkError(
+            "The `store` setting is not a database URL. "
+            "Use sqlite:////path/lineage.db or postgresql://user:password@host/database."
+        )
+    return parsed
+
+
+def _sqlite_engine(path: Path) -> Engine:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    engine = sa.create_engine(
+        URL.create("sqlite", database=str(path)),
+        future=True,
+        poolclass=sa.pool.QueuePool,
+        max_overflow=-1,
+        connect_args={"isolation_level": None, "timeout": 60, "check_same_thread": False},
+    )
+
+    def configure(connection: Any, _: object) -> None:
+        for pragma in _SQLITE_PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+
+    sa.event.listen(engine, "connect", configure)
+    return engine
+
+
+def _switch_to_wal(engine: Engine, path: Path) -> None:
+    # SQLite fails at once, with no busy wait, when two processes change the journal mode together.
+    with path.with_name(f"{path.name}-lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+
+
+def _postgres_engine(url: URL) -> Engine:
+    # SQLAlchemy 1.4, which Airflow 3.1 brings, knows only the older driver.
+    drivers = ["psycopg2"] if sa.__version__.startswith("1.") else ["psycopg", "psycopg2"]
+    driver = next(filter(find_spec, drivers), None)
+    if driver is None:
+        raise RunlinkError("A PostgreSQL store needs a driver. Install Runlink with its `postgres` extra.")
+    return sa.create_engine(
+        url.set(drivername=f"postgresql+{driver}", query={"connect_timeout": "10", **url.query}),
+        future=True,
+        pool_pre_ping=True,
+    )

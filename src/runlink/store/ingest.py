@@ -1,0 +1,107 @@
+"""Writes events, and the rows derived from them, a batch to a transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.store import tables
+from runlink.store.batch import Batch
+from runlink.store.bulk import KEYS, for_keys, insert, replace_rest
+from runlink.store.database import Store
+from runlink.store.decode import BadEvent, decode
+from runlink.store.keys import codecs
+from runlink.store.meanings import search_words
+from runlink.store.run_rows import RunRows
+from runlink.store.run_state import unpack
+
+_BATCH_EVENTS = 5000
+_BATCH_BYTES = 24 * 2**20
+
+_KNOWN_FACETS = sa.select(tables.facets.c.id).where(tables.facets.c.id.in_(KEYS))
+_KNOWN_RUNS = sa.select(tables.runs.c.run_id, tables.runs.c.state).where(tables.runs.c.run_id.in_(KEYS))
+_FORGET_WRITES = tables.writes.delete().where(tables.writes.c.run_id.in_(KEYS))
+_FORGET_OBSERVATION = tables.observations.delete().where(
+    *(column == sa.bindparam(f"old_{column.name}") for column in tables.observations.primary_key)
+)
+_IF_NEWER = f"(excluded.stamp, excluded.facet_id) > ({tables.latest.name}.stamp, {tables.latest.name}.facet_id)"
+
+
+@dataclass
+class Report:
+    stored: int = 0
+    duplicates: int = 0
+    rejected: list[tuple[int, str]] = field(default_factory=list)
+    """The position, from 0, and the reason of each event that was refused."""
+
+
+def ingest(store: Store, events: Iterable[bytes]) -> Report:
+    """Store JSON events. A bad one is reported and the rest are kept; storing one twice changes nothing."""
+    report = Report()
+    batch, count, size = Batch(), 0, 0
+    for position, raw in enumerate(events):
+        try:
+            batch.add(decode(raw))
+        except BadEvent as error:
+            report.rejected.append((position, str(error)))
+            continue
+        count, size = count + 1, size + len(raw)
+        if count >= _BATCH_EVENTS or size >= _BATCH_BYTES:
+            _commit(store, batch, count, report)
+            batch, count, size = Batch(), 0, 0
+    if count:
+        _commit(store, batch, count, report)
+    return report
+
+
+def _commit(store: Store, batch: Batch, count: int, report: Report) -> None:
+    with store.writing() as connection:
+        stored = insert(connection, tables.events, batch.events.values())
+        if stored:
+            derive(connection, batch)
+    report.stored += stored
+    report.duplicates += count - stored
+
+
+def derive(connection: Connection, batch: Batch) -> None:
+    """Bring every derived table up to date with a batch."""
+    _write_facets(connection, batch)
+    insert(connection, tables.jobs, [(key, *job) for job, key in batch.jobs.items()])
+    insert(connection, tables.datasets, batch.datasets.values())
+    insert(connection, tables.links, batch.links)
+    insert(connection, tables.schemas, sorted(batch.schemas))
+    latest = sorted((*key, *value) for key, value in batch.latest.items())
+    insert(connection, tables.latest, latest, replace_rest(tables.latest, _IF_NEWER))
+    _write_runs(connection, batch)
+
+
+def _write_facets(connection: Connection, batch: Batch) -> None:
+    known = {facet_id for (facet_id,) in for_keys(connection, _KNOWN_FACETS, batch.facets)}
+    new = [(facet_id, *batch.facets[facet_id]) for facet_id in sorted(batch.facets.keys() - known)]
+    insert(connection, tables.facets, [(facet_id, codecs.compress(memoryview(raw))) for facet_id, _, raw in new])
+    insert(connection, tables.terms, [(key, words) for key, name, raw in new if (words := search_words(name, raw))])
+
+
+def _write_runs(connection: Connection, batch: Batch) -> None:
+    before, after = RunRows(), RunRows()
+    for run_id, packed in for_keys(connection, _KNOWN_RUNS, batch.runs):
+        earlier = unpack(packed)
+        before.add(run_id, earlier)
+        batch.runs[run_id].merge(earlier)
+    for run_id, state in batch.runs.items():
+        after.add(run_id, state)
+
+    # A later event can move a check to another version, or give outputs to a run that seemed only to read.
+    for_keys(connection, _FORGET_WRITES, {write[0] for write in before.writes})
+    if moved := before.observations - after.observations:
+        names = [f"old_{column.name}" for column in tables.observations.primary_key]
+        connection.execute(_FORGET_OBSERVATION, [dict(zip(names, row, strict=False)) for row in moved])
+
+    insert(connection, tables.runs, after.runs, replace_rest(tables.runs))
+    insert(connection, tables.writes, after.writes)
+    insert(connection, tables.input_sets, after.input_sets)
+    insert(connection, tables.recipes, after.recipes)
+    insert(connection, tables.observations, sorted(after.observations))

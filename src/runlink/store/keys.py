@@ -1,0 +1,64 @@
+"""How names, times and documents are written in the store's columns."""
+
+import threading
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import NamedTuple
+
+import zstandard
+
+from runlink.core.names import Dataset
+from runlink.core.times import as_utc
+
+NOTHING = 0
+"""Stands for the output of a job that only reads, and the input of one that only writes."""
+FOREVER = 2**62
+ENDING_LENGTH = 200
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Job(NamedTuple):
+    namespace: str
+    name: str
+
+
+def digest(data: bytes | memoryview) -> int:
+    return int.from_bytes(sha256(data).digest()[:8], signed=True)
+
+
+def dataset_key(dataset: Dataset) -> int:
+    return digest(f"dataset\0{dataset.namespace}\0{dataset.name}".encode(errors="replace"))
+
+
+def job_key(job: Job) -> int:
+    return digest(f"job\0{job.namespace}\0{job.name}".encode(errors="replace"))
+
+
+def ending(name: str) -> str:
+    return name.lower()[::-1][:ENDING_LENGTH]
+
+
+def to_micros(time: datetime) -> int:
+    return (as_utc(time) - _EPOCH) // _MICROSECOND
+
+
+def until(time: datetime | None) -> int:
+    """An upper bound on a time column; None is no bound."""
+    return FOREVER if time is None else to_micros(time)
+
+
+def from_micros(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+class _Codecs(threading.local):
+    """Zstandard's contexts are costly to make and cannot be shared between threads."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+codecs = _Codecs()

@@ -1,0 +1,123 @@
+"""The parts of facets that the store indexes. A facet of another shape is kept, and means nothing here."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from runlink.store.decode import Name, RunId
+
+T = TypeVar("T")
+_Word = Annotated[str, msgspec.Meta(max_length=500, pattern=r"^[^\x00]*$")]
+_SEARCHED = {"schema": ("fields", "{name}"), "ownership": ("owners", "{name}"), "tags": ("tags", "{key}={value}")}
+
+
+class _Shape(msgspec.Struct, rename="camel", frozen=True):
+    pass
+
+
+class Identifier(_Shape, frozen=True):
+    namespace: Name
+    name: Name
+
+
+class _RunId(_Shape, frozen=True):
+    run_id: RunId
+
+
+class _Root(_Shape, frozen=True):
+    run: _RunId
+
+
+class Parent(_Shape, frozen=True):
+    run: _RunId
+    root: _Root | None = None
+
+
+class SourceCode(_Shape, frozen=True):
+    version: _Word | None = None
+
+
+class JobType(_Shape, frozen=True):
+    processing_type: str = ""
+    integration: str = ""
+    job_type: str | None = None
+
+
+class Ending(_Shape, frozen=True):
+    outcome: str
+    wrote: bool = True
+    partial: bool = False
+
+
+class AirflowRun(_Shape, frozen=True):
+    dag_id: _Word
+
+
+class Statistics(_Shape, frozen=True):
+    row_count: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
+
+
+class Symlinks(_Shape, frozen=True):
+    identifiers: list[Identifier] = []
+
+
+class Lifecycle(_Shape, frozen=True):
+    lifecycle_state_change: str
+    previous_identifier: Identifier | None = None
+
+
+class LineageInput(_Shape, frozen=True):
+    type: str
+    namespace: Name | None = None
+    name: Name | None = None
+    field: str | None = None
+    transformations: list[dict[str, Any]] = []
+
+
+class LineageField(_Shape, frozen=True):
+    inputs: list[LineageInput] = []
+
+
+class LineageEntry(_Shape, frozen=True):
+    """An entry of the job facet `lineage`; the dataset facet of that name is one with no name of its own."""
+
+    type: str = "DATASET"
+    namespace: Name | None = None
+    name: Name | None = None
+    inputs: list[LineageInput] | None = None
+    fields: dict[str, LineageField] = {}
+
+
+class JobLineage(_Shape, frozen=True):
+    entries: list[LineageEntry]
+
+
+def read(raw: msgspec.Raw | bytes | None, shape: type[T]) -> T | None:
+    if raw is None:
+        return None
+    try:
+        return msgspec.json.decode(raw, type=shape, strict=False)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def as_column_lineage(stated: LineageEntry) -> dict[str, Any]:
+    """The same lineage in the shape of a `columnLineage` facet, so that readers know one shape."""
+
+    def columns(sources: list[LineageInput]) -> list[LineageInput]:
+        return [source for source in sources if source.type == "DATASET" and source.field]
+
+    fields = {name: {"inputFields": columns(field.inputs)} for name, field in stated.fields.items()}
+    return {"fields": fields, "dataset": columns(stated.inputs or [])}
+
+
+def search_words(name: str, raw: msgspec.Raw) -> str | None:
+    """What search should find in a facet, for the `terms` table."""
+    if name not in _SEARCHED:
+        return None
+    key, template = _SEARCHED[name]
+    try:
+        words = [template.format_map(entry) for entry in (read(raw, dict) or {})[key]]
+    except (LookupError, TypeError):
+        return None
+    return "\n{}\n".format("\n".join(words)).lower().replace("\0", "")

@@ -1,0 +1,58 @@
+"""The rows that follow from runs' states."""
+
+from typing import Any
+
+from runlink.store.batch import DECLARATION
+from runlink.store.keys import NOTHING, digest
+from runlink.store.run_state import RunState, outcome_of, pack
+
+_ABSENT = (0, None)
+
+
+class RunRows:
+    """Rows for the tables of the same names, in their column order."""
+
+    def __init__(self) -> None:
+        self.runs: list[tuple[Any, ...]] = []
+        self.writes: list[tuple[Any, ...]] = []
+        self.input_sets: list[tuple[int, int]] = []
+        self.recipes: set[tuple[int, int, int]] = set()
+        self.observations: set[tuple[int, int, str, int, str, int]] = set()
+        self._input_set_ids: dict[tuple[int, ...], int] = {}
+
+    def add(self, run_id: str, state: RunState) -> None:
+        ending, ended_at = state.ending()
+        at = state.last_at if ended_at is None else ended_at
+        started_at = state.started_at
+        if run_id.startswith(DECLARATION):
+            ending = "inferred" if "runlink_evidence" in state.job_facets else "declared"
+        else:
+            facts = map(state.fact, ("parent", "root", "sha", "dag"))
+            self.runs.append((run_id, state.job[1], outcome_of(ending), started_at, ended_at, *facts, pack(state)))
+        if ending == "running" and "streaming" in state.facts:
+            ending = "written"  # A stream never completes; each sign of life stands for a write.
+        self._add_writes(run_id, state, ending, at, started_at)
+        for dataset_id, facet_id, kind, seen_at in state.observations:
+            own = dataset_id in state.outputs and ending not in ("unchanged", "declared", "inferred")
+            seen = at if own else started_at if seen_at is None else seen_at
+            self.observations.add((dataset_id, seen, run_id, facet_id, kind, int(own)))
+
+    def _add_writes(self, run_id: str, state: RunState, ending: str, at: int, started_at: int) -> None:
+        job_id = state.job[1]
+        for output, inputs in state.recipes():
+            details = state.outputs.get(output, {})
+            schema, lineage, untraced, rows, dropped = (
+                details.get(name, _ABSENT)[1]
+                for name in ("schema", "columnLineage", "runlink_untraced", "rows", "dropped")
+            )
+            result = "dropped" if dropped and ending in ("written", "declared") else ending
+            inputs_id = self._input_set(inputs)
+            self.recipes.add((inputs_id, output, job_id))
+            when = (int(result == "written"), at, started_at)
+            self.writes.append((run_id, output, job_id, result, *when, inputs_id, schema, lineage, untraced, rows))
+
+    def _input_set(self, inputs: tuple[int, ...]) -> int:
+        if inputs not in self._input_set_ids:
+            key = self._input_set_ids[inputs] = digest(pack(inputs))
+            self.input_sets += [(key, member) for member in inputs or (NOTHING,)]
+        return self._input_set_ids[inputs]

@@ -1,0 +1,107 @@
+"""What the events of one run add up to.
+
+Every field merges by minimum, maximum or union, so events may come in any order and any number of times.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeVar
+
+import msgspec
+
+from runlink.store.keys import FOREVER, NOTHING
+
+_K = TypeVar("_K")
+_V = TypeVar("_V", int, str, tuple[int, ...])
+
+WriteState = Literal[
+    "written", "unchanged", "running", "failed", "partial", "skipped", "aborted", "dropped", "declared", "inferred"
+]
+
+READ, CHECKED = 1, 2
+# Of two endings at one instant, the later in this list stands.
+ENDINGS = ["unchanged", "written", "skipped", "aborted", "failed", "partial"]
+_OUTCOMES = {"unchanged": "succeeded", "written": "succeeded", "partial": "failed"}
+
+
+class Observation(NamedTuple):
+    dataset_id: int
+    facet_id: int
+    kind: str
+    at: int | None
+    """None when only a closing event told of it, so it saw what the run read."""
+
+
+class RunState(msgspec.Struct, array_like=True, gc=False):
+    """A `(stamp, value)` pair is replaced by a greater one. This is stored: add fields at the end only."""
+
+    first_at: int = FOREVER
+    last_at: int = -FOREVER
+    start_at: int = FOREVER
+    job: tuple[int, int] = (-FOREVER, 0)
+    endings: set[tuple[int, int]] = set()
+    facts: dict[str, tuple[int, str]] = {}
+    run_facets: dict[str, tuple[int, int]] = {}
+    job_facets: dict[str, tuple[int, int]] = {}
+    inputs: dict[int, int] = {}
+    outputs: dict[int, dict[str, tuple[int, int]]] = {}
+    stated_inputs: dict[int, tuple[int, tuple[int, ...]]] = {}
+    """For outputs whose inputs are spelled out, rather than being all of the run's."""
+    observations: set[Observation] = set()
+
+    def merge(self, other: "RunState") -> None:
+        self.first_at = min(self.first_at, other.first_at)
+        self.last_at = max(self.last_at, other.last_at)
+        self.start_at = min(self.start_at, other.start_at)
+        self.job = max(self.job, other.job)
+        self.endings |= other.endings
+        self.observations |= other.observations
+        _keep_all_newest(self.facts, other.facts)
+        _keep_all_newest(self.run_facets, other.run_facets)
+        _keep_all_newest(self.job_facets, other.job_facets)
+        _keep_all_newest(self.stated_inputs, other.stated_inputs)
+        for key, use in other.inputs.items():
+            self.inputs[key] = self.inputs.get(key, 0) | use
+        for key, details in other.outputs.items():
+            _keep_all_newest(self.outputs.setdefault(key, {}), details)
+
+    @property
+    def started_at(self) -> int:
+        return self.first_at if self.start_at == FOREVER else self.start_at
+
+    def fact(self, name: str) -> str | None:
+        return self.facts[name][1] if name in self.facts else None
+
+    def ending(self) -> tuple[str, int | None]:
+        """The last ending stands, but marking a run as succeeded does not undo the write that it made."""
+        if not self.endings:
+            return "running", None
+        at, rank = max(self.endings)
+        if ENDINGS[rank] == "unchanged":
+            at, rank = max((end for end in self.endings if ENDINGS[end[1]] == "written"), default=(at, rank))
+        return ENDINGS[rank], at
+
+    def recipes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Each output with its inputs. A run that only checks data has none."""
+        inputs = tuple(sorted(key for key, use in self.inputs.items() if use == READ or (use & READ and self.outputs)))
+        for output in self.outputs:
+            yield output, self.stated_inputs[output][1] if output in self.stated_inputs else inputs
+        if inputs and not self.outputs:
+            yield NOTHING, inputs
+
+
+def outcome_of(ending: str) -> str:
+    return _OUTCOMES.get(ending, ending)
+
+
+def keep_newest(values: dict[_K, tuple[int, _V]], key: _K, value: tuple[int, _V]) -> None:
+    if key not in values or value > values[key]:
+        values[key] = value
+
+
+def _keep_all_newest(values: dict[_K, tuple[int, _V]], others: dict[_K, tuple[int, _V]]) -> None:
+    for key, value in others.items():
+        keep_newest(values, key, value)
+
+
+pack = msgspec.msgpack.Encoder().encode
+unpack = msgspec.msgpack.Decoder(RunState).decode

@@ -1,0 +1,151 @@
+"""The store's tables. All but `events` and `alerts` are derived from the events.
+
+Times are microseconds since 1970 in UTC. Keys are hashes of what they name (see `keys`), so writers agree on them
+without asking the database. A change here needs a migration.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+# Byte order on both databases, so that ranges use an index and answers come in one order.
+_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+# Only a key declared INTEGER becomes SQLite's row ID, which saves an index.
+_KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _number(name: str, *, key: bool = False, optional: bool = False) -> sa.Column[Any]:
+    return sa.Column(name, _KEY, primary_key=key, nullable=optional, autoincrement=False)
+
+
+def _text(name: str, *, key: bool = False, optional: bool = False) -> sa.Column[Any]:
+    return sa.Column(name, _TEXT, primary_key=key, nullable=optional)
+
+
+def _bytes(name: str) -> sa.Column[Any]:
+    return sa.Column(name, sa.LargeBinary, nullable=False)
+
+
+def _table(name: str, *parts: Any, clustered: bool = False) -> sa.Table:
+    return sa.Table(f"runlink_{name}", metadata, *parts, sqlite_with_rowid=not clustered)
+
+
+version = _table("version", sa.Column("version_num", sa.String(32), primary_key=True))
+
+# Every event, whole and compressed.
+events = _table(
+    "events", _number("at", key=True), _number("digest", key=True), _text("run_id", optional=True), _bytes("body")
+)
+
+# Each distinct facet once, compressed.
+facets = _table("facets", _number("id", key=True), _bytes("body"))
+
+# What search looks for in a facet: lower-case column names, owners or `key=value` tags, each between line ends.
+terms = _table("terms", _number("facet_id", key=True), _text("words"))
+
+jobs = _table("jobs", _number("id", key=True), _text("namespace"), _text("name"), sa.Index("runlink_jobs_name", "name"))
+
+datasets = _table(
+    "datasets",
+    _number("id", key=True),
+    _text("namespace"),
+    _text("name"),
+    _text("ending"),  # The name backwards, so that an index finds it by its ending.
+    sa.Index("runlink_datasets_ending", "ending"),
+)
+
+# Names that symlink facets join, in both directions.
+links = _table("links", _number("dataset_id", key=True), _number("other_id", key=True), clustered=True)
+
+# The newest facet of each name on each dataset and job.
+latest = _table(
+    "latest",
+    _number("owner_id", key=True),
+    _text("name", key=True),
+    _number("stamp"),
+    _number("facet_id"),
+    clustered=True,
+)
+
+# Each time that a dataset's schema was reported.
+schemas = _table(
+    "schemas", _number("dataset_id", key=True), _number("at", key=True), _number("facet_id", key=True), clustered=True
+)
+
+runs = _table(
+    "runs",
+    _text("run_id", key=True),
+    _number("job_id"),
+    _text("outcome"),
+    _number("started_at"),
+    _number("ended_at", optional=True),
+    _text("parent_run_id", optional=True),
+    _text("root_run_id", optional=True),
+    _text("git_sha", optional=True),
+    _text("dag_id", optional=True),
+    _bytes("state"),  # A `RunState`: all that later events are merged into.
+    sa.Index("runlink_runs_job", "job_id", "started_at"),
+    sa.Index("runlink_runs_parent", "parent_run_id"),
+    sa.Index("runlink_runs_start", "started_at"),
+)
+
+# One row for each output of each run or declaration. One with no outputs has a row for `keys.NOTHING`.
+writes = _table(
+    "writes",
+    _text("run_id", key=True),
+    _number("dataset_id", key=True),
+    _number("job_id"),
+    _text("state"),
+    _number("written"),  # 1 when it made a version.
+    _number("at"),
+    _number("started_at"),
+    _number("inputs_id"),
+    _number("schema_id", optional=True),
+    _number("lineage_id", optional=True),
+    _number("untraced_id", optional=True),
+    _number("row_count", optional=True),
+    sa.Index("runlink_writes_job", "dataset_id", "job_id", "written", "at", "run_id"),
+    sa.Index("runlink_writes_time", "dataset_id", "written", "at"),
+    clustered=True,
+)
+IS_DROP = sa.text("state = 'dropped'")
+sa.Index("runlink_writes_drops", writes.c.dataset_id, writes.c.at, sqlite_where=IS_DROP, postgresql_where=IS_DROP)
+
+# An edge is a member of an input set, joined to an output that a job has made from that set. Kept apart, a run with
+# many inputs and many outputs takes their sum in rows, not their product.
+input_sets = _table(
+    "input_sets",
+    _number("inputs_id", key=True),
+    _number("dataset_id", key=True),
+    sa.Index("runlink_input_sets_dataset", "dataset_id", "inputs_id"),
+    clustered=True,
+)
+recipes = _table(
+    "recipes",
+    _number("inputs_id", key=True),
+    _number("dataset_id", key=True),
+    _number("job_id", key=True),
+    sa.Index("runlink_recipes_dataset", "dataset_id", "job_id", "inputs_id"),
+    clustered=True,
+)
+
+# A facet of checks or metrics, and the time of the data that it saw.
+observations = _table(
+    "observations",
+    _number("dataset_id", key=True),
+    _number("at", key=True),
+    _text("run_id", key=True),
+    _number("facet_id", key=True),
+    _text("kind"),  # `metrics`, or the worst outcome among its checks.
+    _number("own"),  # 1 when it saw what the same run wrote, or tried to write.
+    clustered=True,
+)
+IS_FAILURE = sa.text("kind = 'failed'")
+sa.Index("runlink_observations_failed", observations.c.at, sqlite_where=IS_FAILURE, postgresql_where=IS_FAILURE)
+
+# What `runlink alert` has told whom.
+alerts = _table("alerts", _text("key", key=True), _number("at"), _text("body"))
