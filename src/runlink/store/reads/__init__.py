@@ -1,0 +1,1 @@
+"""Reads of the store, a module for each entity. They take and return names; keys stay inside."""

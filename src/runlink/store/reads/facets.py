@@ -1,0 +1,96 @@
+"""Facets by key, and the newest ones of datasets and jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
+from typing import TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.core.facets import Json
+from runlink.core.names import Dataset
+from runlink.store import meanings
+from runlink.store.bulk import KEYS, for_keys
+from runlink.store.keys import Job, codecs, from_micros, job_key
+from runlink.store.reads.names import Names
+from runlink.store.tables import facets, latest, schemas
+
+_Owner = TypeVar("_Owner")
+
+_BODIES = sa.select(facets).where(facets.c.id.in_(KEYS))
+_LATEST = sa.select(latest).where(latest.c.owner_id.in_(KEYS))
+_SCHEMAS = sa.select(schemas.c.at, schemas.c.facet_id).where(schemas.c.dataset_id.in_(KEYS))
+
+
+class Facets:
+    """Any producer may have written a facet, so its content can have any shape. Do not change what is returned."""
+
+    def __init__(self, connection: Connection, names: Names) -> None:
+        self._connection = connection
+        self._names = names
+        self._loaded: dict[int, Json] = {}
+
+    def load(self, keys: Iterable[int | None]) -> dict[int, Json]:
+        """A facet that is not an object, or is marked `_deleted`, comes back empty."""
+        wanted = {key for key in keys if key is not None}
+        for key, body in for_keys(self._connection, _BODIES, wanted - self._loaded.keys()):
+            facet = meanings.read(codecs.decompress(body), dict)
+            self._loaded[key] = facet if facet and facet.get("_deleted") is not True else {}
+        return {key: self._loaded.get(key, {}) for key in wanted}
+
+    def named(self, keys: Mapping[str, tuple[int, int]]) -> dict[str, Json]:
+        """Load `{name: (stamp, key)}`."""
+        loaded = self.load(key for _, key in keys.values())
+        return {name: loaded[key] for name, (_, key) in sorted(keys.items()) if loaded[key]}
+
+    def of_datasets(
+        self, datasets: Iterable[Dataset], only: Collection[str] | None = None
+    ) -> dict[Dataset, dict[str, Json]]:
+        """The newest facet of each name, input and output facets included. A dataset with none is left out."""
+        return self._newest(self._names.keys(datasets), only)
+
+    def of_jobs(self, jobs: Iterable[Job], only: Collection[str] | None = None) -> dict[Job, dict[str, Json]]:
+        return self._newest({job_key(job): job for job in jobs}, only)
+
+    def schema_history(self, dataset: Dataset) -> list[tuple[datetime, list[Json]]]:
+        """When each schema was first seen, with its fields, oldest first."""
+        sightings = sorted(map(tuple, for_keys(self._connection, _SCHEMAS, self._names.keys([dataset]))))
+        loaded = self.load(key for _, key in sightings)
+        history: list[tuple[datetime, list[Json]]] = []
+        for at, key in sightings:
+            fields = schema_fields(loaded[key])
+            if fields and (not history or _shape(fields) != _shape(history[-1][1])):
+                history.append((from_micros(at), fields))
+        return history
+
+    def _newest(self, owners: Mapping[int, _Owner], only: Collection[str] | None) -> dict[_Owner, dict[str, Json]]:
+        statement = _LATEST if only is None else _LATEST.where(latest.c.name.in_(only))
+        rows = sorted(for_keys(self._connection, statement, owners), key=lambda row: (row[2], row[3]))
+        newest = {(owners[owner], name): key for owner, name, _, key in rows}
+        loaded = self.load(newest.values())
+        found: dict[_Owner, dict[str, Json]] = {}
+        for (owner, name), key in newest.items():
+            if loaded[key]:
+                found.setdefault(owner, {})[name] = loaded[key]
+        return found
+
+
+def entries(facet: Json | None, key: str) -> list[Json]:
+    """The objects in one of a facet's lists, whatever else a producer has put there."""
+    found = facet.get(key) if facet else None
+    return [entry for entry in found if isinstance(entry, dict)] if isinstance(found, list) else []
+
+
+def text(facet: Json | None, key: str) -> str | None:
+    found = facet.get(key) if facet else None
+    return found if isinstance(found, str) else None
+
+
+def schema_fields(facet: Json | None) -> list[Json]:
+    return [field for field in entries(facet, "fields") if text(field, "name")]
+
+
+def _shape(fields: list[Json]) -> list[tuple[str, str | None]]:
+    return [(field["name"], text(field, "type")) for field in fields]

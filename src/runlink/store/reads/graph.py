@@ -1,0 +1,187 @@
+"""The edges of the graph as it is now, or as it was at a past time."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from functools import cache
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.core.columns import ColumnInput, ColumnLineage, read_lineage
+from runlink.core.names import Dataset
+from runlink.store.batch import DECLARATION
+from runlink.store.bulk import KEYS, for_keys
+from runlink.store.keys import NOTHING, Job, job_key, until
+from runlink.store.reads.facets import Facets
+from runlink.store.reads.names import Names
+from runlink.store.tables import datasets, events, input_sets, jobs, recipes, runs, writes
+
+Evidence = Literal["observed", "declared", "inferred", "curated", "confirmed", "stale"]
+
+_DAY = 86_400_000_000
+# A job has stopped when it has missed three of its usual runs, and been silent for a week. One that has no rhythm
+# yet gets five weeks, so that a monthly job lives to its second run.
+_MISSED_RUNS = 3
+_LEAST_SILENCE = 7 * _DAY
+_SILENCE_WITH_NO_RHYTHM = 35 * _DAY
+_RHYTHM_RUNS = 10
+
+
+class Edge(NamedTuple):
+    source: Dataset | None
+    """None when the job writes from nothing known, as a load does."""
+    target: Dataset | None
+    """None when the job only reads."""
+    job: Job
+    evidence: Evidence
+    run_id: str | None
+    lineage_key: tuple[int, int | None] | None
+    """For `Graph.column_lineage`; None when the step has none."""
+
+
+class Graph:
+    """For each output of each job, the inputs of its latest successful write, else of its latest attempt."""
+
+    def __init__(self, connection: Connection, names: Names, facets: Facets, at: datetime | None = None) -> None:
+        self._connection = connection
+        self._names = names
+        self._facets = facets
+        self._until = until(at)
+        # Silence is measured to the newest event, or a history loaded from a file would be stale throughout.
+        newest = sa.select(sa.func.max(events.c.at)).where(events.c.at <= self._until)
+        self._newest: int = connection.execute(newest).scalar() or 0
+
+    def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
+        return self._edges(for_keys(self._connection, _edges("from"), self._names.keys(sources), until=self._until))
+
+    def edges_into(self, targets: Iterable[Dataset]) -> list[Edge]:
+        return self._edges(for_keys(self._connection, _edges("into"), self._names.keys(targets), until=self._until))
+
+    def edges_of(self, wanted: Iterable[Job]) -> list[Edge]:
+        return self._edges(for_keys(self._connection, _edges("of"), map(job_key, wanted), until=self._until))
+
+    def all_edges(self) -> list[Edge]:
+        return self._edges(self._connection.execute(_edges("all"), {"until": self._until}).all())
+
+    def column_lineage(self, keys: Collection[tuple[int, int | None]]) -> dict[tuple[int, int | None], ColumnLineage]:
+        """By `lineage_key`, with inputs under the names that edges use. A malformed facet is left out."""
+        loaded = self._facets.load(key for pair in keys for key in pair)
+        read = {key: read_lineage(loaded[key[0]], None if key[1] is None else loaded[key[1]]) for key in keys}
+        found = {key: lineage for key, lineage in read.items() if lineage is not None}
+        mentioned = {
+            use.dataset
+            for lineage in found.values()
+            for uses in (lineage.rows, *lineage.fields.values())
+            for use in uses
+        }
+        renamed = {name: shown for name, shown in self._names.shown(mentioned).items() if name != shown}
+        return {key: _renamed(lineage, renamed) for key, lineage in found.items()} if renamed else found
+
+    def _edges(self, rows: Collection[Any]) -> list[Edge]:
+        named = [(Dataset(*row[0:2]) if row[1] else None, Dataset(*row[2:4]) if row[3] else None) for row in rows]
+        shown = self._names.shown(name for pair in named for name in pair if name)
+        stopped = self._stopped({row[6] for row in rows if row[9] < self._newest - _LEAST_SILENCE})
+        edges = set()
+        for (source, target), row in zip(named, rows, strict=True):
+            *_, namespace, job, job_id, run_id, state, at, lineage, untraced = row
+            source, target = source and shown[source], target and shown[target]
+            if source == target:  # An incremental job reads its own output.
+                source = None
+            declared = run_id.startswith(DECLARATION)
+            evidence: Evidence = "observed" if not declared else "inferred" if state == "inferred" else "declared"
+            if evidence == "inferred" and at < self._newest - _SILENCE_WITH_NO_RHYTHM:
+                evidence = "stale"
+            elif evidence == "observed" and job_id in stopped:
+                evidence = "stale"
+            key = None if lineage is None else (lineage, untraced)
+            edges.add(Edge(source, target, Job(namespace, job), evidence, None if declared else run_id, key))
+        return sorted(edges, key=lambda edge: (edge.source or (), edge.target or (), edge.job, edge.run_id or ""))
+
+    def _stopped(self, job_ids: set[int]) -> set[int]:
+        starts: dict[int, list[int]] = {}
+        for job_id, started_at in for_keys(self._connection, _recent_starts(), job_ids, until=self._until):
+            starts.setdefault(job_id, []).append(started_at)
+        return {job_id for job_id, times in starts.items() if self._newest - max(times) > _allowed_silence(times)}
+
+
+def _allowed_silence(starts: list[int]) -> int:
+    longest_gap = max((later - earlier for earlier, later in pairwise(sorted(starts))), default=0)
+    # Retries and mapped tasks start close together, and say nothing of a schedule.
+    if len(starts) <= _RHYTHM_RUNS and longest_gap < _DAY // 2:
+        return _SILENCE_WITH_NO_RHYTHM
+    return max(_LEAST_SILENCE, _MISSED_RUNS * longest_gap)
+
+
+def _renamed(lineage: ColumnLineage, renamed: dict[Dataset, Dataset]) -> ColumnLineage:
+    def rename(uses: list[ColumnInput]) -> list[ColumnInput]:
+        return [use._replace(dataset=renamed.get(use.dataset, use.dataset)) for use in uses]
+
+    fields = {column: rename(uses) for column, uses in lineage.fields.items()}
+    return ColumnLineage(fields, rename(lineage.rows), lineage.unknown)
+
+
+@cache
+def _recent_starts() -> Any:
+    bound: Any = sa.bindparam("until")
+    other = runs.alias()
+    oldest = (
+        sa.select(other.c.started_at)
+        .where(other.c.job_id == jobs.c.id, other.c.started_at <= bound)
+        .order_by(other.c.started_at.desc())
+        .limit(1)
+        .offset(_RHYTHM_RUNS)
+        .correlate(jobs)
+        .scalar_subquery()
+    )
+    recent = sa.and_(runs.c.job_id == jobs.c.id, runs.c.started_at.between(sa.func.coalesce(oldest, 0), bound))
+    return sa.select(jobs.c.id, runs.c.started_at).join_from(jobs, runs, recent).where(jobs.c.id.in_(KEYS))
+
+
+@cache
+def _edges(which: Literal["from", "into", "of", "all"]) -> Any:
+    """Each recipe costs one index seek for its job's best write, however long the history is."""
+    bound: Any = sa.bindparam("until")
+    rival, drop, source, target = writes.alias(), writes.alias(), datasets.alias(), datasets.alias()
+    best = (
+        sa.select(rival.c.run_id)
+        .where(rival.c.dataset_id == recipes.c.dataset_id, rival.c.job_id == recipes.c.job_id, rival.c.at <= bound)
+        .order_by(rival.c.written.desc(), rival.c.at.desc(), rival.c.run_id.desc())
+        .limit(1)
+        .correlate(recipes)
+        .scalar_subquery()
+    )
+    dropped = sa.exists().where(
+        drop.c.dataset_id == writes.c.dataset_id,
+        drop.c.state == sa.literal_column("'dropped'"),
+        drop.c.at.between(writes.c.at, bound),
+    )
+    # A run that failed before it named its outputs must not make its job a reader for ever.
+    outlived = sa.exists().where(
+        runs.c.job_id == writes.c.job_id,
+        runs.c.started_at > writes.c.started_at,
+        runs.c.ended_at <= bound,
+        runs.c.outcome == "succeeded",
+    )
+    tables = (
+        input_sets.join(recipes, recipes.c.inputs_id == input_sets.c.inputs_id)
+        .join(writes, sa.and_(writes.c.run_id == best, writes.c.dataset_id == recipes.c.dataset_id))
+        .join(jobs, jobs.c.id == recipes.c.job_id)
+        .outerjoin(source, source.c.id == input_sets.c.dataset_id)
+        .outerjoin(target, target.c.id == recipes.c.dataset_id)
+    )
+    key = {"from": input_sets.c.dataset_id, "into": recipes.c.dataset_id, "of": recipes.c.job_id}.get(which)
+    return (
+        sa.select(source.c.namespace, source.c.name, target.c.namespace, target.c.name, jobs.c.namespace, jobs.c.name)
+        .add_columns(jobs.c.id, writes.c.run_id, writes.c.state, writes.c.at, writes.c.lineage_id, writes.c.untraced_id)
+        .select_from(tables)
+        .where(
+            sa.true() if key is None else key.in_(KEYS),
+            writes.c.inputs_id == recipes.c.inputs_id,
+            ~dropped,
+            sa.or_(recipes.c.dataset_id != NOTHING, writes.c.written == 1, ~outlived),
+        )
+    )

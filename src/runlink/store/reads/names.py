@@ -1,0 +1,162 @@
+"""Finds datasets by name, and joins the names that symlinks and aliases give to one dataset."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import Protocol
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.core.errors import RunlinkError
+from runlink.core.names import SCHEMES, Dataset, parse_dataset
+from runlink.store.bulk import KEYS, for_keys
+from runlink.store.keys import dataset_key, ending
+from runlink.store.tables import datasets, links
+
+_LISTED = 20
+_LOCATIONS = ("file", "hdfs:", "dbfs:", *(f"{name}:" for name, scheme in SCHEMES.items() if scheme.is_bucket))
+
+_NAME = (datasets.c.namespace, datasets.c.name)
+_KNOWN = sa.select(*_NAME).where(datasets.c.id.in_(KEYS))
+_LINKED = (
+    sa.select(links.c.dataset_id, *_NAME)
+    .join_from(links, datasets, datasets.c.id == links.c.other_id)
+    .where(links.c.dataset_id.in_(KEYS))
+)
+_BY_ENDING = sa.select(*_NAME).where(datasets.c.ending.between(sa.bindparam("low"), sa.bindparam("high")))
+
+
+class UnknownDataset(RunlinkError):
+    """No dataset has that name."""
+
+
+class Aliases(Protocol):
+    """Names that people have declared to be one dataset."""
+
+    def others(self, dataset: Dataset) -> Iterable[Dataset]:
+        """The names declared equal to this one. The relation must hold both ways."""
+
+    def is_alias(self, dataset: Dataset) -> bool:
+        """Whether another of its names is the one to show."""
+
+
+class Names:
+    def __init__(self, connection: Connection, aliases: Aliases | None = None) -> None:
+        self._connection = connection
+        self._aliases = aliases
+        self._has_links = connection.execute(sa.select(links).limit(1)).first() is not None
+        self._groups: dict[Dataset, tuple[Dataset, ...]] = {}
+
+    def groups(self, wanted: Iterable[Dataset]) -> dict[Dataset, tuple[Dataset, ...]]:
+        """All the names of each dataset, the one to show first."""
+        wanted = set(wanted)
+        if not self._has_links and self._aliases is None:
+            return {name: (name,) for name in wanted}
+        self._join(wanted - self._groups.keys())
+        return {name: self._groups[name] for name in wanted}
+
+    def shown(self, wanted: Iterable[Dataset]) -> dict[Dataset, Dataset]:
+        return {name: group[0] for name, group in self.groups(wanted).items()}
+
+    def keys(self, wanted: Iterable[Dataset]) -> dict[int, Dataset]:
+        """The key of every name of these datasets, each with the name to show."""
+        return {dataset_key(name): group[0] for group in self.groups(wanted).values() for name in group}
+
+    def of_keys(self, keys: Iterable[int]) -> dict[int, Dataset]:
+        found = [Dataset(*row) for row in for_keys(self._connection, _KNOWN, keys)]
+        return {dataset_key(name): shown for name, shown in self.shown(found).items()}
+
+    def resolve(self, text: str, also: Collection[Dataset] = ()) -> Dataset:
+        """The dataset that a user means: NAMESPACE#NAME or a unique ending. `also` are names known from elsewhere."""
+        text = text.strip().replace("\0", "").encode(errors="replace").decode()
+        if not text:
+            raise RunlinkError("Name a dataset: NAMESPACE#NAME, or the ending of its name.")
+        if exact := self._exact(text, also):
+            return exact
+        candidates = [name for name in {*self._ending_with(text), *also} if name.name.lower().endswith(text.lower())]
+        if not candidates:
+            raise UnknownDataset(f"No dataset is named {text!r}. {self._advice(text, also)}")
+        return _only(text, sorted(set(self.shown(_closest(text, candidates)).values())))
+
+    def _exact(self, text: str, also: Collection[Dataset]) -> Dataset | None:
+        # Either side may hold a # of its own.
+        for split in (index for index, character in enumerate(text) if character == "#"):
+            typed = {Dataset(text[:split], text[split + 1 :])}
+            with suppress(RunlinkError):
+                typed.add(parse_dataset(text))
+            for group in self.groups(typed).values():
+                if any(name in also for name in group) or self.of_keys(map(dataset_key, group)):
+                    return group[0]
+        return None
+
+    def _ending_with(self, text: str, limit: int | None = None) -> list[Dataset]:
+        bounds = {"low": ending(text), "high": ending(text) + "\U0010ffff"}
+        return [Dataset(*row) for row in self._connection.execute(_BY_ENDING.limit(limit), bounds)]
+
+    def _advice(self, text: str, also: Collection[Dataset]) -> str:
+        typed = text.rpartition("#")[2].lower()
+        last = typed.rpartition(".")[2]
+        # A typing mistake leaves the start or the end of the word intact.
+        starts_alike = sa.select(*_NAME).where(sa.func.lower(datasets.c.name).contains(last[:4], autoescape=True))
+        pool = {*also, *(Dataset(*row) for row in self._connection.execute(starts_alike.limit(1000)))}
+        for length in (len(last), 4, 0):
+            pool.update(self._ending_with(last[len(last) - length :], 500))
+        if not pool:
+            return "The store has no datasets yet: run a DAG, or load events with `runlink ingest`."
+        by_tail: dict[str, list[Dataset]] = {}
+        for name in sorted(pool):
+            by_tail.setdefault(".".join(name.name.lower().split(".")[-typed.count(".") - 1 :]), []).append(name)
+        nearest = [name for tail in difflib.get_close_matches(typed[:200], by_tail, 5, 0.5) for name in by_tail[tail]]
+        return "The nearest are:" + "".join(f"\n  {name}" for name in nearest[:5]) if nearest else "None is like it."
+
+    def _join(self, start: set[Dataset]) -> None:
+        neighbours: dict[Dataset, set[Dataset]] = {}
+        frontier = start
+        while frontier:
+            neighbours |= {name: set(self._aliases.others(name)) if self._aliases else set() for name in frontier}
+            if self._has_links:
+                by_key = {dataset_key(name): name for name in frontier}
+                for key, namespace, name in for_keys(self._connection, _LINKED, by_key):
+                    neighbours[by_key[key]].add(Dataset(namespace, name))
+            frontier = {other for name in frontier for other in neighbours[name] if other not in neighbours}
+        for name in neighbours:
+            if name not in self._groups:
+                group = tuple(sorted(_reachable(name, neighbours), key=self._preference))
+                self._groups |= dict.fromkeys(group, group)
+
+    def _preference(self, name: Dataset) -> tuple[bool, bool, Dataset]:
+        """A table's name says more than the place of its files."""
+        return bool(self._aliases and self._aliases.is_alias(name)), name.namespace.startswith(_LOCATIONS), name
+
+
+def _reachable(start: Dataset, neighbours: dict[Dataset, set[Dataset]]) -> set[Dataset]:
+    found, pending = {start}, [start]
+    while pending:
+        new = neighbours[pending.pop()] - found
+        found |= new
+        pending += new
+    return found
+
+
+def _closest(text: str, candidates: list[Dataset]) -> list[Dataset]:
+    """`orders` means `shop.orders` rather than `shop.stg_orders`. Letter case decides only between twins."""
+    whole = [name for name in candidates if text[0] in "./" or name.name[: -len(text)][-1:] in ("", ".", "/", ":")]
+    matches = whole or candidates
+    same_case = {(name.namespace, name.name.lower()) for name in matches if name.name.endswith(text)}
+    return [
+        name for name in matches if name.name.endswith(text) or (name.namespace, name.name.lower()) not in same_case
+    ]
+
+
+def _only(text: str, matches: list[Dataset]) -> Dataset:
+    if len(matches) == 1:
+        return matches[0]
+    names = [match.name for match in matches]
+    if len(set(names)) < len(names) or text in names:
+        names = [str(match) for match in matches]
+    more = f"\n  and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    listing = "".join(f"\n  {name}" for name in names[:_LISTED])
+    raise RunlinkError(f"{text!r} matches {len(matches)} datasets. Use one of:{listing}{more}")

@@ -1,0 +1,182 @@
+"""Runs, their places in a tree and their facets. Who may see a run is decided here, once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.core.checks import Check, read_checks
+from runlink.core.errors import RunlinkError
+from runlink.core.facets import Json
+from runlink.core.names import Dataset
+from runlink.store.bulk import KEYS, for_keys
+from runlink.store.keys import Job, from_micros, job_key, until
+from runlink.store.reads.facets import Facets
+from runlink.store.reads.names import Names
+from runlink.store.run_state import READ, RunState, unpack
+from runlink.store.tables import jobs, runs
+
+_RUNS = sa.select(*(c for c in runs.c if c.name != "state"), jobs.c.namespace, jobs.c.name).join_from(
+    runs, jobs, jobs.c.id == runs.c.job_id
+)
+_BY_ID = _RUNS.where(runs.c.run_id.in_(KEYS))
+_BY_PARENT = _RUNS.where(runs.c.parent_run_id.in_(KEYS))
+_STATES = sa.select(runs.c.run_id, runs.c.state).where(runs.c.run_id.in_(KEYS))
+_PAGE = 1000
+
+
+class UnknownRun(RunlinkError):
+    """No run has that ID, or the viewer may not see it."""
+
+
+class Run(msgspec.Struct):
+    run_id: str
+    namespace: str
+    job: str
+    outcome: str
+    """`succeeded`, `failed`, `skipped`, `aborted` or `running`."""
+    parent_run_id: str | None
+    root_run_id: str
+    """A run at the top of its tree is its own root."""
+    git_sha: str | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class RunDetail(NamedTuple):
+    run_facets: dict[str, Json]
+    job_facets: dict[str, Json]
+    inputs: list[Dataset]
+    outputs: dict[Dataset, int | None]
+    """With the rows written, where known."""
+    checks: dict[Dataset, list[Check]]
+
+
+class Runs:
+    def __init__(
+        self, connection: Connection, names: Names, facets: Facets, may_read_dag: Callable[[str], bool] | None = None
+    ) -> None:
+        self._connection = connection
+        self._names = names
+        self._facets = facets
+        self._may_read_dag = may_read_dag
+        self._rows: dict[str, Any] = {}
+
+    def get(self, run_ids: Iterable[str]) -> dict[str, Run]:
+        return {run.run_id: run for run in self._visible(for_keys(self._connection, _BY_ID, set(run_ids)))}
+
+    def resolve(self, text: str) -> Run:
+        """The run with this ID, or the only one whose ID starts so."""
+        start = text.strip().lower().replace("\0", "").encode(errors="replace").decode()
+        statement = _RUNS.where(runs.c.run_id.between(start, start + "\U0010ffff")).order_by(runs.c.run_id).limit(6)
+        found = self._visible(self._connection.execute(statement).all())
+        if not found:
+            raise UnknownRun(f"No run has the ID {text!r}. `runlink runs` lists them.")
+        if len(found) > 1 and found[0].run_id != start:
+            listing = "".join(f"\n  {run.run_id}  {run.job}" for run in found)
+            raise RunlinkError(f"Several run IDs start with {text!r}. Use one such as:{listing}")
+        return found[0]
+
+    def recent(
+        self, of_jobs: Collection[Job] | None = None, limit: int | None = None, at: datetime | None = None
+    ) -> list[Run]:
+        """Newest first."""
+        statement = _RUNS.where(runs.c.started_at <= until(at)).order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
+        if of_jobs is not None:
+            statement = statement.where(runs.c.job_id.in_([job_key(job) for job in of_jobs]))
+        if self._may_read_dag is None:
+            return self._visible(self._connection.execute(statement.limit(limit)).all())
+        found: list[Run] = []
+        with self._connection.execute(statement.execution_options(stream_results=True)) as result:
+            for rows in result.partitions(_PAGE):
+                found += self._visible(rows)
+                if limit is not None and len(found) >= limit:
+                    break
+        return found[:limit]
+
+    def children(self, run_ids: Iterable[str]) -> list[Run]:
+        """In the order in which they started."""
+        found = self._visible(for_keys(self._connection, _BY_PARENT, run_ids))
+        return sorted(found, key=lambda run: (run.started_at, run.job, run.run_id))
+
+    def jobs_named(self, name: str) -> list[Job]:
+        """The jobs, in any namespace, with this name, else those whose name ends with it after a dot."""
+        name = name.replace("\0", "").encode(errors="replace").decode()
+        for condition in (jobs.c.name == name, jobs.c.name.endswith(f".{name}", autoescape=True)):
+            if rows := self._connection.execute(sa.select(jobs.c.namespace, jobs.c.name).where(condition)).all():
+                return sorted(Job(*row) for row in rows)
+        return []
+
+    def details(self, run_ids: Iterable[str], only: Collection[str] | None = None) -> dict[str, RunDetail]:
+        """`only` names the run and job facets to load."""
+        states = {run_id: unpack(state) for run_id, state in for_keys(self._connection, _STATES, self.get(run_ids))}
+        facet_keys: set[int] = set()
+        dataset_keys: set[int] = set()
+        for state in states.values():
+            for kept in (state.run_facets, state.job_facets):
+                for name in kept.keys() - (kept.keys() if only is None else only):
+                    del kept[name]
+                facet_keys.update(key for _, key in kept.values())
+            facet_keys.update(seen.facet_id for seen in state.observations)
+            dataset_keys.update(state.inputs, state.outputs, (seen.dataset_id for seen in state.observations))
+        loaded, named = self._facets.load(facet_keys), self._names.of_keys(dataset_keys)
+        return {run_id: self._detail(state, loaded, named) for run_id, state in states.items()}
+
+    def _detail(self, state: RunState, loaded: dict[int, Json], named: dict[int, Dataset]) -> RunDetail:
+        checks: dict[Dataset, dict[Check, None]] = {}
+        for seen in sorted(state.observations, key=lambda seen: (named[seen.dataset_id], seen.at or 0, seen.facet_id)):
+            if seen.kind != "metrics":
+                checks.setdefault(named[seen.dataset_id], {}).update(dict.fromkeys(read_checks(loaded[seen.facet_id])))
+        outputs = sorted(state.outputs.items(), key=lambda item: (named[item[0]], item[0]))
+        return RunDetail(
+            self._facets.named(state.run_facets),
+            self._facets.named(state.job_facets),
+            sorted({named[key] for key, use in state.inputs.items() if use & READ}),
+            {named[key]: details["rows"][1] if "rows" in details else None for key, details in outputs},
+            {name: list(found) for name, found in checks.items()},
+        )
+
+    def _visible(self, rows: Collection[Any]) -> list[Run]:
+        self._load_ancestors(rows)
+        return [self._run(row) for row in rows if self._may_see(row)]
+
+    def _load_ancestors(self, rows: Collection[Any]) -> None:
+        while rows:
+            self._rows |= {row.run_id: row for row in rows}
+            unsettled = (row for row in rows if row.root_run_id is None or (self._may_read_dag and not row.dag_id))
+            parents = {row.parent_run_id for row in unsettled if row.parent_run_id} - self._rows.keys()
+            rows = for_keys(self._connection, _BY_ID, parents)
+
+    def _ancestry(self, row: Any, settled: Callable[[Any], bool]) -> Any:
+        """The nearest of a run and its ancestors that is `settled`, else the highest one known."""
+        seen = set()
+        while not settled(row) and row.parent_run_id in self._rows and row.run_id not in seen:
+            seen.add(row.run_id)
+            row = self._rows[row.parent_run_id]
+        return row
+
+    def _may_see(self, row: Any) -> bool:
+        if self._may_read_dag is None:
+            return True
+        owner = self._ancestry(row, lambda run: run.dag_id is not None)
+        # A parent that has not arrived yet may belong to any DAG.
+        return self._may_read_dag(owner.dag_id) if owner.dag_id else owner.parent_run_id is None
+
+    def _run(self, row: Any) -> Run:
+        top = self._ancestry(row, lambda run: run.root_run_id is not None)
+        return Run(
+            row.run_id,
+            row.namespace,
+            row.name,
+            row.outcome,
+            row.parent_run_id,
+            top.root_run_id or top.parent_run_id or top.run_id,
+            row.git_sha,
+            from_micros(row.started_at),
+            None if row.ended_at is None else from_micros(row.ended_at),
+        )
