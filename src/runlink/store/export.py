@@ -14,5 +14,5 @@ _IN_ORDER = sa.select(events.c.body).order_by(events.c.at, events.c.digest).exec
 def export(store: Store) -> Iterator[bytes]:
     """Each event as one line of JSON with no line end, oldest first."""
     with store.reading() as connection:
-        for (body,) in connection.execute(_IN_ORDER).yield_per(500):
-            yield codecs.decompress(body)
+        for row in connection.execute(_IN_ORDER).yield_per(500):
+            yield codecs.decompress(row.body)

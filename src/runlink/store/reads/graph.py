@@ -93,9 +93,8 @@ class Graph:
                 source = None
             declared = run_id.startswith(DECLARATION)
             evidence: Evidence = "observed" if not declared else "inferred" if state == "inferred" else "declared"
-            if evidence == "inferred" and at < self._newest - _SILENCE_WITH_NO_RHYTHM:
-                evidence = "stale"
-            elif evidence == "observed" and job_id in stopped:
+            unseen = evidence == "inferred" and at < self._newest - _SILENCE_WITH_NO_RHYTHM
+            if unseen or (evidence == "observed" and job_id in stopped):
                 evidence = "stale"
             key = None if lineage is None else (lineage, untraced)
             edges.add(Edge(source, target, Job(namespace, job), evidence, None if declared else run_id, key))

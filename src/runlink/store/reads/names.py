@@ -94,14 +94,14 @@ class Names:
 
     def _ending_with(self, text: str, limit: int | None = None) -> list[Dataset]:
         bounds = {"low": ending(text), "high": ending(text) + "\U0010ffff"}
-        return [Dataset(*row) for row in self._connection.execute(_BY_ENDING.limit(limit), bounds)]
+        return [Dataset._make(row) for row in self._connection.execute(_BY_ENDING.limit(limit), bounds)]
 
     def _advice(self, text: str, also: Collection[Dataset]) -> str:
         typed = text.rpartition("#")[2].lower()
         last = typed.rpartition(".")[2]
         # A typing mistake leaves the start or the end of the word intact.
         starts_alike = sa.select(*_NAME).where(sa.func.lower(datasets.c.name).contains(last[:4], autoescape=True))
-        pool = {*also, *(Dataset(*row) for row in self._connection.execute(starts_alike.limit(1000)))}
+        pool = {*also, *(Dataset._make(row) for row in self._connection.execute(starts_alike.limit(1000)))}
         for length in (len(last), 4, 0):
             pool.update(self._ending_with(last[len(last) - length :], 500))
         if not pool:

@@ -109,7 +109,7 @@ class Runs:
         name = name.replace("\0", "").encode(errors="replace").decode()
         for condition in (jobs.c.name == name, jobs.c.name.endswith(f".{name}", autoescape=True)):
             if rows := self._connection.execute(sa.select(jobs.c.namespace, jobs.c.name).where(condition)).all():
-                return sorted(Job(*row) for row in rows)
+                return sorted(map(Job._make, rows))
         return []
 
     def details(self, run_ids: Iterable[str], only: Collection[str] | None = None) -> dict[str, RunDetail]:

@@ -96,7 +96,7 @@ class Versions:
         return next(iter(self.history(dataset, at=at, limit=1)), None)
 
     def inputs(self, write: Write) -> list[Dataset]:
-        keys = self._connection.execute(_INPUTS, {"key": write.inputs_key}).scalars().all()
+        keys: Iterable[int] = self._connection.execute(_INPUTS, {"key": write.inputs_key}).scalars().all()
         return sorted(set(self._names.of_keys(keys).values()) - {write.dataset})
 
     def observations(
