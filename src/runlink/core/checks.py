@@ -110,6 +110,8 @@ def _outcome(entry: Json, severity: str) -> CheckOutcome:
             return "passed"
         case "false" | "fail":
             return "warned" if severity in _MILD_SEVERITIES else "failed"
+        case "warn":
+            return "warned"
         case "skipped" | "skip":
             return "skipped"
         case _:

@@ -1,0 +1,91 @@
+"""What a run has found so far, as facets."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runlink.core import facets
+from runlink.core.checks import Check, check_facets, run_check_facet
+from runlink.core.events import dataset_entry
+from runlink.core.facets import Json
+from runlink.core.names import Dataset
+
+MAX_CARRIED_CHECKS = 2000
+"""Of earlier checkpoints, for each dataset. Without it, a loop over partitions would send quadratically many."""
+
+Metrics = dict[tuple[str, ...], float]
+
+
+class Validation(NamedTuple):
+    """One suite on one batch."""
+
+    datasets: list[Dataset]
+    checks: list[Check]
+    metrics: Metrics
+    partition: dict[str, str]
+
+
+@dataclass
+class _Found:
+    checks: list[Check] = field(default_factory=list)
+    metrics: Metrics = field(default_factory=dict)
+    partition: dict[str, str] = field(default_factory=dict)
+
+    def add(self, validations: list[Validation]) -> None:
+        new = [check for validation in validations for check in validation.checks]
+        # Repeating a failure that has since been checked again would blame the data that replaced it.
+        redone = set(map(_identity, new))
+        self.checks = [check for check in self.checks[-MAX_CARRIED_CHECKS:] if _identity(check) not in redone] + new
+        for validation in validations:
+            self._add_metrics(validation)
+
+    def _add_metrics(self, validation: Validation) -> None:
+        # One facet describes one set of rows: the whole dataset if it was measured, else the latest slice.
+        if validation.partition == self.partition:
+            self.metrics |= validation.metrics
+        elif validation.metrics and (self.partition or not self.metrics):
+            self.metrics, self.partition = dict(validation.metrics), validation.partition
+
+
+class Findings:
+    """In most backends a facet replaces its earlier namesake, so each event repeats what the run found before."""
+
+    def __init__(self) -> None:
+        self._found: defaultdict[Dataset | None, _Found] = defaultdict(_Found)
+
+    def add(self, validations: Iterable[Validation]) -> tuple[Json, Sequence[Json]]:
+        """The run facets and the inputs of the event that reports these validations."""
+        by_dataset: defaultdict[Dataset | None, list[Validation]] = defaultdict(list)
+        for validation in validations:
+            for dataset in validation.datasets or (None,):
+                by_dataset[dataset].append(validation)
+        run_facets, inputs = {}, []
+        for dataset, added in by_dataset.items():
+            found = self._found[dataset]
+            found.add(added)
+            if dataset:
+                inputs.append(dataset_entry(dataset, read=check_facets(found.checks) | _metric_facets(found)))
+            else:
+                run_facets = run_check_facet(found.checks)
+        return run_facets, inputs
+
+
+def _identity(check: Check) -> tuple[str | None, ...]:
+    return check.name, check.batch, check.expected
+
+
+def _metric_facets(found: _Found) -> Json:
+    if not found.metrics:
+        return {}
+    fields: Json = {"columnMetrics": {}}
+    for (*path, key), value in found.metrics.items():
+        holder = fields
+        for step in path:
+            holder = holder.setdefault(step, {})
+        holder[key] = value
+    measured = facets.standard("DataQualityMetricsInputDatasetFacet", **fields)
+    if not found.partition:
+        return measured
+    condition = {"type": "partition", "partitions": [{"dimensions": found.partition}]}
+    return measured | facets.standard("BaseSubsetDatasetFacet", inputCondition=condition)
