@@ -1,28 +1,16 @@
 """The real tables that SQL reads and writes."""
 
-import logging
 from collections.abc import Iterator
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
-from sqlglot.errors import ParseError, SqlglotError
 
-from runlink.core.errors import RunlinkError
+from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse
+from runlink.sql.traces import TableName
 
-TableName = tuple[str, ...]
-"""One to three unquoted parts, as far as the SQL gives them, ending in the table. Case is folded as the dialect does."""
+__all__ = ["TableName", "UnreadableSqlError", "statement_tables", "tables_read", "tables_written"]
 
-MAX_SQL_LENGTH = 5_000_000
-_DIALECT_NAMES = {"postgresql": "postgres", "mssql": "tsql", "sqlserver": "tsql", "mariadb": "mysql"}
 _WRITERS = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create)
-
-# Its warnings quote the SQL, literals included.
-logging.getLogger("sqlglot").setLevel(logging.ERROR)
-
-
-class UnreadableSqlError(RunlinkError):
-    """The message gives the position but none of the text, which may hold values."""
 
 
 def tables_read(sql: str, dialect: str | None) -> list[TableName]:
@@ -46,26 +34,6 @@ def statement_tables(sql: str, dialect: str | None) -> tuple[list[TableName], li
     return sorted(read), sorted(written)
 
 
-def find_dialect(name: str | None) -> Dialect:
-    """The dialect by sqlglot's, dbt's or SQLAlchemy's name for it; standard SQL for any other."""
-    name = (name or "").lower()
-    return (Dialect.get(_DIALECT_NAMES.get(name, name)) or Dialect)()
-
-
-def parse(sql: str, dialect: Dialect) -> list[exp.Expr]:
-    if len(sql) > MAX_SQL_LENGTH:
-        raise UnreadableSqlError(f"The SQL is longer than {MAX_SQL_LENGTH:,} characters.")
-    try:
-        statements = sqlglot.parse(sql, dialect=dialect)
-    except RecursionError:
-        raise UnreadableSqlError("The SQL is nested too deeply to parse.") from None
-    except SqlglotError as error:
-        place = error.errors[0] if isinstance(error, ParseError) and error.errors else None
-        where = f" at line {place['line']}, column {place['col']}" if place else ""
-        raise UnreadableSqlError(f"The SQL cannot be parsed{where}.") from None
-    return [statement for statement in statements if statement and not isinstance(statement, exp.Semicolon)]
-
-
 def table_name(table: exp.Table, dialect: Dialect) -> TableName:
     return tuple(
         dialect.normalize_identifier(part).name if isinstance(part, exp.Identifier) else part.name
@@ -76,11 +44,11 @@ def table_name(table: exp.Table, dialect: Dialect) -> TableName:
 def real_tables(statement: exp.Expr) -> Iterator[exp.Table]:
     """Tables, without CTEs, table functions and mentions of an alias."""
     for table in statement.find_all(exp.Table):
-        if _is_named(table) and not _is_cte(table) and not table.find_ancestor(exp.Lock, exp.Reference, exp.Hint):
+        if is_named(table) and not _is_cte(table) and not table.find_ancestor(exp.Lock, exp.Reference, exp.Hint):
             yield table
 
 
-def _is_named(table: exp.Table) -> bool:
+def is_named(table: exp.Table) -> bool:
     return isinstance(table.this, exp.Identifier | exp.Dot)
 
 
@@ -113,5 +81,5 @@ def _targets(statement: exp.Expr) -> Iterator[exp.Table]:
             continue
         if isinstance(target, exp.Schema):
             target = target.this
-        if isinstance(target, exp.Table) and _is_named(target):
+        if isinstance(target, exp.Table) and is_named(target):
             yield target

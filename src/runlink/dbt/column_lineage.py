@@ -1,0 +1,193 @@
+"""The column lineage of a project's models. `trace_project` is the entry point."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from runlink.core.columns import ColumnInput, ColumnLineage
+from runlink.core.names import Dataset
+from runlink.core.settings import load_settings
+from runlink.dbt.artifacts import Node
+from runlink.dbt.column_schemas import Schemas, distinct
+from runlink.dbt.project import Columns, Project
+from runlink.sql.cache import TraceCache
+from runlink.sql.traces import DIRECT, IDENTITY, JOIN, Origin, Schema, Trace, Traced, Unnamed, untraced, used
+
+
+class ModelLineage(NamedTuple):
+    columns: Columns
+    """All of them, unless `lineage.unknown` holds `*`."""
+    lineage: ColumnLineage
+    hard_coded: list[Dataset]
+    """Tables that the SQL reads without `ref` or `source`."""
+    problem: str | None = None
+    """Why the model could not be traced."""
+
+
+class TracedModel(NamedTuple):
+    node: Node
+    trace: Trace
+    tables: list[Dataset]
+    """What each of `trace.tables` stands for."""
+
+
+def trace_project(
+    project: Project, nodes: Iterable[Node] | None = None, known: Mapping[str, Columns] | None = None
+) -> dict[str, ModelLineage]:
+    """The lineage, by unique ID, of each compiled model and snapshot among these nodes (by default, all).
+
+    `known` adds to `project.columns` the full column lists of further nodes, such as sources.
+    """
+    wanted = project.nodes if nodes is None else {node.unique_id: node for node in nodes}
+    schemas = Schemas(project, {**project.columns, **(known or {})})
+    with TraceCache(cache_path()) as cache:
+        order = project.in_build_order(with_ancestors(project, wanted.values()))
+        models = [trace_model(node, schemas, cache) for node in order if is_traceable(node)]
+    return {key: lineage for key, lineage in describe(models, schemas).items() if key in wanted}
+
+
+def cache_path() -> Path:
+    return load_settings().home / "cache" / "column-lineage.db"
+
+
+def is_traceable(node: Node) -> bool:
+    return node.kind in ("model", "snapshot") and node.is_table and bool(node.code)
+
+
+def with_ancestors(project: Project, nodes: Iterable[Node]) -> list[Node]:
+    found = {node.unique_id: node for node in nodes}
+    waiting = list(found.values())
+    while waiting:
+        for key in waiting.pop().needs:
+            if key not in found and key in project.nodes:
+                found[key] = project.nodes[key]
+                waiting.append(found[key])
+    return list(found.values())
+
+
+def trace_model(node: Node, schemas: Schemas, cache: TraceCache) -> TracedModel:
+    """Trace a model whose parents have been traced, and tell `schemas` its columns."""
+    trace = untraced("It is not written in SQL.")
+    if sql := schemas.sql(node):
+        trace = cache.trace(sql, schemas.project.dialect, lambda name: schemas.of(schemas.table(node, name)))
+    tables = [schemas.table(node, name) for name in trace.tables]
+    own = schemas.project.dataset(node)
+    was = schemas.of(own) if own in tables else None
+    if was not in (None, schemas.learn(node, trace)):  # It reads itself, and only now are its columns known.
+        trace = cache.trace(sql, schemas.project.dialect, lambda name: schemas.of(schemas.table(node, name)), "again")
+        schemas.learn(node, trace)
+    return TracedModel(node, trace, tables)
+
+
+def describe(models: list[TracedModel], schemas: Schemas) -> dict[str, ModelLineage]:
+    """Finish the traces of these models, which are in build order."""
+    seen = _columns_seen(models, schemas)
+    return {model.node.unique_id: _lineage(model, schemas, seen) for model in models}
+
+
+_Seen = defaultdict[Dataset, dict[str, str]]
+
+
+def _columns_seen(models: list[TracedModel], schemas: Schemas) -> _Seen:
+    """Name the columns behind `*` over tables of unknown schema: whatever is read downstream must be among them."""
+    seen: _Seen = defaultdict(dict)
+    for model in reversed(models):
+        for table, name in model.trace.assumed:
+            seen[model.tables[table]].setdefault(name.lower(), name)
+        if model.trace.unnamed:
+            for name in _other_names(model, schemas, seen):
+                place = _place(name, model, seen)
+                if place and place.table is not None:
+                    seen[model.tables[place.table]].setdefault(name.lower(), name)
+    for model in models:
+        own = schemas.project.dataset(model.node)
+        for place in model.trace.unnamed if not schemas.of(own).complete else ():
+            copied = seen[model.tables[place.table]] if place.table is not None else {}
+            seen[own] = {key: name for key, name in copied.items() if key not in place.excluded} | seen[own]
+    return seen
+
+
+def _names(model: TracedModel, schemas: Schemas, seen: _Seen) -> Schema:
+    own = schemas.project.dataset(model.node)
+    schema = schemas.of(own)
+    return schema if schema.complete else Schema(distinct(schema.columns, sorted(seen[own].values())))
+
+
+def _other_names(model: TracedModel, schemas: Schemas, seen: _Seen) -> list[str]:
+    named = {column.name.lower() for column in model.trace.columns}
+    return [name for name in _names(model, schemas, seen).columns if name.lower() not in named]
+
+
+def _place(name: str, model: TracedModel, seen: _Seen) -> Unnamed | None:
+    """Where a column that the SQL does not name comes from, if only one place is possible."""
+    key = name.lower()
+    places = [place for place in model.trace.unnamed if key not in place.excluded]
+    if len(places) > 1:
+        places = [place for place in places if place.table is not None and key in seen[model.tables[place.table]]]
+    return places[0] if len(places) == 1 else None
+
+
+def _lineage(model: TracedModel, schemas: Schemas, seen: _Seen) -> ModelLineage:
+    node, trace, tables = model
+    own = schemas.project.dataset(node)
+    names, complete = _names(model, schemas, seen)
+    named = {column.name.lower(): column for column in trace.columns} | {c.name: c for c in trace.columns}
+    columns = {name: named.get(name) or named.get(name.lower()) or _unnamed(name, model, seen) for name in names}
+    by_key = {name.lower(): column for name, column in columns.items()}
+    rows = _with_merge_keys(trace.rows, node, by_key)
+    if own in tables:
+        itself = {place for place, table in enumerate(tables) if table == own}
+        columns = {name: _without_itself(column, itself, by_key) for name, column in columns.items()}
+        rows = _without_itself(rows, itself, by_key)
+    types = {name.lower(): kind for name, kind in (*schemas.hints(node).items(), *schemas.listed(node).items())}
+    unknown = [name for name, column in columns.items() if column.unknown or rows.unknown]
+    declared = {own, *(schemas.project.dataset(parent) for parent in schemas.project.parents(node))}
+    return ModelLineage(
+        {name: types.get(name.lower()) for name in names},
+        ColumnLineage(
+            {name: _inputs(column.inputs, tables) for name, column in columns.items()},
+            _inputs(rows.inputs, tables),
+            unknown if complete else [*unknown, "*"],
+        ),
+        sorted(set(tables) - declared),
+        trace.problem,
+    )
+
+
+def _unnamed(name: str, model: TracedModel, seen: _Seen) -> Traced:
+    place = _place(name, model, seen)
+    if place is None or (model.node.kind == "snapshot" and name.lower().startswith("dbt_")):
+        return Traced(name, [], unknown=True)
+    if place.table is None:
+        return Traced(name, place.inputs, place.unknown)
+    copied = seen[model.tables[place.table]].get(name.lower(), name)
+    return Traced(name, [(place.table, copied, IDENTITY), *place.inputs], place.unknown)
+
+
+def _with_merge_keys(rows: Traced, node: Node, columns: dict[str, Traced]) -> Traced:
+    """dbt matches new rows to old ones by `unique_key`, in SQL that the manifest does not hold."""
+    keys = node.setting("unique_key") if node.setting("materialized") in ("incremental", "snapshot") else None
+    names = keys if isinstance(keys, list) else str(keys).split(",") if keys else []
+    found = [columns.get(str(name).strip(' "`').lower()) or Traced("", [], unknown=True) for name in names]
+    inputs = [*rows.inputs, *(origin for column in found for origin in used(column.inputs, JOIN))]
+    return Traced("", list(dict.fromkeys(inputs)), rows.unknown or any(column.unknown for column in found))
+
+
+def _without_itself(value: Traced, itself: set[int], columns: dict[str, Traced]) -> Traced:
+    """An incremental model's earlier rows came from the same inputs as its new ones."""
+    found: set[Origin] = set()
+    unknown = value.unknown
+    waiting = list(value.inputs)
+    while waiting:
+        table, name, use = origin = waiting.pop()
+        if origin not in found and table in itself:
+            earlier = columns.get(name.lower()) or Traced(name, [], unknown=True)
+            unknown |= earlier.unknown
+            waiting += used(earlier.inputs, use)
+        found.add(origin)
+    return Traced(value.name, sorted(origin for origin in found if origin[0] not in itself), unknown)
+
+
+def _inputs(origins: list[Origin], tables: list[Dataset]) -> list[ColumnInput]:
+    return [ColumnInput(tables[at], name, "DIRECT" if use in DIRECT else "INDIRECT", use) for at, name, use in origins]

@@ -1,0 +1,277 @@
+"""The inputs of one expression."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+from sqlglot import exp
+
+from runlink.sql.relations import NOTHING, Formula, Item, Relation, Rest, Value, changed, combine, step, without
+from runlink.sql.scopes import Scope
+from runlink.sql.traces import (
+    AGGREGATION,
+    CONDITIONAL,
+    DIRECT,
+    FILTER,
+    JOIN,
+    SORT,
+    TRANSFORMATION,
+    WINDOW,
+    Origin,
+    used,
+)
+
+# Arguments that steer a result without flowing into it.
+_STEERING: dict[type, dict[str, str]] = {
+    exp.ArgMax: {"expression": SORT},
+    exp.ArgMin: {"expression": SORT},
+    exp.Case: {"this": CONDITIONAL},
+    exp.Comprehension: {"condition": FILTER},
+    exp.Filter: {"expression": FILTER},
+    exp.HavingMax: {"expression": SORT},
+    exp.If: {"this": CONDITIONAL},
+    exp.Nullif: {"expression": CONDITIONAL},
+    exp.Nvl2: {"this": CONDITIONAL},
+    exp.Order: {"expressions": SORT},
+    exp.Window: {"partition_by": WINDOW, "order": WINDOW, "spec": WINDOW},
+}
+_PICKS_A_ROW = (exp.FirstValue, exp.Lag, exp.LastValue, exp.Lead, exp.NthValue)
+_MAKES_ROWS = (exp.Explode, exp.ExplodingGenerateSeries, exp.Inline, exp.Unnest)
+_MAKES_ROWS_BY_NAME = re.compile(
+    r"jsonb?_(array_elements|each|object_keys)(_text)?|regexp_(split_to_table|matches)|string_to_table|generate_subscripts|arrayjoin|stack",
+    re.I,
+)
+_KEEPS_MEMBERS = (exp.AnyValue, exp.ArrayAgg, exp.Bracket, exp.IgnoreNulls, exp.Limit, exp.Order)
+_CONSTANTS = {exp.Boolean, exp.DataType, exp.Identifier, exp.Literal, exp.Null, exp.Var}
+
+
+def value_of(node: exp.Expr, scope: Scope) -> Value:
+    while isinstance(node, exp.Paren | exp.Alias):
+        node = node.this
+    if found := _reference(node, scope):
+        return found
+    if isinstance(node, exp.Struct):
+        fields = [item for field in node.expressions for item in items_of(field, scope)]
+        return replace(
+            _gather(node, scope, {id(node): Relation(fields).whole_row()}),
+            name="",
+            members=Relation(fields),
+            recipe=tuple((getattr(f, "name", "").lower(), f) for f in fields),
+        )
+    core = node
+    while isinstance(core, _KEEPS_MEMBERS) and core.this:
+        core = core.this
+    if core is node or not isinstance(core, exp.Column | exp.Struct):
+        return _gather(node, scope, {})
+    inner = value_of(core, scope)
+    whole = _gather(node, scope, {id(core): inner})
+    if inner.members is None:
+        return whole
+    around = _gather(node, scope, {id(core): NOTHING})
+    fields = changed(inner.members.items, lambda field: combine([field, around], name=field.name))
+    return replace(whole, members=Relation(fields))
+
+
+def items_of(node: exp.Expr, scope: Scope) -> list[Item]:
+    """The columns that one entry of a select list makes."""
+    if (expanded := _expansion(node, scope)) is not None:
+        return expanded
+    scope.saw_expansion = False
+    value = value_of(node.expression if isinstance(node, exp.PropertyEQ) else node, scope)
+    if scope.saw_expansion:
+        return [Rest(shared=value)]
+    if isinstance(node, exp.Aliases):
+        return [value.named(scope.walk.spelling(name)) for name in node.expressions]
+    return [value.named(_name(node, scope))]
+
+
+def _name(node: exp.Expr, scope: Scope) -> str:
+    while isinstance(node, exp.Paren | exp.Cast):
+        node = node.this
+    key = {exp.Alias: "alias", exp.Column: "this", exp.Dot: "expression", exp.PropertyEQ: "this"}.get(type(node), "")
+    identifier = node.args.get(key)
+    return scope.walk.spelling(identifier) if isinstance(identifier, exp.Identifier | exp.Literal) else ""
+
+
+def _gather(root: exp.Expr, scope: Scope, references: dict[int, Value]) -> Value:
+    """Walk with a stack, since generated SQL chains thousands of ORs."""
+    inputs: set[Origin] = set()
+    unknown = makes_rows = False
+    stack = [(root, TRANSFORMATION)]
+    while stack:
+        node, use = stack.pop()
+        if type(node) in _CONSTANTS:
+            continue
+        if part := references.get(id(node)) or _reference(node, scope):
+            references[id(node)] = part
+            inputs.update(used(part.inputs, use))
+            unknown |= part.unknown
+        else:
+            makes_rows = makes_rows or _makes_rows(node)
+            stack.extend(_operands(node, use, scope, references))
+    value = Value("", frozenset(inputs), unknown, Formula(root, references))
+    if makes_rows:
+        scope.steps.append(step(JOIN, [value]))
+    return value
+
+
+def _makes_rows(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Anonymous):
+        return bool(_MAKES_ROWS_BY_NAME.fullmatch(node.name))
+    return isinstance(node, _MAKES_ROWS) and not isinstance(node.parent, exp.In)
+
+
+def _operands(node: exp.Expr, use: str, scope: Scope, references: dict[int, Value]) -> Iterator[tuple[exp.Expr, str]]:
+    flows = use in DIRECT
+    if isinstance(node, exp.AggFunc | exp.WithinGroup | exp.Window):
+        scope.saw_aggregate = True
+        if flows and not isinstance(node, (exp.Window, *_PICKS_A_ROW)):
+            use = AGGREGATION
+    if isinstance(node, exp.Window) and (named := scope.windows.get(node.alias.lower())) and named is not node:
+        references[id(node.args["alias"])] = window = _gather(named, scope, {})
+        references[id(named)] = window
+        yield named, use
+    if isinstance(node, exp.WithinGroup) and isinstance(node.this, exp.PercentileCont | exp.PercentileDisc | exp.Mode):
+        yield from ((operand, use) for operand in (node.this, *node.expression.expressions))
+        return
+    steering = _STEERING.get(type(node)) if flows else None
+    for operand in node.iter_expressions():
+        yield operand, steering.get(operand.arg_key or "", use) if steering else use
+
+
+def _reference(node: exp.Expr, scope: Scope) -> Value | None:
+    """What the node stands for, if it names or selects something rather than computes it."""
+    if isinstance(node, exp.Column) and isinstance(node.this, exp.Identifier):
+        return _column(node, scope)
+    if isinstance(node, exp.Dot | exp.StructExtract | exp.Bracket) and not node.is_star:
+        return _field(node, scope)
+    if isinstance(node, exp.Exists) and isinstance(node.this, exp.Query):
+        rows = scope.walk.query(node.this, scope).rows
+        return replace(rows, recipe=("exists", rows))
+    if isinstance(node, exp.Query):
+        return _subquery(node, scope)
+    if isinstance(node, exp.Star) and isinstance(node.parent, exp.Count):
+        return Value(recipe="*")
+    if isinstance(node, exp.Star | exp.Column | exp.Dot | exp.Columns):
+        scope.saw_expansion |= isinstance(node, exp.Columns)
+        items = _expansion(node, scope)
+        return Relation(items).whole_row() if items is not None else _untraceable(node)
+    if isinstance(node, exp.PositionalColumn | exp.DynamicIdentifier) or _is_column_number(node):
+        return _untraceable(node)
+    return None
+
+
+def _is_column_number(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Parameter) and node.name.isdigit()
+
+
+def _untraceable(node: exp.Expr) -> Value:
+    return Value(unknown=True, recipe=Formula(node, {}))
+
+
+def _column(node: exp.Column, scope: Scope) -> Value:
+    if node.args.get("table"):
+        return scope.path(node.parts)
+    key = node.name.lower()
+    if isinstance(formula := scope.ctes.get(key), exp.Expr) and not scope.known(key):
+        return value_of(formula, scope)
+    if scope.walk.habits.implies_lateral and _is_loop_variable(node, key):
+        return Value(recipe=key)
+    return scope.column(scope.walk.spelling(node.this), node)
+
+
+def _is_loop_variable(node: exp.Expr, key: str) -> bool:
+    while node.parent and not isinstance(node.parent, exp.Select | exp.Connector):
+        node, place = node.parent, node.arg_key
+        if isinstance(node, exp.Comprehension) and place != "iterator" and node.expression.name.lower() == key:
+            return True
+    return False
+
+
+def _field(node: exp.Expr, scope: Scope) -> Value | None:
+    key = node.expressions[0] if isinstance(node, exp.Bracket) and node.expressions else node.expression
+    if isinstance(node.this, exp.Identifier) and isinstance(key, exp.Func):
+        # Either a function in a schema, or DuckDB's `column.function()`.
+        receiver = scope.known(node.this.name)
+        return combine([receiver, _gather(key, scope, {})], TRANSFORMATION) if receiver else None
+    if isinstance(node.this, exp.Identifier) or not (isinstance(key, exp.Identifier) or (key and key.is_string)):
+        return None
+    parent = value_of(node.this, scope)
+    field = scope.walk.member(parent, key.name)
+    return field if parent.members else replace(field, recipe=(parent, key.name))
+
+
+def _subquery(node: exp.Expr, scope: Scope) -> Value:
+    relation = scope.walk.query(node, scope)
+    value = combine([relation.whole_row(), relation.rows])
+    if (node.unnest() if isinstance(node, exp.Subquery) else node).args.get("kind") != "STRUCT":
+        return value
+    fields = changed(relation.items, lambda field: combine([field, relation.rows], name=field.name))
+    names = tuple(field.name.lower() for field in fields if isinstance(field, Value))
+    return replace(value, recipe=(value, names), members=Relation(fields))
+
+
+def _expansion(node: exp.Expr, scope: Scope) -> list[Item] | None:
+    """The columns of `*` in any of its forms; None for anything else."""
+    if isinstance(node, exp.Star):
+        return _modified(scope.star, node, scope)
+    if isinstance(node, exp.Column) and isinstance(node.this, exp.Star):
+        parts = node.parts[:-1]
+        source = scope.source(".".join(part.name for part in parts).lower())
+        return _modified(source.items if source else _members(scope.path(parts)), node.this, scope)
+    if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Star):
+        return _modified(_members(value_of(node.this, scope)), node.expression, scope)
+    if isinstance(node, exp.Explode) and isinstance(node.this, exp.Column):
+        members = value_of(node.this, scope).members
+        if members and scope.walk.habits.implies_lateral:  # DuckDB spreads a struct this way.
+            return members.items
+    if isinstance(node, exp.Columns) and isinstance(node.this, exp.Star):
+        return _expansion(node.this, scope)
+    if isinstance(node, exp.Like | exp.ILike | exp.SimilarTo | exp.Glob | exp.Apply) and node.this.is_star:
+        return [Rest(shared=_untraceable(node))]
+    return None
+
+
+def _members(struct: Value) -> list[Item]:
+    return struct.members.items if struct.members else [Rest(shared=combine([struct], TRANSFORMATION))]
+
+
+def _modified(items: list[Item], star: exp.Star, scope: Scope) -> list[Item]:
+    if pattern := star.args.get("ilike"):
+        items = _matching(items, pattern)
+    for column in star.args.get("except_") or []:
+        source = scope.source(column.text("table").lower())
+        one = scope.walk.column_of(source or Relation(items), scope.walk.spelling(column.this))
+        items = (
+            [item for item in items if item is not one]
+            if source and one in items
+            else without(items, {column.name.lower()})
+        )
+    for alias in star.args.get("replace") or []:
+        items = _swapped(items, alias.alias, value_of(alias, scope).named(_name(alias, scope)))
+    for alias in star.args.get("rename") or []:
+        old = scope.walk.column_of(Relation(items), _name(alias.this, scope))
+        items = _swapped(items, alias.this.name, old.named(_name(alias, scope)))
+    return items
+
+
+def _matching(items: list[Item], pattern: exp.Expr) -> list[Item]:
+    like = re.compile(re.sub("%+", ".*", re.escape(pattern.name)).replace("_", "."), re.IGNORECASE)
+    return [
+        Rest(shared=_untraceable(pattern)) if isinstance(item, Rest) else item
+        for item in items
+        if isinstance(item, Rest) or like.fullmatch(item.name)
+    ]
+
+
+def _swapped(items: list[Item], name: str, new: Value) -> list[Item]:
+    key = name.lower()
+    for place, item in enumerate(items):
+        if isinstance(item, Value) and item.name.lower() == key:
+            return [*items[:place], new, *items[place + 1 :]]
+    items = without(items, {key})
+    for place, item in enumerate(items):
+        if isinstance(item, Rest):
+            items[place] = replace(item, replaced=item.replaced | {new.name.lower(): new})
+            return items
+    return [*items, new]

@@ -1,0 +1,64 @@
+"""The column lineage of one query."""
+
+from sqlglot import exp
+
+from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse
+from runlink.sql.queries import relation_of
+from runlink.sql.relations import Relation, Rest, Value
+from runlink.sql.scopes import Scope, Walk
+from runlink.sql.traces import DIRECT, Origin, SchemaOf, Trace, Traced, Unnamed, habits_of, untraced
+
+
+def trace(sql: str, dialect: str | None, schema_of: SchemaOf) -> Trace:
+    """Never raises for what the SQL holds: a query that cannot be traced comes back with a `problem`."""
+    try:
+        return summary(*walk_query(sql, dialect, schema_of))
+    except UnreadableSqlError as error:
+        return untraced(str(error))
+
+
+def walk_query(sql: str, dialect: str | None, schema_of: SchemaOf) -> tuple[Relation, Walk]:
+    walk = Walk(find_dialect(dialect), habits_of(dialect), schema_of, relation_of)
+    queries = [
+        statement for statement in parse(sql, walk.dialect) if isinstance(statement, exp.Query | exp.Pivot | exp.Values)
+    ]
+    if not queries:
+        raise UnreadableSqlError("The SQL is not a query.")
+    try:
+        return relation_of(queries[-1], Scope(walk, None, {})), walk
+    except (RecursionError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # sqlglot accepts much that no warehouse would, in trees of shapes that it does not document.
+        raise UnreadableSqlError(f"The SQL has a form that cannot be traced ({type(error).__name__}).") from error
+
+
+def named_columns(relation: Relation) -> tuple[list[Value], list[Rest]]:
+    """Part the output into columns with a name of their own, and those that the warehouse will name."""
+    named: dict[str, Value] = {}
+    rests = list(relation.rests)
+    for item in relation.items:
+        for value in [item] if isinstance(item, Value) else item.known():
+            if value.name and value.name not in named:
+                named[value.name] = value
+            elif value is item:
+                rests.append(Rest(shared=value))
+    return list(named.values()), rests
+
+
+def summary(relation: Relation, walk: Walk) -> Trace:
+    named, rests = named_columns(relation)
+    return Trace(
+        tables=list(walk.tables),
+        columns=[Traced(value.name, _listed(value), value.unknown) for value in named],
+        unnamed=[Unnamed(r.table, _listed(r.shared), r.shared.unknown, sorted(r.excluded)) for r in rests],
+        rows=Traced("", _listed(relation.rows), relation.rows.unknown),
+        assumed=[(table, name) for (table, _), name in walk.assumed.items()],
+        unresolved=sorted(walk.unresolved),
+    )
+
+
+def _listed(value: Value) -> list[Origin]:
+    """In a stable order, and of a column's direct uses only the strongest."""
+    if len(value.inputs) < 2:
+        return list(value.inputs)
+    ranked = sorted(value.inputs, key=lambda origin: DIRECT.get(origin[2], 0))
+    return sorted({(*origin[:2], origin[2] in DIRECT or origin[2]): origin for origin in ranked}.values())

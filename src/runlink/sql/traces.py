@@ -1,0 +1,121 @@
+"""What tracing a query takes and gives. Importing this does not import sqlglot, so a cached rerun never pays for it."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import msgspec
+
+TableName = tuple[str, ...]
+"""Unquoted parts, as far as the SQL gives them, ending in the table. Letter case is folded as the dialect does."""
+
+Origin = tuple[int, str, str]
+"""A table by its place in `Trace.tables`, one of its columns, and how that column is used."""
+
+IDENTITY, TRANSFORMATION, AGGREGATION = "IDENTITY", "TRANSFORMATION", "AGGREGATION"
+JOIN, FILTER, GROUP_BY, SORT, WINDOW, CONDITIONAL = "JOIN", "FILTER", "GROUP_BY", "SORT", "WINDOW", "CONDITIONAL"
+DIRECT = {IDENTITY: 0, TRANSFORMATION: 1, AGGREGATION: 2}
+
+
+class Habits(NamedTuple):
+    """How a dialect treats names, where that bears on lineage."""
+
+    fold: Callable[[str], str] = str
+    """What it makes of an unquoted column name."""
+    folds_quoted: bool = False
+    reuses_aliases: bool = True
+    """Whether the select list and WHERE can name an alias from the select list."""
+    prefers_aliases: bool = False
+    implies_recursive: bool = False
+    implies_lateral: bool = False
+    unnests_fields: bool = False
+    """Whether the fields of an unnested struct become columns."""
+
+
+_PRESTO = Habits(str.lower, folds_quoted=True, reuses_aliases=False)
+_HABITS = {
+    "athena": _PRESTO,
+    "bigquery": Habits(reuses_aliases=False, unnests_fields=True),
+    "clickhouse": Habits(prefers_aliases=True),
+    "duckdb": Habits(implies_lateral=True),
+    "mysql": Habits(reuses_aliases=False),
+    "oracle": Habits(str.upper, reuses_aliases=False, implies_recursive=True),
+    "postgres": Habits(str.lower, reuses_aliases=False),
+    "presto": _PRESTO,
+    "redshift": Habits(str.lower, folds_quoted=True),
+    "snowflake": Habits(str.upper, implies_recursive=True),
+    "trino": _PRESTO,
+    "tsql": Habits(reuses_aliases=False, implies_recursive=True),
+}
+_DIALECT_NAMES = {
+    "alloydb": "postgres",
+    "glue": "spark",
+    "greenplum": "postgres",
+    "mariadb": "mysql",
+    "mssql": "tsql",
+    "postgresql": "postgres",
+    "sqlserver": "tsql",
+    "synapse": "tsql",
+    "timescaledb": "postgres",
+}
+
+
+def dialect_name(name: str | None) -> str:
+    """sqlglot's name for a dialect that dbt or SQLAlchemy names."""
+    name = (name or "").lower()
+    return _DIALECT_NAMES.get(name, name)
+
+
+def habits_of(dialect: str | None) -> Habits:
+    return _HABITS.get(dialect_name(dialect), Habits())
+
+
+class Schema(NamedTuple):
+    columns: tuple[str, ...] = ()
+    complete: bool = False
+    """Whether these are all of the table's columns, in order."""
+
+
+SchemaOf = Callable[[TableName], Schema]
+
+
+class Traced(msgspec.Struct, array_like=True, gc=False):
+    name: str
+    inputs: list[Origin]
+    unknown: bool = False
+
+
+class Unnamed(msgspec.Struct, array_like=True, gc=False):
+    """Output columns that could not be named, such as `*` over a table whose schema is not complete."""
+
+    table: int | None = None
+    """The table whose column of the same name each one copies."""
+    inputs: list[Origin] = []
+    unknown: bool = True
+    excluded: list[str] = []
+
+
+class Trace(msgspec.Struct, array_like=True, gc=False):
+    tables: list[TableName] = []
+    columns: list[Traced] = []
+    unnamed: list[Unnamed] = []
+    rows: Traced = msgspec.field(default_factory=lambda: Traced("", []))
+    """What decides which rows exist."""
+    assumed: list[tuple[int, str]] = []
+    """Columns that tables with an incomplete schema must have, since the query reads them."""
+    unresolved: list[str] = []
+    """Names, in lower case, that belong to no table or could belong to several."""
+    problem: str | None = None
+    """Why nothing was traced."""
+
+
+def untraced(problem: str) -> Trace:
+    return Trace(unnamed=[Unnamed()], problem=problem)
+
+
+def used(inputs: Iterable[Origin], use: str) -> Iterable[Origin]:
+    """The inputs of a value, once it has been put to this further use."""
+    if use == IDENTITY:
+        return inputs
+    if (rank := DIRECT.get(use)) is None:
+        return [(table, column, use) for table, column, _ in inputs]
+    return [(table, column, use if DIRECT.get(was, rank) < rank else was) for table, column, was in inputs]
