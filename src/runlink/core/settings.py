@@ -10,7 +10,8 @@ from pathlib import Path
 from runlink.core.errors import RunlinkError
 
 # Parsing all of a generated airflow.cfg would cost a task more than both of its hooks.
-_OUR_SECTIONS = re.compile(r"\n\[(?:runlink|openlineage)\][^\n]*(?:\n(?!\[)[^\n]*)*")
+_OUR_SECTIONS = "runlink|openlineage"
+_SECTIONS = r"\n\[(?:{})\][^\n]*(?:\n(?!\[)[^\n]*)*"
 
 DEFAULT_OUTBOX_LIMIT = 1024 * 2**20
 
@@ -45,7 +46,7 @@ def load_settings() -> Settings:
         store="none" if store.lower() == "none" else store,
         transport=setting("transport"),
         namespace=setting("namespace")
-        or _airflow_setting("openlineage", "namespace")
+        or airflow_setting("openlineage", "namespace")
         or os.environ.get("OPENLINEAGE_NAMESPACE")
         or "default",
         artifacts=setting("artifacts") or str(home / "artifacts"),
@@ -61,7 +62,7 @@ def load_settings() -> Settings:
 
 def setting(key: str) -> str | None:
     """One `[runlink]` value. An empty one is unset, as in the file that Airflow generates."""
-    return os.environ.get(f"RUNLINK_{key.upper()}", "").strip() or _airflow_setting("runlink", key)
+    return os.environ.get(f"RUNLINK_{key.upper()}", "").strip() or airflow_setting("runlink", key)
 
 
 def airflow_home() -> Path:
@@ -73,22 +74,35 @@ def _megabytes(text: str | None) -> int | None:
     return int(text) * 2**20 if text and text.isdecimal() else None
 
 
-def _airflow_setting(section: str, key: str) -> str | None:
+def airflow_setting(section: str, key: str) -> str | None:
     if value := os.environ.get(f"AIRFLOW__{section.upper()}__{key.upper()}", "").strip():
         return value
-    path = os.environ.get("AIRFLOW_CONFIG")
-    saved = _config_file(Path(path).expanduser() if path else airflow_home() / "airflow.cfg").get((section, key))
+    sections = _OUR_SECTIONS if section in _OUR_SECTIONS.split("|") else section
+    saved = _config_file(_config_path(), sections).get((section, key))
     return os.path.expandvars(saved.replace("%%", "%")) if saved else None
 
 
-@lru_cache(maxsize=4)
-def _config_file(path: Path) -> dict[tuple[str, str], str]:
+def keys_in_use() -> set[str]:
+    """Every `[runlink]` key that is set anywhere, whether it exists or not."""
+    variables = (re.fullmatch(r"(?:RUNLINK_|AIRFLOW__RUNLINK__)(.+)", name) for name in os.environ)
+    saved = _config_file(_config_path(), _OUR_SECTIONS)
+    return {found[1].lower() for found in variables if found} | {key for section, key in saved if section == "runlink"}
+
+
+def _config_path() -> Path:
+    path = os.environ.get("AIRFLOW_CONFIG")
+    return Path(path).expanduser() if path else airflow_home() / "airflow.cfg"
+
+
+@lru_cache(maxsize=8)
+def _config_file(path: Path, sections: str) -> dict[tuple[str, str], str]:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
-        parser.read_string("".join(_OUR_SECTIONS.findall("\n" + path.read_text(encoding="utf-8-sig"))))
+        text = "\n" + path.read_text(encoding="utf-8-sig")
+        parser.read_string("".join(re.findall(_SECTIONS.format(sections), text)))
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, UnicodeDecodeError, configparser.Error) as error:
         # The parser's message quotes the line, which may hold a password.
-        raise RunlinkError(f"Cannot read the [runlink] section of {path}: {type(error).__name__}.") from None
+        raise RunlinkError(f"Cannot read Runlink's settings in {path}: {type(error).__name__}.") from None
     return {(section, key): value for section in parser.sections() for key, value in parser[section].items()}

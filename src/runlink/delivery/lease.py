@@ -27,9 +27,19 @@ class Lease:
         if _is_taken(descriptor, fcntl.LOCK_EX):
             os.close(descriptor)
             return False
+        if self._beating_host() == os.uname().nodename:
+            with suppress(OSError):  # A killed sender's, which would make this one pass for a sender that stays.
+                self._pulse.unlink()
         self._descriptor = descriptor
         _held.add(self)
         return True
+
+    def is_held(self) -> bool:
+        """False once someone has deleted the folder, and the lock with it."""
+        try:
+            return self._descriptor is not None and os.path.samestat(os.fstat(self._descriptor), self._lock.stat())
+        except OSError:
+            return False
 
     def beat(self) -> None:
         with suppress(OSError):  # A sender must carry on when the disk is full: it is what frees the space.
@@ -47,15 +57,20 @@ class Lease:
 
     def has_live_holder(self) -> bool:
         """Whether a sender that stays is at work, in any process or on any host."""
+        host = self._beating_host()
+        if host != os.uname().nodename:
+            return host is not None
         try:
-            if time.time() - self._pulse.stat().st_mtime > _SILENT_AFTER:
-                return False
-            if self._pulse.read_text() != os.uname().nodename:
-                return True
             with self._lock.open("rb") as lock:
                 return _is_taken(lock.fileno(), fcntl.LOCK_SH, if_unknown=True)
         except OSError:
             return False
+
+    def _beating_host(self) -> str | None:
+        try:
+            return self._pulse.read_text() if time.time() - self._pulse.stat().st_mtime < _SILENT_AFTER else None
+        except OSError:
+            return None
 
     def _forget(self) -> None:
         if self._descriptor is not None:

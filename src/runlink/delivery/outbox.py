@@ -12,7 +12,6 @@ To carry events from one outbox to another:
 """
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -46,7 +45,7 @@ class Outbox:
 
         Nothing is removed or reserved: two processes that take at once get the same events.
         """
-        return self.new.take(max_bytes, max_events=max_bytes)
+        return next(self.new.parcels(max_bytes), None)
 
     def acknowledge(self, parcel: Parcel) -> None:
         """Remove events that are now safe elsewhere."""
@@ -59,15 +58,28 @@ class Outbox:
     def queue(self, destination: str) -> Queue:
         return Queue(self.folder / "queues" / destination, self._limit)
 
-    def queue_names(self) -> list[str]:
-        folder = self.folder / "queues"
-        return sorted(os.listdir(folder)) if folder.is_dir() else []  # noqa: PTH208
+    def dead(self, destination: str) -> Queue:
+        return Queue(self.folder / "dead" / destination, self._limit)
+
+    def destinations(self) -> list[str]:
+        """Every destination that has had events here."""
+        return sorted({path.name for kind in ("queues", "dead") for path in (self.folder / kind).glob("*")})
+
+    def fed_destinations(self, configured: Sequence[str]) -> list[str]:
+        """Those that new events are kept for. A shell may lack the scheduler's settings, so its list counts too."""
+        return sorted({*configured, *(self.new.note("destinations") or "").split()})
 
     def is_waiting(self, destination: str) -> bool:
-        return not (self.new.is_empty() and self.queue(destination).is_empty())
+        return not all(queue.is_empty() for queue in self._way_to(destination))
 
     def backlog(self, destination: str) -> Backlog:
-        return Backlog.of(self.queue(destination).segments() + self.new.segments())
+        # While it is being handed on, a segment is in two queues.
+        segments = {(each.stamp, each.writer): each for queue in self._way_to(destination) for each in queue.segments()}
+        return Backlog.of(list(segments.values()))
+
+    def _way_to(self, destination: str) -> list[Queue]:
+        """A composite transport's member, `transport.NAME`, is fed by `transport`."""
+        return [self.new, *map(self.queue, dict.fromkeys([destination.partition(".")[0], destination]))]
 
 
 def encode(events: Sequence[Json]) -> bytes:

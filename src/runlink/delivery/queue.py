@@ -7,7 +7,7 @@ listing needs, and progress is recorded by renaming, so a queue drains even on a
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -103,38 +103,40 @@ class Queue:
         newest = max(first, default=None)
         return sorted(each for each in self._list() if each <= newest) if newest else []
 
-    def take(self, max_bytes: int, max_events: int, among: Iterable[Segment] | None = None) -> Parcel | None:
-        """Whole segments up to these limits, and at least one. `among` is a listing to use in place of a new one."""
+    def parcels(self, max_bytes: int = 4 * 2**20, min_events: int = 1) -> Iterator[Parcel]:
+        """What is waiting now, oldest first. A segment is never split, so one may exceed `max_bytes`."""
         parcel, size = Parcel([], []), 0
-        for segment in self.segments() if among is None else among:
+        for segment in self.segments():
             size += segment.size
-            if parcel.segments and (size > max_bytes or len(parcel.events) + segment.events > max_events):
-                break
+            if size > max_bytes and len(parcel.events) >= min_events:
+                yield parcel
+                parcel, size = Parcel([], []), segment.size
             try:
                 lines = (self.folder / segment.name).read_bytes().split(b"\n")
             except FileNotFoundError:
                 continue
-            # A damaged file still yields as many events as its name says, and destinations refuse the bad ones.
+            # A damaged file still yields as many events as its name says, and the bad ones become dead letters.
             parcel.events.extend((lines + [b""] * segment.events)[segment.done : segment.events])
             parcel.segments.append(segment)
-        return parcel if parcel.segments else None
+        if parcel.segments:
+            yield parcel
 
     def acknowledge(self, segments: Sequence[Segment], count: int | None = None) -> list[Segment]:
         """Remove the first `count` events of these segments, or all. Returns what is left of them."""
         count = Backlog.of(segments).events if count is None else count
-        left, freed = [], 0
+        left, freed = list(segments), 0
         for segment in segments:
-            done = min(segment.events, segment.done + count)
-            count -= done - segment.done
-            if done == segment.events:
-                (self.folder / segment.name).unlink(missing_ok=True)
-                freed += segment.kilobytes
-                continue
-            left.append(segment._replace(done=done))
-            if done != segment.done:
-                with suppress(FileNotFoundError):
-                    (self.folder / segment.name).rename(self.folder / left[-1].name)
-        self._set_kilobytes(self._kilobytes() - freed)
+            if count < segment.events - segment.done:
+                break
+            count -= segment.events - segment.done
+            (self.folder / segment.name).unlink(missing_ok=True)
+            freed += 1
+        self._set_kilobytes(self._kilobytes() - sum(each.kilobytes for each in left[:freed]))
+        del left[:freed]
+        if count:
+            begun, left[0] = left[0], left[0]._replace(done=left[0].done + count)
+            with suppress(FileNotFoundError):
+                (self.folder / begun.name).rename(self.folder / left[0].name)
         return left
 
     def adopt(self, source: "Queue", segments: Sequence[Segment]) -> None:
@@ -159,6 +161,25 @@ class Queue:
             with suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
                     path.unlink()
+
+    def dropped(self) -> int:
+        """How many events the sender could not add, for want of room."""
+        count = self.note("dropped") or ""
+        return int(count) if count.isdecimal() else 0
+
+    def note(self, subject: str) -> str | None:
+        """What a sender left for other processes to find."""
+        try:
+            return (self.folder / f"{subject}.txt").read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return None
+
+    def leave_note(self, subject: str, text: str | None) -> None:
+        with suppress(OSError):
+            if text is None:
+                (self.folder / f"{subject}.txt").unlink()
+            else:
+                write_whole(self.folder / f"{subject}.txt", text.encode(errors="replace"))
 
     def _list(self) -> list[Segment]:
         try:

@@ -1,19 +1,28 @@
-"""Delivers an outbox to each destination on its own."""
+"""Delivers an outbox: at least once, in order within a run, and to each destination on its own."""
 
-from collections.abc import Callable
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
+from runlink.delivery.emit import is_left_to_airflow
+from runlink.delivery.lanes import POLL_SECONDS, DeliveryLane, FanLane, Lane, Shift, TransportLane
+from runlink.delivery.lease import BEAT_SECONDS, Lease
+from runlink.delivery.metrics import Metrics
+from runlink.delivery.outbox import Outbox
+from runlink.delivery.routes import STORE, Routes
+from runlink.delivery.status import statuses
 
+__all__ = ["Metrics", "Sender", "catch_up"]
 
-class Metrics:
-    """Override to publish figures. Called from the sender's threads."""
+log = logging.getLogger(__name__)
 
-    def count(self, name: str, destination: str, amount: int) -> None:
-        """`name` is delivered, failures (attempts), dead_letters or dropped."""
-
-    def gauge(self, name: str, destination: str, value: float) -> None:
-        """`name` is backlog (events) or backlog_age (seconds). Reported every few seconds."""
+_GAUGE_SECONDS = 10
+_MOMENT = 2
 
 
 class Sender:
@@ -23,21 +32,138 @@ class Sender:
         """`transport` returns an OpenLineage transport config, used in place of the setting.
 
         It is called in the sender's threads, and again after each failure, so it may raise and credentials may change.
-        `destinations.parse_transport(text)` reads the setting's JSON.
+        `transports.parse_transport(text)` reads the setting's JSON.
         """
+        self._settings = settings
+        self._outbox = Outbox(settings.home, settings.outbox_limit)
+        self._routes = Routes(settings, transport)
+        self._metrics = _Harmless(metrics) if metrics else Metrics()
+        self._stopping = threading.Event()
+        self._deadline = float("inf")
+        self._thread: threading.Thread | None = None
+
+    @property
+    def destinations(self) -> list[str]:
+        return self._routes.names
 
     def start(self) -> None:
         """Deliver in daemon threads until `stop`. Returns at once, and does nothing when already running.
 
         While another sender has the outbox, this one stands by. It outlives any failure of its own.
         """
+        if not (self._thread and self._thread.is_alive()):
+            self._stopping.clear()
+            self._thread = threading.Thread(target=self._stay, name="runlink-sender", daemon=True)
+            self._thread.start()
 
     def stop(self, seconds: float = 5) -> None:
         """Deliver what is waiting for at most this long, then let go of the outbox."""
+        self._deadline = time.monotonic() + seconds
+        self._stopping.set()
+        if self._thread:
+            self._thread.join(seconds + 1)
 
-    def drain(self, seconds: float) -> None:
-        """Deliver what is waiting, once."""
+    def drain(self, seconds: float, only: str | None = None) -> dict[str, int] | None:
+        """Deliver what is waiting, once, to every destination or to one, and say how many events each took.
+
+        If another sender keeps the outbox, give it a moment to do the work, and return None.
+        """
+        shift = Shift(self._outbox, self._routes, self._metrics, time.monotonic() + seconds)
+        names = [name for name in self._routes.names if only in (None, name)]
+        lease = Lease(self._outbox.folder)
+        while not lease.acquire():
+            if lease.has_live_holder():
+                shift.deadline = min(shift.deadline, time.monotonic() + _MOMENT)
+            waiting = (each.waiting for each in statuses(self._outbox, names))
+            if time.monotonic() >= shift.deadline or not any(waiting):
+                return None
+            time.sleep(POLL_SECONDS)
+        try:
+            feeds = self._outbox.fed_destinations(self._routes.names)
+            self._fan(shift, feeds, names).start(finishing=True).join()
+        finally:
+            shift.deadline = 0
+            lease.release()
+        return dict(shift.delivered)
+
+    def _stay(self) -> None:
+        lease, warned = Lease(self._outbox.folder), False
+        while True:
+            try:
+                if lease.acquire():
+                    self._work(lease)
+            except (OSError, RuntimeError) as error:
+                if not warned:
+                    log.warning("Runlink cannot deliver %s, and will keep trying: %s", self._outbox.folder, error)
+                warned = True
+            finally:
+                lease.release()
+            if self._stopping.wait(1):
+                return
+
+    def _work(self, lease: Lease) -> None:
+        lease.beat()
+        self._outbox.new.leave_note("destinations", " ".join(self._routes.names))
+        self._outbox.new.leave_note(STORE, _fingerprint(self._settings))
+        shift = Shift(self._outbox, self._routes, self._metrics)
+        fan = self._fan(shift, self._routes.names, self._routes.names).start(finishing=self._stopping.is_set())
+        try:
+            gauge_at = 0.0
+            while not self._stopping.wait(BEAT_SECONDS) and lease.is_held():
+                lease.beat()
+                if time.monotonic() >= gauge_at:
+                    gauge_at = time.monotonic() + _GAUGE_SECONDS
+                    self._report_backlog()
+        finally:
+            shift.deadline = self._deadline if self._stopping.is_set() else 0
+            fan.finishing.set()
+            fan.join()
+
+    def _fan(self, shift: Shift, feeds: Sequence[str], names: Sequence[str]) -> Lane:
+        lanes = [DeliveryLane(shift, name) if name == STORE else TransportLane(shift) for name in names]
+        return FanLane(shift, "the outbox", self._outbox.new, feeds, lanes)
+
+    def _report_backlog(self) -> None:
+        for name in {*self._routes.names, *self._outbox.destinations()}:
+            if name.partition(".")[0] in self._routes.names:
+                backlog = self._outbox.backlog(name)
+                self._metrics.gauge("backlog", name, backlog.events)
+                self._metrics.gauge("backlog_age", name, backlog.age)
+
+
+class _Harmless(Metrics):
+    """A failure to publish a figure must not fail, or repeat, a delivery."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+
+    def count(self, name: str, destination: str, amount: int) -> None:
+        with suppress(Exception):
+            self._metrics.count(name, destination, amount)
+
+    def gauge(self, name: str, destination: str, value: float) -> None:
+        with suppress(Exception):
+            self._metrics.gauge(name, destination, value)
 
 
 def catch_up(settings: Settings, seconds: float = 5) -> None:
-    """Bring a local store up to date with an outbox that no sender is delivering."""
+    """Bring the store up to date with the outbox, so that an answer includes the latest runs. Never raises."""
+    outbox = Outbox(settings.home)
+    try:
+        if settings.store == "none" or not outbox.is_waiting(STORE) or is_left_to_airflow():
+            return
+        if outbox.new.note(STORE) not in (None, _fingerprint(settings)):
+            log.warning("The outbox was last delivered to another store, so its events are not in this answer.")
+            return
+        started = time.monotonic()
+        Sender(settings).drain(seconds, only=STORE)
+        if outbox.backlog(STORE).age > time.monotonic() - started:
+            log.warning("Some events are still in the outbox, and not in this answer. See `runlink doctor`.")
+    except OSError as error:
+        log.warning("Events in the outbox are not in this answer: %s", error)
+
+
+def _fingerprint(settings: Settings) -> str:
+    """Tells stores apart, leaving out credentials, and where a shared `home` is mounted."""
+    place = settings.store.replace(str(settings.home), "").rpartition("@")[2].partition("?")[0]
+    return hashlib.sha256(place.encode()).hexdigest()

@@ -1,0 +1,178 @@
+"""Is Runlink set up to record and deliver? Each check yields findings, and each fault comes with its fix."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import closing
+from difflib import get_close_matches
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from runlink.core.errors import RunlinkError
+from runlink.core.git import find_source
+from runlink.core.settings import Settings, airflow_home, airflow_setting, keys_in_use, load_settings, setting
+from runlink.delivery.outbox import Outbox
+from runlink.delivery.routes import STORE, TRANSPORT, Routes
+from runlink.delivery.status import Status, status, statuses
+from runlink.store.database import store_exists
+
+_KEYS = {*Settings.__dataclass_fields__, "outbox_limit_mb"} - {"outbox_limit"}
+_LOW_DISK = 100 * 2**20
+_SLOW_SECONDS = 300
+_TRUE = ("true", "t", "1")
+
+
+class Finding(msgspec.Struct):
+    check: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    fix: str | None = None
+
+
+def examine() -> list[Finding]:
+    """Sends no event, and starts no store."""
+    try:
+        settings = load_settings()
+        checks = (_settings, _home, _destinations, _backlog, _git_sha, _other_listener)
+        return [finding for check in checks for finding in check(settings)]
+    except RunlinkError as error:
+        return [Finding("settings", "problem", str(error), "Correct the file, or point AIRFLOW_CONFIG at another.")]
+    except OSError as error:
+        return [Finding("home", "problem", str(error), "Run this as the user that Airflow runs as.")]
+
+
+def _settings(settings: Settings) -> Iterator[Finding]:
+    faults = [
+        Finding("settings", "warning", f"`{key}` is not a setting.", f"Rename it to `{near[0]}`.")
+        for key in sorted(keys_in_use() - _KEYS)
+        if (near := get_close_matches(key, _KEYS, cutoff=0.8))
+    ]
+    if settings.disabled:
+        faults.append(Finding("settings", "problem", "Runlink is disabled, and records nothing.", "Unset `disabled`."))
+    if (limit := setting("outbox_limit_mb")) and not (limit.isdecimal() and int(limit)):
+        fix = "Set it to a whole number of megabytes, like 1024."
+        faults.append(Finding("settings", "problem", f"`outbox_limit_mb` is {limit!r}, and is ignored.", fix))
+    environment = f", environment {settings.environment}" if settings.environment else ""
+    yield from faults or [Finding("settings", "ok", f"namespace {settings.namespace}{environment}")]
+
+
+def _home(settings: Settings) -> Iterator[Finding]:
+    folder = Outbox(settings.home).new.folder
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        fix = "Let Airflow's user write there, or set `home` to a folder where it can."
+        yield Finding("home", "problem", f"{nearest} is not a writable folder, so no event is recorded.", fix)
+    elif (free := shutil.disk_usage(nearest).free) < _LOW_DISK:
+        detail = f"{settings.home} has {free // 2**20} MB free."
+        yield Finding("home", "problem", detail, "Free some space, with `runlink prune` for one, or move `home`.")
+    else:
+        yield Finding("home", "ok", f"{settings.home} is writable")
+
+
+def _destinations(settings: Settings) -> Iterator[Finding]:
+    routes = Routes(settings)
+    if not routes.names:
+        yield Finding(STORE, "problem", "Events go nowhere.", "Set a `transport`, or unset `store`.")
+    elif STORE not in routes.names:
+        yield Finding(STORE, "ok", "none: events are only forwarded")
+    else:
+        yield _reach(routes, STORE, settings)
+    if TRANSPORT in routes.names:
+        try:
+            yield from (_reach(routes, name, settings) for name in routes.transports())
+        except RunlinkError as error:
+            yield Finding(TRANSPORT, "problem", routes.explain(error), "Correct the `transport` setting.")
+
+
+def _reach(routes: Routes, name: str, settings: Settings) -> Finding:
+    try:
+        if name == STORE and not settings.store_is_remote and not store_exists(settings.store):
+            return Finding(name, "ok", f"{routes.explain(settings.store)} will start with the first event")
+        with closing(routes.connect(name)) as destination:
+            return Finding(name, "ok", destination.check())
+    except Exception as error:  # noqa: BLE001 - A transport may raise anything.
+        fix = f"Start it, or correct the `{name.partition('.')[0]}` setting. Events wait in the outbox meanwhile."
+        return Finding(name, "problem", routes.explain(error), fix)
+
+
+def _backlog(settings: Settings) -> Iterator[Finding]:
+    outbox = Outbox(settings.home, settings.outbox_limit)
+    is_live, fed = outbox.has_live_sender(), outbox.fed_destinations(Routes(settings).names)
+    faults = [fault for each in statuses(outbox, fed) for fault in _faults(outbox, each, is_live)]
+    for name in outbox.destinations():
+        if name.partition(".")[0] not in fed and not outbox.queue(name).is_empty():
+            detail = f"Events wait for {name}, which is no longer set."
+            faults.append(
+                Finding("backlog", "warning", detail, f"Set it again, or delete {outbox.queue(name).folder}.")
+            )
+    waiting = max((status(outbox, name).waiting for name in fed), default=0)
+    sender = "a sender is alive" if is_live else "no sender is running"
+    yield from faults or [Finding("backlog", "ok", f"{waiting:,} events waiting; {sender}")]
+
+
+def _faults(outbox: Outbox, found: Status, is_live: bool) -> Iterator[Finding]:
+    name = found.destination
+    waiting = f"{found.waiting:,} events have waited up to {found.oldest_seconds:,} s for {name}."
+    if found.waiting and not (outbox.new.has_room() and outbox.queue(name).has_room()):
+        fix = "Deliver them with `runlink send`, or raise `outbox_limit_mb`."
+        yield Finding("backlog", "problem", f"{waiting} The outbox is full, and new events are lost.", fix)
+    elif found.waiting and found.problem:
+        fix = "Mend the destination. They then go on their own, or with `runlink send`."
+        yield Finding("backlog", "problem", f"{waiting} {found.problem}", fix)
+    elif found.waiting and not is_live:
+        yield Finding(
+            "backlog", "warning", f"{waiting} No sender is running.", "Start the scheduler, or `runlink send`."
+        )
+    elif found.oldest_seconds > _SLOW_SECONDS:
+        yield Finding("backlog", "warning", waiting, f"See whether {name} is slow or hangs, and the sender's log.")
+    if found.dead_letters:
+        fix = "See why with `runlink send --dead-letters`, then --replay or --discard them."
+        yield Finding("backlog", "warning", f"{name} refused {found.dead_letters:,} events.", fix)
+    if found.dropped:
+        fix = f"`runlink export` has those that reached the store. Delete each dropped.txt under {outbox.folder}."
+        yield Finding("backlog", "warning", f"{found.dropped:,} events for {name} were dropped at the size limit.", fix)
+
+
+def _git_sha(settings: Settings) -> Iterator[Finding]:
+    folder = Path(airflow_setting("core", "dags_folder") or airflow_home() / "dags").expanduser()
+    if settings.git_sha:
+        yield Finding("git SHA", "ok", f"{settings.git_sha}, from the `git_sha` setting")
+    elif "GitDagBundle" in (airflow_setting("dag_processor", "dag_bundle_config_list") or ""):
+        yield Finding("git SHA", "ok", "from the version of each git DAG bundle")
+    elif source := find_source(folder):
+        yield Finding("git SHA", "ok", f"{source.sha}, from the checkout around {folder}")
+    else:
+        fix = "Set `git_sha` when you build or deploy, or load DAGs from a git bundle."
+        yield Finding("git SHA", "warning", f"{folder} is in no git checkout, so runs have no commit.", fix)
+
+
+def _other_listener(settings: Settings) -> Iterator[Finding]:
+    switch = _official_listener_switch()
+    namespace = airflow_setting("openlineage", "namespace") or os.environ.get("OPENLINEAGE_NAMESPACE") or "default"
+    detail = f"The official OpenLineage listener is on too, through {switch}."
+    turn_off = "set `disabled = True` under [openlineage]."
+    if switch is None:
+        yield Finding("listeners", "ok", "the official OpenLineage listener is off")
+    elif namespace != settings.namespace:
+        fix = f"Unset Runlink's `namespace`, or {turn_off}"
+        yield Finding("listeners", "problem", f"{detail} Its namespace, {namespace}, differs: runs are doubled.", fix)
+    else:
+        fix = f"To pay for one listener only, move its transport to Runlink's `transport`, and {turn_off}"
+        yield Finding("listeners", "warning", f"{detail} Both report each task, under one run ID.", fix)
+
+
+def _official_listener_switch() -> str | None:
+    """The setting that turns the official provider on, by that provider's own rules."""
+    disabled = (airflow_setting("openlineage", "disabled"), os.environ.get("OPENLINEAGE_DISABLED"))
+    if any((value or "").strip().lower() in _TRUE for value in disabled):
+        return None
+    if not any(distributions(name="apache-airflow-providers-openlineage")):
+        return None
+    keys = ("transport", "config_path", "config_conn_id")
+    switches = [f"[openlineage] {key}" for key in keys if airflow_setting("openlineage", key) not in (None, "{}")]
+    prefixes = ("OPENLINEAGE_URL", "OPENLINEAGE_CONFIG", "OPENLINEAGE__TRANSPORT")
+    switches += [name for name, value in sorted(os.environ.items()) if value and name.startswith(prefixes)]
+    return next(iter(switches), None)

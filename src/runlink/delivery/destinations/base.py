@@ -1,0 +1,64 @@
+"""What a destination does, and the ways in which it fails."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from runlink.core.errors import RunlinkError
+
+
+class Receipt(NamedTuple):
+    count: int
+    """How many events, from the first on, the destination has now dealt with. At least one."""
+    rejected: Sequence[tuple[int, str]] = ()
+    """The position of each of those that it will never take, and why."""
+    duplicates: int = 0
+
+
+class Unavailable(RunlinkError):
+    """The destination takes nothing for now, whatever the event."""
+
+    def __init__(self, reason: str, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class Refused(RunlinkError):
+    """The destination will never take what it was sent."""
+
+
+class Doubtful(RunlinkError):
+    """The fault may lie with the event or with the destination. An exception of any other class counts as this."""
+
+
+class Destination(ABC):
+    batch_size = 1000
+
+    @abstractmethod
+    def send(self, events: Sequence[bytes]) -> Receipt:
+        """Deliver some or all of up to `batch_size` events, in order, with no retry and nothing left in a buffer."""
+
+    def check(self) -> str:
+        """Describe the destination, having made sure that it answers if that can be done without an event."""
+        return "set up; only an event can test it"
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+def offer(destination: Destination, events: Sequence[bytes]) -> Receipt:
+    """As `send`, but a refusal is narrowed down to its event, and text that is not JSON is never sent."""
+    for position, event in enumerate(events):
+        try:
+            msgspec.json.decode(event, type=msgspec.Raw)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            return offer(destination, events[:position]) if position else Receipt(1, [(0, f"Not JSON: {error}")])
+    while True:
+        try:
+            return destination.send(events)
+        except Refused as refusal:
+            if len(events) == 1:
+                return Receipt(1, [(0, str(refusal))])
+            events = events[: len(events) // 2]

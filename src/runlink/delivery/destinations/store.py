@@ -1,0 +1,58 @@
+"""The store, in a database or behind a Runlink server."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from itertools import islice
+
+from runlink.core.errors import RunlinkError
+from runlink.core.settings import Settings
+from runlink.delivery.destinations.base import Destination, Receipt, offer
+
+
+class DatabaseDestination(Destination):
+    def __init__(self, url: str) -> None:
+        from runlink.store.database import Store
+
+        self._open = ExitStack()
+        self._store = self._open.enter_context(Store(url))
+
+    def send(self, events: Iterable[bytes]) -> Receipt:
+        from runlink.store.ingest import ingest
+
+        report = ingest(self._store, events)
+        return Receipt(report.stored + report.duplicates + len(report.rejected), report.rejected, report.duplicates)
+
+    def check(self) -> str:
+        return f"{self._store} is open, and its tables are current"
+
+    def close(self) -> None:
+        self._open.close()
+
+
+def connect_store(settings: Settings) -> Destination:
+    if settings.store == "none":
+        raise RunlinkError("The `store` setting is none. Unset it, or set it to a database or a Runlink server.")
+    if not settings.store_is_remote:
+        return DatabaseDestination(settings.store)
+    from runlink.delivery.destinations.http import Endpoint, HttpDestination
+
+    headers = {"Authorization": f"Bearer {settings.token}"} if settings.token else {}
+    url = f"{settings.store.rstrip('/')}/api/v1/lineage"
+    return HttpDestination(Endpoint(url, lambda: headers, timeout=10, compress=True, batch=True))
+
+
+def store_events(settings: Settings, events: Iterable[bytes]) -> Receipt:
+    """Put any number of events straight in the store, or raise RunlinkError. A server does not count duplicates."""
+    with closing(connect_store(settings)) as store:
+        if isinstance(store, DatabaseDestination):
+            return store.send(events)
+        count = 0
+        rejected: list[tuple[int, str]] = []
+        stream = iter(events)
+        while batch := list(islice(stream, store.batch_size)):
+            while batch:
+                receipt = offer(store, batch)
+                rejected += [(count + position, reason) for position, reason in receipt.rejected]
+                count += receipt.count
+                del batch[: receipt.count]
+        return Receipt(count, rejected)

@@ -1,0 +1,46 @@
+"""From settings to destinations."""
+
+from collections.abc import Callable
+
+from runlink.core.errors import RunlinkError
+from runlink.core.facets import Json
+from runlink.core.redaction import MASK, redact
+from runlink.core.settings import Settings
+from runlink.delivery import transports
+from runlink.delivery.destinations.base import Destination
+from runlink.delivery.destinations.store import connect_store
+
+STORE = "store"
+TRANSPORT = "transport"
+_LONGEST_REASON = 500
+
+
+class Routes:
+    def __init__(self, settings: Settings, transport: Callable[[], Json] | None = None) -> None:
+        self._settings = settings
+        self._transport = transport or (lambda: transports.parse_transport(settings.transport or ""))
+        self._secrets = frozenset([settings.token] if settings.token else [])
+        self.names = [STORE] * (settings.store != "none") + [TRANSPORT] * bool(transport or settings.transport)
+
+    def transports(self) -> dict[str, Json]:
+        config = self._transport()
+        self._secrets = self._secrets.union(transports.secrets(config))
+        return transports.split(config)
+
+    def connect(self, name: str) -> Destination:
+        if name == STORE:
+            return connect_store(self._settings)
+        from runlink.delivery.destinations.client import connect_transport
+
+        config = self.transports().get(name)
+        if config is None:
+            raise RunlinkError("The transport's members have changed. Restart the sender.")
+        return connect_transport(config)
+
+    def explain(self, problem: BaseException | str) -> str:
+        """One line that is safe to log and to keep."""
+        text = str(problem) if isinstance(problem, RunlinkError | str) else f"{type(problem).__name__}: {problem}"
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, MASK)
+        # SQLAlchemy's further lines quote the statement and its parameters.
+        return redact(text).partition("\n")[0][:_LONGEST_REASON]
