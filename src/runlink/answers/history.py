@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 
 from sqlalchemy.engine import Connection
 
+from runlink.answers.graphs import CuratedGraph, ListedDirectory
+from runlink.catalog.file import load_catalog
+from runlink.catalog.model import Catalog
+from runlink.catalog.patterns import Pattern
 from runlink.core.names import Dataset
 from runlink.core.settings import Settings
 from runlink.store.database import Store
+from runlink.store.keys import Job
 from runlink.store.reads.facets import Facets
-from runlink.store.reads.graph import Graph
+from runlink.store.reads.graph import Edge, Graph
 from runlink.store.reads.names import Names
 from runlink.store.reads.runs import Runs
 from runlink.store.reads.versions import Versions
@@ -26,16 +31,56 @@ class History:
     ) -> None:
         self.connection = connection
         self.settings = settings
-        self.names = Names(connection)
+        self.catalog = load_catalog(settings.catalog)
+        self.names = Names(connection, self.catalog.aliases)
+        self.directory = StoreDirectory(self.names, self.catalog)
         self.facets = Facets(connection, self.names)
         self.runs = Runs(connection, self.names, self.facets, may_read_dag)
         self.versions = Versions(connection, self.names, self.facets)
 
-    def graph(self, at: datetime | None = None) -> Graph:
+    def graph(self, at: datetime | None = None) -> HistoryGraph:
+        return HistoryGraph(self.recorded_graph(at), self.catalog, self.directory, at)
+
+    def recorded_graph(self, at: datetime | None = None) -> Graph:
+        """Only what events have said."""
         return Graph(self.connection, self.names, self.facets, at)
 
     def resolve(self, text: str) -> Dataset:
-        return self.names.resolve(text)
+        aliased = self.catalog.aliases.names if self.catalog.aliases else ()
+        return self.names.resolve(text, self.catalog.assets.union(aliased))
+
+
+class StoreDirectory:
+    """The datasets of the store and of the catalog."""
+
+    def __init__(self, names: Names, catalog: Catalog) -> None:
+        self._names = names
+        self._catalog = catalog
+        self._assets: ListedDirectory | None = None
+
+    def matching(self, pattern: Pattern) -> list[Dataset]:
+        if pattern.dataset in self._catalog.assets:
+            candidates = [pattern.dataset]
+        else:
+            self._assets = self._assets or ListedDirectory(self._catalog.assets)
+            candidates = [*self._names.like(pattern.pieces), *self._assets.matching(pattern)]
+        groups = self._names.groups(candidates).values()
+        return sorted({names[0] for names in groups if any(map(pattern.matches, names))})
+
+    def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
+        return self._names.groups(wanted)
+
+
+class HistoryGraph(CuratedGraph):
+    """The store's graph with the catalog's edges, and without retired assets."""
+
+    _base: Graph
+
+    def edges_of(self, wanted: Iterable[Job]) -> list[Edge]:
+        return self._curate(self._base.edges_of(wanted), [])
+
+    def all_edges(self) -> list[Edge]:
+        return self._curate(self._base.all_edges(), self._stated_edges())
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
@@ -15,12 +15,21 @@ from runlink.store import meanings
 from runlink.store.bulk import KEYS, for_keys
 from runlink.store.keys import Job, codecs, from_micros, job_key
 from runlink.store.reads.names import Names
-from runlink.store.tables import facets, latest, schemas
+from runlink.store.tables import facets, latest, recipes, schemas, terms
 
 _Owner = TypeVar("_Owner")
 
 _BODIES = sa.select(facets).where(facets.c.id.in_(KEYS))
 _LATEST = sa.select(latest).where(latest.c.owner_id.in_(KEYS))
+_OF_WRITERS = (
+    sa.select(recipes.c.dataset_id, latest.c.name, latest.c.stamp, latest.c.facet_id)
+    .join_from(recipes, latest, latest.c.owner_id == recipes.c.job_id)
+    .where(recipes.c.dataset_id.in_(KEYS), latest.c.name == sa.bindparam("facet"))
+)
+_TAGGED = sa.select(latest.c.owner_id).where(
+    latest.c.name == "tags",
+    latest.c.facet_id.in_(sa.select(terms.c.facet_id).where(terms.c.words.like(sa.bindparam("like")))),
+)
 _SCHEMAS = sa.select(schemas.c.at, schemas.c.facet_id).where(schemas.c.dataset_id.in_(KEYS))
 
 
@@ -54,6 +63,17 @@ class Facets:
     def of_jobs(self, jobs: Iterable[Job], only: Collection[str] | None = None) -> dict[Job, dict[str, Json]]:
         return self._newest({job_key(job): job for job in jobs}, only)
 
+    def of_writers(self, datasets: Iterable[Dataset], name: str) -> dict[Dataset, Json]:
+        """The newest facet of this name among the jobs that have written each dataset."""
+        owners = self._names.keys(datasets)
+        found = self._pick(owners, for_keys(self._connection, _OF_WRITERS, owners, facet=name))
+        return {dataset: named[name] for dataset, named in found.items()}
+
+    def tagged(self, like: str) -> set[Dataset]:
+        """The datasets whose tags, as lines of `key=value` in lower case, hold this LIKE pattern."""
+        keys: Iterable[int] = self._connection.execute(_TAGGED, {"like": f"%{like}%"}).scalars().all()
+        return set(self._names.of_keys(keys).values())
+
     def schema_history(self, dataset: Dataset) -> list[tuple[datetime, list[Json]]]:
         """When each schema was first seen, with its fields, oldest first."""
         sightings = sorted(map(tuple, for_keys(self._connection, _SCHEMAS, self._names.keys([dataset]))))
@@ -67,7 +87,10 @@ class Facets:
 
     def _newest(self, owners: Mapping[int, _Owner], only: Collection[str] | None) -> dict[_Owner, dict[str, Json]]:
         statement = _LATEST if only is None else _LATEST.where(latest.c.name.in_(only))
-        rows = sorted(for_keys(self._connection, statement, owners), key=lambda row: (row[2], row[3]))
+        return self._pick(owners, for_keys(self._connection, statement, owners))
+
+    def _pick(self, owners: Mapping[int, _Owner], rows: list[Any]) -> dict[_Owner, dict[str, Json]]:
+        rows.sort(key=lambda row: (row[2], row[3]))
         newest = {(owners[owner], name): key for owner, name, _, key in rows}
         loaded = self.load(newest.values())
         found: dict[_Owner, dict[str, Json]] = {}

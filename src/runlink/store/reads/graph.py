@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from datetime import datetime
 from functools import cache
 from itertools import pairwise
@@ -39,8 +39,10 @@ class Edge(NamedTuple):
     job: Job
     evidence: Evidence
     run_id: str | None
-    lineage_key: tuple[int, int | None] | None
-    """For `Graph.column_lineage`; None when the step has none."""
+    lineage_key: Hashable | None
+    """For `column_lineage` of the graph that gave this edge; None when the step has none."""
+    note: str | None = None
+    """Who stated the edge in the catalog, and when."""
 
 
 class Graph:
@@ -67,11 +69,12 @@ class Graph:
     def all_edges(self) -> list[Edge]:
         return self._edges(self._connection.execute(_edges("all"), {"until": self._until}).all())
 
-    def column_lineage(self, keys: Collection[tuple[int, int | None]]) -> dict[tuple[int, int | None], ColumnLineage]:
+    def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         """By `lineage_key`, with inputs under the names that edges use. A malformed facet is left out."""
-        loaded = self._facets.load(key for pair in keys for key in pair)
-        read = {key: read_lineage(loaded[key[0]], None if key[1] is None else loaded[key[1]]) for key in keys}
-        found = {key: lineage for key, lineage in read.items() if lineage is not None}
+        own = [key for key in keys if isinstance(key, tuple) and isinstance(key[0], int)]
+        loaded = self._facets.load(key for pair in own for key in pair)
+        read = {key: read_lineage(loaded[key[0]], None if key[1] is None else loaded[key[1]]) for key in own}
+        found: dict[Hashable, ColumnLineage] = {key: lineage for key, lineage in read.items() if lineage is not None}
         mentioned = {
             use.dataset
             for lineage in found.values()

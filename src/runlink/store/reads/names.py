@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -13,7 +13,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.errors import RunlinkError
 from runlink.core.names import SCHEMES, Dataset, parse_dataset
 from runlink.store.bulk import KEYS, for_keys
-from runlink.store.keys import dataset_key, ending
+from runlink.store.keys import ENDING_LENGTH, dataset_key, ending
 from runlink.store.tables import datasets, links
 
 _LISTED = 20
@@ -80,6 +80,14 @@ class Names:
         if not candidates:
             raise UnknownDataset(f"No dataset is named {text!r}. {self._advice(text, also)}")
         return _only(text, sorted(set(self.shown(_closest(text, candidates)).values())))
+
+    def like(self, pieces: Sequence[str]) -> list[Dataset]:
+        """At least the names that hold these pieces of text and end with the last, in any letter case."""
+        if pieces[-1]:
+            return self._ending_with(pieces[-1])
+        holds = datasets.c.ending.contains(ending(max(pieces, key=len)), autoescape=True)
+        found = sa.select(*_NAME).where(sa.or_(holds, sa.func.length(datasets.c.ending) == ENDING_LENGTH))
+        return [Dataset._make(row) for row in self._connection.execute(found)]
 
     def _exact(self, text: str, also: Collection[Dataset]) -> Dataset | None:
         # Either side may hold a # of its own.

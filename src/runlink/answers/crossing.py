@@ -1,0 +1,72 @@
+"""What a column becomes on the other side of one edge. Where the lineage cannot say, the answer is the worst case."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from runlink.core.columns import ColumnLineage
+from runlink.core.names import Dataset
+
+# Parts of a dataset other than a column. No warehouse allows a NUL in a column's name.
+ROWS = "\0rows"
+TABLE = "\0table"
+
+_GAP = [(TABLE, True)]
+
+
+class Crossing:
+    """Takes a column in lower case, and gives parts of the far dataset, each with whether it is only assumed."""
+
+    def __init__(self, lineage: ColumnLineage | None) -> None:
+        self._lineage = lineage or ColumnLineage({})
+
+    def down(self, source: Dataset, column: str) -> list[tuple[str, bool]]:
+        if column == ROWS:
+            return self._every_column
+        uses = self._uses.get(source)
+        if uses is None:
+            return _GAP
+        outputs = [output for used, output in uses.get(_root(column), ()) if _overlap(used, column)]
+        if ROWS in outputs:
+            return self._every_column
+        unknown = [TABLE if name == "*" else name for name in self._lineage.unknown if name not in outputs]
+        return [(output, False) for output in outputs] + [(name, True) for name in unknown]
+
+    def up(self, source: Dataset | None, column: str) -> list[tuple[str, bool]]:
+        if source is None or source not in self._uses:
+            return _GAP
+        outputs = [name for name in self._outputs.get(_root(column), ()) if _overlap(name.lower(), column)]
+        uses = [*self._lineage.rows, *(use for name in outputs for use in self._lineage.fields[name])]
+        found = [(TABLE if use.column == "*" else use.column, False) for use in uses if use.dataset == source]
+        unknown = not outputs or any(_overlap(name.lower(), column) for name in self._lineage.unknown)
+        return found + _GAP if unknown else found
+
+    @cached_property
+    def _every_column(self) -> list[tuple[str, bool]]:
+        return [(ROWS, False), *((name, False) for name in self._lineage.fields)]
+
+    @cached_property
+    def _uses(self) -> dict[Dataset, dict[str, list[tuple[str, str]]]]:
+        """For each source and top-level column: the column as it is used, and the output that uses it."""
+        uses: dict[Dataset, dict[str, list[tuple[str, str]]]] = {}
+        for output, inputs in (*self._lineage.fields.items(), (ROWS, self._lineage.rows)):
+            for use in inputs:
+                column = use.column.lower()
+                uses.setdefault(use.dataset, {}).setdefault(_root(column), []).append((column, output))
+        return uses
+
+    @cached_property
+    def _outputs(self) -> dict[str, list[str]]:
+        outputs: dict[str, list[str]] = {}
+        for name in self._lineage.fields:
+            outputs.setdefault(_root(name.lower()), []).append(name)
+        return outputs
+
+
+def _root(column: str) -> str:
+    return column.partition(".")[0]
+
+
+def _overlap(one: str, other: str) -> bool:
+    """A struct and a field inside it change together."""
+    return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")

@@ -1,0 +1,193 @@
+"""What a walk needs of a graph, and the graphs that are made from others: lists, joins and the catalog's overlay."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from runlink.catalog.model import NAMESPACE, Catalog, Link
+from runlink.catalog.patterns import Pattern
+from runlink.core.columns import ColumnInput, ColumnLineage
+from runlink.core.names import Dataset
+from runlink.core.times import now
+from runlink.store.keys import Job
+from runlink.store.reads.graph import Edge, Evidence
+
+STRENGTH: dict[Evidence, int] = {"stale": 0, "inferred": 1, "curated": 2, "declared": 3, "confirmed": 4, "observed": 5}
+NO_JOB = Job(NAMESPACE, "")
+"""Of a catalog edge that names no manual step."""
+
+
+class EdgeSource(Protocol):
+    def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]: ...
+
+    def edges_into(self, targets: Iterable[Dataset]) -> list[Edge]: ...
+
+    def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
+        """By `Edge.lineage_key`. A key of another graph is left out."""
+
+
+class ListedGraph:
+    """Edges held in memory, such as a dbt project's. Use strings as lineage keys."""
+
+    def __init__(self, edges: Iterable[Edge], lineage: Callable[[Hashable], ColumnLineage | None]) -> None:
+        """`lineage` is asked only for the steps that a walk reaches."""
+        self._lineage = lineage
+        self._keys: set[Hashable] = set()
+        self._from: dict[Dataset | None, list[Edge]] = {}
+        self._into: dict[Dataset | None, list[Edge]] = {}
+        for edge in edges:
+            self._keys.add(edge.lineage_key)
+            self._from.setdefault(edge.source, []).append(edge)
+            self._into.setdefault(edge.target, []).append(edge)
+
+    def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
+        return [edge for source in sources for edge in self._from.get(source, ())]
+
+    def edges_into(self, targets: Iterable[Dataset]) -> list[Edge]:
+        return [edge for target in targets for edge in self._into.get(target, ())]
+
+    def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
+        return {key: lineage for key in keys if key in self._keys and (lineage := self._lineage(key))}
+
+
+class JoinedGraph:
+    """All the edges of several graphs."""
+
+    def __init__(self, *graphs: EdgeSource) -> None:
+        self._graphs = graphs
+
+    def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
+        wanted = list(sources)
+        return [edge for graph in self._graphs for edge in graph.edges_from(wanted)]
+
+    def edges_into(self, targets: Iterable[Dataset]) -> list[Edge]:
+        wanted = list(targets)
+        return [edge for graph in self._graphs for edge in graph.edges_into(wanted)]
+
+    def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
+        return {key: lineage for graph in self._graphs for key, lineage in graph.column_lineage(keys).items()}
+
+
+class Directory(Protocol):
+    """The datasets that a catalog's patterns can point at."""
+
+    def matching(self, pattern: Pattern) -> list[Dataset]:
+        """Under the names that edges use."""
+
+    def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
+        """All the names of each dataset, the one that edges use first."""
+
+
+class ListedDirectory:
+    """A directory with no store behind it. Give it the catalog's assets too."""
+
+    def __init__(self, datasets: Iterable[Dataset]) -> None:
+        self._datasets = {name: name.name.lower() for name in sorted(datasets)}
+
+    def matching(self, pattern: Pattern) -> list[Dataset]:
+        piece = pattern.longest_piece
+        return [name for name, lower in self._datasets.items() if piece in lower and pattern.matches(name)]
+
+    def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
+        return {name: (name,) for name in wanted}
+
+
+class _LinkKey(NamedTuple):
+    source: Dataset
+    position: int
+
+
+class CuratedGraph:
+    """A graph with the catalog's edges added, and its retired assets left out."""
+
+    def __init__(self, base: EdgeSource, catalog: Catalog, directory: Directory, at: datetime | None = None) -> None:
+        self._base = base
+        self._catalog = catalog
+        self._directory = directory
+        self._at = at or now()
+        self._ends: dict[str, list[Dataset]] = {}
+
+    def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
+        wanted = list(sources)
+        stated = [
+            self._edge(names[0], target, position)
+            for names in (self._directory.groups(wanted).values() if self._catalog.links else ())
+            for position in self._catalog.links_from.matching(names)
+            for target in self._datasets(self._catalog.links[position].target)
+        ]
+        # What a retired dataset still feeds is worth knowing, to one who asks about that dataset.
+        return self._curate(self._base.edges_from(wanted), stated, keep=wanted)
+
+    def edges_into(self, targets: Iterable[Dataset]) -> list[Edge]:
+        wanted = list(targets)
+        stated = [
+            self._edge(source, names[0], position)
+            for names in (self._directory.groups(wanted).values() if self._catalog.links else ())
+            for position in self._catalog.links_into.matching(names)
+            for source in self._datasets(self._catalog.links[position].source)
+        ]
+        return self._curate(self._base.edges_into(wanted), stated, keep=wanted)
+
+    def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
+        own = {key for key in keys if isinstance(key, _LinkKey)}
+        found = self._base.column_lineage([key for key in keys if key not in own])
+        return found | {key: _lineage(key.source, self._catalog.links[key.position]) for key in own}
+
+    def _stated_edges(self) -> list[Edge]:
+        return [
+            self._edge(source, target, position)
+            for position, link in enumerate(self._catalog.links)
+            for source in self._datasets(link.source)
+            for target in self._datasets(link.target)
+        ]
+
+    def _datasets(self, pattern: Pattern) -> list[Dataset]:
+        """A name that nothing has reported still gets a node, so that the edge is not lost."""
+        if pattern.text not in self._ends:
+            found = self._directory.matching(pattern)
+            if not found and not pattern.is_wild:
+                unseen = pattern.dataset or Dataset(NAMESPACE, pattern.text)
+                found = [self._directory.groups([unseen])[unseen][0]]
+            self._ends[pattern.text] = found
+        return self._ends[pattern.text]
+
+    def _edge(self, source: Dataset, target: Dataset, position: int) -> Edge:
+        link = self._catalog.links[position]
+        key = _LinkKey(source, position) if link.fields or link.reads else None
+        note = " ".join(filter(None, (link.by and f"by {link.by}", link.date and f"on {link.date}"))) or None
+        return Edge(source, target, Job(NAMESPACE, link.via or ""), link.evidence, None, key, note)
+
+    def _curate(self, edges: list[Edge], stated: list[Edge], keep: Iterable[Dataset] = ()) -> list[Edge]:
+        if stated:
+            edges = _overlay(
+                edges, sorted((edge for edge in stated if edge.source != edge.target), key=lambda e: e[:4])
+            )
+        if not self._catalog.retirements:
+            return edges
+        groups = self._directory.groups({name for edge in edges for name in edge[:2] if name}.difference(keep))
+        dates = {name: self._catalog.retirements.matching(names) for name, names in groups.items()}
+        retired = {name for name, since in dates.items() if since and since[-1] <= self._at}
+        return [edge for edge in edges if edge.source not in retired and edge.target not in retired]
+
+
+def _overlay(edges: list[Edge], stated: list[Edge]) -> list[Edge]:
+    """Stating an edge that is already known vouches for it, and does not hide its column lineage."""
+    vouched = {edge[:2]: edge for edge in sorted(stated, key=lambda edge: STRENGTH[edge.evidence])}
+    known = {edge[:2] for edge in edges}
+    explained = {edge[:2] for edge in stated if edge.lineage_key}
+    result = []
+    for edge in edges:
+        if word := vouched.get(edge[:2]):
+            if STRENGTH[word.evidence] > STRENGTH[edge.evidence]:
+                edge = edge._replace(evidence=word.evidence, note=word.note)
+            if edge.lineage_key is None and edge[:2] in explained:
+                edge = edge._replace(lineage_key=word.lineage_key)
+        result.append(edge)
+    return result + [edge for edge in stated if edge[:2] not in known or edge.lineage_key or edge.job != NO_JOB]
+
+
+def _lineage(source: Dataset, link: Link) -> ColumnLineage:
+    fields = {name: [ColumnInput(source, column) for column in columns] for name, columns in link.fields.items()}
+    return ColumnLineage(fields, [ColumnInput(source, column, "INDIRECT") for column in link.reads])

@@ -1,0 +1,102 @@
+"""How the catalog points at datasets: NAMESPACE#NAME or the ending of a name, with `*` for any text."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from runlink.core.names import Dataset, dataset
+
+_T = TypeVar("_T")
+_PART_START = re.compile(r"(?<=[./:])|(?=/)")
+_QUALIFIED = re.compile(r"(\S+?|\w+://.*?)#(.+)", re.DOTALL)
+
+
+def qualified(text: str) -> Dataset | None:
+    """None for a bare name, such as `Report #3`."""
+    parts = _QUALIFIED.fullmatch(text)
+    return dataset(parts[1], parts[2]) if parts else None
+
+
+class Pattern:
+    """Letter case is ignored. A bare name matches whole parts at the end: `orders` is not `stg_orders`."""
+
+    def __init__(self, text: str, exactly: Dataset | None = None) -> None:
+        self.text = text
+        self.dataset = exactly or qualified(text)
+        """The one dataset that it names, if it has a namespace and no wildcard."""
+        self.name = (self.dataset.name if self.dataset else text).lower()
+        self._namespace = self.dataset.namespace.lower() if self.dataset else None
+        if not exactly and "*" in (self._namespace or ""):  # A default port must not be added to a wildcard.
+            self._namespace = text.partition("#")[0].lower()
+        self.is_wild = not exactly and "*" in text
+        self.pieces = self.name.split("*") if self.is_wild else [self.name]
+        self.longest_piece = max(self.pieces, key=len)
+        if self.is_wild:
+            self.dataset = None
+
+    def __repr__(self) -> str:
+        return f"Pattern({self.text!r})"
+
+    @classmethod
+    def of(cls, name: Dataset) -> Pattern:
+        return cls(str(name), exactly=name)
+
+    @property
+    def specificity(self) -> tuple[bool, int, int]:
+        return not self.is_wild, sum(map(len, self.pieces)), len((self._namespace or "").replace("*", ""))
+
+    def matches(self, candidate: Dataset) -> bool:
+        namespace, name = candidate.namespace.lower(), candidate.name.lower()
+        if self.is_wild:
+            return bool(self._namespace_regex.match(namespace) and self._name_regex.search(name))
+        if self._namespace is None:
+            return self.name in _endings(name)
+        return (namespace, name) == (self._namespace, self.name)
+
+    @cached_property
+    def _namespace_regex(self) -> re.Pattern[str]:
+        return re.compile(_translate(self._namespace or "*"))
+
+    @cached_property
+    def _name_regex(self) -> re.Pattern[str]:
+        anywhere = self._namespace is None and self.pieces[0]
+        return re.compile((f"(?:^|{_PART_START.pattern})" if anywhere else "^") + _translate(self.name))
+
+
+class PatternIndex(Generic[_T]):
+    """Finds the values whose patterns match a dataset, without trying each pattern."""
+
+    def __init__(self, entries: Iterable[tuple[Pattern, _T]]) -> None:
+        self._entries = list(entries)
+        self._literal: dict[str, list[int]] = {}
+        self._wild: dict[str, list[int]] = {}
+        for position, (pattern, _) in enumerate(self._entries):
+            (self._wild if pattern.is_wild else self._literal).setdefault(pattern.longest_piece, []).append(position)
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def matching(self, names: Iterable[Dataset]) -> list[_T]:
+        """The values that match any of these names, in the order they were given."""
+        found: set[int] = set()
+        for name in names:
+            lower = name.name.lower()
+            near = [positions for piece, positions in self._wild.items() if piece in lower]
+            if self._literal:
+                near += [self._literal[ending] for ending in _endings(lower) if ending in self._literal]
+            found.update(at for positions in near for at in positions if self._entries[at][0].matches(name))
+        return [self._entries[position][1] for position in sorted(found)]
+
+
+def _endings(name: str) -> Iterator[str]:
+    yield name
+    for start in _PART_START.finditer(name):
+        yield name[start.start() :]
+
+
+def _translate(glob: str) -> str:
+    return fnmatch.translate(re.sub(r"[\[?]", r"[\g<0>]", glob))

@@ -1,0 +1,86 @@
+"""A tracking plan: which web tag sends which event parameter, and the table where it lands."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from runlink.catalog.model import Link, Rule
+from runlink.catalog.patterns import Pattern
+from runlink.core.errors import RunlinkError
+from runlink.core.names import Dataset
+from runlink.core.tabular import read_rows
+
+TAGS = "tracking://tags"
+EVENTS = "tracking://events"
+MAX_ROWS = 100_000
+MAX_CELL_LENGTH = 1000
+
+_HEADINGS = {
+    "tag": ("web_tag", "tag_name", "gtm_tag"),
+    "event": ("event_name",),
+    "parameter": ("event_parameter", "parameter_name", "param", "property", "property_name", "event_property"),
+    "table": ("table_name", "warehouse_table", "destination_table", "target_table"),
+    "column": ("column_name", "warehouse_column", "destination_column", "target_column", "field"),
+    "owner": ("team",),
+    "pii": ("is_pii", "contains_pii"),
+}
+_SYNONYMS = {other: key for key, others in _HEADINGS.items() for other in (*others, f"{key}s")}
+_BLANKS = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "#n/a", "null"}
+_YES, _NO = {"yes", "y", "true", "1", "x", "pii"}, {"", "no", "n", "false", "0"}
+
+
+def read_plan(path: Path) -> tuple[list[Rule], list[Link]]:
+    """Tags and events as assets, whose columns are the parameters, and the edges from them."""
+    rules: list[Rule] = []
+    edges: dict[tuple[Dataset, Dataset | str], tuple[str, dict[str, set[str]]]] = {}
+
+    def join(source: Dataset, target: Dataset | str, where: str, parameter: str, column: str) -> None:
+        columns = edges.setdefault((source, target), (where, {}))[1]
+        if parameter:
+            columns.setdefault(column, set()).add(parameter)
+
+    for where, row in _filled_rows(path):
+        event, tag, parameter = Dataset(EVENTS, row["event"]), Dataset(TAGS, row["tag"]), row["parameter"]
+        owners = tuple(name.strip() for name in row["owner"].split(",") if name.strip()) or None
+        pii = (parameter or "*",) if _is_pii(where, row["pii"]) else ()
+        rules.append(Rule(Pattern.of(event), where, owners, kind="event", pii=pii))
+        if tag.name:
+            rules.append(Rule(Pattern.of(tag), where, owners, kind="tag", pii=pii))
+            join(tag, event, where, parameter, parameter)
+        if row["table"]:
+            join(event, row["table"], where, parameter, row["column"])
+    return rules, [_link(source, target, *details) for (source, target), details in edges.items()]
+
+
+def _filled_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """A spreadsheet saves a merged cell once, so a row with no event goes on with the one above."""
+    above: dict[str, str] = {}
+    for count, (line, cells) in enumerate(read_rows(path, ["event", "table"], _SYNONYMS)):
+        where = f"{path}, line {line}"
+        row = {key: "" if cells.get(key, "").lower() in _BLANKS else cells[key] for key in _HEADINGS}
+        if count >= MAX_ROWS or any(len(cell) > MAX_CELL_LENGTH or "\0" in cell for cell in row.values()):
+            raise RunlinkError(
+                f"{where}: a plan has up to {MAX_ROWS:,} rows, with names of {MAX_CELL_LENGTH:,} letters."
+            )
+        if not (row["event"] or row["parameter"] or row["table"]):
+            continue  # A section heading or a note.
+        if not row["event"]:
+            if not above:
+                raise RunlinkError(f"{where}: this row has no event, and there is none above it. Fill it in.")
+            row |= {key: above[key] for key in ("event", "tag", "table", "owner") if not cells.get(key)}
+            row["event"] = above["event"]
+        above = row
+        yield where, row
+
+
+def _is_pii(where: str, cell: str) -> bool:
+    if cell.lower() not in _YES | _NO:
+        raise RunlinkError(f"{where}: write yes or no under PII, not {cell[:40]!r}.")
+    return cell.lower() in _YES
+
+
+def _link(source: Dataset, target: Dataset | str, where: str, columns: dict[str, set[str]]) -> Link:
+    """A parameter with no column may land in any of them."""
+    fields = {column: tuple(sorted(parameters)) for column, parameters in columns.items()}
+    reads = fields.pop("", ())
+    end = Pattern(target) if isinstance(target, str) else Pattern.of(target)
+    return Link(Pattern.of(source), end, where, fields=fields, reads=reads)
