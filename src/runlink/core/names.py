@@ -22,6 +22,7 @@ class Scheme(NamedTuple):
     fold: Callable[[str], str] = str
     """How the system folds the letter case of names. PostgreSQL does not: a quoted name keeps its case."""
     is_bucket: bool = False
+    has_port: bool = True
 
 
 SCHEMES = {
@@ -29,7 +30,7 @@ SCHEMES = {
     "awsathena": Scheme(fold=str.lower),
     "cassandra": Scheme(9042),
     "clickhouse": Scheme(8123),
-    "databricks": Scheme(fold=str.lower),
+    "databricks": Scheme(fold=str.lower, has_port=False),
     "duckdb": Scheme(fold=str.lower),
     "gs": Scheme(is_bucket=True),
     "hive": Scheme(fold=str.lower),
@@ -41,7 +42,7 @@ SCHEMES = {
     "presto": Scheme(8080, str.lower),
     "redshift": Scheme(5439, str.lower),
     "s3": Scheme(is_bucket=True),
-    "snowflake": Scheme(fold=str.upper),
+    "snowflake": Scheme(fold=str.upper, has_port=False),
     "spark": Scheme(fold=str.lower),
     "sqlserver": Scheme(1433),
     "trino": Scheme(8080, str.lower),
@@ -58,6 +59,11 @@ _SPELLINGS = {
     "wasb": "wasbs",
 }
 _LOOPBACK = {"127.0.0.1", "[::1]", "::1", "0.0.0.0", "localhost."}
+# Endpoints that the spec names by a part of the host: a Redshift cluster and region, or a Snowflake account.
+_ENDPOINTS = {
+    "redshift": (re.compile(r"^([\w-]+)\.\w+\.([\w-]+)\.redshift(?:-serverless)?\.amazonaws\.com(?:\.cn)?$"), r"\1.\2"),
+    "snowflake": (re.compile(r"(?:\.privatelink)?\.snowflakecomputing\.com$|\.privatelink$"), ""),
+}
 _FILE_DATABASES = {"duckdb", "sqlite"}
 _URI = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
 _HOST_AND_PORT = re.compile(r"(.*?)(?::(\d+))?", re.DOTALL)
@@ -81,7 +87,8 @@ def server_namespace(scheme: str, host: str | None, port: int | str | None = Non
         host = "localhost"
     elif host.count(":") > 1 and not host.startswith("["):
         host = f"[{host}]"
-    return _namespace(f"{scheme}://{host}:{port}" if port else f"{scheme}://{host}")[0]
+    namespace = _namespace(f"{scheme}://{host}:{port}" if port else f"{scheme}://{host}")[0]
+    return _snowflake_account(namespace) if namespace.startswith("snowflake://") else namespace
 
 
 def file_namespace(scheme: str, path: str | os.PathLike[str]) -> str:
@@ -114,6 +121,12 @@ def parse_dataset(text: str) -> Dataset:
     return from_location(name) if namespace == "file" else dataset(namespace, name)
 
 
+def _snowflake_account(namespace: str) -> str:
+    """`org-account` stands alone. An account locator takes the region and cloud that Snowflake assumes for it."""
+    account, *place = namespace.split(".")
+    return account if "-" in account else ".".join([account, *place, *("us-west-1", "aws")[len(place) :]])
+
+
 def _scheme_name(spelling: str) -> str:
     name = spelling.lower().partition("+")[0]
     return _SPELLINGS.get(name, name)
@@ -139,13 +152,16 @@ def _namespace(text: str) -> tuple[str, Scheme]:
     authority, slash, path = _without_secrets(name, uri[2]).rstrip("/").partition("/")
     if name == "file" and not authority and not path:
         return "file", scheme
-    servers = ",".join(_server(server, scheme) for server in authority.split(","))
+    servers = ",".join(_server(server, name, scheme) for server in authority.split(","))
     return f"{name}://{servers}{slash}{path}", scheme
 
 
-def _server(text: str, scheme: Scheme) -> str:
+def _server(text: str, name: str, scheme: Scheme) -> str:
     parts = _HOST_AND_PORT.fullmatch(text.lower())
     assert parts is not None
     host = "localhost" if parts[1] in _LOOPBACK else parts[1]
+    if name in _ENDPOINTS:
+        pattern, short = _ENDPOINTS[name]
+        host = pattern.sub(short, host)
     port = parts[2] or scheme.default_port
-    return f"{host}:{port}" if host and port else host
+    return f"{host}:{port}" if host and port and scheme.has_port else host

@@ -66,6 +66,7 @@ class Node(msgspec.Struct, gc=False):
     name: str
     package_name: str | None = None
     original_file_path: str | None = None
+    path: str | None = None
     fqn: list[str] | None = None
     description: str | None = None
     database: str | None = None
@@ -194,6 +195,10 @@ class Result(msgspec.Struct, gc=False):
     max_loaded_at_time_ago_in_s: float | None = None
     criteria: dict[str, Any] | None = None
     error: str | float | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.unique_id.partition(".")[0]
 
     def span(self) -> tuple[datetime, datetime] | None:
         """When the node started and ended. A skipped node has no times."""

@@ -50,6 +50,12 @@ class Project:
             )
         return self._datasets[node.unique_id]
 
+    def relocate(self, node: Node, like: Node) -> None:
+        """Give a node the table that it has in another manifest, as `--defer` does."""
+        node.database, node.schema, node.alias = like.database, like.schema, like.alias
+        node.relation_name = like.relation_name
+        self._datasets.pop(node.unique_id, None)
+
     def parents(self, node: Node) -> list[Node]:
         """What a node reads. An ephemeral model or a function stands for its own parents."""
         found: list[Node] = []

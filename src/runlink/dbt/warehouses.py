@@ -19,6 +19,8 @@ class Warehouse(NamedTuple):
     """False where a name is schema.table, whatever the manifest gives as the database."""
     fold_unquoted: Callable[[str], str] = str
     """For a warehouse where quoting decides the case, so that the naming table cannot."""
+    counts_statements: bool = False
+    """Whether creating a table of any size reports one row affected."""
 
 
 def _server(scheme: str, *host_keys: str, port: int | None = None) -> Callable[[Target, Path], str | None]:
@@ -55,19 +57,16 @@ WAREHOUSES = {
     "athena": Warehouse("athena", _athena),
     "bigquery": Warehouse("bigquery", lambda target, folder: "bigquery"),
     "clickhouse": Warehouse("clickhouse", _server("clickhouse", "host"), has_database=False),
-    "databricks": Warehouse(
-        "databricks", lambda target, folder: _server("databricks", "host")({"host": target.get("host")}, folder)
-    ),
+    "databricks": Warehouse("databricks", _server("databricks", "host")),
     "duckdb": Warehouse("duckdb", _duckdb),
-    "fabric": Warehouse("fabric", _server("mssql", "server", "host")),
+    "fabric": Warehouse("fabric", _server("fabric-warehouse", "server", "host")),
     "mariadb": Warehouse("mysql", _server("mysql", "server", "host"), has_database=False),
     "mysql": Warehouse("mysql", _server("mysql", "server", "host"), has_database=False),
     "postgres": Warehouse("postgres", _server("postgres", "host"), fold_unquoted=str.lower),
     "redshift": Warehouse("redshift", _redshift),
-    "snowflake": Warehouse("snowflake", _server("snowflake", "account")),
+    "snowflake": Warehouse("snowflake", _server("snowflake", "account"), counts_statements=True),
     "spark": Warehouse("spark", _spark, has_database=False),
     "sqlserver": Warehouse("tsql", _server("mssql", "server", "host")),
-    "synapse": Warehouse("tsql", _server("mssql", "server", "host")),
     "trino": Warehouse("trino", _server("trino", "host")),
 }
 

@@ -1,0 +1,105 @@
+"""A dbt command line, and the folders and warehouse that it points at."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from runlink.core.errors import RunlinkError
+from runlink.dbt import profiles
+from runlink.dbt.outcomes import EXECUTING_COMMANDS
+from runlink.dbt.warehouses import Target
+
+_COMMANDS = {"build", "clone", "compile", "list", "ls", "parse", "retry", "run", "run-operation", "seed", "show"}
+_COMMANDS |= {"clean", "debug", "deps", "docs", "init", "snapshot", "source", "test"}
+_SHORT_OPTIONS = {"target": "-t"}
+
+
+@dataclass(frozen=True)
+class Command:
+    executable: str
+    arguments: Sequence[str]
+    env: Mapping[str, str]
+    working_dir: Path
+
+    @property
+    def name(self) -> str:
+        """Such as `build` or `source freshness`; empty for `dbt --version`."""
+        words = ["", *self.arguments, ""]
+        for before, word, after in zip(words, words[1:], words[2:], strict=False):
+            if word in _COMMANDS and before not in ("--target", "-t", "--profile"):
+                return f"{word} {after}".strip() if word in ("docs", "source") else word
+        return ""
+
+    @property
+    def has_lineage(self) -> bool:
+        """False for the likes of `deps`, `ls` and `--help`."""
+        return self.name in (*EXECUTING_COMMANDS, "compile", "docs generate", "parse") and not self.has("-h", "--help")
+
+    def option(self, name: str) -> str | None:
+        """The value that dbt will use: the last on the command line, else the environment's."""
+        spellings = (f"--{name}", _SHORT_OPTIONS.get(name))
+        for word, following in reversed(list(zip(self.arguments, [*self.arguments[1:], None], strict=True))):
+            if word in spellings:
+                return following
+            if word.startswith(f"--{name}="):
+                return word.partition("=")[2]
+        variable = name.upper().replace("-", "_")
+        return self.env.get(f"DBT_ENGINE_{variable}") or self.env.get(f"DBT_{variable}")
+
+    def variables(self) -> dict[str, Any]:
+        try:
+            parsed = yaml.safe_load(self.option("vars") or "")
+        except (yaml.YAMLError, ValueError):  # dbt will explain.
+            return {}
+        return {str(key): value for key, value in parsed.items()} if isinstance(parsed, dict) else {}
+
+    def has(self, *flags: str) -> bool:
+        return any(flag in self.arguments for flag in flags)
+
+
+class Site(NamedTuple):
+    """Where a command works."""
+
+    project_name: str
+    project_dir: Path
+    target_dir: Path
+    profile_name: str
+    target: Target
+    """The profile's target. It holds secrets."""
+
+
+def locate(command: Command) -> Site:
+    """Raises RunlinkError when there is no such project, profile or target."""
+    here = command.working_dir
+    named = command.option("project-dir")
+    nearest = (folder for folder in (here, *here.parents) if (folder / "dbt_project.yml").is_file())
+    project_dir = here / named if named else next(nearest, here)
+    settings = profiles.read_project_file(project_dir)
+    templates = profiles.Templates(command.env, command.variables())
+    profile = command.option("profile") or templates.render(settings.get("profile"))
+    named = command.option("profiles-dir")
+    profiles_dir = profiles.find_profiles_dir(named and here / Path(named).expanduser(), project_dir, here)
+    return Site(
+        str(templates.render(settings.get("name")) or project_dir.name),
+        project_dir,
+        project_dir / (command.option("target-path") or templates.render(settings.get("target-path")) or "target"),
+        str(profile),
+        profiles.read_target(profiles_dir, str(profile), command.option("target"), templates) if profile else {},
+    )
+
+
+def find_executable(name: str, env: Mapping[str, str]) -> str:
+    """Looks on PATH, then beside this Python, whose virtualenv need not be activated."""
+    path = os.pathsep.join([env.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+    if found := shutil.which(os.path.expanduser(name), path=path):  # noqa: PTH111
+        return str(Path(found).absolute())
+    raise RunlinkError(
+        f"There is no dbt executable {name!r}. Install dbt and its adapter, "
+        "or give the path of one in another virtualenv with dbt_executable or --executable."
+    )

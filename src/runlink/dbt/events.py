@@ -1,0 +1,198 @@
+"""The events of one invocation: a run for each node, a run for each table's checks, and declarations."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from runlink.core import facets
+from runlink.core.checks import Check, check_facets, run_check_facet
+from runlink.core.columns import lineage_facets
+from runlink.core.context import RunRef, derive_run_id
+from runlink.core.events import Outcome, Run, dataset_entry, dataset_event, job_event
+from runlink.core.facets import Json
+from runlink.core.redaction import redact
+from runlink.core.times import as_utc
+from runlink.dbt.artifacts import Node, Result
+from runlink.dbt.checks import as_check
+from runlink.dbt.column_lineage import ModelLineage
+from runlink.dbt.descriptions import dataset_facets
+from runlink.dbt.messages import message_of
+from runlink.dbt.origin import Origin
+from runlink.dbt.outcomes import ending
+from runlink.dbt.project import CONSUMERS, Columns, Project
+
+_MOMENT = timedelta(milliseconds=1)
+
+
+def has_run(node: Node) -> bool:
+    """Whether executing this node is a run of its own."""
+    return node.kind in ("operation", "function") or (node.is_table and node.kind != "source")
+
+
+def is_declared(node: Node) -> bool:
+    return node.is_table or node.kind in CONSUMERS
+
+
+class Events:
+    def __init__(
+        self,
+        project: Project,
+        origin: Origin,
+        command: str | None,
+        environment: str | None,
+        current_columns: Mapping[str, Columns],
+    ) -> None:
+        """`current_columns` are those fit to publish as a schema: a remembered one may be out of date."""
+        self._project = project
+        self._origin = origin
+        self._command = command
+        self._columns = current_columns
+        self._metadata = project.manifest.metadata
+        self._shared_facets = facets.environment(environment) | facets.engine("dbt", self._metadata.dbt_version or "")
+        self._inputs: dict[str, Json] = {}
+
+    def started(self, node: Node, at: datetime) -> Json:
+        """Its inputs wait for the closing event: with `--defer`, only the compiled SQL tells which they are."""
+        run = self._run(node, node.unique_id, node.kind)
+        run.outputs = [dataset_entry(self._project.dataset(node))] if node.is_table else []
+        return run.started(at)
+
+    def closed(self, node: Node, result: Result, traced: ModelLineage | None, at: datetime) -> Json:
+        end = ending(result)
+        run = self._run(node, node.unique_id, node.kind, result.status)
+        run.job_facets |= self._definition(node)
+        run.run_facets |= self._query_id(result) | _tracing_error(traced)
+        if node.is_table:
+            run.inputs = self._reads(node, traced)
+            # The columns of SQL that failed are not the table's.
+            about = (
+                self._about(node, traced) if end.outcome == "succeeded" else dataset_facets(self._project, node, None)
+            )
+            statistics = self._statistics(node, result) if end.wrote else None
+            run.outputs = [dataset_entry(self._project.dataset(node), about, wrote=statistics)]
+        reason = None if end.wrote else message_of(result) or end.reason
+        return run.closed(at, end.outcome, reason, wrote=end.wrote, partial=end.partial)
+
+    def checks(
+        self, subject: Node, keys: Sequence[str], results: Mapping[str, Result], otherwise: datetime
+    ) -> list[Json]:
+        """One run for all of a node's checks among `keys`, so that a backend that keeps one facet shows them all."""
+        found = [results[key] for key in keys if key in results]
+        if not found:
+            return []
+        checks = [as_check(self._project.nodes[result.unique_id], result) for result in found]
+        suffix = (
+            ".freshness" if found[0].kind == "source" else "" if found[0].unique_id == subject.unique_id else ".tests"
+        )
+        run = self._run(subject, subject.unique_id + suffix, "test")
+        write = results.get(subject.unique_id) if has_run(subject) else None
+        start, end = _checking_span(found, write and write.span(), otherwise)
+        if not subject.is_table:
+            opening = run.started(start)
+            run.run_facets |= run_check_facet(checks)
+        else:
+            dataset = self._project.dataset(subject)
+            run.inputs = [dataset_entry(dataset)]
+            opening = run.started(start)
+            run.inputs = [dataset_entry(dataset, read=check_facets(checks))]
+        return [opening, run.closed(end, *_verdict(checks), wrote=False)]
+
+    def declaration(self, node: Node, traced: ModelLineage | None) -> Json:
+        at, dataset, about = self._metadata.generated_at, self._project.dataset(node), self._about(node, traced)
+        if node.kind == "source":
+            return dataset_event(dataset, at, about)
+        job_facets = self._job_facets(node, node.kind) | self._definition(node)
+        namespace = self._origin.context.run.namespace
+        return job_event(
+            namespace, node.unique_id, at, job_facets, self._reads(node, traced), [dataset_entry(dataset, about)]
+        )
+
+    def _run(self, node: Node, job: str, kind: str, status: str | None = None) -> Run:
+        parent = self._origin.context
+        run_id = derive_run_id(self._metadata.generated_at, f"{self._metadata.invocation_id}/{job}")
+        about = facets.custom(
+            "runlink_dbt",
+            invocationId=self._metadata.invocation_id,
+            command=self._command,
+            project=self._project.name,
+            uniqueId=node.unique_id,
+            selector=self._project.selector(node),
+            status=status,
+        )
+        context = parent.child(RunRef(parent.run.namespace, job, run_id))
+        return Run(context, self._shared_facets | about, self._job_facets(node, kind))
+
+    def _job_facets(self, node: Node, kind: str) -> Json:
+        source = self._origin.source
+        if source and node.package_name == self._project.name and node.original_file_path:
+            source = source._replace(
+                path=posixpath.normpath(posixpath.join(source.path or "", node.original_file_path))
+            )
+        return facets.job_type("DBT", kind.upper()) | facets.source_code(source)
+
+    def _definition(self, node: Node) -> Json:
+        owners = facets.job_owners(owner["name"] for owner in self._project.owners(node))
+        return owners | facets.sql(node.sql, self._project.dialect)
+
+    def _reads(self, node: Node, traced: ModelLineage | None) -> list[Json]:
+        entries = {self._project.dataset(parent): self._input(parent) for parent in self._project.parents(node)}
+        for dataset in traced.hard_coded if traced else ():
+            entries.setdefault(dataset, dataset_entry(dataset))
+        return list(entries.values())
+
+    def _input(self, node: Node) -> Json:
+        """A source is never an output, so its description travels where it is read."""
+        if node.kind != "source":
+            return dataset_entry(self._project.dataset(node))
+        if node.unique_id not in self._inputs:
+            self._inputs[node.unique_id] = dataset_entry(self._project.dataset(node), self._about(node, None))
+        return self._inputs[node.unique_id]
+
+    def _about(self, node: Node, traced: ModelLineage | None) -> Json:
+        if traced is None:
+            return dataset_facets(self._project, node, self._columns.get(node.unique_id))
+        columns = None if "*" in traced.lineage.unknown else traced.columns
+        return dataset_facets(self._project, node, columns) | lineage_facets(traced.lineage)
+
+    def _statistics(self, node: Node, result: Result) -> Json:
+        rows = (result.adapter_response or {}).get("rows_affected")
+        if not isinstance(rows, int | float) or rows < 0 or node.setting("materialized") == "view":
+            return {}
+        if rows == 1 and self._project.warehouse.counts_statements and node.kind != "seed":
+            return {}
+        return facets.standard("OutputStatisticsOutputDatasetFacet", rowCount=int(rows))
+
+    def _query_id(self, result: Result) -> Json:
+        response = result.adapter_response or {}
+        query = response.get("query_id") or response.get("job_id")
+        if not query:
+            return {}
+        if response.get("project_id") and response.get("location"):  # BigQuery's own spelling of a job.
+            query = f"{response['project_id']}:{response['location']}.{query}"
+        return facets.standard("ExternalQueryRunFacet", externalQueryId=str(query), source=self._project.namespace)
+
+
+def _tracing_error(traced: ModelLineage | None) -> Json:
+    if not traced or not traced.problem:
+        return {}
+    errors = [{"errorMessage": redact(traced.problem), "task": "column lineage"}]
+    return facets.standard("ExtractionErrorRunFacet", totalTasks=1, failedTasks=1, errors=errors)
+
+
+def _checking_span(
+    results: Sequence[Result], write: tuple[datetime, datetime] | None, otherwise: datetime
+) -> tuple[datetime, datetime]:
+    """Checks belong to the version that was current at their start. Unit tests run before the write, yet go with it."""
+    spans = [span for result in results if (span := result.span())] or [write or (as_utc(otherwise),) * 2]
+    start = min(first for first, _ in spans)
+    if write:
+        start = max(start, write[1] + _MOMENT)
+    return start, max(start, *(last for _, last in spans))
+
+
+def _verdict(checks: Sequence[Check]) -> tuple[Outcome, str | None]:
+    if bad := [f"{check.name} {check.outcome}" for check in checks if check.outcome in ("failed", "errored")]:
+        return "failed", ", ".join(bad)
+    if all(check.outcome == "skipped" for check in checks):
+        return "skipped", "No check ran."
+    return "succeeded", None

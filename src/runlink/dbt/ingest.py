@@ -1,0 +1,83 @@
+"""Events from the artifacts of an invocation that is over."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from runlink.core import facets
+from runlink.core.context import RunRef, derive_run_id, nested
+from runlink.core.errors import RunlinkError
+from runlink.core.facets import Json
+from runlink.core.git import resolve_source
+from runlink.core.settings import Settings
+from runlink.core.times import as_utc
+from runlink.dbt.artifacts import Metadata
+from runlink.dbt.checks import tests_by_subject
+from runlink.dbt.column_lineage import trace_project
+from runlink.dbt.events import Events, has_run, is_declared
+from runlink.dbt.execution import Execution, read_execution
+from runlink.dbt.origin import Origin, invocation_job, recorded_origin
+from runlink.dbt.outcomes import is_failure
+from runlink.dbt.project import Project, load_project, target_folder
+
+
+def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> Iterator[Json]:
+    """Runs for what was executed, and declarations for the rest. The same artifacts always give the same runs."""
+    folder = target_folder(folder)
+    project = load_project(folder, namespace or "")
+    metadata = project.manifest.metadata
+    execution = read_execution(folder, project.manifest)
+    recorded = recorded_origin(metadata.env)
+    project.namespace = namespace or (recorded.namespace if recorded else "")
+    if not project.namespace:
+        raise RunlinkError(
+            "These artifacts do not say which warehouse they describe. "
+            "Give its namespace, such as --namespace postgres://db:5432 or --namespace bigquery."
+        )
+    origin = recorded or _own_origin(folder, project, execution, settings)
+    results = execution.results if execution else {}
+    for key, result in results.items():
+        if key in project.nodes and not project.nodes[key].code:  # An interrupted dbt saves only its results.
+            project.nodes[key].compiled_code = result.compiled_code
+    traced = trace_project(project)
+    events = Events(project, origin, execution and execution.command, settings.environment, project.columns)
+
+    opening, closing = (
+        _invocation_run(origin, metadata, execution, settings.environment) if execution and not recorded else ([], [])
+    )
+    yield from opening
+    for key, node in project.nodes.items():
+        if execution and key in results and has_run(node):
+            start, end = results[key].span() or (execution.ended_at, execution.ended_at)
+            yield events.started(node, start)
+            yield events.closed(node, results[key], traced.get(key), end)
+        elif is_declared(node):
+            yield events.declaration(node, traced.get(key))
+    if execution:
+        for key, tests in tests_by_subject(project, execution.command).items():
+            yield from events.checks(project.nodes[key], tests, results, execution.ended_at)
+    yield from closing
+
+
+def _own_origin(folder: Path, project: Project, execution: Execution | None, settings: Settings) -> Origin:
+    metadata = project.manifest.metadata
+    job = invocation_job(project.name, execution.command if execution else "parse")
+    run_id = derive_run_id(metadata.generated_at, f"{metadata.invocation_id}")
+    # A folder that was copied elsewhere says nothing of the checkout that it now lies in.
+    project_dir = folder.resolve().parent
+    is_in_project = (project_dir / "dbt_project.yml").is_file()
+    source = resolve_source(project_dir, settings.git_sha) if is_in_project or settings.git_sha else None
+    return Origin(nested(RunRef(settings.namespace, job, run_id)), source, project.namespace)
+
+
+def _invocation_run(
+    origin: Origin, metadata: Metadata, execution: Execution, environment: str | None
+) -> tuple[list[Json], list[Json]]:
+    run = origin.own_run(metadata.dbt_version, environment)
+    run.run_facets |= facets.custom("runlink_dbt", invocationId=metadata.invocation_id, command=execution.command)
+    times = [as_utc(metadata.generated_at), as_utc(execution.ended_at)]
+    times += (time for result in execution.results.values() for time in result.span() or ())
+    failures = ", ".join(key for key, result in execution.results.items() if is_failure(result))
+    reason = f"These failed: {failures}" if failures else None
+    return [run.started(min(times))], [
+        run.closed(max(times), "failed" if failures else "succeeded", reason, wrote=False)
+    ]

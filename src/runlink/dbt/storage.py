@@ -1,0 +1,95 @@
+"""The place where artifacts are kept: any fsspec URL. No call to it can hang."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeVar
+
+from runlink.core.errors import RunlinkError
+from runlink.core.redaction import redact
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Connect = Callable[[str], tuple[Any, str]]
+"""From a URL to an fsspec file system and a path in it."""
+
+SECONDS = 30.0
+"""For one call with its retries, plus one for each megabyte written."""
+_PAUSES = (0.5, 2.0)
+
+
+def plain_fsspec(url: str) -> tuple[Any, str]:
+    from fsspec.core import url_to_fs
+
+    filesystem, path = url_to_fs(url)
+    return filesystem, path
+
+
+class Storage:
+    def __init__(self, url: str, connect: Connect = plain_fsspec) -> None:
+        self._url = (url if "://" in url else f"file://{Path(url).expanduser().absolute()}").rstrip("/")
+        self._connect = connect
+
+    def url_of(self, name: str) -> str:
+        """Without credentials."""
+        return redact(f"{self._url.partition('?')[0]}/{name}")
+
+    def read(self, name: str) -> bytes | None:
+        """None when there is no such file."""
+
+        def get(filesystem: Any, root: str) -> bytes | None:
+            try:
+                return bytes(filesystem.cat_file(f"{root}/{name}"))
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+        return self._call(get, f"read {self.url_of(name)}", SECONDS)
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        def put(filesystem: Any, root: str) -> None:
+            for name, data in files.items():
+                _put(filesystem, f"{root}/{name}", data)
+
+        self._call(put, f"write to {self.url_of('')}", SECONDS + sum(map(len, files.values())) / 2**20)
+
+    def _call(self, action: Callable[[Any, str], T], what: str, seconds: float) -> T:
+        outcome: Future[T] = Future()
+        deadline = time.monotonic() + seconds
+
+        def attempts() -> None:
+            for pause in (*_PAUSES, None):
+                try:
+                    return outcome.set_result(action(*self._connect(self._url)))
+                except Exception as error:  # noqa: BLE001 - Each of fsspec's backends raises errors of its own.
+                    if pause is None or time.monotonic() + pause > deadline:
+                        return outcome.set_exception(RunlinkError(redact(f"Cannot {what}: {error}")))
+                    time.sleep(pause)
+            return None
+
+        threading.Thread(target=attempts, daemon=True).start()
+        try:
+            return outcome.result(seconds)
+        except TimeoutError:
+            raise RunlinkError(f"Cannot {what}: no answer in {seconds:.0f} seconds.") from None
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w.=-]|^\.", "_", text)
+
+
+def _put(filesystem: Any, path: str, data: bytes) -> None:
+    if "file" not in filesystem.protocol:
+        if not filesystem.async_impl:  # Object stores have no folders, and would try to make the bucket.
+            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+        filesystem.pipe_file(path, data)
+        return
+    # An object appears whole, and so must a local file: `latest` is read while it is replaced.
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    unfinished = Path(f"{path}.{time.time_ns()}.part")
+    unfinished.write_bytes(data)
+    unfinished.replace(path)
