@@ -42,6 +42,7 @@ _MAKES_ROWS_BY_NAME = re.compile(
     re.I,
 )
 _KEEPS_MEMBERS = (exp.AnyValue, exp.ArrayAgg, exp.Bracket, exp.IgnoreNulls, exp.Limit, exp.Order)
+_NAMED_BY: dict[type, str] = {exp.Alias: "alias", exp.Column: "this", exp.Dot: "expression", exp.PropertyEQ: "this"}
 _CONSTANTS = {exp.Boolean, exp.DataType, exp.Identifier, exp.Literal, exp.Null, exp.Var}
 
 
@@ -51,13 +52,7 @@ def value_of(node: exp.Expr, scope: Scope) -> Value:
     if found := _reference(node, scope):
         return found
     if isinstance(node, exp.Struct):
-        fields = [item for field in node.expressions for item in items_of(field, scope)]
-        return replace(
-            _gather(node, scope, {id(node): Relation(fields).whole_row()}),
-            name="",
-            members=Relation(fields),
-            recipe=tuple((getattr(f, "name", "").lower(), f) for f in fields),
-        )
+        return _struct([item for field in node.expressions for item in items_of(field, scope)])
     core = node
     while isinstance(core, _KEEPS_MEMBERS) and core.this:
         core = core.this
@@ -70,6 +65,13 @@ def value_of(node: exp.Expr, scope: Scope) -> Value:
     around = _gather(node, scope, {id(core): NOTHING})
     fields = changed(inner.members.items, lambda field: combine([field, around], name=field.name))
     return replace(whole, members=Relation(fields))
+
+
+def _struct(fields: list[Item]) -> Value:
+    names = tuple(field.name.lower() for field in fields if isinstance(field, Value))
+    members = Relation(fields)
+    row = combine([members.whole_row()], TRANSFORMATION)
+    return replace(row, recipe=(row, names), members=members)
 
 
 def items_of(node: exp.Expr, scope: Scope) -> list[Item]:
@@ -88,8 +90,7 @@ def items_of(node: exp.Expr, scope: Scope) -> list[Item]:
 def _name(node: exp.Expr, scope: Scope) -> str:
     while isinstance(node, exp.Paren | exp.Cast):
         node = node.this
-    key = {exp.Alias: "alias", exp.Column: "this", exp.Dot: "expression", exp.PropertyEQ: "this"}.get(type(node), "")
-    identifier = node.args.get(key)
+    identifier = node.args.get(_NAMED_BY.get(type(node), ""))
     return scope.walk.spelling(identifier) if isinstance(identifier, exp.Identifier | exp.Literal) else ""
 
 
@@ -128,8 +129,7 @@ def _operands(node: exp.Expr, use: str, scope: Scope, references: dict[int, Valu
         if flows and not isinstance(node, (exp.Window, *_PICKS_A_ROW)):
             use = AGGREGATION
     if isinstance(node, exp.Window) and (named := scope.windows.get(node.alias.lower())) and named is not node:
-        references[id(node.args["alias"])] = window = _gather(named, scope, {})
-        references[id(named)] = window
+        references[id(node.args["alias"])] = references[id(named)] = _gather(named, scope, {})
         yield named, use
     if isinstance(node, exp.WithinGroup) and isinstance(node.this, exp.PercentileCont | exp.PercentileDisc | exp.Mode):
         yield from ((operand, use) for operand in (node.this, *node.expression.expressions))
@@ -203,12 +203,9 @@ def _field(node: exp.Expr, scope: Scope) -> Value | None:
 
 def _subquery(node: exp.Expr, scope: Scope) -> Value:
     relation = scope.walk.query(node, scope)
-    value = combine([relation.whole_row(), relation.rows])
-    if (node.unnest() if isinstance(node, exp.Subquery) else node).args.get("kind") != "STRUCT":
-        return value
-    fields = changed(relation.items, lambda field: combine([field, relation.rows], name=field.name))
-    names = tuple(field.name.lower() for field in fields if isinstance(field, Value))
-    return replace(value, recipe=(value, names), members=Relation(fields))
+    if node.unnest().args.get("kind") == "STRUCT":
+        return _struct(changed(relation.items, lambda field: combine([field, relation.rows], name=field.name)))
+    return combine([relation.whole_row(), relation.rows])
 
 
 def _expansion(node: exp.Expr, scope: Scope) -> list[Item] | None:

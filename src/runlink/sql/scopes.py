@@ -139,7 +139,7 @@ class Scope:
     def column(self, name: str, node: exp.Expr | None = None) -> Value:
         """Resolve a bare name."""
         key = name.lower()
-        known, alias = self.known(name), self._alias(key)
+        known, alias = self.known(name) or self._proven(name), self._alias(key)
         if alias and (self.clause is Clause.ORDER or self.walk.habits.prefers_aliases):
             return alias
         if known and alias and self.clause is Clause.GROUPED and alias.recipe is not known.recipe:
@@ -151,22 +151,46 @@ class Scope:
             return self.aliases.get(key)
         return None
 
+    def _rests(self, key: str) -> list[Rest]:
+        return [rest for relation in self.relations for rest in relation.rests if key not in rest.excluded]
+
+    def _proven(self, name: str) -> Value | None:
+        """A column that no schema lists, but that an earlier part of the query has read."""
+        key = name.lower()
+        rests = [rest for rest in self._rests(key) if (rest.table, key) in self.walk.assumed]
+        return self.walk.assume(rests, name)
+
     def _unlisted(self, name: str, alias: Value | None, node: exp.Expr | None) -> Value:
         key = name.lower()
-        rests = [rest for relation in self.relations for rest in relation.rests if key not in rest.excluded]
-        if any((rest.table, key) in self.walk.assumed for rest in rests) and self.clause is not Clause.GROUPED:
-            return self.walk.assume(rests, name) or self.walk.give_up(name)
+        rests = self._rests(key)
         if alias:  # A column that is not listed would win over it.
             return replace(alias, unknown=True) if rests and self.clause is not Clause.GROUPED else alias
         if key in self.sources and (not rests or _takes_a_row(node)):
             return self.sources[key].whole_row().named(name)
+        if key in self.sources and node and isinstance(node.parent, exp.Anonymous):
+            return self.walk.give_up(name)
         if _is_keyword(key, node):
             return Value(name, recipe=key)
-        if rests and self.clause is Clause.WHERE and self.outer and (correlated := self.outer.known(name)):
-            return replace(correlated, unknown=True)
-        if assumed := self.walk.assume(rests, name):
-            return assumed
-        return self.outer.column(name, node) if self.outer else self.walk.give_up(name)
+        if not rests:
+            return self.outer.column(name, node) if self.outer else self.walk.give_up(name)
+        if self.outer and self.outer._may_have(key) and not _is_selected_alone(node):
+            # The array behind unnested fields is an input already, whichever of the two is meant.
+            is_array = all(rest.table is None for rest in rests)
+            return (is_array and self.outer._nearest(name)) or self.walk.give_up(name)
+        return self.walk.assume(rests, name) or self.walk.give_up(name)
+
+    def _nearest(self, name: str) -> Value | None:
+        return self.known(name) or (self.outer._nearest(name) if self.outer else None)
+
+    def _may_have(self, key: str) -> bool:
+        return bool(self.known(key) or self._rests(key) or (self.outer and self.outer._may_have(key)))
+
+
+def _is_selected_alone(node: exp.Expr | None) -> bool:
+    """As in `(SELECT max(day) FROM t)`, which would be pointless if `day` belonged to the query around it."""
+    while node and node.parent and not isinstance(node.parent, exp.Select):
+        node = node.parent
+    return node is None or (node.arg_key == "expressions" and len(list(node.find_all(exp.Column))) == 1)
 
 
 def _function_name(node: exp.Expr | None) -> str:

@@ -28,9 +28,16 @@ def statement_tables(sql: str, dialect: str | None) -> tuple[list[TableName], li
     written: set[TableName] = set()
     for statement in parse(sql, grammar):
         targets = {id(table): table for table in _targets(statement)}
-        written.update(table_name(table, grammar) for table in targets.values())
-        if targets or isinstance(statement, exp.Query | exp.Copy):
-            read.update(table_name(table, grammar) for table in real_tables(statement) if id(table) not in targets)
+        if not targets and not isinstance(statement, exp.Query | exp.Copy):
+            continue
+        sources = [table for table in _real_tables(statement) if id(table) not in targets]
+        aliases = {table.alias.lower(): table for table in sources if isinstance(statement, exp.Update | exp.Delete)}
+        for target in targets.values():
+            table = target if target.db else aliases.get(target.name.lower(), target)
+            written.add(table_name(table, grammar))
+            if target.parent and target.parent.args.get("returning") and isinstance(target.parent, exp.Delete):
+                sources.append(table)
+        read.update(table_name(table, grammar) for table in sources)
     return sorted(read), sorted(written)
 
 
@@ -41,7 +48,7 @@ def table_name(table: exp.Table, dialect: Dialect) -> TableName:
     )
 
 
-def real_tables(statement: exp.Expr) -> Iterator[exp.Table]:
+def _real_tables(statement: exp.Expr) -> Iterator[exp.Table]:
     """Tables, without CTEs, table functions and mentions of an alias."""
     for table in statement.find_all(exp.Table):
         if is_named(table) and not _is_cte(table) and not table.find_ancestor(exp.Lock, exp.Reference, exp.Hint):
