@@ -16,6 +16,15 @@ from runlink.core.errors import RunlinkError
 from runlink.store import migrations
 
 _WRITER_LOCK = 0x72756E6C696E6B  # "runlink"
+_LOCK_SECONDS = 60
+# Compiling a query costs more than any of these takes to run.
+_POSTGRES_READ = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off"
+# A writer must see what was committed while it waited, and one whose host has vanished must not keep the lock.
+_POSTGRES_WRITE = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off; "
+    f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; "
+    f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
+)
 _SQLITE_PRAGMAS = ("synchronous = FULL", "cache_size = -65536", "journal_size_limit = 67108864")
 
 
@@ -49,11 +58,16 @@ class Store:
     def close(self) -> None:
         self._engine.dispose()
 
+    def check(self) -> None:
+        """Raise unless the database answers, and is still of this release's format."""
+        with self.reading() as connection:
+            self._check_format(connection)
+
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """One snapshot, which no writer blocks or changes."""
         with self._clear_errors(), self._engine.connect() as connection:
-            connection.exec_driver_sql("BEGIN" if self._file else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            connection.exec_driver_sql("BEGIN" if self._file else _POSTGRES_READ)
             yield connection
 
     @contextmanager
@@ -63,11 +77,21 @@ class Store:
         Writers take turns, across processes and hosts: a run's events are merged by reading its row and writing it
         back, which would lose an update if two did so at once.
         """
-        with self._clear_errors(), self._engine.begin() as connection:
-            connection.exec_driver_sql(
-                "BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
-            )
+        with self._locked() as connection:
+            self._check_format(connection)  # A newer release may have upgraded the store since it was opened.
             yield connection
+
+    @contextmanager
+    def _locked(self) -> Iterator[Connection]:
+        with self._clear_errors(), self._engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._file else _POSTGRES_WRITE)
+            yield connection
+
+    def _check_format(self, connection: Connection) -> None:
+        try:
+            migrations.refuse_newer(connection)
+        except RunlinkError as error:
+            raise StoreError(str(error)) from None
 
     def _prepare(self) -> None:
         with self.reading() as connection:
@@ -76,7 +100,7 @@ class Store:
         if self._file:
             with self._clear_errors():
                 _switch_to_wal(self._engine, self._file)
-        with self.writing() as connection:
+        with self._locked() as connection:
             migrations.upgrade(connection)
 
     @contextmanager
@@ -101,6 +125,11 @@ def _parse(url: str) -> URL:
         raise RunlinkError(
             "The `store` setting is `none`, so there is no history here. Set it to a database or server."
         )
+    if url.startswith(("http://", "https://")):
+        raise RunlinkError(
+            "The `store` setting names a Runlink server, and this needs the database itself. "
+            "Use that server, or set `store` to its database."
+        )
     try:
         parsed = make_url(url.replace("postgres://", "postgresql://", 1) if url.startswith("postgres://") else url)
     except (sa.exc.ArgumentError, ValueError):
@@ -120,7 +149,7 @@ def _sqlite_engine(path: Path) -> Engine:
         future=True,
         poolclass=sa.pool.QueuePool,
         max_overflow=-1,
-        connect_args={"isolation_level": None, "timeout": 60, "check_same_thread": False},
+        connect_args={"isolation_level": None, "timeout": _LOCK_SECONDS, "check_same_thread": False},
     )
 
     def configure(connection: Any, _: object) -> None:
@@ -142,11 +171,14 @@ def _switch_to_wal(engine: Engine, path: Path) -> None:
 def _postgres_engine(url: URL) -> Engine:
     # SQLAlchemy 1.4, which Airflow 3.1 brings, knows only the older driver.
     drivers = ["psycopg2"] if sa.__version__.startswith("1.") else ["psycopg", "psycopg2"]
-    driver = next(filter(find_spec, drivers), None)
+    named = url.drivername.partition("+")[2]
+    driver = next(filter(find_spec, sorted(drivers, key=lambda name: name != named)), None)
     if driver is None:
         raise RunlinkError("A PostgreSQL store needs a driver. Install Runlink with its `postgres` extra.")
     return sa.create_engine(
         url.set(drivername=f"postgresql+{driver}", query={"connect_timeout": "10", **url.query}),
         future=True,
         pool_pre_ping=True,
+        # A prepared statement keeps the plan that suited a table while it was small, and breaks behind PgBouncer.
+        connect_args={"prepare_threshold": None} if driver == "psycopg" else {},
     )

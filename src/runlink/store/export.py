@@ -5,14 +5,40 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from runlink.store.database import Store
-from runlink.store.keys import codecs
+from runlink.store.keys import FOREVER, codecs
 from runlink.store.tables import events
 
-_IN_ORDER = sa.select(events.c.body).order_by(events.c.at, events.c.digest).execution_options(stream_results=True)
+_PAGE_EVENTS = 200
+_CHUNK_BYTES = 2**20
+_AFTER = (
+    sa.select(events.c.at, events.c.digest, events.c.body)
+    .where(sa.tuple_(events.c.at, events.c.digest) > sa.tuple_(*(sa.bindparam(k, type_=sa.BigInteger) for k in "ad")))
+    .order_by(events.c.at, events.c.digest)
+    .limit(_PAGE_EVENTS)
+)
 
 
 def export(store: Store) -> Iterator[bytes]:
-    """Each event as one line of JSON with no line end, oldest first."""
-    with store.reading() as connection:
-        for row in connection.execute(_IN_ORDER).yield_per(500):
-            yield codecs.decompress(row.body)
+    """Each event as one line of JSON with no line end, oldest first.
+
+    No transaction stays open between pages, so a slow reader holds back neither checkpoints nor vacuum.
+    """
+    at, digest = -FOREVER, 0
+    while True:
+        with store.reading() as connection:
+            rows = connection.execute(_AFTER, {"a": at, "d": digest}).all()
+        if not rows:
+            return
+        at, digest, _ = rows[-1]
+        yield from (codecs.decompress(row.body) for row in rows)
+
+
+def export_lines(store: Store) -> Iterator[bytes]:
+    """The same as JSON Lines, in chunks of whole lines."""
+    chunk = bytearray()
+    for event in export(store):
+        chunk += event + b"\n"
+        if len(chunk) >= _CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)

@@ -6,6 +6,7 @@ named for its revision.
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -15,24 +16,21 @@ from runlink.core.errors import RunlinkError
 from runlink.store import tables
 
 SCRIPTS = Path(__file__).parent
+_STORED = sa.select(tables.version)
 
 
 def is_current(connection: Connection) -> bool:
-    return _stored_revision(connection) == _revisions()[-1]
+    return _stored_revision(connection) == _revisions(SCRIPTS)[-1]
 
 
 def upgrade(connection: Connection) -> None:
     """Call it in a write transaction: another process may have done the work since `is_current`."""
-    stored, revisions = _stored_revision(connection), _revisions()
+    stored, revisions = _stored_revision(connection), _revisions(SCRIPTS)
     if stored is None:
         tables.metadata.create_all(connection, checkfirst=False)
         connection.execute(tables.version.insert().values(version_num=revisions[-1]))
-    elif stored not in revisions:
-        raise RunlinkError(
-            f"This store was written by a newer Runlink (its format is {stored}, and this release knows up to "
-            f"{revisions[-1]}). Upgrade Runlink here; the store is unchanged."
-        )
     elif stored != revisions[-1]:
+        refuse_newer(connection)
         # Importing Alembic takes longer than most commands do.
         from alembic import command
         from alembic.config import Config
@@ -42,11 +40,21 @@ def upgrade(connection: Connection) -> None:
         command.upgrade(config, "head")
 
 
-def _revisions() -> list[str]:
-    return sorted(path.name.partition("_")[0] for path in (SCRIPTS / "versions").glob("[0-9]*.py"))
+def refuse_newer(connection: Connection) -> None:
+    stored, revisions = connection.execute(_STORED).scalar(), _revisions(SCRIPTS)
+    if stored not in revisions:
+        raise RunlinkError(
+            f"This store was written by a newer Runlink (its format is {stored}, and this release knows up to "
+            f"{revisions[-1]}). Upgrade Runlink here; the store is unchanged."
+        )
+
+
+@cache
+def _revisions(scripts: Path) -> list[str]:
+    return sorted(path.name.partition("_")[0] for path in (scripts / "versions").glob("[0-9]*.py"))
 
 
 def _stored_revision(connection: Connection) -> str | None:
     if not sa.inspect(connection).has_table(tables.version.name):
         return None
-    return connection.execute(sa.select(tables.version)).scalar()
+    return connection.execute(_STORED).scalar()

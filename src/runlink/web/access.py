@@ -1,0 +1,86 @@
+"""Who may read and who may write. A token opens its own side only, and a side with no token is closed."""
+
+from base64 import b64decode
+from collections.abc import Callable
+from dataclasses import dataclass
+from hmac import compare_digest
+from typing import Any, NamedTuple
+
+from fastapi import HTTPException, Request
+
+from runlink.core.errors import RunlinkError
+from runlink.core.settings import Settings
+
+
+class Viewer(NamedTuple):
+    name: str | None = None
+    may_read_dag: Callable[[str], bool] | None = None
+    """None for one who may read every run."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """FastAPI dependencies that refuse a request by raising. `reader` returns a `Viewer`."""
+
+    reader: Callable[..., Any]
+    writer: Callable[..., Any]
+    hosts: frozenset[str] | None = None
+    """The names that the Host header may hold; None allows any."""
+
+
+def token_access(settings: Settings, hosts: frozenset[str] | None) -> Access:
+    """With neither token set anyone may read and write, so the caller must listen on loopback only."""
+    if not settings.token and not settings.read_token:
+        return Access(_anyone, _any_program, hosts)
+    if settings.token == settings.read_token:
+        raise RunlinkError("`token` and `read_token` are the same. Give them different values.")
+
+    async def reader(request: Request) -> Viewer:
+        # Basic makes a browser ask for the token, with no login page and no cookie.
+        _require(_bearer(request) or _password(request), settings.read_token, "read_token", 'Basic realm="Runlink"')
+        return Viewer()
+
+    return Access(reader, token_writer(settings), hosts)
+
+
+def token_writer(settings: Settings) -> Callable[..., Any]:
+    async def writer(request: Request) -> None:
+        # Never Basic or a cookie, which a browser would add to another site's request.
+        _require(_bearer(request), settings.token, "token", "Bearer")
+
+    return writer
+
+
+async def _anyone() -> Viewer:
+    return Viewer()
+
+
+async def _any_program(request: Request) -> None:
+    """Any web page can make a browser post to loopback, but the browser then names the page's origin."""
+    origin = request.headers.get("origin")
+    if origin is not None and origin.partition("://")[2] != request.headers.get("host"):
+        raise HTTPException(403, "Events are not taken from another site's pages.")
+
+
+def _require(given: bytes, expected: str | None, key: str, challenge: str) -> None:
+    if not expected:
+        raise HTTPException(403, f"This route is closed, because the server has no `{key}` setting. Set one there.")
+    if not compare_digest(given, expected.encode()):
+        message = f"This route needs the server's `{key}`, as `Authorization: Bearer <{key}>`."
+        raise HTTPException(401, message, {"WWW-Authenticate": challenge})
+
+
+def _credentials(request: Request, scheme: str) -> bytes:
+    named, _, value = request.headers.get("authorization", "").partition(" ")
+    return value.strip().encode("latin-1") if named.lower() == scheme else b""
+
+
+def _bearer(request: Request) -> bytes:
+    return _credentials(request, "bearer")
+
+
+def _password(request: Request) -> bytes:
+    try:
+        return b64decode(_credentials(request, "basic")).partition(b":")[2]
+    except ValueError:
+        return b""

@@ -1,0 +1,1 @@
+"""The routes of OpenLineage's API, and Runlink's own."""

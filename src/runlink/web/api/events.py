@@ -1,0 +1,108 @@
+"""Events in, as the OpenLineage spec has it, and events out."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from runlink.core.facets import Json
+from runlink.delivery.sender import catch_up
+from runlink.store.database import Store
+from runlink.store.export import export_lines
+from runlink.store.ingest import ingest
+from runlink.web.bodies import receive_body, unpack_body
+from runlink.web.dependencies import Backend, CurrentBackend, authorize_writing, require_every_dag
+from runlink.web.openapi import json_of, returns
+from runlink.web.responses import json_response
+
+MAX_BATCH_EVENTS = 10_000
+
+router = APIRouter(tags=["Events"])
+
+
+class Summary(msgspec.Struct):
+    received: int
+    successful: int
+    failed: int
+    retriable: int
+    non_retriable: int
+
+
+class FailedEvent(msgspec.Struct):
+    index: int
+    reason: str
+    retriable: bool = False
+
+
+class Receipt(msgspec.Struct):
+    status: Literal["success", "partial_success"]
+    summary: Summary
+    failed_events: list[FailedEvent]
+
+
+# Reads one item more than a batch may hold and skips the rest, so that millions of tiny items take no memory.
+_Overflow = msgspec.defstruct(
+    "_Overflow", [(f"item{n}", msgspec.Raw, msgspec.Raw()) for n in range(MAX_BATCH_EVENTS + 1)], array_like=True
+)
+
+
+def _route(body: object) -> Json:
+    return {
+        "dependencies": [Depends(authorize_writing)],
+        "responses": returns(Receipt),
+        "openapi_extra": {"requestBody": {"required": True, "content": json_of(body)}},
+    }
+
+
+@router.post("/lineage", **_route(Json))
+async def post_event(request: Request, backend: CurrentBackend) -> Response:
+    """Store one run, job or dataset event. The answer comes once it is on disk."""
+    receipt = await _store_body(request, backend, lambda body: [body])
+    if receipt.failed_events:
+        raise HTTPException(400, receipt.failed_events[0].reason)
+    return json_response(receipt)
+
+
+@router.post("/lineage/batch", **_route(list[Json]))
+async def post_batch(request: Request, backend: CurrentBackend) -> Response:
+    """Store an array of events. Bad ones are listed by index in `failed_events`, and the rest are kept."""
+    return json_response(await _store_body(request, backend, _split_batch))
+
+
+@router.get(
+    "/export",
+    dependencies=[Depends(require_every_dag)],
+    response_class=StreamingResponse,
+    responses=returns(Json) | {200: {"content": {"application/x-ndjson": {}}}},
+)
+def export(backend: CurrentBackend) -> Response:
+    """Every stored event as JSON Lines, oldest first."""
+    catch_up(backend.settings)
+    return StreamingResponse(export_lines(backend.store()), media_type="application/x-ndjson")
+
+
+async def _store_body(request: Request, backend: Backend, split: Callable[[bytes], list[bytes]]) -> Receipt:
+    body = await receive_body(request)
+    async with backend.writers:
+        return await run_in_threadpool(lambda: _store(backend.store(), split(unpack_body(request, body))))
+
+
+def _store(store: Store, events: list[bytes]) -> Receipt:
+    failed = [FailedEvent(*rejection) for rejection in ingest(store, events).rejected]
+    summary = Summary(len(events), len(events) - len(failed), len(failed), 0, len(failed))
+    return Receipt("partial_success" if failed else "success", summary, failed)
+
+
+def _split_batch(body: bytes) -> list[bytes]:
+    try:
+        items = [item for item in msgspec.structs.astuple(msgspec.json.decode(body, type=_Overflow)) if item]
+    except msgspec.DecodeError as error:
+        raise HTTPException(400, f"The body must be a JSON array of events: {error}") from None
+    except RecursionError:
+        raise HTTPException(400, "The body nests too deeply.") from None
+    if len(items) > MAX_BATCH_EVENTS:
+        raise HTTPException(413, f"A batch holds at most {MAX_BATCH_EVENTS:,} events. Send fewer at once.")
+    return list(map(bytes, items))

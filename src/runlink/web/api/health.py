@@ -1,0 +1,32 @@
+"""For load balancers and probes, which hold no token."""
+
+import logging
+from typing import Literal
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Response
+
+from runlink.store.database import StoreError
+from runlink.web.dependencies import CurrentBackend
+from runlink.web.openapi import returns
+from runlink.web.responses import json_response
+
+log = logging.getLogger(__name__)
+
+router = APIRouter(tags=["Server"])
+
+
+class ServerHealth(msgspec.Struct):
+    status: Literal["ok"] = "ok"
+
+
+@router.get("/health", responses=returns(ServerHealth), openapi_extra={"security": []})
+def server_health(backend: CurrentBackend) -> Response:
+    """Whether the server can reach its store."""
+    try:
+        backend.store().check()
+    except StoreError as error:
+        log.error("%s", error)
+        # The error names the database, and anyone may ask here.
+        raise HTTPException(503, "The store cannot be used. The server's log has the cause.") from None
+    return json_response(ServerHealth())
