@@ -2,6 +2,16 @@
 
 from airflow.plugins_manager import AirflowPlugin
 
+from runlink.airflow import compat
+from runlink.airflow.listener import listener
+from runlink.airflow.macros import MACROS
+
+compat.allow_end_from_trigger(listener)
+
 
 class RunlinkPlugin(AirflowPlugin):
     name = "runlink"
+    listeners = [listener]
+    macros = MACROS
+    # Hooks report their lineage only when some plugin offers to read it.
+    hook_lineage_readers = [compat.hook_lineage.HookLineageReader]

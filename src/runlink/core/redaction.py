@@ -1,24 +1,77 @@
-"""Removes secrets from text that is about to leave the process."""
+"""Removes secrets, and values from rows, from text that is about to leave the process.
+
+Every pattern takes time in proportion to its text, and runs only on text that holds one of its cues.
+"""
 
 import re
 from collections.abc import Callable
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 MASK = "***"
+
+_SECRET_CUES = ("pass", "pwd", "secret", "token", "key")
 _SECRET_WORD = (
-    r"(?:password|passwd|passphrase|pwd|secret|token|api[_-]?key|(?:access|secret|private|account)[_-]?key(?:_id)?)"
+    r"(?:password|passwd|passphrase|pwd|secret|token|api[_-]?key|(?:access|secret|private|account)[_-]?key(?:_?id)?)"
 )
-_QUOTED = r"""(?:'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.)*")"""
-_PATTERNS = [
-    (re.compile(pattern, re.IGNORECASE), replacement)
-    for pattern, replacement in [
-        (r"(?<!abfss)(?<!wasbs)(?<!abfs)(?<!wasb)://[^\s/]+@", f"://{MASK}@"),
-        (r"([?&;](?:sig|key|[\w-]{0,20}(?:signature|credential))=)[^\s&'\"]+", rf"\1{MASK}"),
-        (r"\b(Bearer )[\w.~+/=-]{8,}", rf"\1{MASK}"),
-        (rf"""({_SECRET_WORD}["']?\s{{0,4}}[=:]?\s{{1,4}}|{_SECRET_WORD}["']?[=:]){_QUOTED}""", rf"\1'{MASK}'"),
-        (rf"({_SECRET_WORD}=)[^\s&;'\"]+", rf"\1{MASK}"),
-    ]
+# An unclosed quote runs to the end of its line, as in a message that was cut short.
+_QUOTED = r"""(?:'(?:[^'\\\n]|\\.|'')*+'?|"(?:[^"\\\n]|\\.)*+"?)"""
+_CLOSED_QUOTES = r"""(?:'(?:[^'\\\n]|\\.|''){0,4096}+'|"(?:[^"\\\n]|\\.){0,4096}+")"""
+
+
+class _Rule(NamedTuple):
+    cues: tuple[str, ...]
+    pattern: str
+    """What follows its first group is masked."""
+    mask: str = MASK
+
+
+_SECRETS = [
+    _Rule(("private key",), r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]*+(?:-(?!----END)[^-]*+)*+"),
+    # The part before the @ in Azure's schemes is a container.
+    _Rule(("@",), r"(://)(?<!abfss://)(?<!wasbs://)(?<!abfs://)(?<!wasb://)[^\s/]+@", f"{MASK}@"),
+    _Rule(("@",), r"(://)[^\s/:@]*+:(?!\d++/)(?:[^\s@:]|:(?!//))*+@", f"{MASK}@"),
+    _Rule(("sig", "key=", "credential="), r"([?&;](?:sig|key|[\w-]{0,20}(?:signature|credential))=)[^\s&'\"]+"),
+    _Rule(("hooks.slack.com",), r"(hooks\.slack\.com/\w++/)[\w/]+"),
+    _Rule(("bearer ",), r"(\bBearer )(?=[a-z]*+[\d._~+/=-]|[a-z]{20})[\w.~+/=-]{8,}"),
+    _Rule(("authorization",), r"""(Authorization["']?[:=] ?["']?(?:Basic|Token) )[\w.~+/=-]+"""),
+    _Rule(("identified by",), rf"(IDENTIFIED BY\s{{1,4}}){_QUOTED}", f"'{MASK}'"),
+    _Rule(_SECRET_CUES, rf"""({_SECRET_WORD}["']?\s{{0,4}}(?:=>|[=:])\s{{0,4}}){_QUOTED}""", f"'{MASK}'"),
+    _Rule(_SECRET_CUES, rf"((?:password|secret|_token|_key|_key_id)\s{{1,4}})(?='){_CLOSED_QUOTES}", f"'{MASK}'"),
+    _Rule(_SECRET_CUES, rf"({_SECRET_WORD}=|(?:password|api[_-]?key): )[^\s&;'\"]+"),
+    _Rule(("--",), rf"((?<!\S)--[\w-]{{0,20}}{_SECRET_WORD} (?!-))[^\s'\"]+"),
 ]
+_VALUES = [
+    _Rule(("command '",), r"(?m)(^[^\n]*?\bCommand )'(?s:.*)'(?= returned non-zero| timed out| died with)", MASK),
+    _Rule(("[sql: ", "[parameters: "), r"(?s)(\[(?:SQL|parameters): ).*", f"{MASK}]"),
+    _Rule(("line ",), r"(?-i:(\bLINE \d+: ))[^\n]*"),
+    _Rule((")=(",), r"(\bKey \([^=\n]{0,500}\)=\()[^\n]*?(?=\) (?:already|is not|is still|conflicts)|\n|\Z)"),
+    _Rule(("failing row", "key value is", "row values"), r"(Failing row contains |key value is |Row Values: )[^\n]*"),
+    _Rule(("copy ",), r"(\bCOPY [\w.]++, line \d++(?:, column \w++)?: )[^\n]*"),
+    _Rule(("original line",), r"(Original Line: ?\n?)[^\n]*"),
+    _Rule(
+        ("invalid input", "out of range"),
+        r"""((?:invalid input (?:syntax|value) for|value out of range)[^:\n]{0,80}: )[^\n]*""",
+    ),
+    _Rule(("bad ",), r"(\bBad \w{1,12} value: )[^\n]*"),
+    _Rule(("invalid literal", "to float"), r"(invalid literal for int\(\) with base \d+: |string to float: )[^\n]*"),
+    _Rule(("input_value=",), r"(\binput_value=)[^\n]*?(?=, input_type=|\n|\Z)"),
+    _Rule(
+        ("duplicate", "convert", "cast", "parse", "value", "recognized", "field format"),
+        r"(\b(?:Duplicate (?:entry|key)|duplicate key|Could not (?:convert|parse) string|Cannot cast|field format:"
+        r"|(?:Incorrect|Numeric|Boolean|converting the|Truncated incorrect) (?:\w{1,12} )?value:?"
+        rf"|(?:Date|Time|Timestamp|value)(?= {_CLOSED_QUOTES} (?:is not recognized|is out of range|of the type))) )"
+        + _QUOTED,
+        f"'{MASK}'",
+    ),
+]
+_RULES = _VALUES + _SECRETS
+_NAMING_KEYS = {"_producer", "_schemaURL", "namespace", "name", "field", "runId", "type"}
+_SQL_PARTS = (
+    r"""(?is)(?P<name>"[^"]*+"|`[^`]*+`|[a-z_][\w$]*+)|(?P<comment>--[^\n]*+|/\*.*?(?:\*/|\Z))"""
+    r"|(?P<text>'(?:[^'\\]|\\(?!'[\s,);]|'\Z).|\\|'')*+'?|\$(?P<tag>\w{0,30})\$.*?(?:\$(?P=tag)\$|\Z))"
+    r"|(?P<number>\d[\w.]*+)|;"
+)
 
 _maskers: list[Callable[[str], str]] = []
 
@@ -32,9 +85,7 @@ def add_masker(masker: Callable[[str], str]) -> None:
 def redact(text: str) -> str:
     for masker in _maskers:
         text = masker(text)
-    for pattern, replacement in _PATTERNS:
-        text = pattern.sub(replacement, text)
-    return text
+    return _apply(_RULES, text)
 
 
 def redact_json(value: Any) -> Any:
@@ -42,7 +93,45 @@ def redact_json(value: Any) -> Any:
     if isinstance(value, str):
         return redact(value)
     if isinstance(value, dict):
-        return {key: redact_json(item) for key, item in value.items()}
+        return {key: _redact_field(key, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [redact_json(item) for item in value]
     return value
+
+
+def without_values(sql: str) -> str:
+    """SQL with its strings masked, and the numbers that follow VALUES. Comments, which can hold either, are dropped."""
+    in_values = False
+
+    def replace(part: re.Match[str]) -> str:
+        nonlocal in_values
+        if part["text"] or (part[0].startswith('"') and in_values):
+            return f"'{MASK}'"
+        if part[0].lower() in ("values", ";", "select", "on", "returning"):
+            in_values = part[0].lower() == "values"
+        return "" if part["comment"] else MASK if part["number"] and in_values else part[0]
+
+    return redact(_compiled(_SQL_PARTS).sub(replace, sql))
+
+
+def _redact_field(key: Any, value: Any) -> Any:
+    if not isinstance(value, str):
+        return redact_json(value)
+    if key in _NAMING_KEYS:  # A password that equals the name of its database must not rename the tables.
+        return _apply(_SECRETS, value)
+    return MASK if _compiled(rf"{_SECRET_WORD}\Z").search(str(key)) else redact(value)
+
+
+def _apply(rules: list[_Rule], text: str) -> str:
+    lowered = text.lower()
+    for cues, pattern, mask in rules:
+        for cue in cues:
+            if cue in lowered:
+                text = _compiled(pattern).sub(rf"\g<1>{mask}", text)
+                break
+    return text
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)

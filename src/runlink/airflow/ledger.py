@@ -1,0 +1,131 @@
+"""Which runs have been opened and closed, so that each gets one START and one closing event.
+
+A task, the scheduler, the API server and the reconciler can all witness the same ending. They share a page, a folder
+under `home`/airflow, for each DAG run in progress:
+
+    watch.json       the DAG run, once the scheduler answers for it
+    RUN_ID.open      the run's START
+    RUN_ID.closed    the same file, once the run has ended
+
+An event is in the outbox before it is marked here, so a crash can repeat an event but not lose one.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from runlink.core.facets import Json
+from runlink.core.settings import Settings
+from runlink.delivery.lease import Lease
+from runlink.delivery.outbox import Outbox, encode
+
+Append = Callable[[Sequence[Json]], None]
+
+
+class Watch(msgspec.Struct, frozen=True):
+    dag_id: str
+    run_id: str
+    since: datetime | None
+    """For a cleared DAG run: tries that ended before this were recorded on a page that is gone."""
+
+
+class Page:
+    def __init__(self, folder: Path, append: Append) -> None:
+        self.folder = folder
+        self._append = append
+
+    def record(self, events: Sequence[Json]) -> None:
+        """Append the events that are news. A second START is dropped, and a second ending only adds its facets."""
+        news = [event for event in map(self._as_news, events) if event]
+        if not news:
+            return
+        self._append(news)
+        with suppress(OSError):  # The events are safe, and at worst the reconciler repeats them.
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for event in news:
+                self._mark(event)
+
+    def start_of(self, run_id: str, *, even_if_closed: bool = False) -> Json | None:
+        """The START of a run that is open."""
+        start: Json | None = self._read(f"{run_id}.open", Json)
+        return start or (self._read(f"{run_id}.closed", Json) if even_if_closed else None)
+
+    def is_closed(self, run_id: str) -> bool:
+        return (self.folder / f"{run_id}.closed").exists()
+
+    def open_runs(self) -> list[str]:
+        return [path.stem for path in self.folder.glob("*.open")]
+
+    def watch(self, dag_run: Any) -> None:
+        """Have the reconciler see this DAG run through to its end."""
+        if not self.watched():
+            since = dag_run.queued_at if dag_run.clear_number else None
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._write("watch.json", msgspec.json.encode(Watch(dag_run.dag_id, dag_run.run_id, since), enc_hook=str))
+
+    def watched(self) -> Watch | None:
+        return self._read("watch.json", Watch)  # type: ignore[no-any-return]
+
+    def remove(self) -> None:
+        (self.folder / "watch.json").unlink(missing_ok=True)  # First, since half a page would look like unclosed runs.
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _as_news(self, event: Json) -> Json | None:
+        run = event["run"]
+        closed = self.is_closed(run["runId"])
+        if event["eventType"] == "START":
+            return None if closed or (self.folder / f"{run['runId']}.open").exists() else event
+        if not closed:
+            return event
+        facets = {key: facet for key, facet in run["facets"].items() if key != "runlink_outcome"}
+        return event | {"eventType": "OTHER", "run": run | {"facets": facets}}
+
+    def _mark(self, event: Json) -> None:
+        run_id = event["run"]["runId"]
+        if event["eventType"] == "START":
+            self._write(f"{run_id}.open", encode([event]))
+        elif event["eventType"] != "OTHER":
+            try:
+                (self.folder / f"{run_id}.open").replace(self.folder / f"{run_id}.closed")
+            except FileNotFoundError:
+                (self.folder / f"{run_id}.closed").touch()
+
+    def _read(self, name: str, kind: Any) -> Any:
+        try:
+            return msgspec.json.decode((self.folder / name).read_bytes(), type=kind)
+        except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+            return None
+
+    def _write(self, name: str, data: bytes) -> None:
+        part = self.folder / f"{name}.{os.getpid()}"
+        part.write_bytes(data)
+        part.replace(self.folder / name)
+
+
+class Ledger:
+    def __init__(self, settings: Settings, append: Append | None = None) -> None:
+        self.folder = settings.home / "airflow"
+        self.lease = Lease(self.folder)
+        """Held by the scheduler that reconciles from this ledger."""
+        self._append = append or Outbox(settings.home, settings.outbox_limit).append
+
+    def page(self, dag_id: str, run_id: str) -> Page:
+        return Page(self.folder / hashlib.sha256(f"{dag_id}/{run_id}".encode()).hexdigest()[:32], self._append)
+
+    def pages(self) -> list[Page]:
+        with suppress(FileNotFoundError), os.scandir(self.folder) as entries:
+            return [Page(Path(entry.path), self._append) for entry in entries if entry.is_dir()]
+        return []
+
+    def record(self, events: Sequence[Json]) -> None:
+        """Record events of one DAG run."""
+        if events:
+            place = events[0]["run"]["facets"]["runlink_airflow"]
+            self.page(place["dagId"], place["dagRunId"]).record(events)

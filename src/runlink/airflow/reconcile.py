@@ -1,0 +1,95 @@
+"""Closes the runs for which no hook fires, from Airflow's records."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from runlink.airflow import endings, records
+from runlink.airflow.books import DagRunBooks, close_open_run, overtime
+from runlink.airflow.endings import EndedTry
+from runlink.airflow.errors import Boundary
+from runlink.airflow.ledger import Ledger, Page
+from runlink.airflow.records import RunName
+from runlink.core.settings import Settings
+from runlink.core.times import now
+
+_SWEEP_EVERY = timedelta(seconds=30)
+_SLACK = timedelta(seconds=60)
+"""Allows for clocks that differ and for transactions that commit late."""
+_STRAY_PAGE_SECONDS = 7 * 24 * 3600
+
+
+class Reconciler:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings = settings
+        self._ledger = ledger
+        self._sweep_mark = ledger.folder / "swept"
+        self._boundary = Boundary("Runlink cannot reconcile a DAG run for now.")
+        self._last_step: datetime | None = None
+        self._settled: dict[RunName, tuple[Any, ...]] = {}
+        """Finished DAG runs that have been read in full, as they then were."""
+
+    def step(self, session: Any) -> None:
+        moment = now()
+        swept = self._sweep(session, moment)
+        pages = {
+            RunName(watch.dag_id, watch.run_id): page for page in self._ledger.pages() if (watch := page.watched())
+        }
+        runs = records.dag_runs(session, list(pages))
+        self._settled = {name: was for name, was in self._settled.items() if was == _stamp(runs.get(name))}
+        running = [run.id for run in runs.values() if not _is_over(run)]
+        over = [run.id for name, run in runs.items() if _is_over(run) and name not in self._settled]
+        recent = self._last_step and self._last_step - _SLACK - overtime()
+        tries = records.ended_tries(session, running, recent) | records.ended_tries(session, over)
+        for name, page in pages.items():
+            run = runs.get(name)
+            with self._boundary():
+                if run and name not in self._settled and self._balance(session, page, run, tries.get(run.id, [])):
+                    self._settled[name] = _stamp(run)
+            # A page outlives its DAG run, so that neither a late hook nor the next sweep takes the run for a new one.
+            if not run or (name in self._settled and (run.end_date or moment) < swept - _SLACK - overtime()):
+                self._retire(page, moment)
+        self._last_step = moment
+
+    def _balance(self, session: Any, page: Page, run: Any, tries: list[EndedTry]) -> bool:
+        """Returns whether the DAG run is over, with nothing left to wait for."""
+        books = DagRunBooks(self._settings, page, run, session)
+        if run.state != "queued":
+            books.open_dag_run()
+        settled = books.close_tries(tries)
+        if not _is_over(run):
+            return False
+        books.close_dag_run()
+        return settled and not (page.open_runs() and records.has_unfinished_try(session, run))
+
+    def _sweep(self, session: Any, moment: datetime) -> datetime:
+        """Take on DAG runs whose hook fired elsewhere, or not at all. Returns the time of the last sweep."""
+        known = self._sweep_mark.exists()
+        last = datetime.fromtimestamp(self._sweep_mark.stat().st_mtime, UTC) if known else moment
+        if self._last_step and known and moment < last + _SWEEP_EVERY:
+            return last
+        for run in records.begun_dag_runs(session, last - _SLACK):
+            self._ledger.page(run.dag_id, run.run_id).watch(run)
+        self._sweep_mark.touch()
+        return last
+
+    @staticmethod
+    def _retire(page: Page, moment: datetime) -> None:
+        for run_id in page.open_runs():
+            close_open_run(page, run_id, moment, endings.DELETED)
+        page.remove()
+
+
+def remove_stray_pages(ledger: Ledger, *, watched_too: bool) -> None:
+    """Late hooks and `airflow tasks test` leave pages that nothing watches, and so does a scheduler on standby."""
+    for page in ledger.pages():
+        if (watched_too or not page.watched()) and time.time() - page.folder.stat().st_mtime > _STRAY_PAGE_SECONDS:
+            page.remove()
+
+
+def _is_over(run: Any) -> bool:
+    return run.state in ("success", "failed")
+
+
+def _stamp(run: Any) -> tuple[Any, ...]:
+    return (run.id, run.state, run.clear_number, run.end_date) if run else ()
