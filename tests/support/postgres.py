@@ -48,6 +48,7 @@ def running_postgres(*, durable=False):
 
         run("initdb", "-U", server.user, "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-sync")
         options = f"-p {server.port} -h {server.host} -k {scratch} -c fsync={'on' if durable else 'off'}"
+        options += " -c shared_preload_libraries=pg_stat_statements"
         run("pg_ctl", "-o", options, "-l", "log", "-w", "start")
         try:
             yield server

@@ -14,6 +14,10 @@ MAX_TITLE_LINES = 100
 MAX_CELL_LENGTH = 16_000_000
 
 
+class MissingColumnError(RunlinkError):
+    """No line of the file names every required column."""
+
+
 class Row(NamedTuple):
     line: int
     """Where the row starts in the file, counted from 1."""
@@ -64,7 +68,7 @@ def _find_header(path: Path, top: list[str], required: Collection[str], synonyms
                     raise RunlinkError(f"{path}, line {lines_above + 1}: two columns mean {twice!r}. Remove one.")
                 return _Header(lines_above, separator, keys)
             fewest_missing = min(fewest_missing, missing, key=len)
-    raise RunlinkError(
+    raise MissingColumnError(
         f"{path} has no column named {' or '.join(fewest_missing)}. It needs a header row with: {', '.join(required)}."
     )
 

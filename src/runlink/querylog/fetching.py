@@ -1,0 +1,59 @@
+"""The queries that read each warehouse's log."""
+
+import re
+from datetime import timedelta
+from typing import NamedTuple
+
+from runlink.core.errors import RunlinkError
+
+
+class LogQuery(NamedTuple):
+    columns: dict[str, str]
+    """The expression for each column of an export."""
+    source: str
+
+    @property
+    def sql(self) -> str:
+        selected = ", ".join(f"{expression} as {name}" for name, expression in self.columns.items())
+        return f"select {selected} from {self.source}"
+
+
+def postgres_query() -> LogQuery:
+    return LogQuery(
+        {"datname": "d.datname", "usename": "r.rolname", "query": "s.query", "calls": "s.calls"},
+        "pg_stat_statements s join pg_database d on d.oid = s.dbid left join pg_roles r on r.oid = s.userid",
+    )
+
+
+def snowflake_query(lookback: timedelta, *, access_history: bool) -> LogQuery:
+    """Only the latest run of each shape by each user, as the others add nothing."""
+    since = f"dateadd(second, -{int(lookback.total_seconds())}, current_timestamp())"
+    names = ["query_text", "execution_status", "database_name", "schema_name", "user_name", "start_time"]
+    columns = {name: f"q.{name}" for name in names}
+    source = "snowflake.account_usage.query_history q"
+    if access_history:
+        columns |= {name: f"a.{name}" for name in ("direct_objects_accessed", "objects_modified")}
+        source += " left join snowflake.account_usage.access_history a"
+        source += f" on a.query_id = q.query_id and a.query_start_time >= {since}"
+    return LogQuery(
+        columns,
+        f"{source} where q.start_time >= {since} and upper(q.execution_status) = 'SUCCESS' qualify row_number() over ("
+        "partition by coalesce(q.query_parameterized_hash, q.query_id), q.database_name, q.schema_name, q.user_name"
+        " order by q.start_time desc) = 1",
+    )
+
+
+def bigquery_query(lookback: timedelta, location: str) -> LogQuery:
+    if not re.fullmatch(r"[A-Za-z0-9-]+", location):
+        raise RunlinkError(f"{location!r} is not a BigQuery location. Write it like US or europe-west1.")
+    columns = {name: f"j.{name}" for name in ("query", "project_id", "user_email", "creation_time", "statement_type")}
+    columns |= {name: f"to_json_string(j.{name})" for name in ("referenced_tables", "destination_table")}
+    return LogQuery(
+        columns,
+        f"`region-{location.lower()}`.INFORMATION_SCHEMA.JOBS j where j.state = 'DONE' and j.error_result is null"
+        f" and j.creation_time >= timestamp_sub(current_timestamp(), interval {int(lookback.total_seconds())} second)"
+        " qualify row_number() over (partition by coalesce(j.query_info.query_hashes.normalized_literals, j.job_id),"
+        " j.user_email, to_json_string(j.referenced_tables),"
+        " if(starts_with(j.destination_table.dataset_id, '_'), '', to_json_string(j.destination_table))"
+        " order by j.creation_time desc) = 1",
+    )

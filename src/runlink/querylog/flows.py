@@ -1,0 +1,178 @@
+"""Folds a log's queries into few jobs: one for each set of tables read and written."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from runlink.core import facets, names
+from runlink.core.errors import RunlinkError
+from runlink.core.events import dataset_entry, job_event
+from runlink.core.facets import Json
+from runlink.core.names import Dataset
+from runlink.querylog.entries import Entry, Record, TableName, source_of
+from runlink.querylog.exports import read_export
+from runlink.querylog.statements import Statement, Statements
+
+MAX_USERS = 20
+
+# dbt builds a model under these names and then swaps it in.
+_DBT_STAND_IN = re.compile(r"__dbt_(?:tmp\d*|backup)$", re.IGNORECASE)
+_SESSION_SCHEMA = re.compile(r"\.(?:_SESSION|_script[0-9a-f]+|pg_temp(?:_\d+)?)\.")
+_NO_STATEMENT = Statement("", (), ())
+
+Tables = frozenset[Dataset]
+
+
+@dataclass
+class Tally:
+    rows: int = 0
+    failed: int = 0
+    unreadable: int = 0
+    unplaced: int = 0
+    """Queries with a table whose database or schema is not known."""
+
+    def describe(self, jobs: int) -> str:
+        lines = [
+            (True, f"Read {self.rows:,} queries into {jobs:,} jobs."),
+            (self.failed, f"{self.failed:,} did not succeed, and were left out."),
+            (self.unreadable, f"{self.unreadable:,} could not be parsed, or were hidden from the user who read them."),
+            (self.unplaced, f"{self.unplaced:,} name a table in part. Give the default database and schema."),
+        ]
+        return " ".join(line for shown, line in lines if shown)
+
+
+@dataclass
+class _Flow:
+    latest: tuple[datetime, str]
+    """When it last ran, and that query's shape."""
+    users: set[str] = field(default_factory=set)
+
+
+class QueryLog:
+    def __init__(self, namespace: str, database: str | None = None, schema: str | None = None) -> None:
+        """`database` and `schema` complete the names of tables where the log does not."""
+        self._namespace = names.dataset(namespace.strip(), "").namespace
+        self._source = source_of(self._namespace)
+        self._database, self._schema = database, schema or self._source.default_schema
+        self._statements = Statements(self._source.dialect)
+        self._flows: dict[tuple[Tables, Tables], _Flow] = {}
+        self._named: dict[tuple[tuple[TableName, ...], str | None, str | None], tuple[Tables, bool]] = {}
+        self._temporary: set[Dataset] = set()
+        self._lasting: set[Dataset] = set()
+        self._database_ids: set[str] = set()
+        self.tally = Tally()
+
+    def add_file(self, path: Path) -> None:
+        saved_at = None
+        for place, record in read_export(path, self._source.layouts):
+            saved_at = saved_at or datetime.fromtimestamp(path.stat().st_mtime, UTC)
+            try:
+                self.add(record, saved_at)
+            except RunlinkError as error:
+                raise RunlinkError(f"{path}, {place}: {error}") from None
+
+    def add(self, record: Record, default_time: datetime) -> None:
+        self.tally.rows += 1
+        self._refuse_mixed_databases(record)
+        entry = self._source.entry(record)
+        if entry is None:
+            self.tally.failed += 1
+            return
+        statement = self._statements.read(entry.sql, entry.shape_id) if entry.sql else _NO_STATEMENT
+        self.tally.unreadable += statement is None and not entry.reads
+        statement = statement or _NO_STATEMENT
+        reads, all_reads = self._datasets(statement.reads + entry.reads, entry)
+        writes, all_writes = self._datasets(statement.writes + entry.writes, entry)
+        self.tally.unplaced += not (all_reads and all_writes) and not entry.reads
+        if statement.temporary:
+            self._temporary |= writes
+        if reads:
+            users = [entry.user] if entry.user else []
+            _merge(self._flows, (reads, writes), (entry.time or default_time, statement.shape), users)
+
+    def events(self) -> list[Json]:
+        """The same log gives the same events, whatever its order."""
+        fed_by: dict[Dataset, set[Dataset]] = {}
+        for reads, writes in self._flows:
+            for table in filter(self._is_temporary, writes):
+                fed_by.setdefault(table, set()).update(reads)
+        jobs: dict[tuple[Tables, Tables], _Flow] = {}
+        for (reads, writes), flow in self._flows.items():
+            outputs = _by_model_name(table for table in writes if not self._is_temporary(table))
+            if inputs := self._lasting_sources(reads, fed_by) - outputs:
+                _merge(jobs, (inputs, outputs), flow.latest, flow.users)
+        events = [self._event(sorted(inputs), sorted(outputs), flow) for (inputs, outputs), flow in jobs.items()]
+        return sorted(events, key=lambda event: event["job"]["name"])
+
+    def _refuse_mixed_databases(self, record: Record) -> None:
+        if "dbid" in record and "datname" not in record:
+            self._database_ids.add(str(record["dbid"]))
+            if len(self._database_ids) > 1:
+                raise RunlinkError("the export covers several databases by dbid. Join pg_database, and add datname.")
+
+    def _datasets(self, tables: tuple[TableName, ...], entry: Entry) -> tuple[Tables, bool]:
+        """Those that can be named in full, and whether all could."""
+        key = (tables, entry.database or self._database, entry.schema or self._schema)
+        if key not in self._named:
+            self._named[key] = self._name(*key)
+        return self._named[key]
+
+    def _name(self, tables: tuple[TableName, ...], database: str | None, schema: str | None) -> tuple[Tables, bool]:
+        found, complete = set(), True
+        for parts in tables:
+            defaults = (database, schema)[: max(3 - len(parts), 0)]
+            name = ".".join([*filter(None, defaults), *parts])
+            if self._source.system.search(name):
+                continue
+            if all(defaults):
+                found.add(table := names.dataset(self._namespace, name))
+                if len(parts) > 1 and self._source.qualified_is_lasting:
+                    self._lasting.add(table)
+            else:
+                complete = False
+        return frozenset(found), complete
+
+    def _is_temporary(self, table: Dataset) -> bool:
+        return (table in self._temporary and table not in self._lasting) or bool(_SESSION_SCHEMA.search(table.name))
+
+    def _lasting_sources(self, reads: Tables, fed_by: dict[Dataset, set[Dataset]]) -> Tables:
+        seen, waiting = set(reads), list(reads)
+        while waiting:
+            new = fed_by.get(waiting.pop(), set()) - seen
+            seen |= new
+            waiting += new
+        return _by_model_name(table for table in seen if not self._is_temporary(table))
+
+    def _event(self, inputs: list[Dataset], outputs: list[Dataset], flow: _Flow) -> Json:
+        tables = repr([[table.name for table in side] for side in (inputs, outputs)])
+        digest = hashlib.sha256(tables.encode()).hexdigest()[:10]
+        time, shape = flow.latest
+        return job_event(
+            self._namespace,
+            f"{'write' if outputs else 'read'}.{(outputs or inputs)[0].name}.{digest}",
+            time,
+            facets.custom("runlink_evidence", evidence="inferred", source=self._source.name)
+            | facets.job_type(self._source.dialect.upper(), "QUERY")
+            | facets.job_owners(sorted(flow.users)[:MAX_USERS])
+            | facets.sql(shape, self._source.dialect),
+            [dataset_entry(table) for table in inputs],
+            [dataset_entry(table) for table in outputs],
+        )
+
+
+def _by_model_name(tables: Iterable[Dataset]) -> Tables:
+    return frozenset(Dataset(table.namespace, _DBT_STAND_IN.sub("", table.name)) for table in tables)
+
+
+def _merge(
+    flows: dict[tuple[Tables, Tables], _Flow],
+    key: tuple[Tables, Tables],
+    latest: tuple[datetime, str],
+    users: Iterable[str],
+) -> None:
+    flow = flows.get(key) or flows.setdefault(key, _Flow(latest))
+    flow.latest = max(flow.latest, latest)
+    flow.users.update(users)

@@ -1,0 +1,84 @@
+"""A query without its literals, and the tables that it names."""
+
+import re
+from typing import NamedTuple
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.tokens import TokenType
+
+from runlink.querylog.entries import TableName
+from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse
+from runlink.sql.tables import statement_tables, table_name
+
+MAX_KEPT_LENGTH = 20_000
+
+_LITERALS = {kind for kind in TokenType if kind.name.endswith("STRING")} | {TokenType.NUMBER}
+_MORE_VALUES = re.compile(r"(?<=\?)(?: ?, ?\?)+")
+_MORE_ROWS = re.compile(r"(?<=\(\?\))(?: ?, ?\(\?\))+")
+# BigQuery allows my-project-42.sales.2027_orders without quotes, and those digits read as numbers.
+_DIGITS_IN_NAME = re.compile(r"[A-Za-z][-.]\d[\w-]*")
+_TEMPORARY = re.compile(r"\b(?:CREATE(?: OR REPLACE)?(?: LOCAL| GLOBAL)?|INTO) (?:TEMP|TEMPORARY|VOLATILE) \w", re.I)
+
+
+class Statement(NamedTuple):
+    shape: str
+    reads: tuple[TableName, ...]
+    writes: tuple[TableName, ...]
+    temporary: bool = False
+    """It creates what it writes, for its session only."""
+
+
+class Statements:
+    """Reads queries, parsing each shape once."""
+
+    def __init__(self, dialect: str) -> None:
+        self._name = dialect
+        self._dialect = find_dialect(dialect)
+        self._tokenizer = self._dialect.tokenizer()
+        self._known: dict[int, Statement | None] = {}
+
+    def read(self, sql: str, shape_id: str | None = None) -> Statement | None:
+        """None when the text is not SQL that can be parsed."""
+        key = hash(shape_id or sql)
+        if key not in self._known:
+            self._known[key] = self._read(sql)
+        return self._known[key]
+
+    def _read(self, sql: str) -> Statement | None:
+        try:
+            shape = self._without_literals(sql)
+        except SqlglotError:
+            return None
+        key = hash((shape, *_DIGITS_IN_NAME.findall(sql)))
+        if key not in self._known:
+            self._known[key] = self._parse(sql, shape)
+        return self._known[key]
+
+    def _without_literals(self, sql: str) -> str:
+        """Comments go too: they are not tokens, and tools put values in them."""
+        pieces = []
+        end = 0
+        for token in self._tokenizer.tokenize(sql):
+            if token.start > end:
+                pieces.append(" ")
+            end = token.end + 1
+            pieces.append("?" if token.token_type in _LITERALS else sql[token.start : end])
+        return _MORE_ROWS.sub("", _MORE_VALUES.sub("", "".join(pieces).strip()))
+
+    def _parse(self, sql: str, shape: str) -> Statement | None:
+        try:
+            reads, writes = self._renamed(sql) if shape[:5].upper() == "ALTER" else statement_tables(sql, self._name)
+        except UnreadableSqlError:
+            return None
+        return Statement(shape[:MAX_KEPT_LENGTH], tuple(reads), tuple(writes), bool(_TEMPORARY.search(shape)))
+
+    def _renamed(self, sql: str) -> tuple[list[TableName], list[TableName]]:
+        """A table that is built aside and then renamed hands its rows to the new name."""
+        statement = parse(sql, self._dialect)[0]
+        rename = statement.find(exp.AlterRename)
+        if not rename or not isinstance(statement.this, exp.Table) or not isinstance(rename.this, exp.Table):
+            return [], []
+        old, new = table_name(statement.this, self._dialect), table_name(rename.this, self._dialect)
+        # Snowflake moves a table to the session's schema unless told another. The others leave it where it is.
+        return [old], [new if self._name == "snowflake" else (*old[:-1], new[-1])]
