@@ -216,7 +216,7 @@ class Invocation:
 def _harmless(what: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # noqa: BLE001 - Lineage must never fail a build.
+    except Exception as error:
         log.warning("Runlink could not %s: %s", what, redact(str(error)), exc_info=not isinstance(error, RunlinkError))
 
 

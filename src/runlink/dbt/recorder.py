@@ -73,7 +73,7 @@ class Recorder:
         self, started: Mapping[str, datetime], results: Mapping[str, Result], at: datetime, ask: Ask | None
     ) -> None:
         """Record the rest, and declare the parts of the graph that are new or have changed."""
-        self._open({key: at for key in results} | dict(started), results)
+        self._open(dict.fromkeys(results, at) | dict(started), results)
         ready = self._unclosed(results)
         traced = self._trace(ready)
         if ask and (wanted := self._worth_asking(results, traced)):

@@ -1,7 +1,7 @@
 """How an invocation went, for the people and tasks that come after it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,8 @@ class Summary:
     project: Project | None = None
     results: Mapping[str, Result] = field(default_factory=dict)
     artifacts: dict[str, str] = field(default_factory=dict)
+    written_earlier: Sequence[str] = ()
+    """By the attempts that this one resumed."""
 
     @property
     def failed(self) -> bool:
@@ -41,7 +43,8 @@ class Summary:
         """The unique IDs of the tables that were built."""
         nodes = self.project.nodes if self.project else {}
         tables = (result for key, result in self.results.items() if key in nodes and nodes[key].is_table)
-        return [result.unique_id for result in tables if result.kind != "source" and ending(result).wrote]
+        now = [result.unique_id for result in tables if result.kind != "source" and ending(result).wrote]
+        return [key for key in dict.fromkeys([*self.written_earlier, *now]) if key in nodes]
 
     def failure_table(self) -> str:
         rows = [("NODE", "STATUS", "MESSAGE")] + [

@@ -1,0 +1,110 @@
+"""What a dbt build takes from the Airflow task that it runs in, and gives back to it."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from airflow import __version__ as airflow_version
+from airflow.sdk import Asset, BaseHook, ObjectStoragePath
+
+from runlink.airflow.runs import dag_source
+from runlink.core import facets
+from runlink.core.context import current_run
+from runlink.core.events import Run
+from runlink.core.git import Source, find_source, public_url, resolve_source
+from runlink.core.settings import Settings, load_settings, setting
+from runlink.dbt.connections import Connection
+from runlink.dbt.storage import Storage
+from runlink.dbt.summary import Summary
+
+log = logging.getLogger(__name__)
+
+MAX_ASSET_EVENTS = 500
+"""Airflow registers them all in the one request that ends the task, and that request has a time limit."""
+
+
+def settings_with(artifacts: str | None) -> Settings:
+    settings = load_settings()
+    return replace(settings, artifacts=artifacts) if artifacts else settings
+
+
+def current_task_run() -> Run | None:
+    context = current_run()
+    return Run(context, facets.engine("Airflow", airflow_version)) if context else None
+
+
+def read_connection(conn_id: str) -> Connection:
+    found = BaseHook.get_connection(conn_id)
+    fields = (found.host, found.port, found.login, found.password, found.schema)
+    # Connections saved by Airflow 2 prefix each extra with `extra__TYPE__`.
+    extra = {key.rpartition("__")[2]: value for key, value in found.extra_dejson.items()}
+    return Connection(str(found.conn_type), *fields, extra)
+
+
+def storage_opener(conn_id: str | None) -> Callable[[str], Storage]:
+    conn_id = conn_id or setting("artifacts_conn_id")
+
+    def connect(url: str) -> tuple[Any, str]:
+        path = ObjectStoragePath(url, conn_id=conn_id)
+        return path.fs, path.path
+
+    return lambda url: Storage(url, connect) if conn_id and "://" in url.removeprefix("file://") else Storage(url)
+
+
+def attempt_names(context: Any) -> tuple[str | None, str | None]:
+    """The attempt that this try may resume, and the one that the next may.
+
+    A task that is cleared after its last try starts afresh: its inputs may have been loaded again.
+    """
+    ti = context["ti"]
+    name = f"{ti.dag_id}/{ti.run_id}/{ti.task_id}/{ti.map_index}"
+    return (
+        f"{name}/{ti.try_number - 1}" if ti.try_number > 1 else None,
+        f"{name}/{ti.try_number}" if ti.try_number <= ti.max_tries else None,
+    )
+
+
+def project_source(settings: Settings, project_dir: Path, sha: str | None, context: Any) -> Source | None:
+    """The project's own checkout. One that comes with the DAG has the DAG's commit."""
+    if sha:
+        return resolve_source(project_dir, sha)
+    own, dag = find_source(project_dir), context.get("dag")
+    of_dag = find_source(dag.fileloc) if dag else None
+    if own and not (of_dag and (of_dag.url, of_dag.sha) == (own.url, own.sha)):
+        return own
+    bundle = getattr(context.get("ti"), "bundle_instance", None)
+    root = Path(getattr(bundle, "repo_path", bundle.path)).resolve() if bundle else None
+    if bundle is None or root is None or not project_dir.is_relative_to(root):
+        return resolve_source(project_dir, settings.git_sha)
+    source = dag_source(settings, str(project_dir), bundle.version)
+    if source and (url := getattr(bundle, "repo_url", None)):
+        return source._replace(url=public_url(str(url)), path=project_dir.relative_to(root).as_posix())
+    return source
+
+
+def announce_tables(summary: Summary, wanted: bool | Sequence[str], alias_events: Any) -> None:
+    """Give each built table an asset event, under the URI that Airflow's providers use for a table."""
+    project = summary.project
+    if project is None:
+        return
+    patterns = ["*"] if isinstance(wanted, bool) else [wanted] if isinstance(wanted, str) else wanted
+    nodes = [project.nodes[key] for key in summary.written()]
+    nodes = [node for node in nodes if any(fnmatchcase(node.name, pattern) for pattern in patterns)]
+    if len(nodes) > MAX_ASSET_EVENTS:
+        log.warning(
+            "Only the last %d of %d tables get an asset event. Name those that DAGs wait for in `assets`.",
+            *(MAX_ASSET_EVENTS, len(nodes)),
+        )
+    run_id = summary.origin.context.run.run_id
+    for node in nodes[-MAX_ASSET_EVENTS:]:
+        namespace, name = project.dataset(node)
+        path = name.replace(".", "/")
+        try:
+            asset = Asset(f"{namespace}/{path}" if "://" in namespace else f"{namespace}://{path}")
+        except ValueError as error:  # A provider can refuse a URI of its scheme.
+            log.warning("%s gets no asset event: %s", node.unique_id, error)
+        else:
+            alias_events.add(asset, extra={"unique_id": node.unique_id, "run_id": run_id})
