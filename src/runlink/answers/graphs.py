@@ -10,7 +10,7 @@ from runlink.catalog.model import NAMESPACE, Catalog, Link
 from runlink.catalog.patterns import Pattern
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
-from runlink.core.times import now
+from runlink.core.times import as_utc, now
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge, Evidence
 
@@ -106,7 +106,7 @@ class CuratedGraph:
         self._base = base
         self._catalog = catalog
         self._directory = directory
-        self._at = at or now()
+        self._at = as_utc(at) if at else now()
         self._ends: dict[str, list[Dataset]] = {}
 
     def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
@@ -134,6 +134,11 @@ class CuratedGraph:
         own = {key for key in keys if isinstance(key, _LinkKey)}
         found = self._base.column_lineage([key for key in keys if key not in own])
         return found | {key: _lineage(key.source, self._catalog.links[key.position]) for key in own}
+
+    def retired(self, datasets: Iterable[Dataset]) -> set[Dataset]:
+        groups = self._directory.groups(datasets) if self._catalog.retirements else {}
+        dates = {name: self._catalog.retirements.matching(names) for name, names in groups.items()}
+        return {name for name, since in dates.items() if since and since[-1] <= self._at}
 
     def _stated_edges(self) -> list[Edge]:
         return [
@@ -166,9 +171,7 @@ class CuratedGraph:
             )
         if not self._catalog.retirements:
             return edges
-        groups = self._directory.groups({name for edge in edges for name in edge[:2] if name}.difference(keep))
-        dates = {name: self._catalog.retirements.matching(names) for name, names in groups.items()}
-        retired = {name for name, since in dates.items() if since and since[-1] <= self._at}
+        retired = self.retired({name for edge in edges for name in edge[:2] if name}.difference(keep))
         return [edge for edge in edges if edge.source not in retired and edge.target not in retired]
 
 

@@ -9,10 +9,10 @@ from runlink.catalog.profiles import FACETS, Profile, default_kind, profile_from
 from runlink.core.names import Dataset
 
 
-def profiles(history: History, datasets: Iterable[Dataset]) -> dict[Dataset, Profile]:
+def profiles(history: History, datasets: Iterable[Dataset], *, definitions: bool = True) -> dict[Dataset, Profile]:
     """One for each dataset asked for, in a few queries. With no store, use `catalog.profiles.merge_profile`."""
     groups = history.names.groups(datasets)
-    declared = history.facets.of_datasets(groups, FACETS)
+    declared = history.facets.of_datasets(groups, [name for name in FACETS if definitions or name != "documentation"])
     unowned = (names[0] for names in groups.values() if "ownership" not in declared.get(names[0], ()))
     of_writers = history.facets.of_writers(unowned, "ownership")
     found: dict[Dataset, Profile] = {}

@@ -19,6 +19,7 @@ FACETS = ("ownership", "tags", "documentation", "datasetType")
 
 _TIER = re.compile(r"(?:tier|t)?[ _-]?([0-9]{1,3})(?:\.0+)?")
 _DENIALS = {"false", "no", "0", "none"}
+_STORED = ("table", "view", "file", "topic", "stream", "model", "job_output")
 _NOBODY = "airflow"  # The owner of a task whose author named none.
 
 
@@ -35,6 +36,11 @@ class Profile(msgspec.Struct, frozen=True):
     sla: Sla | None = None
     protected: bool = False
     retired: bool = False
+
+    @property
+    def is_consumer(self) -> bool:
+        """A dashboard or the like, which no job builds and no check tests."""
+        return not any(word in self.kind for word in _STORED)
 
 
 def merge_profile(
@@ -60,7 +66,7 @@ def profile_from(
     retired = stated("retired")
     return Profile(
         kind=stated("kind") or (text(facets.get("datasetType"), "datasetType") or kind).lower(),
-        owners=_with_contacts(catalog, owners or _facet_owners(job_ownership)),
+        owners=_with_contacts(catalog, owners) or job_owners(catalog, job_ownership),
         tier=min(tiers, default=None),
         domain=stated("domain") or tags.get("domain") or tags.get("group"),
         definition=stated("definition") or text(facets.get("documentation"), "description") or None,
@@ -70,6 +76,10 @@ def profile_from(
         protected=bool(stated("protected")),
         retired=retired is not None and retired <= now(),
     )
+
+
+def job_owners(catalog: Catalog, ownership: Json | None) -> tuple[Owner, ...]:
+    return _with_contacts(catalog, _facet_owners(ownership))
 
 
 def default_kind(name: Dataset) -> str:

@@ -35,7 +35,7 @@ def time(node: Node) -> datetime:
 
 def retired(node: Node) -> datetime:
     if node.is_flag():
-        return (datetime.min if node.flag() else datetime.max).replace(tzinfo=UTC)
+        return datetime.min.replace(tzinfo=UTC) if node.flag() else datetime.max.replace(tzinfo=UTC)
     return time(node)
 
 

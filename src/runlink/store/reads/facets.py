@@ -49,6 +49,10 @@ class Facets:
             self._loaded[key] = facet if facet and facet.get("_deleted") is not True else {}
         return {key: self._loaded.get(key, {}) for key in wanted}
 
+    def forget(self) -> None:
+        """Free what has been loaded, in a pass over the whole store."""
+        self._loaded.clear()
+
     def named(self, keys: Mapping[str, tuple[int, int]]) -> dict[str, Json]:
         """Load `{name: (stamp, key)}`."""
         loaded = self.load(key for _, key in keys.values())

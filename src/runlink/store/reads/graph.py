@@ -29,6 +29,7 @@ _MISSED_RUNS = 3
 _LEAST_SILENCE = 7 * _DAY
 _SILENCE_WITH_NO_RHYTHM = 35 * _DAY
 _RHYTHM_RUNS = 10
+_DROPPED: Any = sa.literal_column("'dropped'")  # A partial index does not match a bound value.
 
 
 class Edge(NamedTuple):
@@ -68,6 +69,17 @@ class Graph:
 
     def all_edges(self) -> list[Edge]:
         return self._edges(self._connection.execute(_edges("all"), {"until": self._until}).all())
+
+    def dropped(self) -> set[Dataset]:
+        """The datasets that were dropped, and not written since."""
+        later = writes.alias()
+        again = sa.exists().where(
+            later.c.dataset_id == writes.c.dataset_id,
+            later.c.written == 1,
+            later.c.at.between(writes.c.at, self._until),
+        )
+        found = sa.select(writes.c.dataset_id).where(writes.c.state == _DROPPED, writes.c.at <= self._until, ~again)
+        return set(self._names.of_keys(self._connection.execute(found).scalars().all()).values())
 
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         """By `lineage_key`, with inputs under the names that edges use. A malformed facet is left out."""
@@ -158,7 +170,7 @@ def _edges(which: Literal["from", "into", "of", "all"]) -> Any:
     )
     dropped = sa.exists().where(
         drop.c.dataset_id == writes.c.dataset_id,
-        drop.c.state == sa.literal_column("'dropped'"),
+        drop.c.state == _DROPPED,
         drop.c.at.between(writes.c.at, bound),
     )
     # A run that failed before it named its outputs must not make its job a reader for ever.

@@ -1,0 +1,178 @@
+"""What the graph cannot prove."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Literal
+
+import msgspec
+
+from runlink.answers.history import History
+from runlink.answers.lookalikes import Lookalike, lookalikes
+from runlink.answers.profiles import critical, profiles
+from runlink.catalog.profiles import Profile
+from runlink.core.names import Dataset
+from runlink.store.bulk import chunks
+from runlink.store.reads.checks import covering_checks
+from runlink.store.reads.declarations import declared_inputs
+from runlink.store.reads.graph import Edge
+
+Lack = Literal["owner", "sla", "check", "observed lineage"]
+_Pair = tuple[Dataset, Dataset]
+
+_LINEAGES_AT_ONCE = 2000
+
+
+class Unproven(msgspec.Struct):
+    """A tier-0 dataset. Here and below, a dataset is its NAMESPACE#NAME."""
+
+    dataset: str
+    missing: list[Lack]
+
+
+class EdgeFinding(msgspec.Struct):
+    source: str | None
+    target: str | None
+    job: str | None = None
+
+
+class UnknownColumns(msgspec.Struct):
+    dataset: str
+    job: str
+    columns: list[str]
+    """`*` when the job gives no column lineage, or cannot name them all."""
+
+
+class CatalogFinding(msgspec.Struct, frozen=True, order=True):
+    where: str
+    problem: str
+
+
+class Coverage(msgspec.Struct):
+    failed: bool
+    """Some tier-0 dataset is unproven."""
+    datasets: int
+    edges: int
+    tier_0: int
+    unproven: list[Unproven]
+    stale_edges: list[EdgeFinding]
+    orphans: list[str]
+    unknown_columns: list[UnknownColumns]
+    never_observed: list[EdgeFinding]
+    """Declared, but the latest runs did not read them."""
+    never_declared: list[EdgeFinding]
+    """Observed, but missing from their target's declaration."""
+    lookalikes: list[Lookalike]
+    catalog: list[CatalogFinding]
+
+
+def coverage(history: History) -> Coverage:
+    """Reads the whole current graph."""
+    graph = history.graph()
+    edges, recorded = graph.all_edges(), history.recorded_graph().all_edges() if history.catalog.retirements else []
+    known = set(history.names.shown([*history.names.like([""]), *history.catalog.assets]).values())
+    retired = graph.retired(known)
+    live = known - retired - history.recorded_graph().dropped()
+    top = {name: profile for name, profile in critical(history).items() if profile.tier == 0 and name in live}
+    unproven = _unproven(history, top, edges)
+    joined = {name for edge in edges if edge.source for name in edge[:2]}
+    never_observed, never_declared = _disagreements(history, edges, live)
+    return Coverage(
+        failed=bool(unproven),
+        datasets=len(live),
+        edges=sum(edge.source is not None for edge in edges),
+        tier_0=len(top),
+        unproven=unproven,
+        stale_edges=[_finding(*edge[:2], edge.job.name) for edge in edges if edge.evidence == "stale"],
+        orphans=sorted(map(str, live - joined)),
+        unknown_columns=_unknown_columns(history, edges),
+        never_observed=[_finding(*pair) for pair in never_observed],
+        never_declared=[_finding(*pair) for pair in never_declared],
+        lookalikes=lookalikes(live - history.catalog.assets),
+        catalog=sorted({*_loose_ends(history), *_retired_in_use(history, recorded, retired)}),
+    )
+
+
+def _finding(source: Dataset | None, target: Dataset | None, job: str | None = None) -> EdgeFinding:
+    return EdgeFinding(str(source) if source else None, str(target) if target else None, job)
+
+
+def _unproven(history: History, top: Mapping[Dataset, Profile], edges: list[Edge]) -> list[Unproven]:
+    """Nothing runs or checks a dashboard, so it is as proven as all that it reads."""
+    inputs: dict[Dataset, set[Dataset]] = {name: set() for name, profile in top.items() if profile.is_consumer}
+    for source, target, *_ in edges:
+        if source and target in inputs:
+            inputs[target].add(source)
+    judged = set(top).union(*inputs.values())
+    # A table that an outside loader fills is seen only when it is read.
+    written = {edge.target for edge in edges}
+    observed = [edge for edge in edges if edge.evidence == "observed"]
+    has: dict[Lack, Collection[Dataset | None]] = {
+        "sla": {name for name, profile in profiles(history, judged).items() if profile.sla},
+        "check": covering_checks(history.connection, history.names, history.facets, judged),
+        "observed lineage": {edge.target for edge in observed} | ({edge.source for edge in observed} - written),
+    }
+
+    def lacks(name: Dataset) -> Iterator[Lack]:
+        if not top[name].owners:
+            yield "owner"
+        for what, holders in has.items():
+            if name not in holders and not (inputs.get(name) and all(one in holders for one in inputs[name])):
+                yield what
+
+    return [Unproven(str(name), missing) for name in top if (missing := list(lacks(name)))]
+
+
+def _disagreements(history: History, edges: list[Edge], live: set[Dataset]) -> tuple[list[_Pair], list[_Pair]]:
+    declared = declared_inputs(history.connection, history.names)
+    stated = {(source, target) for target, sources in declared.items() for source in sources if source != target}
+    seen = {(source, target): evidence for source, target, _, evidence, *_ in edges if source and target}
+    ran = {(e.source, e.target) for e in edges if e.source and e.target and e.run_id}
+    unseen = [pair for pair in stated - ran if live.issuperset(pair) and seen.get(pair) != "confirmed"]
+    consumers = _consumers(history, (target for _, target in unseen))
+    return (
+        sorted(pair for pair in unseen if pair[1] not in consumers),
+        sorted(pair for pair in ran - stated if pair[1] in declared),
+    )
+
+
+def _unknown_columns(history: History, edges: list[Edge]) -> list[UnknownColumns]:
+    steps = {(edge.target, edge.job.name, edge.lineage_key) for edge in edges if edge.source and edge.target}
+    unknown: dict[object, list[str]] = {}
+    for keys in chunks({key for _, _, key in steps if key}, _LINEAGES_AT_ONCE):
+        unknown |= {key: lineage.unknown for key, lineage in history.graph().column_lineage(keys).items()}
+        history.facets.forget()
+    gaps: dict[tuple[Dataset, str], set[str]] = {}
+    for target, job, key in steps:
+        if columns := unknown.get(key, ["*"]):
+            gaps.setdefault((target, job), set()).update(columns)
+    return [UnknownColumns(str(target), job, sorted(columns)) for (target, job), columns in sorted(gaps.items())]
+
+
+def _consumers(history: History, datasets: Iterable[Dataset]) -> set[Dataset]:
+    return {name for name, profile in profiles(history, datasets, definitions=False).items() if profile.is_consumer}
+
+
+def _loose_ends(history: History) -> Iterator[CatalogFinding]:
+    catalog = history.catalog
+    uses = [(rule.pattern, rule.where, False) for rule in catalog.rules if not rule.retired]
+    uses += [(end, link.where, True) for link in catalog.links for end in (link.source, link.target)]
+    counts: dict[str, int] = {}
+    for pattern, where, means_one in uses:
+        if pattern.text not in counts:
+            counts[pattern.text] = len(history.directory.matching(pattern))
+        if not counts[pattern.text]:
+            yield CatalogFinding(where, f"{pattern.text!r} matches no dataset.")
+        elif means_one and counts[pattern.text] > 1 and not pattern.is_wild:
+            yield CatalogFinding(
+                where, f"{pattern.text!r} matches {counts[pattern.text]} datasets; each gets the edge."
+            )
+
+
+def _retired_in_use(history: History, recorded: list[Edge], retired: set[Dataset]) -> Iterator[CatalogFinding]:
+    """Walks leave out what is retired, which hides a path that is still alive."""
+    for source, target, job, evidence, *_ in recorded:
+        if source in retired and target not in retired and evidence != "stale":
+            rules = history.catalog.rules_for(history.names.groups([source])[source])
+            where = [rule.where for rule in rules if rule.retired][-1]
+            yield CatalogFinding(where, f"{source.name!r} is retired, but {job.name!r} still reads it.")

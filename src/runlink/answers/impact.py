@@ -1,0 +1,282 @@
+"""What breaks if a dataset or a column changes, and what it is made from."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from datetime import datetime
+
+import msgspec
+
+from runlink.answers.history import History
+from runlink.answers.markup import one_line
+from runlink.answers.pii import Pii, followed_pii
+from runlink.answers.profiles import profiles
+from runlink.answers.walk import Direction, Reached, Step, Walk, walk
+from runlink.catalog.profiles import Profile, job_owners
+from runlink.core.checks import Check, CheckOutcome
+from runlink.core.errors import RunlinkError
+from runlink.core.names import Dataset
+from runlink.store.keys import Job
+from runlink.store.reads.checks import covering_checks
+from runlink.store.reads.graph import Evidence
+
+DEFAULT_LIMIT = 100_000
+_NO_TIER = 1000
+
+
+class Cover(msgspec.Struct, gc=False):
+    """A check, with its newest outcome."""
+
+    name: str
+    outcome: CheckOutcome
+    columns: tuple[str, ...]
+    tool: str | None
+
+
+class Node(msgspec.Struct, gc=False):
+    namespace: str
+    name: str
+    depth: int
+    columns: list[str]
+    owners: list[str]
+    tier: int | None
+    evidence: Evidence
+    """The weakest on its path."""
+    kind: str
+    parent: str | None
+    """The NAMESPACE#NAME before it on its path from the start."""
+    job: str | None
+    """The job between the two."""
+    rows: bool
+    """The column reaches it through a filter or a join, which bears on all its columns."""
+    by_table: bool
+    """A step on the way has no column lineage, so any of its columns may be concerned."""
+    checks: list[Cover]
+    domain: str | None
+    url: str | None
+    protected: bool
+    pii: Pii | None = None
+    """Only when asked for."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.namespace}#{self.name}"
+
+    @property
+    def is_critical(self) -> bool:
+        return self.tier == 0 or self.kind == "dashboard"
+
+
+class JobNode(msgspec.Struct, gc=False):
+    namespace: str
+    name: str
+    depth: int
+    owners: list[str]
+    """Filled for a job that only reads; any other has the owners of what it writes."""
+    only_reads: bool
+
+
+class WalkedEdge(msgspec.Struct, gc=False):
+    """It points the way that data flows, in either walk. The ends are NAMESPACE#NAME."""
+
+    source: str | None
+    target: str | None
+    job: str | None
+    evidence: Evidence
+    columns: list[tuple[str, str]]
+    """Pairs of a source's and a target's column, in a column walk. `*` is every column."""
+    gap: bool
+    note: str | None
+
+
+class Contact(msgspec.Struct, frozen=True):
+    name: str
+    email: str | None
+    slack: str | None
+
+
+class Impact(msgspec.Struct):
+    direction: Direction
+    start: Node
+    column: str | None
+    at: datetime | None
+    datasets: list[Node]
+    """Tier 0 first, then dashboards, then by tier, depth and name."""
+    jobs: list[JobNode]
+    edges: list[WalkedEdge]
+    contacts: list[Contact]
+    """Of the owners, in the order of their datasets."""
+    truncated: bool
+    notes: list[str]
+    """What the answer cannot prove."""
+
+    def nodes(self) -> dict[str, Node]:
+        """By NAMESPACE#NAME, with the start."""
+        return {node.id: node for node in (self.start, *self.datasets)}
+
+
+def path_to(node: Node, nodes: Mapping[str, Node]) -> list[Node]:
+    """From the start to this node, given `Impact.nodes()`."""
+    path = [node]
+    while parent := path[-1].parent:
+        path.append(nodes[parent])
+    return path[::-1]
+
+
+def impact(
+    history: History,
+    dataset: str,
+    column: str | None = None,
+    at: datetime | None = None,
+    depth: int | None = None,
+    limit: int = DEFAULT_LIMIT,
+    pii: bool = False,
+) -> Impact:
+    """Everything downstream of a dataset, or of one of its columns."""
+    return _answer(history, "downstream", dataset, column, at, depth, limit, pii)
+
+
+def upstream(
+    history: History,
+    dataset: str,
+    column: str | None = None,
+    at: datetime | None = None,
+    depth: int | None = None,
+    limit: int = DEFAULT_LIMIT,
+    pii: bool = False,
+) -> Impact:
+    """Everything that a dataset, or one of its columns, is made from."""
+    return _answer(history, "upstream", dataset, column, at, depth, limit, pii)
+
+
+def _answer(
+    history: History,
+    direction: Direction,
+    dataset: str,
+    column: str | None,
+    at: datetime | None,
+    depth: int | None,
+    limit: int,
+    pii: bool,
+) -> Impact:
+    if limit < 1 or (depth is not None and depth < 1):
+        raise RunlinkError("The depth and the limit must be positive numbers.")
+    start, column = history.resolve(dataset), (column or "").strip().strip('"`') or None
+    walked = walk(history.graph(at), {start: [column] if column else None}, direction, depth=depth, limit=limit)
+    notes = _column_notes(history, start, column, walked) if column else []
+    if walked.truncated:
+        notes.append("The walk was cut short, and there is more. Raise the depth or the limit.")
+
+    described = profiles(history, walked.reached, definitions=False)
+    checks = covering_checks(history.connection, history.names, history.facets, walked.reached, at)
+    ids: dict[Dataset | None, str | None] = {None: None, **{name: str(name) for name in walked.reached}}
+    nodes = {
+        name: _node(name, reached, ids[reached.parent], described[name], checks.get(name, []), column is not None)
+        for name, reached in walked.reached.items()
+    }
+    if pii:
+        followed = followed_pii(history, nodes, at)
+        for name, node in nodes.items():
+            node.pii = followed.get(name) or Pii([])
+
+    first, *others = nodes
+    others.sort(key=lambda name: _urgency(nodes[name]))
+    readers = _readers(history, walked)
+    everyone = (*(described[name] for name in (*others, first)), *readers.values())
+    contacts = {owner.name: owner for profile in everyone for owner in profile.owners}
+    return Impact(
+        direction,
+        nodes[first],
+        column,
+        at,
+        [nodes[name] for name in others],
+        _jobs(walked, readers),
+        [_edge(step, ids) for step in walked.steps],
+        [Contact(owner.name, owner.email, owner.slack) for owner in contacts.values()],
+        walked.truncated,
+        notes,
+    )
+
+
+def _node(
+    name: Dataset, reached: Reached, parent: str | None, profile: Profile, checks: list[Check], by_column: bool
+) -> Node:
+    if not (reached.by_table or reached.rows):
+        checks = [c for c in checks if not c.columns or any(part.lower() in reached.columns for part in c.columns)]
+    return Node(
+        name.namespace,
+        name.name,
+        reached.depth,
+        sorted(reached.columns.values()),
+        [owner.name for owner in profile.owners],
+        profile.tier,
+        reached.evidence,
+        profile.kind,
+        parent,
+        reached.job.name or None if reached.job else None,
+        reached.rows,
+        reached.by_table and by_column,
+        [Cover(check.name or check.assertion, check.outcome, check.columns, check.tool) for check in checks],
+        profile.domain,
+        profile.url,
+        profile.protected,
+    )
+
+
+def _urgency(node: Node) -> tuple[bool, bool, int, int, str, str]:
+    tier = _NO_TIER if node.tier is None else node.tier
+    return tier != 0, node.kind != "dashboard", tier, node.depth, node.name, node.namespace
+
+
+def _edge(step: Step, ids: Mapping[Dataset | None, str | None]) -> WalkedEdge:
+    source, target, job, evidence, *_, note = step.edge
+    return WalkedEdge(ids[source], ids[target], job.name or None, evidence, sorted(step.columns), step.gap, note)
+
+
+def _readers(history: History, walked: Walk) -> dict[Job, Profile]:
+    jobs = sorted({step.edge.job for step in walked.steps if step.edge.target is None})
+    facets = history.facets.of_jobs(jobs, ["ownership"])
+    return {job: Profile(owners=job_owners(history.catalog, facets.get(job, {}).get("ownership"))) for job in jobs}
+
+
+def _jobs(walked: Walk, readers: Mapping[Job, Profile]) -> list[JobNode]:
+    return [
+        JobNode(*job, depth, [owner.name for owner in readers[job].owners] if job in readers else [], job in readers)
+        for depth, job in sorted((depth, job) for job, depth in walked.jobs.items())
+    ]
+
+
+def _column_notes(history: History, start: Dataset, column: str, walked: Walk) -> list[str]:
+    notes = []
+    # A mistyped column must not pass for one that nothing uses.
+    if all(step.gap or step.edge.target == start for step in walked.steps):
+        known, has_schema = _columns_of(history, start)
+        if not {column.lower(), column.lower().partition(".")[0]} & known.keys():
+            if has_schema:
+                close = [known[name] for name in difflib.get_close_matches(column.lower()[:200], known, 5, 0.5)]
+                advice = "The nearest are" if close else "Some of its columns are"
+                listing = "".join(f"\n  {one_line(name)}" for name in close or list(known.values())[:20])
+                raise RunlinkError(f"{one_line(start.name)} has no known column {column[:100]!r}. {advice}:{listing}")
+            notes.append(f"No schema of {start.name} is recorded, so the column's spelling could not be checked.")
+    if gaps := sum(step.gap for step in walked.steps):
+        steps = "1 step has" if gaps == 1 else f"{gaps:,} steps have"
+        notes.append(f"{steps} missing or partial column lineage, so the walk went on by table there.")
+    return notes
+
+
+def _columns_of(history: History, dataset: Dataset) -> tuple[dict[str, str], bool]:
+    """Every column that it has had or that a job has read, and whether any producer has listed them."""
+    names = [field["name"] for _, fields in history.facets.schema_history(dataset) for field in fields]
+    has_schema = bool(names)
+    graph = history.graph()
+    into, out = graph.edges_into([dataset]), graph.edges_from([dataset])
+    lineage = graph.column_lineage({edge.lineage_key for edge in (*into, *out) if edge.lineage_key})
+    for traced in filter(None, (lineage.get(edge.lineage_key) for edge in into)):
+        names += [*traced.fields, *traced.unknown]
+    has_schema &= "*" not in names
+    for traced in lineage.values():
+        names += [
+            use.column for uses in (traced.rows, *traced.fields.values()) for use in uses if use.dataset == dataset
+        ]
+    return {name.lower(): name for name in names}, has_schema

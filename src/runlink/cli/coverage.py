@@ -1,0 +1,65 @@
+"""`runlink coverage`."""
+
+from typing import Annotated
+
+import typer
+
+from runlink.answers import coverage as answers
+from runlink.answers.ask import ask
+from runlink.answers.coverage import Coverage, EdgeFinding
+from runlink.answers.impact_views import count, some
+from runlink.answers.markup import one_line
+from runlink.cli.output import AsJson, print_json
+
+_SHOWN = 20
+
+
+def coverage(
+    everything: Annotated[bool, typer.Option("--all", help=f"List more than {_SHOWN} findings of a kind.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what the graph cannot prove. Exits 1 if a tier-0 dataset lacks an owner, SLA, check or observed lineage."""
+    answer = ask(answers.coverage)
+    if as_json:
+        print_json(answer)
+    else:
+        typer.echo(_headline(answer))
+        for title, lines in _sections(answer).items():
+            if lines:
+                shown = lines if everything else lines[:_SHOWN]
+                typer.secho(f"\n{title} ({len(lines):,})", bold=True)
+                typer.echo("\n".join(f"  {one_line(line)}" for line in shown))
+                if len(shown) < len(lines):
+                    typer.secho(f"  # and {len(lines) - len(shown):,} more: use --all", dim=True)
+    raise typer.Exit(int(answer.failed))
+
+
+def _headline(answer: Coverage) -> str:
+    size = f"{count(answer.datasets, 'dataset')} and {count(answer.edges, 'edge')}."
+    if not answer.tier_0:
+        return f"{size} None is tier 0: mark the critical ones in the catalog, or with `meta.tier` in dbt."
+    return f"{size} Tier 0: {answer.tier_0 - len(answer.unproven):,} of {answer.tier_0:,} fully covered."
+
+
+def _sections(answer: Coverage) -> dict[str, list[str]]:
+    return {
+        "Tier 0 with something missing": [f"{it.dataset}  no {', no '.join(it.missing)}" for it in answer.unproven],
+        "Catalog": [f"{it.where}: {it.problem}" for it in answer.catalog],
+        "Names that look like one table; if so, paste under `aliases:`": [it.alias for it in answer.lookalikes],
+        "Stale edges": list(map(_edge, answer.stale_edges)),
+        "Declared, but not observed": list(map(_edge, answer.never_observed)),
+        "Observed, but not declared": list(map(_edge, answer.never_declared)),
+        "Unknown columns": [
+            "  ".join(filter(None, (it.dataset, "any" if "*" in it.columns else some(it.columns), _via(it.job))))
+            for it in answer.unknown_columns
+        ],
+        "Orphans, with no known input or reader": answer.orphans,
+    }
+
+
+def _edge(edge: EdgeFinding) -> str:
+    return f"{edge.source or '(outside)'} → {edge.target or '(read only)'}  {_via(edge.job)}".rstrip()
+
+
+def _via(job: str | None) -> str:
+    return f"via {job}" if job else ""
