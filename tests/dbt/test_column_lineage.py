@@ -114,7 +114,7 @@ def test_a_source_that_compiles_to_a_file_keeps_its_name(traced):
 
 def test_one_bad_model_does_not_sink_the_rest(traced):
     python = {"sql": "def model(dbt, session): ...", "language": "python"}
-    models = traced({"bad": "select from from {raw_t}", "py": python, "good": "select a from {bad}"})
+    models = traced({"bad": "select (( from {raw_t}", "py": python, "good": "select a from {bad}"})
     assert models["bad"].problem.startswith("The SQL cannot be parsed at line 1")
     assert (models["bad"].lineage.unknown, models["py"].lineage.unknown) == (["a", "*"], ["*"])
     assert (fields(models["good"]), models["good"].lineage.unknown) == ({"a": ["bad.a IDENTITY"]}, [])

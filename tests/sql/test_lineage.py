@@ -266,7 +266,8 @@ def test_unreadable_sql_is_unknown_with_a_reason(sql, problem):
 
 
 WORDS = "select from where join using on with recursive as union all by name pivot unpivot for in lateral unnest t u e"
-PIECES = [*WORDS.split(), *"a b x ( ) ( ) , , . * 1 'k' = [ ] exclude replace group order over values sum".split()]
+SIGNS = "a b x ( ) ( ) , , . * 1 'k' = [ ] exclude replace group order over values sum"
+PIECES = f"{WORDS} {SIGNS}".split()
 
 
 @settings(max_examples=400)
