@@ -1,44 +1,133 @@
 """`runlink ingest`, `export` and `prune`."""
 
+import gc
+import gzip
+import signal
 import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from io import BufferedReader
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from runlink.cli.output import plain
+from runlink.cli.progress import progress
 from runlink.core.errors import RunlinkError
-from runlink.core.settings import load_settings
-from runlink.delivery.sender import catch_up
-from runlink.store import export as exporting
+from runlink.core.settings import Settings, load_settings
 from runlink.store import ingest as ingesting
 from runlink.store.database import Store
+from runlink.store.export import export_lines
 from runlink.store.files import split_events
 
+_FAULTS_SHOWN = 100
+_EVENT_FILES = (".json", ".jsonl", ".ndjson")
 
-def ingest(files: Annotated[list[Path], typer.Argument(help="Files of events; - is standard input.")]) -> None:
-    """Load OpenLineage events: a JSON event, an array, or JSON Lines."""
-    places: list[str] = []
 
-    def events():  # type: ignore[no-untyped-def]
-        for path in files:
-            with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-                for place, event in split_events(file):
-                    places.append(f"{path}, {place}")
-                    yield event
+class _Faults:
+    def __init__(self) -> None:
+        self.count = 0
 
-    with Store(load_settings().store) as store:
-        report = ingesting.ingest(store, events())  # type: ignore[no-untyped-call]
-    for position, reason in report.rejected:
-        print(plain(f"{places[position]}: {reason}"), file=sys.stderr)
-    print(f"Stored {report.stored} events; {report.duplicates} were there already.")
-    if report.rejected:
-        raise RunlinkError(f"{len(report.rejected)} events were refused.")
+    def tell(self, place: object, reason: object) -> None:
+        self.count += 1
+        if self.count <= _FAULTS_SHOWN:
+            print(plain(f"{place}: {reason}"), file=sys.stderr)
+
+
+def ingest(
+    files: Annotated[list[Path], typer.Argument(help="Files or folders of events; - is standard input.")],
+) -> None:
+    """Load OpenLineage events: a JSON event, an array, or JSON Lines. Bad ones are listed, and the rest are kept."""
+    gc.set_threshold(200_000)  # A batch is many small objects with no cycles, which collections only slow down.
+    faults, accepted, duplicates = _Faults(), 0, 0
+    with _store_function(load_settings()) as store, progress() as show:
+        for batch in ingesting.in_batches(event for path in _files_in(files) for event in _read(path, faults)):
+            report = store([event for _, event in batch])
+            show("")
+            for position, reason in report.rejected:
+                faults.tell(batch[position][0], reason)
+            accepted, duplicates = accepted + len(batch) - len(report.rejected), duplicates + report.duplicates
+            show(f"Stored {accepted:,} events")
+    print(f"Stored {_events(accepted - duplicates)}" + (f"; {duplicates:,} already there." if duplicates else "."))
+    if faults.count:
+        more = f" Only the first {_FAULTS_SHOWN} are listed." if faults.count > _FAULTS_SHOWN else ""
+        raise RunlinkError(f"Refused: {faults.count:,}.{more} Mend them and load the files again; nothing will double.")
 
 
 def export() -> None:
     """Write every stored event as JSON Lines, oldest first."""
-    settings = load_settings()
+    count = 0
+    with progress() as show:
+        for chunk in _exported(load_settings()):
+            _write_out(chunk)
+            count += chunk.count(b"\n")
+            if not sys.stdout.isatty():
+                show(f"Exported {count:,} events")
+
+
+@contextmanager
+def _store_function(settings: Settings) -> Iterator[Callable[[list[bytes]], Any]]:
+    if settings.store_is_remote:
+        from runlink.delivery.destinations.store import store_events
+
+        yield partial(store_events, settings)
+    else:
+        with Store(settings.store) as store:
+            yield partial(ingesting.ingest, store)
+
+
+def _files_in(paths: list[Path]) -> Iterator[Path]:
+    for path in paths:
+        inside = path.rglob("*") if path.is_dir() else ()
+        found = sorted(each for each in inside if each.name.lower().removesuffix(".gz").endswith(_EVENT_FILES))
+        yield from found or [path]
+
+
+def _read(path: Path, faults: _Faults) -> Iterator[tuple[str, bytes]]:
+    name = "standard input" if str(path) == "-" else str(path)
+    try:
+        with _open(path) as file:
+            for place, event in split_events(file):
+                yield f"{name}, {place}", event
+    except IsADirectoryError:
+        faults.tell(name, f"the folder has no file ending in {', '.join(_EVENT_FILES)}")
+    except (OSError, EOFError, zlib.error, UnicodeError, RunlinkError) as error:
+        faults.tell(name, getattr(error, "strerror", None) or error)
+
+
+def _open(path: Path) -> BufferedReader:
+    if path.suffix.lower() == ".gz":
+        return BufferedReader(gzip.GzipFile(path))
+    return open(0, "rb", closefd=False) if str(path) == "-" else path.open("rb")
+
+
+def _exported(settings: Settings) -> Iterator[bytes]:
+    from runlink.delivery.sender import catch_up
+
     catch_up(settings)
-    with Store(settings.store) as store:
-        sys.stdout.buffer.writelines(line + b"\n" for line in exporting.export(store))
+    if settings.store_is_remote:
+        from runlink.answers.remote import stream
+
+        with stream(settings, "export", {}) as response:
+            yield from response.iter_bytes()
+    else:
+        with Store(settings.store) as store:
+            yield from export_lines(store)
+
+
+def _write_out(chunk: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # The reader has had enough, as `head` does. End as any Unix tool would.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
+    except OSError as error:
+        raise RunlinkError(f"The export is incomplete: {error.strerror}.") from None
+
+
+def _events(count: int) -> str:
+    return f"{count:,} event{'' if count == 1 else 's'}"

@@ -10,14 +10,17 @@ from runlink.store.keys import to_micros
 
 MAX_EVENT_BYTES = 32 * 2**20
 MAX_NESTING = 200
+MAX_NAME = 2000
+MAX_JOB_NAME = 600  # Four bytes to a character must still fit one of PostgreSQL's index entries.
+MAX_RUN_ID = 200
 
-Name = Annotated[str, msgspec.Meta(min_length=1, max_length=2000)]
-RunId = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME)]
+RunId = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_RUN_ID)]
 Facets = dict[Annotated[str, msgspec.Meta(max_length=500)], msgspec.Raw]
 
 _EVENT_TYPES = {"START", "RUNNING", "COMPLETE", "ABORT", "FAIL", "OTHER"}
 _AS_PARENTHESES = bytes.maketrans(b"[{]}", b"(())")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 
 
 class BadEvent(RunlinkError):
@@ -34,7 +37,7 @@ class DatasetEntry(msgspec.Struct, rename="camel", gc=False):
 
 class JobEntry(msgspec.Struct, gc=False):
     namespace: Name
-    name: Annotated[str, msgspec.Meta(min_length=1, max_length=600)]
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_JOB_NAME)]
     facets: Facets | None = None
 
 
@@ -68,15 +71,17 @@ def decode(raw: bytes) -> Event:
     if len(raw) > MAX_EVENT_BYTES:
         raise BadEvent(f"the event is larger than {MAX_EVENT_BYTES >> 20} MB")
     try:
-        _check_nesting(raw)
         raw.decode()  # The frame's decoder does not look inside facets.
         body = msgspec.json.format(raw, indent=-1)
+        _check_nesting(body)
         frame = _decode_frame(body)
         at = to_micros(parse_time(frame.event_time))
     except RecursionError:
         raise BadEvent(f"the event nests deeper than {MAX_NESTING} levels") from None
     except UnicodeDecodeError:
         raise BadEvent("the event is not UTF-8") from None
+    except msgspec.ValidationError as error:
+        raise BadEvent(f"not an OpenLineage event: {error}") from None
     except (msgspec.DecodeError, RunlinkError) as error:
         raise BadEvent(str(error)) from None
     kind = (frame.event_type or "OTHER").upper()
@@ -91,17 +96,23 @@ def decode(raw: bytes) -> Event:
 
 def _names(frame: Frame) -> list[str]:
     names = [frame.run.run_id] if frame.run else []
-    for entry in filter(None, [frame.job, frame.dataset, *(frame.inputs or ()), *(frame.outputs or ())]):
-        names += [entry.namespace, entry.name, *(entry.facets or ())]
+    if frame.job:
+        names += [frame.job.namespace, frame.job.name, *(frame.job.facets or ())]
+    for entry in filter(None, [frame.dataset, *(frame.inputs or ()), *(frame.outputs or ())]):
+        names += [entry.namespace, entry.name]
+        names += [name for facets in (entry.facets, entry.input_facets, entry.output_facets) for name in facets or ()]
     return names
 
 
-def _check_nesting(raw: bytes) -> None:
-    brackets = raw.translate(_AS_PARENTHESES, _NOT_BRACKETS)
-    for _ in range(MAX_NESTING + 1):
-        # Each round removes the innermost level.
-        shorter = brackets.replace(b"()", b"") if len(brackets) > 2 else brackets
-        if len(shorter) == len(brackets):
-            return
-        brackets = shorter
-    raise RecursionError
+def _check_nesting(document: bytes) -> None:
+    """Python's own limit moves with the depth of the stack, so what one caller stored, another could not read."""
+    marks = document.translate(_AS_PARENTHESES, _NOT_STRUCTURE)
+    if marks.count(b"(") <= MAX_NESTING:
+        return
+    if b'\\"' in document:
+        marks = document.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_PARENTHESES, _NOT_STRUCTURE)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])  # Those in strings do not count.
+    for _ in range(MAX_NESTING):
+        brackets = brackets.replace(b"()", b"")  # Each round removes the innermost level.
+    if brackets:
+        raise RecursionError

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
@@ -13,13 +14,15 @@ from runlink.store.batch import Batch
 from runlink.store.bulk import KEYS, for_keys, insert, replace_rest
 from runlink.store.database import Store
 from runlink.store.decode import BadEvent, decode
+from runlink.store.folding import fold
 from runlink.store.keys import codecs
 from runlink.store.meanings import search_words
 from runlink.store.run_rows import RunRows
 from runlink.store.run_state import unpack
 
-_BATCH_EVENTS = 5000
-_BATCH_BYTES = 24 * 2**20
+_T = TypeVar("_T")
+_BATCH_EVENTS = 10_000
+_BATCH_BYTES = 20 * 2**20
 
 _KNOWN_FACETS = sa.select(tables.facets.c.id).where(tables.facets.c.id.in_(KEYS))
 _KNOWN_RUNS = sa.select(tables.runs.c.run_id, tables.runs.c.state).where(tables.runs.c.run_id.in_(KEYS))
@@ -28,6 +31,11 @@ _FORGET_OBSERVATION = tables.observations.delete().where(
     *(column == sa.bindparam(f"old_{column.name}") for column in tables.observations.primary_key)
 )
 _IF_NEWER = f"(excluded.stamp, excluded.facet_id) > ({tables.latest.name}.stamp, {tables.latest.name}.facet_id)"
+_WIDER = (
+    "(id) DO UPDATE SET "
+    f"first_at = CASE WHEN excluded.first_at < {tables.seen.name}.first_at THEN excluded.first_at ELSE {tables.seen.name}.first_at END, "
+    f"last_at = CASE WHEN excluded.last_at > {tables.seen.name}.last_at THEN excluded.last_at ELSE {tables.seen.name}.last_at END"
+)
 
 
 @dataclass
@@ -41,29 +49,39 @@ class Report:
 def ingest(store: Store, events: Iterable[bytes]) -> Report:
     """Store JSON events. A bad one is reported and the rest are kept; storing one twice changes nothing."""
     report = Report()
-    batch, count, size = Batch(), 0, 0
-    for position, raw in enumerate(events):
-        try:
-            batch.add(decode(raw))
-        except BadEvent as error:
-            report.rejected.append((position, str(error)))
-            continue
-        count, size = count + 1, size + len(raw)
-        if count >= _BATCH_EVENTS or size >= _BATCH_BYTES:
-            _commit(store, batch, count, report)
-            batch, count, size = Batch(), 0, 0
-    if count:
-        _commit(store, batch, count, report)
+    for numbered in in_batches(enumerate(events)):
+        batch, accepted = Batch(), 0
+        for position, raw in numbered:
+            try:
+                fold(batch, decode(raw))
+                accepted += 1
+            except BadEvent as error:
+                report.rejected.append((position, str(error)))
+        stored = _commit(store, batch) if accepted else 0
+        report.stored += stored
+        report.duplicates += accepted - stored
     return report
 
 
-def _commit(store: Store, batch: Batch, count: int, report: Report) -> None:
+def in_batches(events: Iterable[tuple[_T, bytes]]) -> Iterator[list[tuple[_T, bytes]]]:
+    """Labelled events, in lists that suit one transaction."""
+    batch, size = [], 0
+    for event in events:
+        batch.append(event)
+        size += len(event[1])
+        if len(batch) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _commit(store: Store, batch: Batch) -> int:
     with store.writing() as connection:
         stored = insert(connection, tables.events, batch.events.values())
         if stored:
             derive(connection, batch)
-    report.stored += stored
-    report.duplicates += count - stored
+    return stored
 
 
 def derive(connection: Connection, batch: Batch) -> None:
@@ -72,6 +90,7 @@ def derive(connection: Connection, batch: Batch) -> None:
     insert(connection, tables.jobs, [(key, *job) for job, key in batch.jobs.items()])
     insert(connection, tables.datasets, batch.datasets.values())
     insert(connection, tables.links, batch.links)
+    insert(connection, tables.seen, [(key, *span) for key, span in batch.seen.items()], _WIDER)
     insert(connection, tables.schemas, sorted(batch.schemas))
     latest = sorted((*key, *value) for key, value in batch.latest.items())
     insert(connection, tables.latest, latest, replace_rest(tables.latest, _IF_NEWER))

@@ -44,6 +44,15 @@ def to_micros(time: datetime) -> int:
     return (as_utc(time) - _EPOCH) // _MICROSECOND
 
 
+def stamp_of(at: int, rank: int) -> int:
+    """Orders facets by time, and those of a START and a COMPLETE that share a time by `rank`, from 0 to 3."""
+    return at << 2 | rank
+
+
+def time_of(stamp: int) -> int:
+    return stamp >> 2
+
+
 def until(time: datetime | None) -> int:
     """An upper bound on a time column; None is no bound."""
     return FOREVER if time is None else to_micros(time)

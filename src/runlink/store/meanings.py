@@ -4,10 +4,13 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from runlink.store.decode import Name, RunId
+from runlink.store.decode import MAX_NAME, MAX_RUN_ID
 
 T = TypeVar("T")
-_Word = Annotated[str, msgspec.Meta(max_length=500, pattern=r"^[^\x00]*$")]
+_NO_NUL = r"^[^\x00]*$"
+_Word = Annotated[str, msgspec.Meta(max_length=500, pattern=_NO_NUL)]
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME, pattern=_NO_NUL)]
+RunId = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_RUN_ID, pattern=_NO_NUL)]
 _SEARCHED = {"schema": ("fields", "{name}"), "ownership": ("owners", "{name}"), "tags": ("tags", "{key}={value}")}
 
 

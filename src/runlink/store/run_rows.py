@@ -29,8 +29,10 @@ class RunRows:
         else:
             facts = map(state.fact, ("parent", "root", "sha", "dag"))
             self.runs.append((run_id, state.job[1], outcome_of(ending), started_at, ended_at, *facts, pack(state)))
-        if ending == "running" and "streaming" in state.facts:
-            ending = "written"  # A stream never completes; each sign of life stands for a write.
+            if "streaming" in state.facts:
+                # A stream never completes: its last sign of life stands for a write, and its edges date from its start.
+                self._add_writes(DECLARATION + run_id, state, "declared", started_at, started_at)
+                ending = "written" if ending == "running" else ending
         self._add_writes(run_id, state, ending, at, started_at)
         for dataset_id, facet_id, kind, seen_at in state.observations:
             own = dataset_id in state.outputs and ending not in ("unchanged", "declared", "inferred")

@@ -61,6 +61,9 @@ datasets = _table(
 # Names that symlink facets join, in both directions.
 links = _table("links", _number("dataset_id", key=True), _number("other_id", key=True), clustered=True)
 
+# When events first and last named each dataset, job and link. A link's ID is the exclusive or of its two keys.
+seen = _table("seen", _number("id", key=True), _number("first_at"), _number("last_at"))
+
 # The newest facet of each name on each dataset and job.
 latest = _table(
     "latest",
