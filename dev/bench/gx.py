@@ -37,7 +37,7 @@ def measure(what, context, batch, parameters):
     from runlink.gx import LineageAction
 
     suite = context.suites.add(gx.ExpectationSuite(name=what, expectations=list(expectations())))
-    validation = gx.ValidationDefinition(name=what, data=batch, suite=suite)
+    validation = context.validation_definitions.add(gx.ValidationDefinition(name=what, data=batch, suite=suite))
     checkpoint = context.checkpoints.add(gx.Checkpoint(name=what, validation_definitions=[validation]))
     action = LineageAction(datasets={"frame": "postgres://db:5432#shop.public.orders"})
     alone, added, queries = [], [], []

@@ -149,6 +149,7 @@ def test_what_cannot_be_used_is_counted():
         (SNOWFLAKE, "a.json", '[{"query_text": "select 1"}]', "need the keys: query_text, execution_status"),
         (SNOWFLAKE, "a.csv", "query_text,execution_status,start_time\nx,success,1/2/27\n", "line 2: '1/2/27' is not"),
         (SNOWFLAKE, "a.csv", "direct_objects_accessed,objects_modified\n[,[]\n", "line 2: direct_objects_accessed is"),
+        (SNOWFLAKE, "a.csv", "query_text,execution_status\nx,ok\n", "line 2: 'ok' is not one of"),
         (POSTGRES, "a.csv", "dbid,query\n1,select 1\n2,select 1\n", "line 3: .* add datname"),
         (POSTGRES, "a.jsonl", '{"query": "select 1"}\n{"query"', "line 2: .*truncated"),
         (POSTGRES, "a.json", "[1]", "row 1: a row must be a JSON object"),

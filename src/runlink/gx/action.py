@@ -5,7 +5,8 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from great_expectations.checkpoint import ActionContext, CheckpointResult, UpdateDataDocsAction, ValidationAction
+from great_expectations.checkpoint.actions import ActionContext, UpdateDataDocsAction, ValidationAction
+from great_expectations.checkpoint.checkpoint import CheckpointResult
 
 from runlink.core.context import RunContext, RunRef, current_run
 from runlink.core.settings import load_settings
@@ -29,7 +30,7 @@ class LineageAction(ValidationAction):
 
     type: Literal["runlink"] = "runlink"
     name: str = "lineage"
-    datasets: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    datasets: dict[str, str] = {}
     row_values: bool = False
     attachment: str | None = None
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from great_expectations.datasource.fluent import DataAsset
+from great_expectations.datasource.fluent.interfaces import DataAsset
 from sqlalchemy.exc import SQLAlchemyError
 
 from runlink.core.errors import RunlinkError

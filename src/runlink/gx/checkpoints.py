@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import great_expectations as gx
-from great_expectations.checkpoint import Checkpoint, CheckpointResult
+from great_expectations.checkpoint.checkpoint import Checkpoint, CheckpointResult
 from great_expectations.core.freshness_diagnostics import CheckpointFreshnessDiagnostics
 
 from runlink.core.errors import RunlinkError

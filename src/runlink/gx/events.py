@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import great_expectations
-from great_expectations.checkpoint import CheckpointResult
+from great_expectations.checkpoint.checkpoint import CheckpointResult
 from great_expectations.core import ExpectationSuiteValidationResult
 
 from runlink.core import facets

@@ -19,6 +19,7 @@ _EPOCH = re.compile(r"\d{9,10}(\.\d+)?|\d\.\d+E\+?9", re.IGNORECASE)
 _ZONE = re.compile(r"\s*(?:UTC|Z)$|\s+(?=[+-]\d)", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.]")
 _NAME_PART = re.compile(r'"((?:[^"]|"")*)"|([^."]+)')
+_NOT_SUCCEEDED = re.compile("FAIL|INCIDENT|ABORT|CANCEL|RUNNING|QUEUED|BLOCKED|RESUMING", re.IGNORECASE)
 _RESULT_CACHE = re.compile(r"_[0-9a-f]{40}")
 _TABLE_FIELDS = ("project_id", "dataset_id", "table_id")
 
@@ -52,7 +53,9 @@ class Source(NamedTuple):
 
 def _snowflake(row: Record) -> Entry | None:
     # ACCESS_HISTORY has no status, as it lists only what succeeded.
-    if "query_text" in row and (_text(row, "execution_status") or "").upper() != "SUCCESS":
+    if "query_text" in row and (status := _text(row, "execution_status") or "").upper() != "SUCCESS":
+        if status and not _NOT_SUCCEEDED.match(status):
+            raise RunlinkError(f"{status[:40]!r} is not one of Snowflake's statuses, such as SUCCESS or FAIL.")
         return None
     return Entry(
         _text(row, "query_text"),
@@ -87,6 +90,7 @@ def _bigquery(row: Record) -> Entry | None:
         None,
         _text(row, "user_email"),
         _time(row, "creation_time", "start_time", "end_time"),
+        _text(row, "normalized_literals"),
         reads=_bigquery_tables(_nested(row, "referenced_tables")),
         writes=_bigquery_tables([_nested(row, "destination_table"), flattened]),
     )

@@ -3,9 +3,8 @@
 import re
 from typing import NamedTuple
 
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import TokenType
 
 from runlink.querylog.entries import TableName
 from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse

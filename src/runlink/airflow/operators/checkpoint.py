@@ -10,7 +10,7 @@ from runlink.core.errors import RunlinkError
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
-    from great_expectations.checkpoint import Checkpoint
+    from great_expectations.checkpoint.checkpoint import Checkpoint
 
 _FAILING_SEVERITIES = {
     "critical": ("critical",),
@@ -28,7 +28,8 @@ class CheckpointLineageOperator(BaseOperator):
     """Runs a checkpoint, records its results on this task's run, and then fails the task if they are bad enough.
 
     :param checkpoint: The name of a saved checkpoint, or a function that takes the GX context and returns one.
-    :param project_dir: The folder that holds `gx/`. Without it, a function gets a context that saves nothing.
+    :param project_dir: The folder that holds `gx/`; a relative one starts at the DAG file. Without it, a function
+        gets a context that saves nothing.
     :param batch_parameters: Which batch to check, such as `{"year": "{{ logical_date.year }}"}`.
     :param expectation_parameters: Values for the suites' `$PARAMETER`s.
     :param dataframe: A function of no arguments that returns the rows for a dataframe asset.
@@ -79,7 +80,7 @@ class CheckpointLineageOperator(BaseOperator):
         except ModuleNotFoundError as error:
             raise RunlinkError(f"{error}. Install airflow-provider-runlink[gx].") from error
 
-        found = checkpoints.find_checkpoint(self.checkpoint, self.project_dir)
+        found = checkpoints.find_checkpoint(self.checkpoint, self._project())
         checkpoint = checkpoints.with_lineage(found, self.datasets or {}, self.attach_to)
         parameters = checkpoints.typed_parameters(checkpoint, self.batch_parameters or {})
         if self.dataframe:
@@ -93,3 +94,9 @@ class CheckpointLineageOperator(BaseOperator):
             raise CheckpointFailedError(message)
         self.log.info("%s", message)
         return {"success": result.success, "unmet": unmet}
+
+    def _project(self) -> Path | None:
+        if self.project_dir is None:
+            return None
+        dag = self.get_dag()
+        return Path(dag.fileloc if dag else "").parent / Path(self.project_dir).expanduser()

@@ -62,7 +62,7 @@ class QueryLogOperator(BaseOperator):
         return {"jobs": len(events), **vars(log.tally)}
 
     def _connect(self) -> tuple[Any, fetching.LogQuery, str]:
-        connection = BaseHook.get_connection(self.conn_id)
+        connection: Any = BaseHook.get_connection(self.conn_id)
         match connection.conn_type:
             case "postgres":
                 namespace = server_namespace("postgres", connection.host, connection.port)
