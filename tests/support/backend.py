@@ -88,7 +88,7 @@ class Backend:
 
     def answer(self, post):
         self.posts.append(post)
-        is_batch = post.path.endswith("/batch")
+        is_batch = "/batch" in post.path
         if is_batch and not self.batches:
             return 404
         if self.script:
@@ -113,7 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
-        self._reply(405 if self.server.backend.batches or not self.path.endswith("/batch") else 404)
+        self._reply(405 if self.server.backend.batches or "/batch" not in self.path else 404)
 
     def do_POST(self):
         length = int(self.headers["Content-Length"])

@@ -74,13 +74,16 @@ def _home(settings: Settings) -> Iterator[Finding]:
 
 def _destinations(settings: Settings) -> Iterator[Finding]:
     routes = Routes(settings)
-    if not routes.names:
+    if not routes.configured:
         yield Finding(STORE, "problem", "Events go nowhere.", "Set a `transport`, or unset `store`.")
-    elif STORE not in routes.names:
+    elif STORE not in routes.configured:
         yield Finding(STORE, "ok", "none: events are only forwarded")
     else:
         yield _reach(routes, STORE, settings)
-    if TRANSPORT in routes.names:
+    if settings.transport_conn_id:
+        detail = f"from the connection {settings.transport_conn_id}, which only the scheduler reads; see the backlog"
+        yield Finding(TRANSPORT, "ok", detail)
+    elif settings.transport:
         try:
             yield from (_reach(routes, name, settings) for name in routes.transports())
         except RunlinkError as error:
@@ -100,7 +103,7 @@ def _reach(routes: Routes, name: str, settings: Settings) -> Finding:
 
 def _backlog(settings: Settings) -> Iterator[Finding]:
     outbox = Outbox(settings.home, settings.outbox_limit)
-    is_live, fed = outbox.has_live_sender(), outbox.fed_destinations(Routes(settings).names)
+    is_live, fed = outbox.has_live_sender(), outbox.fed_destinations(Routes(settings).configured)
     faults = [fault for each in statuses(outbox, fed) for fault in _faults(outbox, each, is_live)]
     for name in outbox.destinations():
         if name.partition(".")[0] not in fed and not outbox.queue(name).is_empty():

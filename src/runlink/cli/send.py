@@ -41,7 +41,7 @@ def send(
             count = sum(dead_letters.discard(outbox, name) for name in chosen)
             return print_json({"discarded": count}) if as_json else print(f"Discarded {count} dead letters.")
         if not sender.destinations:
-            raise RunlinkError("There is nowhere to send: `store` is none, and no `transport` is set.")
+            raise RunlinkError("There is nowhere to send: `store` is none, and no `transport` is set outside Airflow.")
         for name in chosen if replay else []:
             dead_letters.replay(outbox, name)
         if follow:

@@ -31,6 +31,7 @@ class Settings:
     disabled: bool
     outbox_limit: int = DEFAULT_OUTBOX_LIMIT
     """Bytes that may wait for one destination."""
+    transport_conn_id: str | None = None
 
     @property
     def store_is_remote(self) -> bool:
@@ -57,6 +58,7 @@ def load_settings() -> Settings:
         read_token=setting("read_token"),
         disabled=(setting("disabled") or "").lower() in ("true", "t", "1", "yes", "on"),
         outbox_limit=_megabytes(setting("outbox_limit_mb")) or DEFAULT_OUTBOX_LIMIT,
+        transport_conn_id=setting("transport_conn_id"),
     )
 
 

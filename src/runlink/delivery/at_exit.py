@@ -1,27 +1,30 @@
-"""The process that delivers the outbox for a producer that is exiting. It reads the settings from standard input."""
+"""The process that delivers the outbox for a producer that is exiting.
 
-import logging
+Its argument is its deadline. It exits 1 if events are left.
+"""
+
 import os
 import sys
-from pathlib import Path
+import time
 
-import msgspec
-
-from runlink.core.errors import RunlinkError
-from runlink.core.settings import Settings
-from runlink.delivery.emit import EXIT_SECONDS
+from runlink.core.settings import load_settings
+from runlink.delivery.outbox import Outbox
 from runlink.delivery.sender import Sender
+from runlink.delivery.status import statuses
 
 
-def main() -> None:
-    settings = msgspec.json.decode(sys.stdin.buffer.read(), type=Settings, dec_hook=lambda _, text: Path(text))
+def main() -> int:
+    settings = load_settings()
+    sender, started = Sender(settings), time.time()
     try:
-        Sender(settings).drain(EXIT_SECONDS - 2)
-    except (OSError, RunlinkError) as error:
-        logging.getLogger(__name__).warning("Runlink could not deliver its outbox: %s", error)
-    # Nothing is left to save, and a transport's own exit handler may wait for a dead backend.
-    os._exit(0)
+        sender.drain(float(sys.argv[1]) - started)
+        left = statuses(Outbox(settings.home), sender.destinations)
+    except OSError:
+        return 1
+    # Newer events are those of other producers, which deliver their own.
+    return any(each.waiting and each.oldest_seconds >= int(time.time() - started) for each in left)
 
 
 if __name__ == "__main__":
-    main()
+    # Nothing is left to save, and a transport's own exit handler may wait for a dead backend.
+    os._exit(main())

@@ -93,7 +93,7 @@ class Courier:
     def _offer(self, destination: Destination, events: Sequence[bytes]) -> Receipt:
         receipt = offer(destination, events)
         if not receipt.rejected:
-            self._last_taken = events[receipt.count - 1]
+            self._last_taken = events[receipt.handled - 1]
         return receipt
 
 

@@ -9,12 +9,12 @@ import atexit
 import logging
 import os
 import sys
+import time
 from collections.abc import Sequence
 
-import msgspec
-
+from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
-from runlink.core.settings import Settings, load_settings
+from runlink.core.settings import load_settings
 from runlink.delivery.outbox import Outbox
 
 log = logging.getLogger(__name__)
@@ -22,17 +22,17 @@ log = logging.getLogger(__name__)
 COLLECTED = "RUNLINK_OUTBOX_COLLECTED"
 EXIT_SECONDS = 10
 
-_emitted_with: Settings | None = None
+_used: Outbox | None = None
 
 
 def emit(events: Sequence[Json]) -> None:
     """Append events to the outbox, durably and as one unit. Never raises, and never waits for a network."""
-    global _emitted_with
+    global _used
     try:
         settings = load_settings()
         if events and not settings.disabled:
-            _emitted_with = settings
-            Outbox(settings.home, settings.outbox_limit).append(events)
+            _used = Outbox(settings.home, settings.outbox_limit)
+            _used.append(events)
     except Exception as error:  # noqa: BLE001 - The caller is someone's pipeline.
         log.warning("Runlink could not record %d events: %s", len(events), error)
 
@@ -48,17 +48,15 @@ def is_left_to_airflow() -> bool:
 
 @atexit.register
 def _deliver_at_exit() -> None:
-    settings = _emitted_with
-    if settings is None or is_left_to_airflow():
-        return
-    outbox = Outbox(settings.home)
-    if not os.path.isdir(outbox.folder) or outbox.has_live_sender():  # noqa: PTH112
+    if _used is None or is_left_to_airflow() or _used.has_live_sender():
         return
     import subprocess
 
     # A child can be stopped wherever it hangs, and may start threads, which an exiting interpreter may not.
-    command = [sys.executable, "-P", "-m", "runlink.delivery.at_exit"]
+    command = [sys.executable, "-P", "-m", "runlink.delivery.at_exit", str(time.time() + EXIT_SECONDS - 1)]
     try:
-        subprocess.run(command, input=msgspec.json.encode(settings, enc_hook=str), stdout=2, timeout=EXIT_SECONDS)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        log.warning("Runlink left events in its outbox (%s). `runlink send` delivers them.", type(error).__name__)
+        # A test suite points `home` at one scratch folder after another, and wants none of them delivered.
+        if Outbox(load_settings().home).folder == _used.folder and _used.folder.is_dir():
+            subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, timeout=EXIT_SECONDS, check=True)
+    except (OSError, RunlinkError, subprocess.SubprocessError):
+        log.warning("Runlink left events in %s. The next run delivers them, or `runlink send`.", _used.folder)

@@ -25,6 +25,7 @@ FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 30
 _TIDY_SECONDS = 60
 _IDLE_SECONDS = 30
+_LAST_TRIES = 3
 
 
 @dataclass
@@ -103,7 +104,7 @@ class Lane(ABC):
         self.shift.problems.pop(self.name, None)
 
     def _back_off(self, error: BaseException) -> bool:
-        """Whether to try again. A lane that is finishing does so only when the backend names a time that suits."""
+        """Whether to try again. A lane that is finishing does so only a few times, for a backend that answers."""
         problem = self.shift.routes.explain(error)
         self._failures += 1
         if problem != self.shift.problems.get(self.name) or self._failures % 20 == 0:
@@ -119,7 +120,7 @@ class Lane(ABC):
             self.finishing.wait(backoff)
             return not was_finishing
         resume = time.monotonic() + max(asked, backoff)
-        if self.finishing.wait(max(asked, backoff)) and (resume > self.shift.deadline or self._failures > 5):
+        if self.finishing.wait(max(asked, backoff)) and (resume > self.shift.deadline or self._failures > _LAST_TRIES):
             return False
         time.sleep(max(0, resume - time.monotonic()))
         return True
@@ -148,8 +149,8 @@ class DeliveryLane(Lane):
                     return
                 receipt = self._courier.send(destination, events)
                 self._record(events, receipt)
-                segments = self.queue.acknowledge(segments, receipt.count)
-                del events[: receipt.count]
+                segments = self.queue.acknowledge(segments, receipt.handled)
+                del events[: receipt.handled]
                 self._sent_at = time.monotonic()
 
     def rest(self) -> None:
@@ -167,7 +168,7 @@ class DeliveryLane(Lane):
                 self.shift.drop(self.shift.outbox.dead(self.name), self.name, len(refused))
             log.warning("%s refused an event; see `runlink send --dead-letters`. %s", self.name, refused[0][1])
         self.succeeded()
-        taken = receipt.count - len(refused)
+        taken = receipt.handled - len(refused)
         self.shift.delivered[self.name] = self.shift.delivered.get(self.name, 0) + taken
         self.shift.count("delivered", self.name, taken)
         self.shift.count("dead_letters", self.name, len(refused))

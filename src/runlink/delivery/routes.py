@@ -20,7 +20,11 @@ class Routes:
         self._settings = settings
         self._transport = transport or (lambda: transports.parse_transport(settings.transport or ""))
         self._secrets = frozenset([settings.token] if settings.token else [])
-        self.names = [STORE] * (settings.store != "none") + [TRANSPORT] * bool(transport or settings.transport)
+        has_transport = bool(transport or settings.transport or settings.transport_conn_id)
+        self.configured = [STORE] * (settings.store != "none") + [TRANSPORT] * has_transport
+        # Only Airflow can read a connection. Other processes keep the transport's events for the scheduler.
+        is_readable = transport or not settings.transport_conn_id
+        self.reachable = [name for name in self.configured if name == STORE or is_readable]
 
     def transports(self) -> dict[str, Json]:
         config = self._transport()

@@ -44,7 +44,8 @@ class Sender:
 
     @property
     def destinations(self) -> list[str]:
-        return self._routes.names
+        """Those that this sender can deliver to."""
+        return self._routes.reachable
 
     def start(self) -> None:
         """Deliver in daemon threads until `stop`. Returns at once, and does nothing when already running.
@@ -69,17 +70,17 @@ class Sender:
         If another sender keeps the outbox, give it a moment to do the work, and return None.
         """
         shift = Shift(self._outbox, self._routes, self._metrics, time.monotonic() + seconds)
-        names = [name for name in self._routes.names if only in (None, name)]
+        names = [name for name in self.destinations if only in (None, name)]
         lease = Lease(self._outbox.folder)
         while not lease.acquire():
-            if lease.has_live_holder():
+            if is_live := lease.has_live_holder():
                 shift.deadline = min(shift.deadline, time.monotonic() + _MOMENT)
-            waiting = (each.waiting for each in statuses(self._outbox, names))
+            waiting = (each.waiting and not (is_live and each.problem) for each in statuses(self._outbox, names))
             if time.monotonic() >= shift.deadline or not any(waiting):
                 return None
             time.sleep(POLL_SECONDS)
         try:
-            feeds = self._outbox.fed_destinations(self._routes.names)
+            feeds = self._outbox.fed_destinations(self._routes.configured)
             self._fan(shift, feeds, names).start(finishing=True).join()
         finally:
             shift.deadline = 0
@@ -103,10 +104,10 @@ class Sender:
 
     def _work(self, lease: Lease) -> None:
         lease.beat()
-        self._outbox.new.leave_note("destinations", " ".join(self._routes.names))
+        self._outbox.new.leave_note("destinations", " ".join(self._routes.configured))
         self._outbox.new.leave_note(STORE, _fingerprint(self._settings))
         shift = Shift(self._outbox, self._routes, self._metrics)
-        fan = self._fan(shift, self._routes.names, self._routes.names).start(finishing=self._stopping.is_set())
+        fan = self._fan(shift, self._routes.configured, self.destinations).start(finishing=self._stopping.is_set())
         try:
             gauge_at = 0.0
             while not self._stopping.wait(BEAT_SECONDS) and lease.is_held():
@@ -124,8 +125,8 @@ class Sender:
         return FanLane(shift, "the outbox", self._outbox.new, feeds, lanes)
 
     def _report_backlog(self) -> None:
-        for name in {*self._routes.names, *self._outbox.destinations()}:
-            if name.partition(".")[0] in self._routes.names:
+        for name in {*self._routes.configured, *self._outbox.destinations()}:
+            if name.partition(".")[0] in self._routes.configured:
                 backlog = self._outbox.backlog(name)
                 self._metrics.gauge("backlog", name, backlog.events)
                 self._metrics.gauge("backlog_age", name, backlog.age)

@@ -183,8 +183,8 @@ def _default_namespace() -> str:
 def _ending(error: BaseException | None) -> tuple[Outcome, str | None]:
     if error is None or (isinstance(error, SystemExit) and not error.code):
         return "succeeded", None
-    outcome = next((_ENDINGS[kind.__name__] for kind in type(error).__mro__ if kind.__name__ in _ENDINGS), "failed")
-    return outcome, f"{type(error).__name__}: {error}".removesuffix(": ")
+    known = [_ENDINGS[kind.__name__] for kind in type(error).__mro__ if kind.__name__ in _ENDINGS]
+    return known[0] if known else "failed", f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def _schema(types: Mapping[str, object] | None) -> Json:

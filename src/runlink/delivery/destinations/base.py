@@ -10,7 +10,7 @@ from runlink.core.errors import RunlinkError
 
 
 class Receipt(NamedTuple):
-    count: int
+    handled: int
     """How many events, from the first on, the destination has now dealt with. At least one."""
     rejected: Sequence[tuple[int, str]] = ()
     """The position of each of those that it will never take, and why."""
@@ -18,7 +18,7 @@ class Receipt(NamedTuple):
 
 
 class Unavailable(RunlinkError):
-    """The destination takes nothing for now, whatever the event."""
+    """The destination takes nothing for now, whatever the event. With `retry_after`, it is there but busy."""
 
     def __init__(self, reason: str, retry_after: float | None = None) -> None:
         super().__init__(reason)
@@ -31,6 +31,8 @@ class Refused(RunlinkError):
 
 class Doubtful(RunlinkError):
     """The fault may lie with the event or with the destination. An exception of any other class counts as this."""
+
+    retry_after = 0
 
 
 class Destination(ABC):
@@ -59,6 +61,6 @@ def offer(destination: Destination, events: Sequence[bytes]) -> Receipt:
         try:
             return destination.send(events)
         except Refused as refusal:
-            if len(events) == 1:
+            if min(len(events), destination.batch_size) == 1:
                 return Receipt(1, [(0, str(refusal))])
             events = events[: len(events) // 2]

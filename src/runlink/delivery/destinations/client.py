@@ -45,7 +45,9 @@ class ClientDestination(Destination):
             if count:  # The event that failed comes first in the next batch, and its error is raised then.
                 return Receipt(count)
             if isinstance(error, requests.HTTPError) and error.response is not None:
-                raise failure(error.response, "The backend") from None
+                if isinstance(meaning := failure(error.response, "The backend"), Refused):
+                    return Receipt(1, [(0, str(meaning))])
+                raise meaning from None
             raise
         finally:
             if transport.close(_FLUSH_SECONDS) is False:
@@ -65,7 +67,7 @@ class Transformed(Destination):
         if not kept:
             return Receipt(len(changed))
         receipt = self._inner.send([Serde.to_json(changed[position]).encode() for position in kept])
-        count = [*kept, len(changed)][receipt.count]
+        count = [*kept, len(changed)][receipt.handled]
         return Receipt(count, [(kept[position], reason) for position, reason in receipt.rejected])
 
     def check(self) -> str:

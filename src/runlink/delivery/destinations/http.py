@@ -23,6 +23,7 @@ _BATCH_BYTES = 4 * 2**20
 _BATCH_TIMEOUT = 60
 _LONGEST_RETRY_AFTER = 3600
 _REFUSALS = {400, 409, 413, 422}
+_BUSY = {408, 429, 502, 503, 504}
 _NO_BATCH_ROUTE = {400, 404, 405, 415, 422, 501}
 _ADVICE = {
     401: "Check the token or API key.",
@@ -84,7 +85,7 @@ class HttpDestination(Destination):
             self._accept(self._request("POST", self._batch_url, b"[]", self._endpoint.timeout))
             return f"{self._shown} takes events"
         response = self._request("GET", self._endpoint.url, None, self._endpoint.timeout)
-        if response.status_code in (401, 502, 503, 504) or response.is_redirect:
+        if response.status_code in (401, *_BUSY) or response.is_redirect:
             raise failure(response, self._shown)
         return f"{self._shown} answers"
 
@@ -94,7 +95,7 @@ class HttpDestination(Destination):
     def _has_batch_route(self) -> bool:
         # A POST would prove nothing: proxies and webhooks accept one at any path, and then drop the array.
         response = self._request("GET", self._batch_url, None, self._endpoint.timeout)
-        if response.status_code in (429, 502, 503, 504):
+        if response.status_code in _BUSY:
             raise failure(response, self._shown)
         return response.status_code == 405
 
@@ -143,7 +144,9 @@ def failure(response: requests.Response, backend: str) -> RunlinkError:
     if status in _REFUSALS:
         return Refused(reason)
     wait = _retry_after(response.headers.get("Retry-After", ""))
-    return Doubtful(reason) if status == 500 and wait is None else Unavailable(reason, wait)
+    if status == 500 and wait is None:
+        return Doubtful(reason)
+    return Unavailable(reason, (wait or 0) if status in _BUSY else wait)
 
 
 def _retry_after(header: str) -> float | None:

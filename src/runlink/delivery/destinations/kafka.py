@@ -40,8 +40,8 @@ class KafkaDestination(Destination):
         for event in [typed_event(each) for each in events]:
             try:
                 self._transport.emit(event)
-            except KafkaException as error:
-                reports.errors.append(error.args[0])
+            except KafkaException as raised:
+                reports.errors.append(raised.args[0])
                 break
         self._producer.flush()  # Bounded by message.timeout.ms.
         count, error = next(((at, each) for at, each in enumerate(reports.errors) if each), (len(events), None))

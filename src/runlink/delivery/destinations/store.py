@@ -53,6 +53,6 @@ def store_events(settings: Settings, events: Iterable[bytes]) -> Receipt:
             while batch:
                 receipt = offer(store, batch)
                 rejected += [(count + position, reason) for position, reason in receipt.rejected]
-                count += receipt.count
-                del batch[: receipt.count]
+                count += receipt.handled
+                del batch[: receipt.handled]
         return Receipt(count, rejected)

@@ -1,0 +1,123 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runlink.core.errors import RunlinkError
+from runlink.core.settings import load_settings
+from runlink.delivery import dead_letters
+from runlink.delivery.destinations.store import store_events
+from runlink.delivery.emit import emit
+from runlink.delivery.status import status
+from tests.delivery.sample import drain, pair, pairs
+from tests.support.backend import Reply
+
+
+@pytest.fixture
+def server(backend, monkeypatch):
+    """The store is a Runlink server."""
+    backend.batches = True
+    monkeypatch.delenv("RUNLINK_TRANSPORT")
+    monkeypatch.setenv("RUNLINK_STORE", f"{backend.url}/runlink/")
+    monkeypatch.setenv("RUNLINK_TOKEN", "the-token")
+    return backend
+
+
+def sizes(backend):
+    return [len(post.events) for post in backend.posts]
+
+
+def test_backend_with_a_batch_route_gets_batches(backend):
+    backend.batches = True
+    emit(events := pairs(600))
+    drain()
+    assert (backend.events, sizes(backend)) == (events, [1000, 200])
+
+
+def test_backend_without_one_never_gets_an_array(backend):
+    emit(pair())
+    drain()
+    assert [post.path for post in backend.posts] == ["/api/v1/lineage"] * 2
+
+
+def test_batch_route_of_another_shape_is_given_up(backend):
+    backend.batches, backend.script = True, [400]
+    emit(events := pair())
+    drain()
+    assert (backend.events, sizes(backend)) == (events, [2, 1, 1])
+
+
+def test_batches_can_be_turned_off(backend, monkeypatch):
+    backend.batches = True
+    monkeypatch.setenv("RUNLINK_TRANSPORT", backend.transport(batch=False))
+    emit(pair())
+    drain()
+    assert sizes(backend) == [1, 1]
+
+
+def test_batch_that_is_too_large_is_split(server):
+    server.script = [413]
+    emit(events := pairs(2))
+    drain()
+    assert (server.events, sizes(server)) == (events, [4, 2, 2])
+
+
+def test_event_that_the_backend_asks_for_again_is_sent_again(server):
+    answer = {"failed_events": [{"index": 1, "reason": "busy", "retriable": True}]}
+    server.script = [Reply(200, body=json.dumps(answer).encode())]
+    emit(events := pair())
+    drain()
+    assert server.events == events[1:]
+
+
+@pytest.mark.parametrize(
+    ("reply", "advice"),
+    [(Reply(302, {"Location": "/login"}), "set the final URL"), (Reply(200, body=b"<!DOCTYPE html>"), "web page")],
+)
+def test_login_page_does_not_pass_for_a_receipt(backend, outbox, reply, advice):
+    backend.script = [reply]
+    emit(pair())
+    drain()
+    assert status(outbox, "transport").waiting == 2
+    assert advice in status(outbox, "transport").problem
+
+
+def test_transports_own_options_are_used(backend, monkeypatch):
+    options = {"type": "async_http", "endpoint": "in", "compression": "gzip", "custom_headers": {"X-Team": "data"}}
+    monkeypatch.setenv("RUNLINK_TRANSPORT", backend.transport(**options))
+    emit(pair())
+    drain()
+    post = backend.posts[0]
+    assert (post.path, post.headers["Content-Encoding"], post.headers["X-Team"]) == ("/in", "gzip", "data")
+
+
+def test_server_as_store_gets_gzip_with_the_token_and_names_bad_events(server, outbox):
+    server.fault = lambda event: event["job"]["name"] == "job1" and 400
+    emit(events := pairs(3))
+    assert drain() == {"store": 4}
+    (post,) = server.posts
+    assert post.path == "/runlink/api/v1/lineage/batch"
+    assert (post.headers["Authorization"], post.headers["Content-Encoding"]) == ("Bearer the-token", "gzip")
+    assert [letter.decoded() for letter in dead_letters.read(outbox, "store")] == events[2:4]
+
+
+def test_raw_events_go_straight_to_a_server_and_keep_their_positions(server):
+    server.fault = lambda event: event["n"] == 1500 and 400
+    receipt = store_events(load_settings(), (b"{" if n == 3 else b'{"n":%d}' % n for n in range(2000)))
+    assert (receipt.handled, [position for position, _ in receipt.rejected]) == (2000, [3, 1500])
+    assert len(server.events) == 1998
+
+
+@settings(max_examples=40)
+@given(
+    code=st.sampled_from([200, 202, 400, 429, 500]),
+    retry_after=st.text("0123456789.-eE nanifMon,:GMT", max_size=12),
+    body=st.binary(max_size=20) | st.integers(-2, 2).map(lambda at: b'{"failed_events":[{"index":%d}]}' % at),
+)
+def test_any_answer_gives_a_receipt_or_a_clear_error(server, code, retry_after, body):
+    server.script = [Reply(code, {"Retry-After": retry_after}, body)]
+    try:
+        assert store_events(load_settings(), [b"{}"]).handled == 1
+    except RunlinkError as error:
+        assert f"answered {code}" in str(error)
