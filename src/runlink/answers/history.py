@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -87,5 +88,17 @@ class HistoryGraph(CuratedGraph):
 def read_history(
     store: Store, settings: Settings, may_read_dag: Callable[[str], bool] | None = None
 ) -> Iterator[History]:
-    with store.reading() as connection:
+    with _collector_paused(), store.reading() as connection:
         yield History(connection, settings, may_read_dag)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """An answer is many small objects with no cycles. Searching them for garbage took up to a third of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -8,7 +8,7 @@ _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # What GitHub turns into a mention, an issue link or a web link even when it is escaped.
-_LIVE_WORD = re.compile(r"(?<!\S)(\S*?(?:@|#|://|www\.)\S*)")
+_LIVE_WORD = re.compile(r"(?<![^\s(),])([^\s(),]*?(?:@|#|://|www\.)[^\s(),]*)")
 _MERMAID = re.compile(r"[^\w .,/-]")
 
 

@@ -131,7 +131,7 @@ def read_document(path: Path) -> Node:
 def _tree(path: Path, events: Iterator[Any]) -> Node:
     """Built from events, because the library's own builder recurses without a limit."""
     documents: list[Node] = []
-    open_nodes = [(Node(path, 1, documents), documents, None)]
+    open_nodes: list[tuple[Node, list[Node], str | None]] = [(Node(path, 1, documents), documents, None)]
     anchors: dict[str | None, Node] = {}
     for event in events:
         line = event.start_mark.line + 1

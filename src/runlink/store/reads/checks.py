@@ -13,9 +13,9 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.checks import Check, read_checks
 from runlink.core.names import Dataset
-from runlink.store.bulk import KEYS, for_keys
 from runlink.store.keys import until
 from runlink.store.reads.facets import Facets
+from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.reads.names import Names
 from runlink.store.tables import datasets, observations, writes
 
@@ -30,7 +30,7 @@ def covering_checks(
     Two versions, because the checks of the newer one may still be running. A dataset with none is left out.
     """
     keys = names.keys(wanted)
-    rows = sorted(for_keys(connection, _recent(), keys, until=until(at)), key=itemgetter(2, 1))
+    rows = sorted(rows_for(connection, _recent(), keys, until=until(at)), key=itemgetter(2, 1))
     checks = {key: read_checks(facet) for key, facet in facets.load(row[1] for row in rows).items()}
     found: dict[Dataset, dict[object, Check]] = {}
     for key, facet_id, _ in rows:
@@ -51,7 +51,7 @@ def _recent() -> Any:
         .scalar_subquery()
     )
     # With no offset, both databases would inline this and repeat the seek at each use.
-    checked = sa.select(datasets.c.id, last_check.label("at")).where(datasets.c.id.in_(KEYS)).offset(0).subquery()
+    checked = sa.select(datasets.c.id, last_check.label("at")).where(among(datasets.c.id)).offset(0).subquery()
     versions = (
         sa.select(writes.c.at)
         .where(writes.c.dataset_id == checked.c.id, writes.c.written == 1)

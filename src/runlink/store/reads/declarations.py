@@ -7,23 +7,24 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
 from runlink.store.batch import DECLARATION
-from runlink.store.bulk import KEYS, for_keys
+from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.reads.names import Names
 from runlink.store.tables import input_sets, writes
 
 _DECLARED = (
     sa.select(writes.c.dataset_id, writes.c.job_id, writes.c.inputs_id)
-    .where(writes.c.run_id.between(DECLARATION, f"{DECLARATION}~"), writes.c.state == "declared")
+    .where(writes.c.run_id > DECLARATION, writes.c.run_id < f"{DECLARATION}~", writes.c.state == "declared")
     .order_by(writes.c.at, writes.c.run_id)
 )
-_MEMBERS = sa.select(input_sets.c.inputs_id, input_sets.c.dataset_id).where(input_sets.c.inputs_id.in_(KEYS))
+_MEMBERS = sa.select(input_sets.c.inputs_id, input_sets.c.dataset_id).where(among(input_sets.c.inputs_id))
 
 
 def declared_inputs(connection: Connection, names: Names) -> dict[Dataset, set[Dataset]]:
     """The inputs in each job's newest declaration of each dataset."""
+    newest: dict[tuple[int, int], int]
     newest = {(target, job): inputs for target, job, inputs in connection.execute(_DECLARED)}
     members: dict[int, list[int]] = {}
-    for inputs, source in for_keys(connection, _MEMBERS, set(newest.values())):
+    for inputs, source in rows_for(connection, _MEMBERS, set(newest.values())):
         members.setdefault(inputs, []).append(source)
     named = names.of_keys({target for target, _ in newest}.union(*members.values()))
     found: dict[Dataset, set[Dataset]] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -12,25 +13,25 @@ from sqlalchemy.engine import Connection
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.store import meanings
-from runlink.store.bulk import KEYS, for_keys
 from runlink.store.keys import Job, codecs, from_micros, job_key
+from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.reads.names import Names
 from runlink.store.tables import facets, latest, recipes, schemas, terms
 
 _Owner = TypeVar("_Owner")
 
-_BODIES = sa.select(facets).where(facets.c.id.in_(KEYS))
-_LATEST = sa.select(latest).where(latest.c.owner_id.in_(KEYS))
+_BODIES = sa.select(facets).where(among(facets.c.id))
+_LATEST = sa.select(latest).where(among(latest.c.owner_id))
 _OF_WRITERS = (
     sa.select(recipes.c.dataset_id, latest.c.name, latest.c.stamp, latest.c.facet_id)
     .join_from(recipes, latest, latest.c.owner_id == recipes.c.job_id)
-    .where(recipes.c.dataset_id.in_(KEYS), latest.c.name == sa.bindparam("facet"))
+    .where(among(recipes.c.dataset_id), latest.c.name == sa.bindparam("facet"))
 )
 _TAGGED = sa.select(latest.c.owner_id).where(
     latest.c.name == "tags",
     latest.c.facet_id.in_(sa.select(terms.c.facet_id).where(terms.c.words.like(sa.bindparam("like")))),
 )
-_SCHEMAS = sa.select(schemas.c.at, schemas.c.facet_id).where(schemas.c.dataset_id.in_(KEYS))
+_SCHEMAS = sa.select(schemas.c.at, schemas.c.facet_id).where(among(schemas.c.dataset_id))
 
 
 class Facets:
@@ -44,8 +45,9 @@ class Facets:
     def load(self, keys: Iterable[int | None]) -> dict[int, Json]:
         """A facet that is not an object, or is marked `_deleted`, comes back empty."""
         wanted = {key for key in keys if key is not None}
-        for key, body in for_keys(self._connection, _BODIES, wanted - self._loaded.keys()):
-            facet = meanings.read(codecs.decompress(body), dict)
+        decompress = codecs.decompress
+        for key, body in rows_for(self._connection, _BODIES, wanted - self._loaded.keys()):
+            facet = meanings.read(decompress(body), dict)
             self._loaded[key] = facet if facet and facet.get("_deleted") is not True else {}
         return {key: self._loaded.get(key, {}) for key in wanted}
 
@@ -70,7 +72,7 @@ class Facets:
     def of_writers(self, datasets: Iterable[Dataset], name: str) -> dict[Dataset, Json]:
         """The newest facet of this name among the jobs that have written each dataset."""
         owners = self._names.keys(datasets)
-        found = self._pick(owners, for_keys(self._connection, _OF_WRITERS, owners, facet=name))
+        found = self._pick(owners, rows_for(self._connection, _OF_WRITERS, owners, facet=name))
         return {dataset: named[name] for dataset, named in found.items()}
 
     def tagged(self, like: str) -> set[Dataset]:
@@ -80,7 +82,7 @@ class Facets:
 
     def schema_history(self, dataset: Dataset) -> list[tuple[datetime, list[Json]]]:
         """When each schema was first seen, with its fields, oldest first."""
-        sightings = sorted(map(tuple, for_keys(self._connection, _SCHEMAS, self._names.keys([dataset]))))
+        sightings = sorted(map(tuple, rows_for(self._connection, _SCHEMAS, self._names.keys([dataset]))))
         loaded = self.load(key for _, key in sightings)
         history: list[tuple[datetime, list[Json]]] = []
         for at, key in sightings:
@@ -91,10 +93,10 @@ class Facets:
 
     def _newest(self, owners: Mapping[int, _Owner], only: Collection[str] | None) -> dict[_Owner, dict[str, Json]]:
         statement = _LATEST if only is None else _LATEST.where(latest.c.name.in_(only))
-        return self._pick(owners, for_keys(self._connection, statement, owners))
+        return self._pick(owners, rows_for(self._connection, statement, owners))
 
     def _pick(self, owners: Mapping[int, _Owner], rows: list[Any]) -> dict[_Owner, dict[str, Json]]:
-        rows.sort(key=lambda row: (row[2], row[3]))
+        rows.sort(key=itemgetter(2, 3))
         newest = {(owners[owner], name): key for owner, name, _, key in rows}
         loaded = self.load(newest.values())
         found: dict[_Owner, dict[str, Json]] = {}

@@ -13,14 +13,16 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.columns import ColumnInput, ColumnLineage, read_lineage
 from runlink.core.names import Dataset
+from runlink.core.times import now
 from runlink.store.batch import DECLARATION
-from runlink.store.bulk import KEYS, for_keys
-from runlink.store.keys import NOTHING, Job, job_key, until
+from runlink.store.keys import NOTHING, Job, dataset_key, job_key, until
 from runlink.store.reads.facets import Facets
+from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.reads.names import Names
 from runlink.store.tables import datasets, events, input_sets, jobs, recipes, runs, writes
 
 Evidence = Literal["observed", "declared", "inferred", "curated", "confirmed", "stale"]
+_Side = Literal["from", "into"]
 
 _DAY = 86_400_000_000
 # A job has stopped when it has missed three of its usual runs, and been silent for a week. One that has no rhythm
@@ -29,6 +31,9 @@ _MISSED_RUNS = 3
 _LEAST_SILENCE = 7 * _DAY
 _SILENCE_WITH_NO_RHYTHM = 35 * _DAY
 _RHYTHM_RUNS = 10
+_QUERIES_BEFORE_LOOKING_AHEAD = 4
+_NARROW = 64
+_MOST_AHEAD = 5000
 _DROPPED: Any = sa.literal_column("'dropped'")  # A partial index does not match a bound value.
 
 
@@ -55,17 +60,20 @@ class Graph:
         self._facets = facets
         self._until = until(at)
         # Silence is measured to the newest event, or a history loaded from a file would be stale throughout.
-        newest = sa.select(sa.func.max(events.c.at)).where(events.c.at <= self._until)
+        newest = sa.select(sa.func.max(events.c.at)).where(events.c.at <= min(self._until, until(now())))
         self._newest: int = connection.execute(newest).scalar() or 0
+        self._known: dict[_Side, dict[Dataset | None, list[Edge]]] = {"from": {}, "into": {}}
+        self._queries = 0
 
     def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
-        return self._edges(for_keys(self._connection, _edges("from"), self._names.keys(sources), until=self._until))
+        """A job that reads its own output gives an edge with no source."""
+        return self._adjacent("from", sources)
 
     def edges_into(self, targets: Iterable[Dataset]) -> list[Edge]:
-        return self._edges(for_keys(self._connection, _edges("into"), self._names.keys(targets), until=self._until))
+        return self._adjacent("into", targets)
 
     def edges_of(self, wanted: Iterable[Job]) -> list[Edge]:
-        return self._edges(for_keys(self._connection, _edges("of"), map(job_key, wanted), until=self._until))
+        return self._edges(rows_for(self._connection, _edges("of"), map(job_key, wanted), until=self._until))
 
     def all_edges(self) -> list[Edge]:
         return self._edges(self._connection.execute(_edges("all"), {"until": self._until}).all())
@@ -87,6 +95,8 @@ class Graph:
         loaded = self._facets.load(key for pair in own for key in pair)
         read = {key: read_lineage(loaded[key[0]], None if key[1] is None else loaded[key[1]]) for key in own}
         found: dict[Hashable, ColumnLineage] = {key: lineage for key, lineage in read.items() if lineage is not None}
+        if not self._names.joins:
+            return found
         mentioned = {
             use.dataset
             for lineage in found.values()
@@ -96,28 +106,73 @@ class Graph:
         renamed = {name: shown for name, shown in self._names.shown(mentioned).items() if name != shown}
         return {key: _renamed(lineage, renamed) for key, lineage in found.items()} if renamed else found
 
+    def _adjacent(self, side: _Side, wanted: Iterable[Dataset]) -> list[Edge]:
+        shown, known = sorted(set(self._names.shown(wanted).values())), self._known[side]
+        if missing := {name for name in shown if name not in known}:
+            self._queries += 1
+            if self._queries > _QUERIES_BEFORE_LOOKING_AHEAD:
+                missing |= self._ahead(side, missing) - known.keys()
+            known |= {name: [] for name in missing}
+            keys = self._names.keys(missing)
+            for edge in self._edges(rows_for(self._connection, _edges(side), keys, until=self._until)):
+                known[(edge.source or edge.target) if side == "from" else edge.target].append(edge)
+        return [edge for name in shown for edge in known[name]]
+
+    def _ahead(self, side: _Side, wanted: set[Dataset]) -> set[Dataset]:
+        """What a deep walk is likely to ask for next, so that a long chain does not cost a query for each step.
+
+        Never much more than it has asked for already, which bounds the waste when it stops early.
+        """
+        if len(wanted) > _NARROW:
+            return set()
+        most = min(2 * len(self._known[side]) + _NARROW, _MOST_AHEAD)
+        rows = rows_for(self._connection, _reachable(side), self._names.keys(wanted), most=most)
+        return set(self._names.shown(map(Dataset._make, rows)).values())
+
     def _edges(self, rows: Collection[Any]) -> list[Edge]:
-        named = [(Dataset(*row[0:2]) if row[1] else None, Dataset(*row[2:4]) if row[3] else None) for row in rows]
-        shown = self._names.shown(name for pair in named for name in pair if name)
-        stopped = self._stopped({row[6] for row in rows if row[9] < self._newest - _LEAST_SILENCE})
-        edges = set()
-        for (source, target), row in zip(named, rows, strict=True):
-            *_, namespace, job, job_id, run_id, state, at, lineage, untraced = row
-            source, target = source and shown[source], target and shown[target]
+        spellings = {row[0:2] for row in rows} | {row[2:4] for row in rows}
+        groups = self._names.groups(Dataset._make(name) for name in spellings if name[1])
+        shown: dict[tuple[str, str], Dataset] = {name: group[0] for name, group in groups.items()}
+        if (
+            joined := {group[0] for row in rows if len(group := groups.get(row[2:4], ())) > 1}
+            if self._names.joins
+            else ()
+        ):
+            rows = self._without_superseded(rows, joined)
+        lately, this_month = self._newest - _LEAST_SILENCE, self._newest - _SILENCE_WITH_NO_RHYTHM
+        stopped = self._stopped({row[6] for row in rows if row[9] < lately})
+        edges = {}
+        for row in rows:
+            from_namespace, from_name, to_namespace, to_name, namespace, job, job_id, run_id, state, at, *lineage = row
+            source, target = shown.get((from_namespace, from_name)), shown.get((to_namespace, to_name))
+            evidence: Evidence
+            if not run_id.startswith(DECLARATION):
+                evidence = "stale" if job_id in stopped else "observed"
+            elif state == "inferred":
+                evidence, run_id = "stale" if at < this_month else "inferred", None
+            else:
+                evidence, run_id = "declared", None
             if source == target:  # An incremental job reads its own output.
                 source = None
-            declared = run_id.startswith(DECLARATION)
-            evidence: Evidence = "observed" if not declared else "inferred" if state == "inferred" else "declared"
-            unseen = evidence == "inferred" and at < self._newest - _SILENCE_WITH_NO_RHYTHM
-            if unseen or (evidence == "observed" and job_id in stopped):
-                evidence = "stale"
-            key = None if lineage is None else (lineage, untraced)
-            edges.add(Edge(source, target, Job(namespace, job), evidence, None if declared else run_id, key))
-        return sorted(edges, key=lambda edge: (edge.source or (), edge.target or (), edge.job, edge.run_id or ""))
+            key = None if lineage[0] is None else tuple(lineage)
+            edge = Edge(source, target, Job(namespace, job), evidence, run_id, key)
+            edges[source or (), target or (), namespace, job] = edge
+        return [edges[order] for order in sorted(edges)]
+
+    def _without_superseded(self, rows: Collection[Any], joined: set[Dataset]) -> list[Any]:
+        """A job that has written one dataset under two names has still only one latest write of it."""
+        keys = self._names.keys(joined)
+
+        def output(row: Any) -> tuple[Dataset | None, int]:
+            return keys.get(dataset_key(Dataset(*row[2:4]))) if row[3] else None, row[6]
+
+        rivals = rows_for(self._connection, _edges("into"), keys, until=self._until)
+        best = {output(row): row[7] for row in sorted(rivals, key=lambda row: (row[8] == "written", row[9], row[7]))}
+        return [row for row in rows if best.get(output(row), row[7]) == row[7]]
 
     def _stopped(self, job_ids: set[int]) -> set[int]:
         starts: dict[int, list[int]] = {}
-        for job_id, started_at in for_keys(self._connection, _recent_starts(), job_ids, until=self._until):
+        for job_id, started_at in rows_for(self._connection, _recent_starts(), job_ids, until=self._until):
             starts.setdefault(job_id, []).append(started_at)
         return {job_id for job_id, times in starts.items() if self._newest - max(times) > _allowed_silence(times)}
 
@@ -152,7 +207,18 @@ def _recent_starts() -> Any:
         .scalar_subquery()
     )
     recent = sa.and_(runs.c.job_id == jobs.c.id, runs.c.started_at.between(sa.func.coalesce(oldest, 0), bound))
-    return sa.select(jobs.c.id, runs.c.started_at).join_from(jobs, runs, recent).where(jobs.c.id.in_(KEYS))
+    return sa.select(jobs.c.id, runs.c.started_at).join_from(jobs, runs, recent).where(among(jobs.c.id))
+
+
+@cache
+def _reachable(side: _Side) -> Any:
+    """The nearest datasets by any edge there has ever been. Both databases stop recursing at the limit."""
+    near, far = (input_sets, recipes) if side == "from" else (recipes, input_sets)
+    reach = sa.select(datasets.c.id).where(among(datasets.c.id)).cte(recursive=True)
+    step = reach.join(near, near.c.dataset_id == reach.c.id).join(far, far.c.inputs_id == near.c.inputs_id)
+    reach = reach.union(sa.select(far.c.dataset_id).select_from(step).where(far.c.dataset_id != NOTHING))
+    nearest = sa.select(reach.c.id).limit(sa.bindparam("most"))
+    return sa.select(datasets.c.namespace, datasets.c.name).where(datasets.c.id.in_(nearest))
 
 
 @cache
@@ -193,7 +259,7 @@ def _edges(which: Literal["from", "into", "of", "all"]) -> Any:
         .add_columns(jobs.c.id, writes.c.run_id, writes.c.state, writes.c.at, writes.c.lineage_id, writes.c.untraced_id)
         .select_from(tables)
         .where(
-            sa.true() if key is None else key.in_(KEYS),
+            sa.true() if key is None else among(key),
             writes.c.inputs_id == recipes.c.inputs_id,
             ~dropped,
             sa.or_(recipes.c.dataset_id != NOTHING, writes.c.written == 1, ~outlived),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Protocol
 
 import sqlalchemy as sa
@@ -12,21 +13,23 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.errors import RunlinkError
 from runlink.core.names import SCHEMES, Dataset, parse_dataset
-from runlink.store.bulk import KEYS, for_keys
 from runlink.store.keys import ENDING_LENGTH, dataset_key, ending
+from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.tables import datasets, links
 
 _LISTED = 20
 _LOCATIONS = ("file", "hdfs:", "dbfs:", *(f"{name}:" for name, scheme in SCHEMES.items() if scheme.is_bucket))
 
 _NAME = (datasets.c.namespace, datasets.c.name)
-_KNOWN = sa.select(*_NAME).where(datasets.c.id.in_(KEYS))
+_KNOWN = sa.select(*_NAME).where(among(datasets.c.id))
 _LINKED = (
     sa.select(links.c.dataset_id, *_NAME)
     .join_from(links, datasets, datasets.c.id == links.c.other_id)
-    .where(links.c.dataset_id.in_(KEYS))
+    .where(among(links.c.dataset_id))
 )
-_BY_ENDING = sa.select(*_NAME).where(datasets.c.ending.between(sa.bindparam("low"), sa.bindparam("high")))
+_BY_ENDING = sa.select(*_NAME).where(
+    datasets.c.ending >= sa.bindparam("low"), datasets.c.ending <= sa.bindparam("high")
+)
 
 
 class UnknownDataset(RunlinkError):
@@ -48,26 +51,33 @@ class Names:
         self._connection = connection
         self._aliases = aliases
         self._has_links = connection.execute(sa.select(links).limit(1)).first() is not None
+        self.joins = self._has_links or aliases is not None
+        """Whether any dataset may have a second name."""
+        self._key = cache(dataset_key)
         self._groups: dict[Dataset, tuple[Dataset, ...]] = {}
 
     def groups(self, wanted: Iterable[Dataset]) -> dict[Dataset, tuple[Dataset, ...]]:
         """All the names of each dataset, the one to show first."""
         wanted = set(wanted)
-        if not self._has_links and self._aliases is None:
+        if not self.joins:
             return {name: (name,) for name in wanted}
         self._join(wanted - self._groups.keys())
         return {name: self._groups[name] for name in wanted}
 
     def shown(self, wanted: Iterable[Dataset]) -> dict[Dataset, Dataset]:
+        if not self.joins:
+            return {name: name for name in wanted}
         return {name: group[0] for name, group in self.groups(wanted).items()}
 
     def keys(self, wanted: Iterable[Dataset]) -> dict[int, Dataset]:
         """The key of every name of these datasets, each with the name to show."""
-        return {dataset_key(name): group[0] for group in self.groups(wanted).values() for name in group}
+        if not self.joins:
+            return {self._key(name): name for name in wanted}
+        return {self._key(name): group[0] for group in self.groups(wanted).values() for name in group}
 
     def of_keys(self, keys: Iterable[int]) -> dict[int, Dataset]:
-        found = [Dataset(*row) for row in for_keys(self._connection, _KNOWN, keys)]
-        return {dataset_key(name): shown for name, shown in self.shown(found).items()}
+        found = [Dataset(*row) for row in rows_for(self._connection, _KNOWN, keys)]
+        return {self._key(name): shown for name, shown in self.shown(found).items()}
 
     def resolve(self, text: str, also: Collection[Dataset] = ()) -> Dataset:
         """The dataset that a user means: NAMESPACE#NAME or a unique ending. `also` are names known from elsewhere."""
@@ -126,12 +136,14 @@ class Names:
         while frontier:
             neighbours |= {name: set(self._aliases.others(name)) if self._aliases else set() for name in frontier}
             if self._has_links:
-                by_key = {dataset_key(name): name for name in frontier}
-                for key, namespace, name in for_keys(self._connection, _LINKED, by_key):
+                by_key = {self._key(name): name for name in frontier}
+                for key, namespace, name in rows_for(self._connection, _LINKED, by_key):
                     neighbours[by_key[key]].add(Dataset(namespace, name))
             frontier = {other for name in frontier for other in neighbours[name] if other not in neighbours}
-        for name in neighbours:
-            if name not in self._groups:
+        for name, others in neighbours.items():
+            if not others:
+                self._groups[name] = (name,)
+            elif name not in self._groups:
                 group = tuple(sorted(_reachable(name, neighbours), key=self._preference))
                 self._groups |= dict.fromkeys(group, group)
 
