@@ -49,7 +49,7 @@ class Build:
     def run(
         self, source: Source | None, task: Run | None = None, *, resume: str | None = None, save_as: str | None = None
     ) -> Summary:
-        """`resume` names a failed attempt to carry on from, if there is one. `save_as` names this one, should it fail."""
+        """`resume` names a failed attempt to carry on from, if it exists. `save_as` names this one, should it fail."""
         if save_as:
             save_attempt(self._storage, _attempt_name(save_as), None)
         with tempfile.TemporaryDirectory(prefix="runlink-dbt-") as scratch:
@@ -114,7 +114,7 @@ class Build:
             task=task,
         )
         if self._options.deps:
-            progress = Progress(lambda level, text: self._echo(level, invocation.secrets.mask(text)))
+            progress = Progress(self._echo)
             if code := self._runner.run([command.executable, "deps", *self._options.common_arguments()], progress.feed):
                 raise RunlinkError(f"dbt deps {describe_exit(code)}. Its log is above.")
         key = digest([self._options.project_dir, command.executable, site.profile_name, self._options.target])

@@ -5,8 +5,7 @@ from typing import Any
 
 from runlink.core.checks import Check
 from runlink.dbt.artifacts import Node, Result
-from runlink.dbt.messages import message_of
-from runlink.dbt.outcomes import check_outcome
+from runlink.dbt.outcomes import check_outcome, message_of
 from runlink.dbt.project import Project
 
 _QUOTED_NAME = re.compile(r"""(?:ref|source)\((?:\s*['"][^'"]*['"]\s*,)?\s*['"]([^'"]*)['"]""")

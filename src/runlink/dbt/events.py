@@ -16,9 +16,8 @@ from runlink.dbt.artifacts import Node, Result
 from runlink.dbt.checks import as_check
 from runlink.dbt.column_lineage import ModelLineage
 from runlink.dbt.descriptions import dataset_facets
-from runlink.dbt.messages import message_of
 from runlink.dbt.origin import Origin
-from runlink.dbt.outcomes import ending
+from runlink.dbt.outcomes import ending, message_of
 from runlink.dbt.project import CONSUMERS, Columns, Project
 
 _MOMENT = timedelta(milliseconds=1)
@@ -49,7 +48,6 @@ class Events:
         self._columns = current_columns
         self._metadata = project.manifest.metadata
         self._shared_facets = facets.environment(environment) | facets.engine("dbt", self._metadata.dbt_version or "")
-        self._inputs: dict[str, Json] = {}
 
     def started(self, node: Node, at: datetime) -> Json:
         """Its inputs wait for the closing event: with `--defer`, only the compiled SQL tells which they are."""
@@ -86,7 +84,7 @@ class Events:
         )
         run = self._run(subject, subject.unique_id + suffix, "test")
         write = results.get(subject.unique_id) if has_run(subject) else None
-        start, end = _checking_span(found, write and write.span(), otherwise)
+        start, end = _checking_span(found, write.span() if write else None, otherwise)
         if not subject.is_table:
             opening = run.started(start)
             run.run_facets |= run_check_facet(checks)
@@ -142,11 +140,7 @@ class Events:
 
     def _input(self, node: Node) -> Json:
         """A source is never an output, so its description travels where it is read."""
-        if node.kind != "source":
-            return dataset_entry(self._project.dataset(node))
-        if node.unique_id not in self._inputs:
-            self._inputs[node.unique_id] = dataset_entry(self._project.dataset(node), self._about(node, None))
-        return self._inputs[node.unique_id]
+        return dataset_entry(self._project.dataset(node), self._about(node, None) if node.kind == "source" else None)
 
     def _about(self, node: Node, traced: ModelLineage | None) -> Json:
         if traced is None:

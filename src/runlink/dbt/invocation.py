@@ -69,7 +69,7 @@ class Invocation:
         namespace = namespace or namespace_of(site.target, command.working_dir, site.profile_name)
         self._origin = Origin(task.context if task else nested(own), source, namespace)
         self._progress = Progress(
-            lambda level, text: echo(level, self.secrets.mask(text)),
+            echo,
             debug=command.has("-d", "--debug") or command.option("log-level") == "debug",
             as_json=command.option("log-format") == "json",
         )
@@ -136,7 +136,7 @@ class Invocation:
         self._sign_off(summary)
 
     def _record(self, summary: Summary) -> None:
-        recorder = self._recorder or (summary.project and self._new_recorder(summary.project))
+        recorder = self._recorder or (self._new_recorder(summary.project) if summary.project else None)
         if recorder is None:
             if not summary.failed:
                 log.warning("dbt wrote no manifest.json in %s, so no node is recorded.", self.site.target_dir)
@@ -158,11 +158,11 @@ class Invocation:
             self._storage.write({self._memory_name: self._memory.to_bytes()})
 
     def _sign_off(self, summary: Summary) -> None:
-        metadata = summary.project and summary.project.manifest.metadata
-        run = self._task or self._origin.own_run(metadata and metadata.dbt_version, self._settings.environment)
+        metadata = summary.project.manifest.metadata if summary.project else None
+        run = self._task or self._origin.own_run(metadata.dbt_version if metadata else None, self._settings.environment)
         run.run_facets |= facets.custom(
             "runlink_dbt",
-            invocationId=metadata and metadata.invocation_id,
+            invocationId=metadata.invocation_id if metadata else None,
             command=summary.command,
             project=self.site.project_name,
         )
@@ -206,7 +206,7 @@ class Invocation:
             with suppress(FileNotFoundError):
                 shutil.copy(self.site.target_dir / "partial_parse.msgpack", folder)
             words = ["docs", "generate", *scope, *same, "--target-path", folder, "--log-level-file", "none", "--quiet"]
-            said = Progress(lambda level, text: log.info("%s", redact(text)))
+            said = Progress(lambda level, text: log.info("%s", text))
             self._runner.run([self.command.executable, *words], said.feed, timeout=_CATALOG_SECONDS)
             return read_catalog(Path(folder, "catalog.json")).columns()
         return {}

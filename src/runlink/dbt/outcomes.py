@@ -1,6 +1,7 @@
 """dbt's statuses, in Runlink's words."""
 
 import logging
+import re
 from typing import NamedTuple
 
 from runlink.core.checks import CheckOutcome
@@ -11,6 +12,7 @@ log = logging.getLogger(__name__)
 
 EXECUTING_COMMANDS = ("build", "run", "test", "seed", "snapshot", "retry", "source freshness")
 CHECK_KINDS = ("test", "unit_test", "source")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Ending(NamedTuple):
@@ -66,6 +68,15 @@ def is_failure(result: Result) -> bool:
     """Whether dbt fails for it. That is the same for a node as for a check."""
     known = _ENDINGS.get(_status(result))
     return known is not None and known.outcome == "failed"
+
+
+def message_of(result: Result) -> str | None:
+    text = result.message or result.error
+    return without_colours(str(text)).strip() if text else None
+
+
+def without_colours(text: str) -> str:
+    return _COLOUR.sub("", text)
 
 
 def command_of(results: Results) -> str | None:

@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
+from runlink.core.redaction import redact, redact_json
 from runlink.core.times import as_utc
 from runlink.dbt.artifacts import Result, Timing
-from runlink.dbt.messages import plain, without_row_values
+from runlink.dbt.outcomes import without_colours
 
 Echo = Callable[[str, str], None]
 """Takes a level (debug, info, warn or error) and a line of dbt's log."""
@@ -67,16 +68,17 @@ class Progress:
             if line.info.name in ("NodeStart", "NodeFinished"):
                 self._note(_decode_node(line.data), as_utc(line.info.ts))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            text = without_row_values(raw.decode(errors="replace").rstrip())
+            text = redact(raw.decode(errors="replace").rstrip())
             if text.startswith(("Error: ", "error: ")):  # A usage error comes before dbt sets its logging up.
-                self.last_error = plain(text)
+                self.last_error = without_colours(text)
             self._echo("info", text)
             return
         info = line.info
         if info.name == "MainEncounteredError":
-            self.last_error = plain(info.msg)
+            self.last_error = without_colours(info.msg)
         if self._debug or info.level != "debug":
-            self._echo(info.level, raw.decode().rstrip() if self._as_json else without_row_values(info.msg))
+            whole = redact_json(msgspec.json.decode(raw)) if self._as_json else None
+            self._echo(info.level, msgspec.json.encode(whole).decode() if whole else redact(info.msg))
 
     def _note(self, event: _NodeEvent, at: datetime) -> None:
         key, result = event.node_info.unique_id, event.run_result

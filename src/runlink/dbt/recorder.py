@@ -42,7 +42,7 @@ class Recorder:
         self._memory = memory
         self._deferred = deferred
         self._current = project.columns | self._seed_columns()
-        self._new_events = lambda: Events(project, origin, command, settings.environment, self._current)
+        self._events = Events(project, origin, command, settings.environment, self._current)
         self._unchecked = tests_by_subject(project, command)
         self._opened: set[str] = set()
         self._closed: set[str] = set()
@@ -93,11 +93,11 @@ class Recorder:
         return [node for node in nodes if node and has_run(node)]
 
     def _open(self, started: Mapping[str, datetime], results: Mapping[str, Result]) -> None:
-        events, batch = self._new_events(), []
+        batch = []
         for key, at in started.items():
             if key not in self._opened and (node := self.project.nodes.get(key)) and has_run(node):
                 span = results[key].span() if key in results else None
-                batch.append(events.started(node, span[0] if span else at))
+                batch.append(self._events.started(node, span[0] if span else at))
         emit(batch)
         self._opened.update(started)
 
@@ -138,10 +138,10 @@ class Recorder:
     def _close(
         self, nodes: list[Node], results: Mapping[str, Result], traced: Mapping[str, ModelLineage], at: datetime
     ) -> None:
-        events, batch = self._new_events(), []
+        batch = []
         for node in nodes:
             result, found = results[node.unique_id], traced.get(node.unique_id)
-            batch.append(events.closed(node, result, found, (result.span() or (at, at))[1]))
+            batch.append(self._events.closed(node, result, found, (result.span() or (at, at))[1]))
             if found and "*" not in found.lineage.unknown and ending(result).wrote:
                 self.project.columns[node.unique_id] = found.columns
                 self._memory.remember_columns(node, found.columns)
@@ -150,15 +150,15 @@ class Recorder:
         self._closed.update(node.unique_id for node in nodes)
 
     def _check(self, subjects: Iterable[str], results: Mapping[str, Result], at: datetime) -> None:
-        events, nodes = self._new_events(), self.project.nodes
+        events, nodes = self._events, self.project.nodes
         emit([event for key in subjects for event in events.checks(nodes[key], self._unchecked.pop(key), results, at)])
 
     def _declare(self) -> None:
         nodes = [node for node in self.project.nodes.values() if is_declared(node)]
         news = {node.unique_id for node in nodes if self._memory.is_news(node, self._essence(node))}
         due = [node for node in nodes if node.unique_id not in self._closed and (node.unique_id in news or node.code)]
-        traced, events = self._trace([node for node in due if node.code]), self._new_events()
-        emit([events.declaration(node, traced.get(node.unique_id)) for node in due])
+        traced = self._trace([node for node in due if node.code])
+        emit([self._events.declaration(node, traced.get(node.unique_id)) for node in due])
 
     def _essence(self, node: Node) -> object:
         """What a declaration says, and to whom. A new commit alone is no news."""

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from runlink.core.redaction import MASK, redact
-from runlink.dbt.messages import without_row_values
 
 MIN_LENGTH = 5
 """Masking a shorter text would garble more than it hides."""
@@ -19,8 +18,11 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 # An entry of an artifact with none of these is copied unread, which is nearly all of them.
-_CLUES = (b"pass", b"pwd", b"secret", b"token", b"bearer ", b"credential", b"signature=", b"sig=", b"key=", b"@")
-_CLUES += tuple(f"{a}{b}key".encode() for a in ("api", "access", "private", "account") for b in ("", "_", "-"))
+_CLUES = (
+    *(b"pass", b"pwd", b"secret", b"token", b"credential", b"bearer ", b"authorization", b"identified by", b"@"),
+    *(b"signature=", b"sig=", b"key=", b"key '", b"key_id", b"private", b"apikey", b"api_key", b"-key", b"slack.com"),
+    *(b"accesskey", b"access_key", b"accountkey", b"account_key"),
+)
 # Names are public, and other tools join on them. A password that equals one, such as `postgres`, must not break them.
 _NAMES = {"unique_id", "name", "alias", "identifier", "database", "schema", "relation_name", "package_name", "fqn"}
 _NAMES |= {"adapter_type", "project_name", "dbt_schema_version", "nodes", "macros", "attached_node", "status"}
@@ -57,17 +59,11 @@ class Secrets:
             if key == "args":
                 sections[key] = self._clean(_without_vars(msgspec.json.decode(raw) or {}))
             elif key == "results":
-                sections[key] = [self._clean_result(result) for result in msgspec.json.decode(raw)]
-            elif key not in ("parent_map", "child_map", "group_map") and memoryview(raw)[:1] == b"{":
+                sections[key] = self._clean(msgspec.json.decode(raw))
+            elif key not in ("parent_map", "child_map", "group_map") and memoryview(raw)[0] == ord("{"):
                 entries = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
                 sections[key] = {name: self._clean_entry(name, entry) for name, entry in entries.items()}
         return msgspec.json.encode(sections)
-
-    def _clean_result(self, result: dict[str, Any]) -> Any:
-        for key in ("message", "error"):
-            if isinstance(result.get(key), str):
-                result[key] = without_row_values(result[key])
-        return self._clean(result)
 
     def _clean_entry(self, name: str, entry: msgspec.Raw) -> Any:
         return self._clean(msgspec.json.decode(entry), name) if self._has_clue(bytes(entry)) else entry

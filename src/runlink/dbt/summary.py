@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
+from runlink.core.checks import CheckOutcome
+from runlink.core.events import Outcome
 from runlink.core.redaction import redact
 from runlink.dbt.artifacts import Result
-from runlink.dbt.messages import message_of
 from runlink.dbt.origin import Origin
-from runlink.dbt.outcomes import CHECK_KINDS, check_outcome, ending, is_failure
+from runlink.dbt.outcomes import CHECK_KINDS, check_outcome, ending, is_failure, message_of
 from runlink.dbt.process import describe_exit
 from runlink.dbt.project import Project
 
@@ -74,7 +75,7 @@ class Summary:
             "root_run_id": context.top.run_id,
             "invocation_id": self.project.manifest.metadata.invocation_id if self.project else None,
             "git_sha": self.origin.source.sha if self.origin.source else None,
-            "nodes": {outcome: nodes[outcome] for outcome in ("succeeded", "failed", "skipped", "aborted")},
-            "checks": {outcome: checks[outcome] for outcome in ("passed", "failed", "warned", "errored", "skipped")},
+            "nodes": {outcome: nodes[outcome] for outcome in get_args(Outcome)},
+            "checks": {outcome: checks[outcome] for outcome in get_args(CheckOutcome)},
             "artifacts": self.artifacts,
         }

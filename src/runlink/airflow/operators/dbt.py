@@ -170,7 +170,8 @@ class DbtLineageOperator(BaseOperator):
 
     def _folder(self, name: str) -> Path:
         path = Path(name).expanduser()
-        beside_dag = Path(self.dag.fileloc).parent / path if self.has_dag() else path
+        dag = self.get_dag()
+        beside_dag = Path(dag.fileloc).parent / path if dag else path
         # git-sync may move its link to a new commit during the build.
         return (beside_dag if beside_dag.exists() else path).resolve()
 

@@ -1,0 +1,1 @@
+select id, {{ 'id' if var('mended', false) else 'email::int' }} as number from {{ ref('orders') }}
