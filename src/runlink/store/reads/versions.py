@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
@@ -13,29 +13,58 @@ from runlink.core.checks import Check, read_checks
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.store.bulk import KEYS, for_keys
-from runlink.store.keys import FOREVER, Job, from_micros, to_micros, until
+from runlink.store.keys import FOREVER, Job, from_micros, to_micros
 from runlink.store.reads.facets import Facets
 from runlink.store.reads.names import Names
+from runlink.store.reads.windows import DAWN, NEVER, TICK, Window, Windows
 from runlink.store.run_state import WriteState
-from runlink.store.tables import input_sets, jobs, observations, runs, writes
+from runlink.store.tables import datasets, input_sets
 
-_WRITES = (
-    sa.select(writes, jobs.c.namespace, jobs.c.name, runs.c.git_sha)
-    .join_from(writes, runs, runs.c.run_id == writes.c.run_id)
-    .join(jobs, jobs.c.id == writes.c.job_id)
-    .where(
-        writes.c.dataset_id == sa.bindparam("key"),
-        writes.c.written == sa.bindparam("made_version"),
-        writes.c.at.between(sa.bindparam("since"), sa.bindparam("until")),
-    )
+_WRITE = """SELECT asked.n, w.at, w.run_id, j.namespace, j.name, w.state, w.started_at, r.git_sha, w.row_count,
+    w.inputs_id, w.schema_id, w.lineage_id, w.untraced_id, w.dataset_id"""
+_NEWEST = f"""{_WRITE} FROM asked CROSS JOIN runlink_writes w CROSS JOIN runlink_runs r CROSS JOIN runlink_jobs j
+    WHERE w.dataset_id = asked.id AND {{which}} AND r.run_id = w.run_id AND j.id = w.job_id
+    AND w.at BETWEEN {{start}} AND asked.high"""
+_NTH_NEWEST = """coalesce((SELECT at FROM runlink_writes w WHERE dataset_id = asked.id AND {which}
+    AND at BETWEEN asked.low AND asked.high ORDER BY at DESC LIMIT 1 OFFSET :skip), asked.low)"""
+_WHICH = {
+    "versions": "written = 1",
+    "attempts": "written = 0 AND w.state NOT IN ('declared', 'inferred')",
+    "partial": "written = 0 AND w.state = 'partial'",
+}
+_READERS = f"""{_WRITE} FROM asked CROSS JOIN runlink_input_sets i CROSS JOIN runlink_recipes p
+    CROSS JOIN runlink_runs r CROSS JOIN runlink_writes w CROSS JOIN runlink_jobs j
+    WHERE i.dataset_id = asked.id AND p.inputs_id = i.inputs_id
+    AND r.job_id = p.job_id AND r.started_at BETWEEN asked.low AND asked.high
+    AND w.run_id = r.run_id AND w.dataset_id = p.dataset_id AND w.inputs_id = p.inputs_id AND w.written + 0 = 1
+    AND j.id = p.job_id"""
+_TIMES = """SELECT asked.n, w.at FROM asked CROSS JOIN runlink_writes w
+    WHERE w.dataset_id = asked.id AND w.written = 1 AND w.at BETWEEN asked.low AND asked.high"""
+_FIRST_TIME = """SELECT n, (SELECT min(at) FROM runlink_writes
+    WHERE dataset_id = asked.id AND written = 1 AND at BETWEEN asked.low AND asked.high) FROM asked"""
+_LAST_CHECKED = """SELECT n, (SELECT at FROM runlink_observations WHERE dataset_id = asked.id
+    AND at BETWEEN asked.low AND asked.high AND kind <> 'metrics' ORDER BY at DESC LIMIT 1) FROM asked"""
+_LAST_SCHEMA = """SELECT asked.n, s.at, s.facet_id FROM asked CROSS JOIN runlink_schemas s WHERE s.dataset_id = asked.id
+    AND s.at = (SELECT max(at) FROM runlink_schemas WHERE dataset_id = asked.id AND at <= asked.high)"""
+_OBSERVATIONS = """SELECT asked.n, o.at, o.run_id, o.facet_id, o.own, o.kind FROM asked CROSS JOIN runlink_observations o
+    WHERE o.dataset_id = asked.id AND o.at BETWEEN asked.low AND asked.high AND {}"""
+_KINDS = {"all": "1 = 1", "checks": "kind <> 'metrics'", "failed": "kind = 'failed'", "metrics": "kind = 'metrics'"}
+_LAST_FAILURES = sa.text(
+    "SELECT dataset_id, max(at) FROM runlink_observations WHERE kind = 'failed' AND at <= :until"
+    " GROUP BY dataset_id + 0, dataset_id"  # The sum keeps SQLite on the partial index.
 )
-_NEWEST_FIRST = _WRITES.order_by(writes.c.at.desc(), writes.c.run_id.desc()).limit(sa.bindparam("most"))
-_NEXT_VERSION_TIME = sa.select(sa.func.min(writes.c.at)).where(
-    writes.c.dataset_id == sa.bindparam("key"), writes.c.written == 1, writes.c.at > sa.bindparam("after")
+_LAST_FAILED_WRITES = sa.text(
+    """SELECT w.dataset_id, max(w.at) FROM runlink_datasets d CROSS JOIN runlink_writes w
+    WHERE w.dataset_id = d.id AND w.written = 0 AND w.at <= :until AND w.state IN ('failed', 'partial')
+    GROUP BY w.dataset_id"""
 )
-_INPUTS = sa.select(input_sets.c.dataset_id).where(input_sets.c.inputs_id == sa.bindparam("key"))
-_OBSERVATIONS = sa.select(observations).where(
-    observations.c.dataset_id.in_(KEYS), observations.c.at.between(sa.bindparam("since"), sa.bindparam("until"))
+_FIRST_AND_LAST = sa.text(
+    "SELECT (SELECT min(at) FROM runlink_events), (SELECT max(at) FROM runlink_events WHERE at <= :until)"
+)
+_INPUTS = (
+    sa.select(input_sets.c.inputs_id, datasets.c.namespace, datasets.c.name)
+    .join_from(input_sets, datasets, datasets.c.id == input_sets.c.dataset_id)
+    .where(input_sets.c.inputs_id.in_(KEYS))
 )
 
 
@@ -67,10 +96,15 @@ class Observation(NamedTuple):
 
 
 class Versions:
+    """A method that takes windows makes one query, however many there are, and has a key for each in its result."""
+
     def __init__(self, connection: Connection, names: Names, facets: Facets) -> None:
         self._connection = connection
         self._names = names
         self._facets = facets
+        self._windows = Windows(connection, names)
+        self._inputs: dict[int, list[Dataset]] = {}
+        self._checks: dict[int, list[Check]] = {}
 
     def history(
         self,
@@ -78,79 +112,122 @@ class Versions:
         since: datetime | None = None,
         at: datetime | None = None,
         *,
-        limit: int = FOREVER,
+        limit: int | None = None,
         attempts: bool = False,
     ) -> list[Write]:
         """Versions from `since` up to `at`, both included, newest first; with `attempts`, other writes too."""
-        bounds = {"since": to_micros(since) if since else -FOREVER, "until": until(at), "most": limit}
-        found = {
-            row.run_id: _write(shown, row)
-            for key, shown in sorted(self._names.keys([dataset]).items())
-            for written in ((0, 1) if attempts else (1,))
-            for row in self._connection.execute(_NEWEST_FIRST, {"key": key, "made_version": written, **bounds})
+        window = Window(self._names.shown([dataset])[dataset], since or DAWN, at or NEVER)
+        found = self.writes([window], limit)[window]
+        if attempts:
+            found += self.writes([window], limit, "attempts")[window]
+        return sorted(found, key=lambda write: (write.at, write.run_id), reverse=True)[:limit]
+
+    def writes(
+        self,
+        windows: Iterable[Window],
+        limit: int | None = None,
+        which: Literal["versions", "attempts", "partial"] = "versions",
+    ) -> dict[Window, list[Write]]:
+        """Newest first."""
+        start = "asked.low" if limit is None else _NTH_NEWEST.format(which=_WHICH[which])
+        sql = _NEWEST.format(which=_WHICH[which], start=start)
+        found = self._windows.rows(sql, windows, skip=max(0, min(limit or 1, FOREVER) - 1))
+        return {window: _newest(window.dataset, rows)[:limit] for window, rows in found.items()}
+
+    def last(
+        self, windows: Iterable[Window], which: Literal["versions", "attempts"] = "versions"
+    ) -> dict[Window, Write | None]:
+        return {window: found[0] if found else None for window, found in self.writes(windows, 1, which).items()}
+
+    def times(self, windows: Iterable[Window]) -> dict[Window, list[datetime]]:
+        """When versions were written, oldest first."""
+        found = self._windows.rows(_TIMES, windows)
+        return {window: list(map(from_micros, sorted({row[1] for row in rows}))) for window, rows in found.items()}
+
+    def replaced(self, moments: Iterable[tuple[Dataset, datetime]]) -> dict[tuple[Dataset, datetime], datetime]:
+        """When the first version after each moment was written, or `NEVER`."""
+        windows = {(dataset, at): Window(dataset, at + TICK) for dataset, at in moments}
+        found = self._windows.rows(_FIRST_TIME, windows.values())
+        return {moment: min(_times(found[window]), default=NEVER) for moment, window in windows.items()}
+
+    def readers(self, windows: Iterable[Window]) -> dict[Window, list[Write]]:
+        """The versions of other datasets, made from this one by runs that started in the window. Oldest first."""
+        found = self._windows.rows(_READERS, windows)
+        named = self._names.of_keys({row[-1] for rows in found.values() for row in rows})
+        return {
+            window: sorted(
+                {_write(named[row[-1]], row) for row in rows if named[row[-1]] != window.dataset},
+                key=lambda write: (write.at, write.run_id, write.dataset),
+            )
+            for window, rows in found.items()
         }
-        return sorted(found.values(), key=lambda write: (write.at, write.run_id), reverse=True)[:limit]
 
-    def current(self, dataset: Dataset, at: datetime | None = None) -> Write | None:
-        """The version that a run starting at `at` would read."""
-        return next(iter(self.history(dataset, at=at, limit=1)), None)
-
-    def inputs(self, write: Write) -> list[Dataset]:
-        keys: Iterable[int] = self._connection.execute(_INPUTS, {"key": write.inputs_key}).scalars().all()
-        return sorted(set(self._names.of_keys(keys).values()) - {write.dataset})
+    def inputs(self, writes: Iterable[Write]) -> dict[Write, list[Dataset]]:
+        """What each write was made from, apart from its own dataset."""
+        writes = list(writes)
+        members: dict[int, list[Dataset]] = {w.inputs_key: [] for w in writes if w.inputs_key not in self._inputs}
+        for key, namespace, name in for_keys(self._connection, _INPUTS, members):
+            members[key].append(Dataset(namespace, name))
+        shown = self._names.shown(name for names in members.values() for name in names)
+        self._inputs |= {key: sorted({shown[name] for name in names}) for key, names in members.items()}
+        return {write: [name for name in self._inputs[write.inputs_key] if name != write.dataset] for write in writes}
 
     def observations(
-        self, dataset: Dataset, since: datetime | None = None, at: datetime | None = None
-    ) -> list[Observation]:
-        """Oldest first."""
-        return self._observations(dataset, to_micros(since) if since else -FOREVER, until(at))
+        self, windows: Iterable[Window], kind: Literal["all", "checks", "failed", "metrics"] = "all"
+    ) -> dict[Window, list[Observation]]:
+        """Oldest first. `failed` are those that hold a failed check."""
+        found = self._windows.rows(_OBSERVATIONS.format(_KINDS[kind]), windows)
+        loaded = self._facets.load(row[3] for rows in found.values() for row in rows)
 
-    def observations_of(self, write: Write, at: datetime | None = None) -> list[Observation]:
-        """Those that saw this write, up to `at`."""
-        start = end = to_micros(write.at)
-        if write.state == "written":
-            later = (
-                self._connection.execute(_NEXT_VERSION_TIME, {"key": key, "after": start}).scalar()
-                for key in self._names.keys([write.dataset])
-            )
-            end = min(filter(None, later), default=FOREVER) - 1
-        return [
-            seen
-            for seen in self._observations(write.dataset, start, min(end, until(at)))
-            if (seen.run_id == write.run_id if seen.own else write.state == "written")
-        ]
+        def observation(_: int, at: int, run_id: str, key: int, own: int, kind: str) -> Observation:
+            if kind == "metrics":
+                return Observation(run_id, from_micros(at), bool(own), [], loaded[key])
+            if key not in self._checks:
+                self._checks[key] = read_checks(loaded[key])
+            return Observation(run_id, from_micros(at), bool(own), self._checks[key], {})
 
-    def _observations(self, dataset: Dataset, since: int, end: int) -> list[Observation]:
-        rows = for_keys(self._connection, _OBSERVATIONS, self._names.keys([dataset]), since=since, until=end)
-        loaded = self._facets.load(row.facet_id for row in rows)
-        return [
-            Observation(
-                row.run_id,
-                from_micros(row.at),
-                bool(row.own),
-                [] if row.kind == "metrics" else read_checks(loaded[row.facet_id]),
-                loaded[row.facet_id] if row.kind == "metrics" else {},
-            )
-            for row in sorted(rows, key=lambda row: (row.at, row.run_id, row.facet_id))
-        ]
+        return {window: [observation(*row) for row in sorted(set(map(tuple, rows)))] for window, rows in found.items()}
+
+    def last_checked(self, windows: Iterable[Window]) -> dict[Window, datetime | None]:
+        found = self._windows.rows(_LAST_CHECKED, windows)
+        return {window: max(_times(rows), default=None) for window, rows in found.items()}
+
+    def last_schemas(self, windows: Iterable[Window]) -> dict[Window, int | None]:
+        """The key of the last `schema` facet that anyone reported up to the window's end."""
+        found = self._windows.rows(_LAST_SCHEMA, windows)
+        return {window: max(map(tuple, rows))[2] if rows else None for window, rows in found.items()}
+
+    def last_failed_checks(self, at: datetime) -> dict[Dataset, datetime]:
+        """Every dataset on which a check ever failed, with the last time."""
+        return self._by_dataset(_LAST_FAILURES, at)
+
+    def last_failed_writes(self, at: datetime) -> dict[Dataset, datetime]:
+        """Every dataset that a run ever failed to write, wholly or in part, with the last time."""
+        return self._by_dataset(_LAST_FAILED_WRITES, at)
+
+    def extent(self, at: datetime = NEVER) -> tuple[datetime, datetime] | None:
+        """The times of the first event, and of the last up to `at`."""
+        first, last = self._connection.execute(_FIRST_AND_LAST, {"until": to_micros(at)}).one()
+        return None if last is None else (from_micros(first), from_micros(last))
+
+    def _by_dataset(self, statement: Any, at: datetime) -> dict[Dataset, datetime]:
+        rows = sorted(self._connection.execute(statement, {"until": to_micros(at)}), key=lambda row: row[1])
+        named = self._names.of_keys(key for key, _ in rows)
+        return {named[key]: from_micros(time) for key, time in rows}
 
 
-def distinct_checks(seen: Iterable[Observation]) -> list[Check]:
-    """A run repeats its earlier results in each new facet, for backends that keep only the last."""
-    return list(dict.fromkeys(check for observation in seen for check in observation.checks))
+def _times(rows: list[Any]) -> list[datetime]:
+    return [from_micros(row[1]) for row in rows if row[1] is not None]
+
+
+def _newest(dataset: Dataset, rows: list[Any]) -> list[Write]:
+    if len(rows) > 1:  # A run may have written the dataset under two of its names.
+        rows = list({row[2]: row for row in sorted(rows, key=lambda row: (row[1], row[2], row[-1]))}.values())[::-1]
+    return [_write(dataset, row) for row in rows]
 
 
 def _write(dataset: Dataset, row: Any) -> Write:
-    return Write(
-        dataset,
-        row.run_id,
-        Job(row.namespace, row.name),
-        row.state,
-        from_micros(row.at),
-        from_micros(row.started_at),
-        row.git_sha,
-        row.row_count,
-        row.inputs_id,
-        row.schema_id,
-        None if row.lineage_id is None else (row.lineage_id, row.untraced_id),
-    )
+    _, at, run_id, namespace, job, state, started_at, sha, rows, inputs, schema, lineage, untraced, _ = row
+    times = from_micros(at), from_micros(started_at)
+    traced = None if lineage is None else (lineage, untraced)
+    return Write(dataset, run_id, Job(namespace, job), state, *times, sha, rows, inputs, schema, traced)

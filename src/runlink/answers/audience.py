@@ -1,0 +1,80 @@
+"""What else a problem in one dataset reaches, and whom to tell."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+
+import msgspec
+
+from runlink.answers.history import History
+from runlink.answers.profiles import profiles
+from runlink.answers.walk import walk
+from runlink.catalog.profiles import Profile
+from runlink.core.names import Dataset
+
+MAX_AFFECTED = 5000
+_STORAGE = {"table", "view", "file", "topic", "stream", "model"}
+_NO_TIER = 1000
+
+
+class Contact(msgspec.Struct, frozen=True):
+    name: str
+    email: str | None = None
+    slack: str | None = None
+
+
+class Affected(msgspec.Struct):
+    dataset: str
+    """NAMESPACE#NAME."""
+    namespace: str
+    name: str
+    kind: str
+    tier: int | None
+    owners: list[Contact]
+
+    @property
+    def key(self) -> Dataset:
+        return Dataset(self.namespace, self.name)
+
+    @property
+    def is_consumer(self) -> bool:
+        """Whether people look at it, as they do a dashboard."""
+        return self.kind not in _STORAGE
+
+    @property
+    def urgency(self) -> tuple[int, bool]:
+        """Tier 0 first, then dashboards, then the other tiers."""
+        return (
+            (0, not self.is_consumer)
+            if self.tier == 0
+            else (1 if self.is_consumer else 1 + tier_order(self.tier), True)
+        )
+
+
+def tier_order(tier: int | None) -> int:
+    return _NO_TIER if tier is None else tier
+
+
+def described(dataset: Dataset, profile: Profile) -> Affected:
+    owners = [Contact(owner.name, owner.email, owner.slack) for owner in profile.owners]
+    return Affected(str(dataset), *dataset, profile.kind, profile.tier, owners)
+
+
+def blast_radius(
+    history: History, dataset: Dataset, at: datetime | None, columns: Collection[str] | None = None
+) -> tuple[list[Affected], bool]:
+    """A dataset and all that is downstream of it, most urgent first; and whether the list was cut short."""
+    found = walk(history.graph(at), {dataset: columns}, limit=MAX_AFFECTED)
+    known = profiles(history, found.reached)
+    listed = [described(name, known[name]) for name in found.reached]
+    return sorted(listed, key=lambda it: (it.urgency, found.reached[it.key].depth, it.key)), found.truncated
+
+
+def contacts(affected: Iterable[Affected]) -> list[Contact]:
+    """Each owner once, in the order of the datasets."""
+    found: dict[str, Contact] = {}
+    for owner in (owner for dataset in affected for owner in dataset.owners):
+        known = found.get(owner.name.lower(), owner)
+        found[owner.name.lower()] = Contact(known.name, known.email or owner.email, known.slack or owner.slack)
+    return list(found.values())

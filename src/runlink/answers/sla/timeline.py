@@ -1,0 +1,74 @@
+"""Judges deadlines against the times at which a dataset was written and was wrong. No store is needed here."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+Verdict = Literal["met", "late", "missed", "pending"]
+
+# A version that arrives this soon after a missed deadline is that deadline's, and does not meet the next one too.
+_CATCHING_UP = 0.25
+
+
+class Judgement(NamedTuple):
+    deadline: datetime | None
+    status: Verdict
+    needs_after: datetime
+    """A version must be newer than this to count."""
+    ready_at: datetime | None
+
+
+class Timeline:
+    def __init__(self, tables: Sequence[list[datetime]], wrong: Sequence[tuple[datetime, datetime]]) -> None:
+        """`tables` has the version times, in order, of each table that the dataset is or shows."""
+        self._tables = tables
+        self._wrong = wrong
+        self._changes = sorted({*(time for times in tables for time in times), *(end for _, end in wrong)})
+
+    def written(self, at: datetime) -> datetime | None:
+        """The age of the data at a time is that of its oldest part."""
+        places = [(times, bisect_right(times, at)) for times in self._tables]
+        return min(times[n - 1] for times, n in places) if places and all(n for _, n in places) else None
+
+    def good(self, at: datetime) -> datetime | None:
+        """As `written`, unless the data was wrong then."""
+        return None if any(since <= at < until for since, until in self._wrong) else self.written(at)
+
+    def ready_by(self, deadlines: list[datetime], at: datetime, began: datetime) -> Iterator[Judgement]:
+        """Each deadline but the first. Nothing is owed for those before the history `began`."""
+        floor = deadlines[0]
+        for deadline, following in zip(deadlines[1:], [*deadlines[2:], at], strict=True):
+            written = self.good(min(deadline, at))
+            if written and written > floor:
+                yield Judgement(deadline, "met", floor, written)
+                floor = deadline
+                continue
+            times = self._changes[
+                bisect_right(self._changes, deadline) : bisect_right(self._changes, min(following, at))
+            ]
+            ready = next((time for time in times if (self.good(time) or floor) > floor), None)
+            yield Judgement(deadline, "pending" if deadline > at else "late" if ready else "missed", floor, ready)
+            owed = ready and deadline >= began and ready - deadline < (following - deadline) * _CATCHING_UP
+            floor = ready if ready and owed else deadline
+
+    def max_age(self, age: timedelta, at: datetime) -> Iterator[Judgement]:
+        """Each good version sets a deadline for the next."""
+        arrivals: dict[datetime, datetime] = {}
+        for time in self._changes[: bisect_right(self._changes, at)]:
+            if written := self.good(time):
+                arrivals.setdefault(written, time)
+        for earlier, later in pairwise(arrivals):
+            yield Judgement(
+                earlier + age, "met" if arrivals[later] <= earlier + age else "late", earlier, arrivals[later]
+            )
+        last = max(arrivals, default=None)
+        if last is None or last + age < at:
+            yield Judgement(last and last + age, "missed", at - age, None)
+        else:
+            yield Judgement(
+                last + age, "met" if self.good(at) else "pending", at - age, last if self.good(at) else None
+            )

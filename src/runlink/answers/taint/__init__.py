@@ -1,0 +1,1 @@
+"""Which data was wrong when: where it went bad, and what was built from it."""

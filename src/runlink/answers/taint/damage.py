@@ -1,0 +1,35 @@
+"""All the wrong data of a period, worked out from the faults, so that its cost does not grow with the graph."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+from runlink.answers.history import History
+from runlink.answers.taint.faults import find_faults, lapse_before
+from runlink.answers.taint.mirrors import Mirrors
+from runlink.answers.taint.spread import Stain, spread
+from runlink.core.names import Dataset
+from runlink.store.reads.windows import DAWN, NEVER
+
+MEMORY = timedelta(days=35)
+"""How long after a fault ended its traces are still looked for: enough for a monthly job to have run again."""
+
+
+class Damage:
+    def __init__(self, history: History, since: datetime, at: datetime) -> None:
+        self.mirrors = Mirrors(history, at)
+        self.extent = history.versions.extent(at)
+        self.failed_writes = history.versions.last_failed_writes(at)
+        # Measured to the newest event, or a history loaded from a file would have been forgiven everything.
+        horizon = max(min(since, self.extent[1]) if self.extent else since, DAWN + MEMORY) - MEMORY
+        starts: dict[Dataset, datetime] = {}
+        for dataset, last in [*history.versions.last_failed_checks(at).items(), *self.failed_writes.items()]:
+            starts[dataset] = min(horizon, lapse_before(last), starts.get(dataset, NEVER))
+        found = find_faults(history, self.mirrors, starts, at)
+        faults = [fault for faults in found.values() for fault in faults if fault.until > horizon]
+        self.stains: dict[Dataset, list[Stain]] = {}
+        for stain in spread(history, self.mirrors, faults, at):
+            self.stains.setdefault(stain.dataset, []).append(stain)
+
+    def covering(self, dataset: Dataset, time: datetime) -> list[Stain]:
+        return [stain for stain in self.stains.get(dataset, ()) if stain.since <= time < stain.until]

@@ -1,0 +1,42 @@
+"""Times, spans and checks in the words that answers about incidents share."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from runlink.core.checks import Check
+from runlink.core.names import Dataset
+
+_UNITS = (("days", 86_400, 2), ("h", 3600, 2), ("min", 60, 2), ("s", 1, 0))
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC"
+
+
+def span(length: timedelta) -> str:
+    seconds = max(0.0, length.total_seconds())
+    unit, size, _ = next(row for row in _UNITS if seconds >= row[1] * row[2])
+    return f"{seconds / size:.0f} {unit}"
+
+
+def short(dataset: Dataset | str) -> str:
+    """A table's own name, or a file's whole path."""
+    name = dataset if isinstance(dataset, str) else dataset.name
+    return name if "/" in name else name.rpartition(".")[2] or name
+
+
+def listing(items: Sequence[str], most: int = 3) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def check_text(check: Check) -> str:
+    what = f"{check.assertion}({', '.join(check.columns)})" if check.columns else check.name or check.assertion
+    facts = [
+        f"{label} {value[:120]}" for label, value in (("expected", check.expected), ("got", check.actual)) if value
+    ]
+    return f"{what} {check.outcome}" + (f": {', '.join(facts)}" if facts else "")
+
+
+def checks_text(checks: Sequence[Check]) -> str:
+    others = len(checks) - 1
+    return check_text(checks[0]) + (f" (and {others} more check{'s' * (others > 1)})" if others else "")
