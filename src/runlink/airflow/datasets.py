@@ -17,8 +17,6 @@ from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.core.settings import setting
 
-__all__ = ["Phase", "with_datasets"]
-
 ASSET_NAMESPACE = "airflow-asset"
 DEFAULT_TIMEOUT = 10.0
 
@@ -32,7 +30,7 @@ def with_datasets(run: Run, task_instance: Any, phase: Phase) -> Run:
     sources: dict[str, Callable[[], Found]] = {}
     if task.inlets or task.outlets:
         sources["inlets and outlets"] = lambda: _declared(task_instance, with_aliases=automatic and phase != "start")
-    if automatic and extractors.applies_to(task):
+    if automatic and phase != "pause" and extractors.applies_to(task):
         sources[task.task_type] = lambda: extractors.extract(task_instance, phase)
     if hooks:
         sources["hook lineage"] = lambda: Found(_assets(hooks.inputs), _assets(hooks.outputs))

@@ -16,7 +16,7 @@ from runlink.core import names
 from runlink.core.facets import Json
 from runlink.core.redaction import redact_json, without_values
 
-Phase = Literal["start", "complete", "failure"]
+Phase = Literal["start", "pause", "complete", "failure"]
 
 THREAD = "runlink-extraction"
 _OFFICIAL = "airflow.providers.openlineage"

@@ -91,7 +91,7 @@ class Page:
         run_id = event["run"]["runId"]
         if event["eventType"] == "START":
             self._write(f"{run_id}.open", encode([event]))
-        elif event["eventType"] != "OTHER":
+        elif event["eventType"] in ("COMPLETE", "FAIL", "ABORT"):
             try:
                 (self.folder / f"{run_id}.open").replace(self.folder / f"{run_id}.closed")
             except FileNotFoundError:
@@ -114,6 +114,10 @@ class Ledger:
         self.folder = settings.home / "airflow"
         self.lease = Lease(self.folder)
         """Held by the scheduler that reconciles from this ledger."""
+        self.standby_mark = self.folder / "standby"
+        """Exists while a scheduler on another machine does so instead."""
+        self.sweep_mark = self.folder / "swept"
+        """Dated at the reconciler's last search for DAG runs that it had not heard of."""
         self._append = append or Outbox(settings.home, settings.outbox_limit).append
 
     def page(self, dag_id: str, run_id: str) -> Page:
@@ -123,6 +127,11 @@ class Ledger:
         with suppress(FileNotFoundError), os.scandir(self.folder) as entries:
             return [Page(Path(entry.path), self._append) for entry in entries if entry.is_dir()]
         return []
+
+    def forget(self) -> None:
+        self.sweep_mark.unlink(missing_ok=True)
+        for page in self.pages():
+            page.remove()
 
     def record(self, events: Sequence[Json]) -> None:
         """Record events of one DAG run."""

@@ -2,7 +2,7 @@
 
 from airflow.plugins_manager import AirflowPlugin
 
-from runlink.airflow import compat
+from runlink.airflow import compat, web
 from runlink.airflow.listener import listener
 from runlink.airflow.macros import MACROS
 
@@ -13,5 +13,7 @@ class RunlinkPlugin(AirflowPlugin):
     name = "runlink"
     listeners = [listener]
     macros = MACROS
+    fastapi_apps = web.fastapi_apps()
+    external_views = web.external_views()
     # Hooks report their lineage only when some plugin offers to read it.
     hook_lineage_readers = [compat.hook_lineage.HookLineageReader]

@@ -23,7 +23,6 @@ class Reconciler:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self._settings = settings
         self._ledger = ledger
-        self._sweep_mark = ledger.folder / "swept"
         self._boundary = Boundary("Runlink cannot reconcile a DAG run for now.")
         self._last_step: datetime | None = None
         self._settled: dict[RunName, tuple[Any, ...]] = {}
@@ -64,13 +63,14 @@ class Reconciler:
 
     def _sweep(self, session: Any, moment: datetime) -> datetime:
         """Take on DAG runs whose hook fired elsewhere, or not at all. Returns the time of the last sweep."""
-        known = self._sweep_mark.exists()
-        last = datetime.fromtimestamp(self._sweep_mark.stat().st_mtime, UTC) if known else moment
+        known = self._ledger.sweep_mark.exists()
+        last = datetime.fromtimestamp(self._ledger.sweep_mark.stat().st_mtime, UTC) if known else moment
         if self._last_step and known and moment < last + _SWEEP_EVERY:
             return last
         for run in records.begun_dag_runs(session, last - _SLACK):
             self._ledger.page(run.dag_id, run.run_id).watch(run)
-        self._sweep_mark.touch()
+        self._ledger.sweep_mark.touch()
+        _remove_stray_pages(self._ledger)
         return last
 
     @staticmethod
@@ -80,10 +80,10 @@ class Reconciler:
         page.remove()
 
 
-def remove_stray_pages(ledger: Ledger, *, watched_too: bool) -> None:
-    """Late hooks and `airflow tasks test` leave pages that nothing watches, and so does a scheduler on standby."""
+def _remove_stray_pages(ledger: Ledger) -> None:
+    """Late hooks and `airflow tasks test` leave pages that nothing watches."""
     for page in ledger.pages():
-        if (watched_too or not page.watched()) and time.time() - page.folder.stat().st_mtime > _STRAY_PAGE_SECONDS:
+        if not page.watched() and time.time() - page.folder.stat().st_mtime > _STRAY_PAGE_SECONDS:
             page.remove()
 
 

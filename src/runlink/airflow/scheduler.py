@@ -17,20 +17,22 @@ from runlink.delivery.emit import emit
 
 
 def start_dag_run(settings: Settings, dag_run: Any) -> None:
-    books = _books(settings, dag_run)
-    books.page.watch(dag_run)
-    books.open_dag_run()
+    if not _on_standby(settings):
+        books = _books(settings, dag_run)
+        books.page.watch(dag_run)
+        books.open_dag_run()
 
 
 def end_dag_run(settings: Settings, dag_run: Any, outcome: Outcome, message: str) -> None:
+    ending = endings.of_dag_run(outcome, message)
     if records.is_test_run(dag_run):
-        _end_test_run(settings, dag_run, endings.of_dag_run(outcome, message))
+        _end_test_run(settings, dag_run, ending)
         return
     books = _books(settings, dag_run)
     # The API server may have a disk that nothing delivers. If so, the reconciler finds this ending.
-    if "manually" not in message or books.page.start_of(books.dag_run_id):
+    if not _on_standby(settings) and (ending != endings.by_hand(outcome) or books.page.start_of(books.dag_run_id)):
         books.page.watch(dag_run)
-        books.close_dag_run(endings.of_dag_run(outcome, message))
+        books.close_dag_run(ending)
 
 
 def end_try(settings: Settings, task_instance: Any, outcome: Outcome, error: Any, *, by_hand: bool) -> None:
@@ -51,6 +53,10 @@ def _end_test_run(settings: Settings, dag_run: Any, ending: Ending) -> None:
     books.close_tries(tries, patiently=False)
     books.close_dag_run(ending)
     page.remove()
+
+
+def _on_standby(settings: Settings) -> bool:
+    return Ledger(settings).standby_mark.exists()
 
 
 def _books(settings: Settings, dag_run: Any) -> DagRunBooks:

@@ -13,18 +13,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from airflow.utils.net import get_hostname
 from airflow.utils.session import create_session
 from setproctitle import setproctitle
 
-from runlink.airflow import compat, records, relay
+from runlink.airflow import compat
+from runlink.airflow.collector import Collector
 from runlink.airflow.errors import Boundary
-from runlink.airflow.ledger import Ledger
-from runlink.airflow.reconcile import Reconciler, remove_stray_pages
 from runlink.airflow.transport import transport_source
 from runlink.core.redaction import add_masker
-from runlink.core.settings import Settings, load_settings
-from runlink.delivery.outbox import Outbox
+from runlink.core.settings import load_settings
 from runlink.delivery.sender import Metrics, Sender
 
 log = logging.getLogger(__name__)
@@ -32,7 +29,6 @@ log = logging.getLogger(__name__)
 _STEP_SECONDS = 1
 _LONGEST_PAUSE = 60
 _STOP_SECONDS = 5
-_TIDY_SECONDS = 3600
 
 
 def keep_alive() -> Callable[[], None]:
@@ -72,39 +68,6 @@ class AirflowMetrics(Metrics):
 
     def gauge(self, name: str, destination: str, value: float) -> None:
         self._stats.gauge(f"runlink.{destination}.{name}", value)
-
-
-class Collector:
-    """The work that only one scheduler may do, since two would each close what the other had seen closed."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._ledger = Ledger(settings)
-        self._outbox = Outbox(settings.home, settings.outbox_limit)
-        self._reconciler: Reconciler | None = None
-        self._tidied = -float("inf")
-
-    def step(self, session: Any) -> bool:
-        """Returns whether more is waiting."""
-        if records.leading_scheduler_host(session) not in (None, get_hostname()):
-            self.resign()
-        elif not self._reconciler and self._ledger.lease.acquire():
-            self._reconciler = Reconciler(self._settings, self._ledger)
-        if time.monotonic() > self._tidied + _TIDY_SECONDS:
-            self._tidied = time.monotonic()
-            remove_stray_pages(self._ledger, watched_too=not (self._reconciler or self._ledger.lease.has_live_holder()))
-        if not self._reconciler:
-            return False
-        self._ledger.lease.beat()
-        # What workers have reported comes first, or the reconciler would take their tasks for killed.
-        if relay.collect(session, self._ledger, self._outbox) == relay.BATCH:
-            return True
-        self._reconciler.step(session)
-        return False
-
-    def resign(self) -> None:
-        self._reconciler = None
-        self._ledger.lease.release()
 
 
 def _start(method: str) -> Any:

@@ -9,13 +9,14 @@ from contextlib import ExitStack
 from typing import Any
 
 from runlink.airflow import compat, relay
-from runlink.airflow.datasets import Phase, with_datasets
+from runlink.airflow.datasets import with_datasets
 from runlink.airflow.errors import Boundary, describe_error
+from runlink.airflow.extractors import Phase
 from runlink.airflow.ledger import Ledger
 from runlink.airflow.runs import TryKey, dag_source, describe_try
 from runlink.core import facets
 from runlink.core.context import set_process_run
-from runlink.core.events import Outcome
+from runlink.core.events import Outcome, Run
 from runlink.core.facets import Json
 from runlink.core.git import public_url
 from runlink.core.settings import Settings, load_settings, setting
@@ -56,7 +57,7 @@ class TaskTry:
         run = self._run if outcome == "skipped" else with_datasets(self._run, self.task_instance, phase)
         if self._terminated and outcome != "succeeded" and not self._in_process:
             # Only Airflow's records say whether it was cleared, marked by hand, timed out with its DAG or evicted.
-            ending = run.noted(now())
+            ending = _progress(run)
         elif outcome == "failed":
             ending = run.closed(now(), outcome, describe_error(error, self.task_instance.task, self._server.dag_run))
         else:
@@ -68,6 +69,8 @@ class TaskTry:
         with self._undo:
             if self.task_instance.state == "skipped":  # Airflow 3.1 has no hook for it.
                 self.end("skipped")
+            elif not self._ended and compat.collected_hook_lineage():  # It will resume in a process that knows nothing.
+                self._record([_progress(with_datasets(self._run, self.task_instance, "pause"))])
             if not self._in_process:
                 relay.send_spooled(Outbox(load_settings().home))
 
@@ -80,7 +83,8 @@ class TaskTry:
             Ledger(self._settings, emit).record(events)
             return
         ledger = Ledger(self._settings)
-        routes = [ledger.record, relay.send] if ledger.lease.has_live_holder() else [relay.send, emit]
+        beside_scheduler = ledger.lease.has_live_holder() and os.access(ledger.folder, os.W_OK)
+        routes = [ledger.record, relay.send] if beside_scheduler else [relay.send, emit]
         with Boundary("Runlink could not hand over its events, and tries another route.")():
             routes[0](events)
             return
@@ -130,6 +134,10 @@ class TaskTry:
             airflows(number, frame)
 
         signal.signal(signal.SIGTERM, on_termination)
+
+
+def _progress(run: Run) -> Json:
+    return run.noted(now()) | {"eventType": "RUNNING"}
 
 
 def _set_environment(values: dict[str, str] | dict[str, str | None]) -> None:

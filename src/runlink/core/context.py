@@ -107,7 +107,7 @@ def _inherited_run() -> RunContext | None:
             run, root = _parse_ref(text), _parse_ref(os.environ.get("OPENLINEAGE_ROOT_PARENT_ID") or text)
         else:
             return None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         log.warning("OPENLINEAGE_CONTEXT or OPENLINEAGE_PARENT_ID is malformed, so this run has no parent.")
         return None
     return RunContext(run, None, None if root == run else root)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _SHA = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _REMOTE = re.compile(r'^\[remote "([^"]+)"\][^\[]*?^\s*url\s*=\s*(\S+)', re.MULTILINE)
-_URL = re.compile(r"(\w[\w+]*)://(?:.*@)?([^?#]*).*")
+_URL = re.compile(r"(\w[\w+]*)://(?:.*@)?([^?#]*).*", re.DOTALL)
 _SCP_STYLE = re.compile(r"(?:[^/]*@)?([\w.-]+):/?(.*)")
 
 
@@ -60,14 +60,21 @@ def _checkout_source(top: Path, path: Path) -> Source | None:
         if head or not is_sha(top.name):
             return None
         sha = top.name
-    remotes = dict(_REMOTE.findall(_read(common / "config")))
-    remote = remotes.get("origin") or next(iter(remotes.values()), None)
+    remote = _remote(common)
+    if remote and remote.startswith("/"):  # Airflow's git bundles are clones of a local mirror.
+        remote = _remote(Path(remote)) or remote
     return Source(
         sha,
         public_url(remote) if remote else top.as_uri(),
         path.relative_to(top).as_posix() if path != top else None,
         ref.removeprefix("refs/heads/") if ref else None,
     )
+
+
+def _remote(git_dir: Path) -> str | None:
+    remotes = dict(_REMOTE.findall(_read(git_dir / "config")))
+    remote: str | None = remotes.get("origin") or next(iter(remotes.values()), None)
+    return remote.strip('"') if remote else None
 
 
 def _packed_ref(git_dir: Path, ref: str) -> str:

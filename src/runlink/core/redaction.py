@@ -42,7 +42,10 @@ _SECRETS = [
     _Rule(("--",), rf"((?<!\S)--[\w-]{{0,20}}{_SECRET_WORD} (?!-))[^\s'\"]+"),
 ]
 _VALUES = [
-    _Rule(("command '",), r"(?m)(^[^\n]*?\bCommand )'(?s:.*)'(?= returned non-zero| timed out| died with)", MASK),
+    _Rule(
+        ("' returned non-zero", "' timed out after", "' died with"),
+        r"(?s)(\bCommand )'.*?(?:'(?= returned non-zero| timed out after| died with)|\Z)",
+    ),
     _Rule(("[sql: ", "[parameters: "), r"(?s)(\[(?:SQL|parameters): ).*", f"{MASK}]"),
     _Rule(("line ",), r"(?-i:(\bLINE \d+: ))[^\n]*"),
     _Rule((")=(",), r"(\bKey \([^=\n]{0,500}\)=\()[^\n]*?(?=\) (?:already|is not|is still|conflicts)|\n|\Z)"),

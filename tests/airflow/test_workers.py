@@ -1,0 +1,156 @@
+"""CeleryExecutor on Redis and PostgreSQL, with a git bundle and the official provider switched on.
+
+The worker and the API server each have a home of their own, as they would on other machines.
+"""
+
+import json
+import shutil
+import subprocess
+from contextlib import ExitStack, closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from dev.cluster import Cluster, run_path
+from tests.support.backend import Backend
+from tests.support.cli import exported
+from tests.support.needs import free_port, program
+from tests.support.runs import closed_runs, commit, runs_of
+
+DISPOSABLE_DISK = """
+import os, pathlib, shutil
+from airflow.listeners import hookimpl
+from airflow.plugins_manager import AirflowPlugin
+
+class Wipe:
+    @hookimpl(trylast=True)
+    def before_stopping(self, component):
+        if type(component).__name__ == "TaskRunnerMarker":
+            home = pathlib.Path(os.environ["RUNLINK_HOME"])
+            with home.with_suffix(".seen").open("a") as seen:
+                print(*(path.name for path in home.rglob("*")), file=seen)
+            shutil.rmtree(home, ignore_errors=True)
+
+class Plugin(AirflowPlugin):
+    name = "wipe"
+    listeners = [Wipe()]
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, postgres):
+    folder, port = tmp_path_factory.mktemp("workers"), free_port()
+    dags = shutil.copytree(Path(__file__).parent / "dags/workers", folder / "dags")
+    sha = commit(dags)
+    bundle = {"repo_url": dags.as_uri(), "tracking_ref": "main"}
+    with ExitStack() as stack:
+        redis = subprocess.Popen(
+            [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--loglevel", "warning"]
+        )
+        stack.callback(redis.wait)
+        stack.callback(redis.kill)
+        backend = stack.enter_context(Backend())
+        env = {
+            "AIRFLOW__CORE__EXECUTOR": "CeleryExecutor",
+            "AIRFLOW__CELERY__BROKER_URL": f"redis://127.0.0.1:{port}/0",
+            "AIRFLOW__CELERY__RESULT_BACKEND": f"redis://127.0.0.1:{port}/1",
+            "AIRFLOW__CELERY__OPERATION_TIMEOUT": "60",
+            "AIRFLOW__CELERY__SYNC_PARALLELISM": "1",
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": postgres.url(postgres.new_database()).replace(":", "+psycopg2:", 1),
+            "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH": str(folder / "bundles"),
+            "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(
+                [{"name": "git", "classpath": "airflow.providers.git.bundles.git.GitDagBundle", "kwargs": bundle}]
+            ),
+            "AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT": "60",
+            "AIRFLOW__OPENLINEAGE__NAMESPACE": "acme",
+            "AIRFLOW__OPENLINEAGE__TRANSPORT": backend.transport(),
+            "AIRFLOW__RUNLINK__TRANSPORT": backend.transport(),
+        }
+        airflow = stack.enter_context(closing(Cluster(folder / "airflow", folder / "none", env)))
+        (airflow.folder / "plugins").mkdir()
+        (airflow.folder / "plugins/wipe.py").write_text(DISPOSABLE_DISK)
+        airflow.migrate()
+        airflow.start("api-server", "-H", "127.0.0.1", "-p", str(airflow.port), env={"RUNLINK_HOME": f"{folder}/api"})
+        airflow.start("dag-processor")
+        airflow.start_scheduler()
+        worker = ["worker", "--concurrency", "1", "--skip-serve-logs", "--without-mingle", "--without-gossip"]
+        airflow.start("celery", *worker, env={"RUNLINK_HOME": str(folder / "worker"), "C_FORCE_ROOT": "1"})
+        airflow.until(airflow.is_up, "the API server")
+        airflow.wait("fleet", airflow.trigger("fleet"))
+
+        def sent_by(producer):
+            return [event for event in list(backend.events) if producer in event["producer"]]
+
+        yield SimpleNamespace(
+            airflow=airflow,
+            folder=folder,
+            sha=sha,
+            repository=dags.as_uri(),
+            sent_by=sent_by,
+            runs=lambda job, count=1: closed_runs(airflow, lambda: sent_by("urn:runlink"), job, count),
+        )
+
+
+def test_retried_task_keeps_both_tries_and_what_each_emitted(site):
+    tries = site.runs("fleet.flaky", 2)
+    assert [run.ending for run in tries] == [("failed", False, "ValueError: not yet"), ("succeeded", True, None)]
+    assert tries[1].datasets("outputs") == ["s3://lake#orders"]
+    assert [site.runs(f"step_{number}")[0].parent for number in (1, 2)] == [run.run_id for run in tries]
+
+
+def test_child_process_reports_through_its_task(site):
+    assert site.runs("child")[0].parent == site.runs("fleet.spawns")[0].run_id
+
+
+def test_killed_task_is_closed_by_the_scheduler(site):
+    assert [site.runs(f"fleet.{task}")[0].ending[0] for task in ("killed", "after_failure")] == ["failed", "skipped"]
+
+
+@pytest.mark.parametrize("job", ["fleet", "fleet.spawns", "fleet.after_failure"])
+def test_git_bundle_gives_the_commit_and_the_repository(site, job):
+    source = site.runs(job)[0].facets["sourceCodeLocation"]
+    assert (source["version"], source["url"], source["path"]) == (site.sha, site.repository, "fleet.py")
+
+
+def test_marking_by_hand_on_another_machine_is_no_write(site):
+    run_id = site.airflow.trigger("marked")
+    site.airflow.until(lambda: any(run.job == "marked.work" for run in runs_of(site.sent_by("urn:runlink"))), "a start")
+    site.airflow.api("PATCH", f"{run_path('marked', run_id)}/taskInstances/work", {"new_state": "success"})
+    assert site.runs("marked.work")[0].ending == ("succeeded", False, "Marked as succeeded by hand.")
+
+
+def test_official_provider_names_the_same_runs(site):
+    site.runs("fleet"), site.runs("fleet.killed"), site.runs("triggered")
+
+    def identities(producer):
+        runs = runs_of(site.sent_by(producer))
+        return {(run.events[0]["job"]["namespace"], run.job, run.run_id) for run in runs if "query." not in run.job}
+
+    site.airflow.until(
+        lambda: {"fleet", "triggered"} <= {job for _, job, _ in identities("apache/airflow")}, "its runs"
+    )
+    theirs = {each for each in identities("apache/airflow") if not each[1].startswith("marked")}
+    assert len(theirs) == 10
+    assert theirs <= identities("urn:runlink")
+
+
+def test_parent_that_the_official_provider_puts_in_conf_is_followed(site):
+    [triggered] = site.runs("triggered")
+    assert (triggered.parent, triggered.root) == (site.runs("fleet.triggers")[0].run_id, site.runs("fleet")[0].run_id)
+
+
+def test_query_runs_are_not_doubled(site):
+    site.runs("fleet.queries")
+    assert len([run for run in runs_of(site.sent_by("")) if run.job == "fleet.queries.query.1"]) == 1
+
+
+def test_every_event_reaches_the_schedulers_store_and_nothing_stays_behind(site):
+    site.runs("fleet"), site.runs("fleet.killed"), site.runs("fleet.after_failure"), site.runs("triggered.work")
+    site.airflow.until(lambda: all(run.closing for run in runs_of(site.sent_by("urn:runlink"))), "every run's end")
+    stored = runs_of(exported(env=site.airflow.env))
+    assert len([run for run in stored if not run.job.startswith("marked")]) == 15
+    assert [(run.job, run.types) for run in stored if len(run.types) != 2] == []
+    assert "lineage.db" not in (site.folder / "worker.seen").read_text()
+    assert not (site.folder / "api").exists()
+    site.airflow.until(lambda: not site.airflow.api("GET", "variables")["variables"], "the removal of every parcel")
