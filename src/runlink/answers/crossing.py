@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import cached_property
 
 from runlink.core.columns import ColumnLineage
@@ -11,29 +12,37 @@ from runlink.core.names import Dataset
 ROWS = "\0rows"
 TABLE = "\0table"
 
-_GAP = [(TABLE, True)]
+Parts = list[tuple[str, bool]]
+"""Parts of the far dataset, each with whether it is only assumed."""
+
+_GAP: Parts = [(TABLE, True)]
 
 
 class Crossing:
-    """Takes a column in lower case, and gives parts of the far dataset, each with whether it is only assumed."""
+    """Each method takes a column in lower case."""
 
     def __init__(self, lineage: ColumnLineage | None) -> None:
         self._lineage = lineage or ColumnLineage({})
 
-    def down(self, source: Dataset, column: str) -> list[tuple[str, bool]]:
+    def down(self, source: Dataset, column: str) -> Parts:
         if column == ROWS:
             return self._every_column
         uses = self._uses.get(source)
         if uses is None:
             return _GAP
         outputs = [output for used, output in uses.get(_root(column), ()) if _overlap(used, column)]
+        outputs += [output for _, output in uses.get("*", ())]
         if ROWS in outputs:
             return self._every_column
         unknown = [TABLE if name == "*" else name for name in self._lineage.unknown if name not in outputs]
         return [(output, False) for output in outputs] + [(name, True) for name in unknown]
 
-    def up(self, source: Dataset | None, column: str) -> list[tuple[str, bool]]:
-        if source is None or source not in self._uses:
+    def within(self, dataset: Dataset, column: str) -> Parts:
+        """For a job that reads its own output. Most merely append to it, so no lineage is no gap."""
+        return self.down(dataset, column) if dataset in self._uses else []
+
+    def up(self, source: Dataset, column: str) -> Parts:
+        if source not in self._uses:
             return _GAP
         outputs = [name for name in self._outputs.get(_root(column), ()) if _overlap(name.lower(), column)]
         uses = [*self._lineage.rows, *(use for name in outputs for use in self._lineage.fields[name])]
@@ -42,17 +51,17 @@ class Crossing:
         return found + _GAP if unknown else found
 
     @cached_property
-    def _every_column(self) -> list[tuple[str, bool]]:
+    def _every_column(self) -> Parts:
         return [(ROWS, False), *((name, False) for name in self._lineage.fields)]
 
     @cached_property
     def _uses(self) -> dict[Dataset, dict[str, list[tuple[str, str]]]]:
         """For each source and top-level column: the column as it is used, and the output that uses it."""
-        uses: dict[Dataset, dict[str, list[tuple[str, str]]]] = {}
+        uses: dict[Dataset, dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
         for output, inputs in (*self._lineage.fields.items(), (ROWS, self._lineage.rows)):
-            for use in inputs:
-                column = use.column.lower()
-                uses.setdefault(use.dataset, {}).setdefault(_root(column), []).append((column, output))
+            for source, spelling, _, _ in inputs:
+                column = spelling.lower()
+                uses[source][_root(column)].append((column, output))
         return uses
 
     @cached_property

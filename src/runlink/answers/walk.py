@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Mapping
+import sys
+from collections.abc import Collection, Hashable, Mapping
 from typing import Literal
 
 import msgspec
 
-from runlink.answers.crossing import ROWS, TABLE, Crossing
+from runlink.answers.crossing import ROWS, TABLE, Crossing, Parts
 from runlink.answers.graphs import NO_JOB, STRENGTH, EdgeSource
 from runlink.core.names import Dataset
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge, Evidence
 
 Direction = Literal["downstream", "upstream"]
+
+_WHOLE: Parts = [(TABLE, False)]
 
 
 class Reached(msgspec.Struct, gc=False):
@@ -77,7 +80,7 @@ def walk(
     while frontier:
         level += 1
         frontier = walker.advance(frontier, level)
-    return Walk(walker.reached, list(walker.steps.values()), walker.jobs, walker.truncated)
+    return Walk(walker.reached, walker.steps, walker.jobs, walker.truncated)
 
 
 # What is new of each dataset: columns in lower case, ROWS or TABLE, each with the weakest evidence on its path.
@@ -97,14 +100,15 @@ class _Walker:
             start: Reached(0, None, None, "observed", {c.lower(): c for c in columns or ()}, by_table=columns is None)
             for start, columns in starts.items()
         }
-        self.steps: dict[Edge, Step] = {}
+        self.steps: list[Step] = []
         self.jobs: dict[Job, int] = {}
         self.truncated = False
         self._graph = graph
         self._downstream = downstream
-        self._depth = float("inf") if depth is None else depth
-        self._room = float("inf") if limit is None else limit + len(starts)
+        self._depth = sys.maxsize if depth is None else depth
+        self._room = sys.maxsize if limit is None else limit + len(starts)
         self._edges: dict[Dataset | None, list[Edge]] = {}
+        self._walked: dict[int, Step] = {}
         self._crossings: dict[Hashable, Crossing] = {None: Crossing(None)}
 
     def advance(self, frontier: _Frontier, level: int) -> _Frontier:
@@ -112,22 +116,21 @@ class _Walker:
         following: _Frontier = {}
         for near in sorted(frontier):
             parts = frontier[near]
+            if ROWS in parts:  # Its columns can reach nothing more.
+                parts = {part: parts[part] for part in (ROWS, TABLE) if part in parts}
             for edge in self._edges[near]:
                 far = edge.target if self._downstream else edge.source
-                for part, far_part, gap in self._cross(edge, near, parts):
-                    if far is not None and far not in self.reached and self._is_full(level):
-                        self.truncated = True
-                    elif far is not None or level <= self._depth:
-                        self._record(edge, near, part, far_part, gap, level)
-                        evidence = parts[part] if STRENGTH[parts[part]] < STRENGTH[edge.evidence] else edge.evidence
-                        if far is not None and self._arrive(far, far_part, near, edge, evidence, level, following):
-                            following.setdefault(far, {})[far_part.lower()] = evidence
-                    else:
-                        self.truncated = True
+                for part, evidence in parts.items():
+                    beyond = _WHOLE if part == TABLE else self._cross(edge, near, part)
+                    if not beyond or not self._has_room(far, level):
+                        continue
+                    step = self._walked.get(id(edge)) or self._record(edge, level)
+                    if part != TABLE:
+                        self._light(step, self.reached[near].columns.get(part, "*"), beyond)
+                    if far is not None:
+                        weakest = evidence if STRENGTH[evidence] < STRENGTH[edge.evidence] else edge.evidence
+                        self._arrive(far, beyond, Reached(level, near, edge.job, weakest, {}), following)
         return following
-
-    def _is_full(self, level: int) -> bool:
-        return level > self._depth or len(self.reached) >= self._room
 
     def _load(self, frontier: _Frontier) -> None:
         if new := [name for name in frontier if name not in self._edges]:
@@ -137,47 +140,52 @@ class _Walker:
                 near = (edge.source or edge.target) if self._downstream else edge.target
                 self._edges.setdefault(near, []).append(edge)
         by_column = (name for name, parts in frontier.items() if len(parts) > 1 or TABLE not in parts)
-        if keys := {edge.lineage_key for name in by_column for edge in self._edges[name]} - self._crossings.keys():
+        wanted = {edge.lineage_key for name in by_column for edge in self._edges[name]}
+        if keys := [key for key in wanted if key not in self._crossings]:
             found = self._graph.column_lineage(keys)
             self._crossings |= {key: Crossing(found.get(key)) for key in keys}
 
-    def _cross(self, edge: Edge, near: Dataset, parts: Collection[str]) -> Iterator[tuple[str, str, bool]]:
-        for part in parts:
+    def _cross(self, edge: Edge, near: Dataset, part: str) -> Parts:
+        crossing = self._crossings[edge.lineage_key]
+        if self._downstream:
+            return crossing.down(near, part) if edge.source else crossing.within(near, part)
+        return crossing.up(edge.source, part) if edge.source else _WHOLE
+
+    def _has_room(self, far: Dataset | None, level: int) -> bool:
+        if far in self.reached or (level <= self._depth and (far is None or len(self.reached) < self._room)):
+            return True
+        self.truncated = True
+        return False
+
+    def _record(self, edge: Edge, level: int) -> Step:
+        step = self._walked[id(edge)] = Step(edge, set())
+        self.steps.append(step)
+        if edge.job != NO_JOB:
+            self.jobs.setdefault(edge.job, level)
+        return step
+
+    def _light(self, step: Step, column: str, beyond: Parts) -> None:
+        for part, assumed in beyond:
+            other = "*" if part in (ROWS, TABLE) else part
+            step.columns.add((column, other) if self._downstream else (other, column))
+            step.gap |= assumed
+            if part == ROWS:
+                return  # Every column follows, which `*` has said.
+
+    def _arrive(self, far: Dataset, beyond: Parts, arrival: Reached, following: _Frontier) -> None:
+        """A part goes on if it is new, or has stronger evidence than another path of this length gave it."""
+        node, evidence = self.reached.setdefault(far, arrival), arrival.evidence
+        if node.depth == arrival.depth and STRENGTH[evidence] > STRENGTH[node.evidence]:
+            node.parent, node.job, node.evidence = arrival.parent, arrival.job, evidence
+        for spelling, _ in beyond:
+            part = spelling.lower()
             if part == TABLE:
-                yield TABLE, TABLE, False
-            elif self._downstream:
-                for far_part, gap in self._crossings[edge.lineage_key].down(near, part):
-                    yield part, far_part, gap
+                known, node.by_table = node.by_table, True
+            elif part == ROWS:
+                known, node.rows = node.rows, True
             else:
-                for far_part, gap in self._crossings[edge.lineage_key].up(edge.source, part):
-                    yield part, far_part, gap
-
-    def _record(self, edge: Edge, near: Dataset, part: str, far_part: str, gap: bool, level: int) -> None:
-        step = self.steps.get(edge)
-        if step is None:
-            step = self.steps[edge] = Step(edge, set())
-            if edge.job != NO_JOB:
-                self.jobs.setdefault(edge.job, level)
-        if part != TABLE:
-            pair = self.reached[near].columns.get(part, "*"), "*" if far_part in (ROWS, TABLE) else far_part
-            step.columns.add(pair if self._downstream else pair[::-1])
-            step.gap |= gap and edge.source is not None
-
-    def _arrive(
-        self, far: Dataset, part: str, near: Dataset, edge: Edge, evidence: Evidence, level: int, following: _Frontier
-    ) -> bool:
-        """Whether this part of the dataset is new, or has stronger evidence than another path of this length gave."""
-        node = self.reached.get(far)
-        if node is None:
-            node = self.reached[far] = Reached(level, near, edge.job, evidence, {})
-        elif node.depth == level and STRENGTH[evidence] > STRENGTH[node.evidence]:
-            node.parent, node.job, node.evidence = near, edge.job, evidence
-        if part == TABLE:
-            known, node.by_table = node.by_table, True
-        elif part == ROWS:
-            known, node.rows = node.rows, True
-        else:
-            known = part.lower() in node.columns
-            node.columns.setdefault(part.lower(), part)
-        rival = following[far].get(part.lower()) if known and far in following else None
-        return not known or (rival is not None and STRENGTH[evidence] > STRENGTH[rival])
+                known = part in node.columns
+                node.columns.setdefault(part, spelling)
+            rival = following[far].get(part) if known and far in following else None
+            if not known or (rival is not None and STRENGTH[evidence] > STRENGTH[rival]):
+                following.setdefault(far, {})[part] = evidence

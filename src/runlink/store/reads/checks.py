@@ -20,6 +20,10 @@ from runlink.store.reads.names import Names
 from runlink.store.tables import datasets, observations, writes
 
 _DAY = 86_400_000_000
+_MOST_DECODED = 20_000
+
+# A facet's key is a hash of its content, so a server can keep these between questions.
+_decoded: dict[int, list[Check]] = {}
 
 
 def covering_checks(
@@ -31,13 +35,23 @@ def covering_checks(
     """
     keys = names.keys(wanted)
     rows = sorted(rows_for(connection, _recent(), keys, until=until(at)), key=itemgetter(2, 1))
-    checks = {key: read_checks(facet) for key, facet in facets.load(row[1] for row in rows).items()}
+    checks = _checks_in(facets, {row[1] for row in rows})
     found: dict[Dataset, dict[object, Check]] = {}
     for key, facet_id, _ in rows:
         newest = found.setdefault(keys[key], {})
         for check in checks[facet_id]:
             newest[check.tool, check.suite, check.name, check.assertion, check.columns] = check
     return {dataset: list(newest.values()) for dataset, newest in found.items() if newest}
+
+
+def _checks_in(facets: Facets, keys: set[int]) -> dict[int, list[Check]]:
+    found = {key: checks for key in keys if (checks := _decoded.get(key)) is not None}
+    new = {key: read_checks(facet) for key, facet in facets.load(keys - found.keys()).items()}
+    if len(_decoded) + len(new) > _MOST_DECODED:
+        _decoded.clear()
+    else:
+        _decoded.update(new)
+    return found | new
 
 
 @cache

@@ -96,14 +96,14 @@ class Facets:
         return self._pick(owners, rows_for(self._connection, statement, owners))
 
     def _pick(self, owners: Mapping[int, _Owner], rows: list[Any]) -> dict[_Owner, dict[str, Json]]:
-        rows.sort(key=itemgetter(2, 3))
-        newest = {(owners[owner], name): key for owner, name, _, key in rows}
-        loaded = self.load(newest.values())
-        found: dict[_Owner, dict[str, Json]] = {}
-        for (owner, name), key in newest.items():
-            if loaded[key]:
-                found.setdefault(owner, {})[name] = loaded[key]
-        return found
+        newest: dict[_Owner, dict[str, int]] = {}
+        for owner, name, _, key in sorted(rows, key=itemgetter(2, 3)):
+            newest.setdefault(owners[owner], {})[name] = key
+        loaded = self.load(key for keys in newest.values() for key in keys.values())
+        found = {
+            owner: {name: loaded[key] for name, key in keys.items() if loaded[key]} for owner, keys in newest.items()
+        }
+        return {owner: named for owner, named in found.items() if named}
 
 
 def entries(facet: Json | None, key: str) -> list[Json]:

@@ -15,7 +15,7 @@ from runlink.core.columns import ColumnInput, ColumnLineage, read_lineage
 from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.store.batch import DECLARATION
-from runlink.store.keys import NOTHING, Job, dataset_key, job_key, until
+from runlink.store.keys import NOTHING, Job, job_key, until
 from runlink.store.reads.facets import Facets
 from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.reads.names import Names
@@ -34,6 +34,7 @@ _RHYTHM_RUNS = 10
 _QUERIES_BEFORE_LOOKING_AHEAD = 4
 _NARROW = 64
 _MOST_AHEAD = 5000
+_NO_NAME = ("", "")
 _DROPPED: Any = sa.literal_column("'dropped'")  # A partial index does not match a bound value.
 
 
@@ -127,24 +128,18 @@ class Graph:
             return set()
         most = min(2 * len(self._known[side]) + _NARROW, _MOST_AHEAD)
         rows = rows_for(self._connection, _reachable(side), self._names.keys(wanted), most=most)
-        return set(self._names.shown(map(Dataset._make, rows)).values())
+        return set(self._names.of_keys(key for (key,) in rows).values())
 
-    def _edges(self, rows: Collection[Any]) -> list[Edge]:
-        spellings = {row[0:2] for row in rows} | {row[2:4] for row in rows}
-        groups = self._names.groups(Dataset._make(name) for name in spellings if name[1])
-        shown: dict[tuple[str, str], Dataset] = {name: group[0] for name, group in groups.items()}
-        if (
-            joined := {group[0] for row in rows if len(group := groups.get(row[2:4], ())) > 1}
-            if self._names.joins
-            else ()
-        ):
-            rows = self._without_superseded(rows, joined)
+    def _edges(self, found: Iterable[Any]) -> list[Edge]:
+        rows = list(map(tuple, found))
+        shown = self._names.of_keys({row[0] for row in rows} | {row[1] for row in rows})
+        if self._names.joins:
+            rows = self._without_superseded(rows, shown)
         lately, this_month = self._newest - _LEAST_SILENCE, self._newest - _SILENCE_WITH_NO_RHYTHM
-        stopped = self._stopped({row[6] for row in rows if row[9] < lately})
+        stopped = self._stopped({row[2] for row in rows if row[3] < lately})
         edges = {}
-        for row in rows:
-            from_namespace, from_name, to_namespace, to_name, namespace, job, job_id, run_id, state, at, *lineage = row
-            source, target = shown.get((from_namespace, from_name)), shown.get((to_namespace, to_name))
+        for source_id, target_id, job_id, at, run_id, state, lineage, untraced, namespace, job in rows:
+            source, target = shown.get(source_id), shown.get(target_id)
             evidence: Evidence
             if not run_id.startswith(DECLARATION):
                 evidence = "stale" if job_id in stopped else "observed"
@@ -154,21 +149,18 @@ class Graph:
                 evidence, run_id = "declared", None
             if source == target:  # An incremental job reads its own output.
                 source = None
-            key = None if lineage[0] is None else tuple(lineage)
-            edge = Edge(source, target, Job(namespace, job), evidence, run_id, key)
-            edges[source or (), target or (), namespace, job] = edge
+            edge = Edge(source, target, Job(namespace, job), evidence, run_id, lineage and (lineage, untraced))
+            edges[*(source or _NO_NAME), *(target or _NO_NAME), namespace, job] = edge
         return [edges[order] for order in sorted(edges)]
 
-    def _without_superseded(self, rows: Collection[Any], joined: set[Dataset]) -> list[Any]:
+    def _without_superseded(self, rows: list[Any], shown: dict[int, Dataset]) -> list[Any]:
         """A job that has written one dataset under two names has still only one latest write of it."""
-        keys = self._names.keys(joined)
-
-        def output(row: Any) -> tuple[Dataset | None, int]:
-            return keys.get(dataset_key(Dataset(*row[2:4]))) if row[3] else None, row[6]
-
+        targets = self._names.groups(shown[row[1]] for row in rows if row[1] in shown)
+        keys = self._names.keys(name for name, group in targets.items() if len(group) > 1)
         rivals = rows_for(self._connection, _edges("into"), keys, until=self._until)
-        best = {output(row): row[7] for row in sorted(rivals, key=lambda row: (row[8] == "written", row[9], row[7]))}
-        return [row for row in rows if best.get(output(row), row[7]) == row[7]]
+        rivals.sort(key=lambda row: (row.state == "written", row.at, row.run_id))
+        best = {(keys.get(row[1]), row[2]): row.run_id for row in rivals}
+        return [row for row in rows if best.get((keys.get(row[1]), row[2]), row[4]) == row[4]]
 
     def _stopped(self, job_ids: set[int]) -> set[int]:
         starts: dict[int, list[int]] = {}
@@ -217,15 +209,14 @@ def _reachable(side: _Side) -> Any:
     reach = sa.select(datasets.c.id).where(among(datasets.c.id)).cte(recursive=True)
     step = reach.join(near, near.c.dataset_id == reach.c.id).join(far, far.c.inputs_id == near.c.inputs_id)
     reach = reach.union(sa.select(far.c.dataset_id).select_from(step).where(far.c.dataset_id != NOTHING))
-    nearest = sa.select(reach.c.id).limit(sa.bindparam("most"))
-    return sa.select(datasets.c.namespace, datasets.c.name).where(datasets.c.id.in_(nearest))
+    return sa.select(reach.c.id).limit(sa.bindparam("most"))
 
 
 @cache
 def _edges(which: Literal["from", "into", "of", "all"]) -> Any:
     """Each recipe costs one index seek for its job's best write, however long the history is."""
     bound: Any = sa.bindparam("until")
-    rival, drop, source, target = writes.alias(), writes.alias(), datasets.alias(), datasets.alias()
+    rival, drop = writes.alias(), writes.alias()
     best = (
         sa.select(rival.c.run_id)
         .where(rival.c.dataset_id == recipes.c.dataset_id, rival.c.job_id == recipes.c.job_id, rival.c.at <= bound)
@@ -250,13 +241,11 @@ def _edges(which: Literal["from", "into", "of", "all"]) -> Any:
         input_sets.join(recipes, recipes.c.inputs_id == input_sets.c.inputs_id)
         .join(writes, sa.and_(writes.c.run_id == best, writes.c.dataset_id == recipes.c.dataset_id))
         .join(jobs, jobs.c.id == recipes.c.job_id)
-        .outerjoin(source, source.c.id == input_sets.c.dataset_id)
-        .outerjoin(target, target.c.id == recipes.c.dataset_id)
     )
     key = {"from": input_sets.c.dataset_id, "into": recipes.c.dataset_id, "of": recipes.c.job_id}.get(which)
     return (
-        sa.select(source.c.namespace, source.c.name, target.c.namespace, target.c.name, jobs.c.namespace, jobs.c.name)
-        .add_columns(jobs.c.id, writes.c.run_id, writes.c.state, writes.c.at, writes.c.lineage_id, writes.c.untraced_id)
+        sa.select(input_sets.c.dataset_id, recipes.c.dataset_id, jobs.c.id, writes.c.at, writes.c.run_id)
+        .add_columns(writes.c.state, writes.c.lineage_id, writes.c.untraced_id, jobs.c.namespace, jobs.c.name)
         .select_from(tables)
         .where(
             sa.true() if key is None else among(key),

@@ -28,7 +28,8 @@ def _among_json(element: _Among, compiler: Any, **options: Any) -> str:
 @compiles(_Among, "postgresql")
 def _among_array(element: _Among, compiler: Any, **options: Any) -> str:
     column, keys = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"{column} = ANY(CAST({keys} AS BIGINT[]))"
+    # The subquery hides how many keys there are. Given hundreds, the planner would scan tables that grow with history.
+    return f"{column} = ANY(CAST((SELECT CAST({keys} AS BIGINT[])) AS BIGINT[]))"
 
 
 def among(column: Any) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Protocol
 
 import sqlalchemy as sa
@@ -21,7 +20,7 @@ _LISTED = 20
 _LOCATIONS = ("file", "hdfs:", "dbfs:", *(f"{name}:" for name, scheme in SCHEMES.items() if scheme.is_bucket))
 
 _NAME = (datasets.c.namespace, datasets.c.name)
-_KNOWN = sa.select(*_NAME).where(among(datasets.c.id))
+_KNOWN = sa.select(datasets.c.id, *_NAME).where(among(datasets.c.id))
 _LINKED = (
     sa.select(links.c.dataset_id, *_NAME)
     .join_from(links, datasets, datasets.c.id == links.c.other_id)
@@ -46,6 +45,11 @@ class Aliases(Protocol):
         """Whether another of its names is the one to show."""
 
 
+class _Keys(dict[Dataset, int]):
+    def __missing__(self, name: Dataset) -> int:
+        return self.setdefault(name, dataset_key(name))
+
+
 class Names:
     def __init__(self, connection: Connection, aliases: Aliases | None = None) -> None:
         self._connection = connection
@@ -53,7 +57,8 @@ class Names:
         self._has_links = connection.execute(sa.select(links).limit(1)).first() is not None
         self.joins = self._has_links or aliases is not None
         """Whether any dataset may have a second name."""
-        self._key = cache(dataset_key)
+        self._keys = _Keys()
+        self._by_key: dict[int, Dataset] = {}
         self._groups: dict[Dataset, tuple[Dataset, ...]] = {}
 
     def groups(self, wanted: Iterable[Dataset]) -> dict[Dataset, tuple[Dataset, ...]]:
@@ -72,12 +77,17 @@ class Names:
     def keys(self, wanted: Iterable[Dataset]) -> dict[int, Dataset]:
         """The key of every name of these datasets, each with the name to show."""
         if not self.joins:
-            return {self._key(name): name for name in wanted}
-        return {self._key(name): group[0] for group in self.groups(wanted).values() for name in group}
+            return {self._keys[name]: name for name in wanted}
+        return {self._keys[name]: group[0] for group in self.groups(wanted).values() for name in group}
 
     def of_keys(self, keys: Iterable[int]) -> dict[int, Dataset]:
-        found = [Dataset(*row) for row in rows_for(self._connection, _KNOWN, keys)]
-        return {self._key(name): shown for name, shown in self.shown(found).items()}
+        """The names to show. A key that no dataset has is left out."""
+        wanted = set(keys)
+        rows = rows_for(self._connection, _KNOWN, (key for key in wanted if key not in self._by_key))
+        if found := {Dataset(namespace, name): key for key, namespace, name in rows}:
+            self._keys |= found
+            self._by_key |= {found[name]: shown for name, shown in self.shown(found).items()}
+        return {key: self._by_key[key] for key in wanted if key in self._by_key}
 
     def resolve(self, text: str, also: Collection[Dataset] = ()) -> Dataset:
         """The dataset that a user means: NAMESPACE#NAME or a unique ending. `also` are names known from elsewhere."""
@@ -136,7 +146,7 @@ class Names:
         while frontier:
             neighbours |= {name: set(self._aliases.others(name)) if self._aliases else set() for name in frontier}
             if self._has_links:
-                by_key = {self._key(name): name for name in frontier}
+                by_key = {self._keys[name]: name for name in frontier}
                 for key, namespace, name in rows_for(self._connection, _LINKED, by_key):
                     neighbours[by_key[key]].add(Dataset(namespace, name))
             frontier = {other for name in frontier for other in neighbours[name] if other not in neighbours}
