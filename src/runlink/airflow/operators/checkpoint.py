@@ -1,5 +1,6 @@
 """Runs a Great Expectations checkpoint with lineage."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -74,6 +75,8 @@ class CheckpointLineageOperator(BaseOperator):
         self.fail_on = fail_on
 
     def execute(self, context: "Context") -> dict[str, Any]:
+        # At import, GX logs a line for each function that it leaves out of its own docs.
+        logging.getLogger("great_expectations._docs_decorators").setLevel(logging.WARNING)
         # Importing GX takes seconds, which parsing a DAG must not pay.
         try:
             from runlink.gx import checkpoints

@@ -1,0 +1,2 @@
+name: meet
+profile: meet
