@@ -68,7 +68,7 @@ def setting(key: str) -> str | None:
 
 
 def airflow_home() -> Path:
-    return Path(os.path.expandvars(os.environ.get("AIRFLOW_HOME", "~/airflow"))).expanduser()
+    return Path(_airflow_home()).expanduser()
 
 
 def _megabytes(text: str | None) -> int | None:
@@ -91,16 +91,20 @@ def keys_in_use() -> set[str]:
     return {found[1].lower() for found in variables if found} | {key for section, key in saved if section == "runlink"}
 
 
-def _config_path() -> Path:
-    path = os.environ.get("AIRFLOW_CONFIG")
-    return Path(path).expanduser() if path else airflow_home() / "airflow.cfg"
+def _config_path() -> str:
+    """Text, since making a `Path` for each setting would double the cost of recording an event."""
+    return os.environ.get("AIRFLOW_CONFIG") or f"{_airflow_home()}/airflow.cfg"
+
+
+def _airflow_home() -> str:
+    return os.path.expandvars(os.environ.get("AIRFLOW_HOME", "~/airflow"))
 
 
 @lru_cache(maxsize=8)
-def _config_file(path: Path, sections: str) -> dict[tuple[str, str], str]:
+def _config_file(path: str, sections: str) -> dict[tuple[str, str], str]:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
-        text = "\n" + path.read_text(encoding="utf-8-sig")
+        text = "\n" + Path(path).expanduser().read_text(encoding="utf-8-sig")
         parser.read_string("".join(re.findall(_SECTIONS.format(sections), text)))
     except (FileNotFoundError, NotADirectoryError):
         return {}

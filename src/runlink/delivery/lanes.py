@@ -196,11 +196,15 @@ class FanLane(Lane):
         for lane in self._started:
             lane.join()
 
+    def _with_room(self) -> list[str]:
+        return [name for name, queue in self._feeds.items() if queue.has_room()]
+
     def _spread(self) -> None:
-        waiting = self.queue.segments()
+        """A full queue misses events only when another can take them. Otherwise they wait here."""
+        waiting = self.queue.segments() if self._with_room() else []
         for start in range(0, len(waiting), 1000):
             segments = waiting[start : start + 1000]
-            with_room = [name for name, queue in self._feeds.items() if queue.has_room()]
+            with_room = self._with_room()
             if not with_room or time.monotonic() >= self.shift.deadline:
                 return
             for name, queue in self._feeds.items():

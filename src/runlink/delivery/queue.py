@@ -87,6 +87,8 @@ class Queue:
         self._set_kilobytes(self._kilobytes() + segment.kilobytes)
 
     def has_room(self) -> bool:
+        if self._kilobytes() >= self._limit_kilobytes and self.is_empty():  # Someone has deleted its files.
+            self._set_kilobytes(0)
         return self._kilobytes() < self._limit_kilobytes
 
     def is_empty(self) -> bool:
