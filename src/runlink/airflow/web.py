@@ -5,7 +5,7 @@ Every Airflow process loads the plugin, and only the API server serves, so nothi
 
 from __future__ import annotations
 
-from functools import cached_property
+import threading
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,22 +15,27 @@ PREFIX = "/runlink"
 
 
 class LazyApp:
+    def __init__(self) -> None:
+        self._app: ASGIApp | None = None
+        self._building = threading.Lock()
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         from starlette.concurrency import run_in_threadpool
 
         # Imports on the event loop would hold up the heartbeats of running tasks.
-        app = vars(self).get("app") or await run_in_threadpool(lambda: self.app)
+        app = self._app or await run_in_threadpool(self._build)
         await app(scope, receive, send)
 
-    @cached_property
-    def app(self) -> ASGIApp:
+    def _build(self) -> ASGIApp:
         from runlink.airflow.viewers import airflow_viewer
         from runlink.core.settings import load_settings
         from runlink.web.access import Access, token_writer
         from runlink.web.app import create_app
 
-        settings = load_settings()
-        return create_app(settings, Access(airflow_viewer, token_writer(settings)))
+        with self._building:
+            settings = load_settings()
+            self._app = self._app or create_app(settings, Access(airflow_viewer, token_writer(settings)))
+            return self._app
 
 
 def fastapi_apps() -> list[dict[str, Any]]:

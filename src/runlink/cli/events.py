@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
@@ -14,14 +15,16 @@ from typing import Annotated, Any
 
 import typer
 
-from runlink.cli.output import plain
+from runlink.cli.output import plain, time_option
 from runlink.cli.progress import progress
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings, load_settings
+from runlink.core.times import now
 from runlink.store import ingest as ingesting
 from runlink.store.database import Store
 from runlink.store.export import export_lines
 from runlink.store.files import split_events
+from runlink.store.keys import from_micros
 
 _FAULTS_SHOWN = 100
 _EVENT_FILES = (".json", ".jsonl", ".ndjson")
@@ -51,7 +54,10 @@ def ingest(
                 faults.tell(batch[position][0], reason)
             accepted, duplicates = accepted + len(batch) - len(report.rejected), duplicates + report.duplicates
             show(f"Stored {accepted:,} events")
-    print(f"Stored {_events(accepted - duplicates)}" + (f"; {duplicates:,} already there." if duplicates else "."))
+    print(
+        f"Stored {_counted(accepted - duplicates, 'event')}"
+        + (f"; {duplicates:,} already there." if duplicates else ".")
+    )
     if faults.count:
         more = f" Only the first {_FAULTS_SHOWN} are listed." if faults.count > _FAULTS_SHOWN else ""
         raise RunlinkError(f"Refused: {faults.count:,}.{more} Mend them and load the files again; nothing will double.")
@@ -66,6 +72,35 @@ def export() -> None:
             count += chunk.count(b"\n")
             if not sys.stdout.isatty():
                 show(f"Exported {count:,} events")
+
+
+def prune(
+    keep_days: Annotated[int | None, typer.Option(min=0, max=36_500, help="Drop history older than this.")] = None,
+    before: Annotated[datetime | None, time_option("--before", help="Or drop history before this time.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+) -> None:
+    """Drop old runs. The current graph stays, and each dataset's last good version with what it was built from."""
+    from runlink.answers.history import read_history
+    from runlink.answers.retention import disposable_runs
+    from runlink.store.prune import delete_runs, sweep
+
+    if (keep_days is None) == (before is None):
+        raise RunlinkError("Say what to keep, with one of --keep-days 90 and --before 2027-01-31.")
+    before = max(before or now() - timedelta(days=keep_days or 0), from_micros(0))
+    settings = load_settings()
+    with Store(settings.store) as store, progress() as show:
+        show("Finding what must stay")
+        with read_history(store, settings) as history:
+            doomed = disposable_runs(history, before)
+        dropped = len(doomed) if dry_run else 0
+        if not dry_run:
+            for dropped in delete_runs(store, doomed):
+                show(f"Dropped {dropped:,} of {len(doomed):,} runs")
+            show("Freeing space")
+            sweep(store)
+    print(
+        f"{'Would drop' if dry_run else 'Dropped'} {_counted(dropped, 'run')} from before {before:%Y-%m-%d %H:%M} UTC."
+    )
 
 
 @contextmanager
@@ -129,5 +164,5 @@ def _write_out(chunk: bytes) -> None:
         raise RunlinkError(f"The export is incomplete: {error.strerror}.") from None
 
 
-def _events(count: int) -> str:
-    return f"{count:,} event{'' if count == 1 else 's'}"
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -38,15 +38,27 @@ def insert(
     """Insert rows in the table's column order, and return how many were new."""
     if not rows:
         return 0
-    values: Any
-    if connection.dialect.name == "sqlite":
-        source, values = f"VALUES ({', '.join('?' * len(table.columns))})", list(rows)
-    else:
-        # An array for each column makes one round trip, with either driver.
-        kinds = [column.type.compile(connection.dialect).partition(" ")[0] for column in table.columns]
-        source = f"SELECT * FROM unnest({', '.join(f'%s::{kind}[]' for kind in kinds)})"
-        values = tuple(map(list, zip(*rows, strict=True)))
+    source, values = _source(connection, list(table.columns), rows)
     return connection.exec_driver_sql(f"INSERT INTO {table.name} {source} ON CONFLICT {on_conflict}", values).rowcount
+
+
+def delete(connection: Connection, table: sa.Table, rows: Collection[tuple[Any, ...]]) -> None:
+    """Delete by primary key, which each row starts with."""
+    if rows:
+        key = list(table.primary_key)
+        source, values = _source(connection, key, [row[: len(key)] for row in rows])
+        names = ", ".join(column.name for column in key)
+        connection.exec_driver_sql(f"DELETE FROM {table.name} WHERE ({names}) IN ({source})", values)
+
+
+def _source(connection: Connection, columns: list[Any], rows: Collection[tuple[Any, ...]]) -> tuple[str, Any]:
+    if connection.dialect.name == "sqlite":
+        return f"VALUES ({', '.join('?' * len(columns))})", list(rows)
+    # An array for each column makes one round trip, with either driver.
+    kinds = [column.type.compile(connection.dialect).partition(" ")[0] for column in columns]
+    marker = "%b" if connection.dialect.driver == "psycopg" else "%s"  # Binary arrays need no escaping.
+    arrays = ", ".join(f"{marker}::{kind}[]" for kind in kinds)
+    return f"SELECT * FROM unnest({arrays})", tuple(map(list, zip(*rows, strict=True)))
 
 
 def replace_rest(table: sa.Table, where: str = "true") -> str:

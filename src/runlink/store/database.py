@@ -81,6 +81,13 @@ class Store:
             self._check_format(connection)  # A newer release may have upgraded the store since it was opened.
             yield connection
 
+    def shrink(self) -> None:
+        """Return a file's free pages to the disk. PostgreSQL's autovacuum sees to its own."""
+        if self._file:
+            with self._clear_errors(), self._engine.connect() as connection:
+                # Only a script runs this pragma to its end; `execute` frees a single page.
+                connection.connection.cursor().executescript("PRAGMA incremental_vacuum")
+
     @contextmanager
     def _locked(self) -> Iterator[Connection]:
         with self._clear_errors(), self._engine.begin() as connection:
@@ -99,7 +106,7 @@ class Store:
                 return
         if self._file:
             with self._clear_errors():
-                _switch_to_wal(self._engine, self._file)
+                _set_file_modes(self._engine, self._file)
         with self._locked() as connection:
             migrations.upgrade(connection)
 
@@ -160,11 +167,12 @@ def _sqlite_engine(path: Path) -> Engine:
     return engine
 
 
-def _switch_to_wal(engine: Engine, path: Path) -> None:
+def _set_file_modes(engine: Engine, path: Path) -> None:
     # SQLite fails at once, with no busy wait, when two processes change the journal mode together.
     with path.with_name(f"{path.name}-lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 

@@ -29,7 +29,7 @@ def export(store: Store) -> Iterator[bytes]:
             rows = connection.execute(_AFTER, {"a": at, "d": digest}).all()
         if not rows:
             return
-        at, digest, _ = rows[-1]
+        at, digest = rows[-1].at, rows[-1].digest
         yield from (codecs.decompress(row.body) for row in rows)
 
 

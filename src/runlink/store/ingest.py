@@ -11,7 +11,7 @@ from sqlalchemy.engine import Connection
 
 from runlink.store import tables
 from runlink.store.batch import Batch
-from runlink.store.bulk import KEYS, for_keys, insert, replace_rest
+from runlink.store.bulk import KEYS, delete, for_keys, insert, replace_rest
 from runlink.store.database import Store
 from runlink.store.decode import BadEvent, decode
 from runlink.store.folding import fold
@@ -26,16 +26,10 @@ _BATCH_BYTES = 20 * 2**20
 
 _KNOWN_FACETS = sa.select(tables.facets.c.id).where(tables.facets.c.id.in_(KEYS))
 _KNOWN_RUNS = sa.select(tables.runs.c.run_id, tables.runs.c.state).where(tables.runs.c.run_id.in_(KEYS))
-_FORGET_WRITES = tables.writes.delete().where(tables.writes.c.run_id.in_(KEYS))
-_FORGET_OBSERVATION = tables.observations.delete().where(
-    *(column == sa.bindparam(f"old_{column.name}") for column in tables.observations.primary_key)
-)
-_IF_NEWER = f"(excluded.stamp, excluded.facet_id) > ({tables.latest.name}.stamp, {tables.latest.name}.facet_id)"
-_WIDER = (
-    "(id) DO UPDATE SET "
-    f"first_at = CASE WHEN excluded.first_at < {tables.seen.name}.first_at THEN excluded.first_at ELSE {tables.seen.name}.first_at END, "
-    f"last_at = CASE WHEN excluded.last_at > {tables.seen.name}.last_at THEN excluded.last_at ELSE {tables.seen.name}.last_at END"
-)
+_IF_NEWER = "(excluded.stamp, excluded.facet_id) > (runlink_latest.stamp, runlink_latest.facet_id)"
+_WIDER = """(id) DO UPDATE SET
+   first_at = CASE WHEN excluded.first_at < runlink_seen.first_at THEN excluded.first_at ELSE runlink_seen.first_at END,
+   last_at = CASE WHEN excluded.last_at > runlink_seen.last_at THEN excluded.last_at ELSE runlink_seen.last_at END"""
 
 
 @dataclass
@@ -114,10 +108,8 @@ def _write_runs(connection: Connection, batch: Batch) -> None:
         after.add(run_id, state)
 
     # A later event can move a check to another version, or give outputs to a run that seemed only to read.
-    for_keys(connection, _FORGET_WRITES, {write[0] for write in before.writes})
-    if moved := before.observations - after.observations:
-        names = [f"old_{column.name}" for column in tables.observations.primary_key]
-        connection.execute(_FORGET_OBSERVATION, [dict(zip(names, row, strict=False)) for row in moved])
+    delete(connection, tables.writes, before.writes)
+    delete(connection, tables.observations, before.observations - after.observations)
 
     insert(connection, tables.runs, after.runs, replace_rest(tables.runs))
     insert(connection, tables.writes, after.writes)

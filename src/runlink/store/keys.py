@@ -49,10 +49,6 @@ def stamp_of(at: int, rank: int) -> int:
     return at << 2 | rank
 
 
-def time_of(stamp: int) -> int:
-    return stamp >> 2
-
-
 def until(time: datetime | None) -> int:
     """An upper bound on a time column; None is no bound."""
     return FOREVER if time is None else to_micros(time)

@@ -9,11 +9,21 @@ from __future__ import annotations
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
 
 metadata = sa.MetaData()
 
-# Byte order on both databases, so that ranges use an index and answers come in one order.
-_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+class _Text(sa.Text):
+    """In byte order on both databases, so that ranges use an index and answers come in one order."""
+
+
+@compiles(_Text, "postgresql")
+def _in_byte_order(*_: Any, **__: Any) -> str:
+    # `Text(collation=...)` would be repeated on each parameter, which BETWEEN does not allow.
+    return 'TEXT COLLATE "C"'
+
+
 # Only a key declared INTEGER becomes SQLite's row ID, which saves an index.
 _KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
@@ -23,7 +33,7 @@ def _number(name: str, *, key: bool = False, optional: bool = False) -> sa.Colum
 
 
 def _text(name: str, *, key: bool = False, optional: bool = False) -> sa.Column[Any]:
-    return sa.Column(name, _TEXT, primary_key=key, nullable=optional)
+    return sa.Column(name, _Text, primary_key=key, nullable=optional)
 
 
 def _bytes(name: str) -> sa.Column[Any]:

@@ -15,6 +15,7 @@ from runlink.web.api import events, health
 from runlink.web.api.answers import answers_router
 from runlink.web.dependencies import Backend, authorize_reading, authorize_writing
 from runlink.web.gate import Gate
+from runlink.web.marquez import routes as marquez
 from runlink.web.openapi import complete_schema
 from runlink.web.responses import explain_error, explain_parameters
 
@@ -35,7 +36,7 @@ def create_app(settings: Settings, access: Access) -> FastAPI:
     app.add_middleware(Gate, hosts=access.hosts)
     app.add_exception_handler(RunlinkError, explain_error)
     app.add_exception_handler(RequestValidationError, explain_parameters)
-    for router in (events.router, answers_router(), health.router):
+    for router in (events.router, answers_router(), marquez.router, health.router):
         app.include_router(router, prefix=API)
     complete_schema(app)
     return app

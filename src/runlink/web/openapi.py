@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from runlink.core.facets import Json
 
 _TYPE = "x-python-type"
-_REFUSALS = {
+_REFUSALS: dict[int | str, str] = {
     "4XX": "The request was refused: bad input, no permission, or an unknown name.",
     "503": "The store cannot be reached now. Try again.",
 }

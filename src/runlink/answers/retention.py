@@ -1,0 +1,96 @@
+"""Which runs can be dropped with no change to any answer about now, or about a time since the cut."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+
+from runlink.answers.history import History
+from runlink.answers.taint.faults import identity, lapse_before
+from runlink.answers.taint.states import State, Tracer
+from runlink.core.names import Dataset
+from runlink.store.keys import from_micros
+from runlink.store.reads.anchors import Anchors, OldRun
+from runlink.store.reads.windows import TICK, Window
+
+
+def disposable_runs(history: History, before: datetime) -> list[OldRun]:
+    """Oldest first."""
+    anchors = Anchors(history.connection, before)
+    old = anchors.old_runs()
+    if not old:
+        return []
+    named = history.names.of_keys(anchors.dataset_keys())
+    tracer = Tracer(history)
+    moments = [(dataset, before - TICK) for dataset in named.values()]
+    moments += [(named[key], from_micros(at)) for key, at in anchors.spanning_versions()]
+    states = set(tracer.states(moments).values())
+    states |= _back_to_last_good(history, tracer, {s.dataset for s in states if s.status != "good"}, before)
+    for run_id in anchors.run_ids().union(_runs_behind(history, _with_upstream(states), before)):
+        old.pop(run_id, None)
+    _spare_dependencies(old, _dependencies(history, anchors, named))
+    return sorted(old.values())
+
+
+def _back_to_last_good(history: History, tracer: Tracer, datasets: set[Dataset], before: datetime) -> set[State]:
+    """Each dataset's last good version, and those after it, among which `why` finds the change."""
+    found: set[State] = set()
+    limit = 2
+    while datasets:
+        versions = history.versions.writes((Window(dataset, until=before - TICK) for dataset in datasets), limit)
+        states = tracer.states((write.dataset, write.at) for writes in versions.values() for write in writes)
+        for window, writes in versions.items():
+            line = [states[write.dataset, write.at] for write in writes]
+            good = next((place for place, state in enumerate(line) if state.status == "good"), None)
+            if good is not None:
+                found.update(line[: good + 1])
+            if good is not None or len(writes) < limit:
+                datasets.remove(window.dataset)
+        limit *= 2
+    return found
+
+
+def _with_upstream(states: set[State]) -> set[State]:
+    pending = list(states)
+    while pending:
+        new = set(pending.pop().inputs) - states
+        states |= new
+        pending += new
+    return states
+
+
+def _runs_behind(history: History, states: Collection[State], before: datetime) -> Iterator[str]:
+    """The runs that wrote these states or spoiled them, and the first and last to give each result of each check."""
+    ends = history.versions.replaced((s.dataset, s.version.at) for s in states if s.version and s.is_table)
+    windows = []
+    for state in states:
+        start, end = lapse_before(state.reads_at), state.reads_at
+        if state.version:
+            yield state.version.run_id
+            start, end = state.version.at, ends[state.dataset, state.version.at] - TICK if state.is_table else end
+        if state.fault:
+            yield from state.fault.failures.values()
+            yield from [state.fault.write.run_id] if state.fault.write else ()
+        windows.append(Window(state.dataset, start, min(end, before)))
+    for observations in history.versions.observations(windows).values():
+        results: list[tuple[object, str]] = [("metrics", seen.run_id) for seen in observations if seen.metrics]
+        results += [((identity(check), check.outcome), seen.run_id) for seen in observations for check in seen.checks]
+        yield from dict(results).values()
+        yield from dict(reversed(results)).values()
+
+
+def _dependencies(history: History, anchors: Anchors, named: dict[int, Dataset]) -> dict[str, list[str]]:
+    """What each run needs: its parent, and the versions that it failed, or older ones would take the blame."""
+    needs = {child: [parent] for child, parent in anchors.old_parents().items()}
+    failures = [(run_id, Window(named[key], until=from_micros(at))) for run_id, key, at in anchors.failures()]
+    versions = history.versions.last(window for _, window in failures)
+    for run_id, window in failures:
+        if version := versions[window]:
+            needs.setdefault(run_id, []).append(version.run_id)
+    return needs
+
+
+def _spare_dependencies(old: dict[str, OldRun], needs: dict[str, list[str]]) -> None:
+    pending = [run_id for run_id in needs if run_id not in old]
+    while pending:
+        pending += [needed for needed in needs.get(pending.pop(), ()) if old.pop(needed, None)]

@@ -1,0 +1,99 @@
+"""Deletes runs with their events, leaving the tables as loading the other events afresh would."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.store import tables
+from runlink.store.batch import Batch
+from runlink.store.bulk import KEYS, chunks, delete, for_keys, insert
+from runlink.store.database import Store
+from runlink.store.decode import decode
+from runlink.store.folding import fold
+from runlink.store.keys import codecs
+from runlink.store.reads.anchors import OldRun
+from runlink.store.run_rows import RunRows
+from runlink.store.run_state import unpack
+from runlink.store.tables import events, facets, input_sets, latest, observations, recipes, runs, schemas, writes
+
+_RUNS_IN_A_TRANSACTION = 1000
+
+_STATES = sa.select(runs.c.run_id, runs.c.state).where(runs.c.run_id.in_(KEYS))
+_OF_RUNS = sa.select(events.c.body).where(
+    events.c.at.between(sa.bindparam("first"), sa.bindparam("last")), events.c.run_id.in_(KEYS)
+)
+_AT_TIMES = sa.select(events.c.body).where(events.c.at.in_(KEYS))
+_UNUSED_RECIPES = recipes.delete().where(
+    ~sa.exists().where(*(writes.c[column.name] == column for column in recipes.columns))
+)
+_UNUSED_INPUTS = input_sets.delete().where(~sa.exists().where(recipes.c.inputs_id == input_sets.c.inputs_id))
+_FACET_COLUMNS = (
+    *(table.c.facet_id for table in (latest, schemas, observations)),
+    *(writes.c[name] for name in ("schema_id", "lineage_id", "untraced_id")),
+)
+
+
+def delete_runs(store: Store, doomed: Sequence[OldRun]) -> Iterator[int]:
+    """Yields how many have gone so far. Each step is a short transaction, so it can be stopped, and writers get in."""
+    count = 0
+    for chunk in chunks(doomed, _RUNS_IN_A_TRANSACTION):
+        with store.writing() as connection:
+            count += _delete(connection, _still_idle(connection, chunk))
+        yield count
+
+
+def sweep(store: Store) -> None:
+    """Delete what no run uses any longer, and give the space back."""
+    with store.writing() as connection:
+        connection.execute(_UNUSED_RECIPES)
+        connection.execute(_UNUSED_INPUTS)
+        unused = set(_column(connection, facets.c.id))
+        for column in _FACET_COLUMNS:
+            unused.difference_update(_column(connection, column))
+        for state in map(unpack, _column(connection, runs.c.state)):
+            unused.difference_update(key for _, key in (*state.run_facets.values(), *state.job_facets.values()))
+        for table in (facets, tables.terms):
+            delete(connection, table, [(key,) for key in sorted(unused)])
+    store.shrink()
+
+
+def _still_idle(connection: Connection, chunk: list[OldRun]) -> list[OldRun]:
+    """A run that had another event since it was chosen stays."""
+    states = {run_id: unpack(state) for run_id, state in for_keys(connection, _STATES, [run.run_id for run in chunk])}
+    spans = {run_id: (state.first_at, state.last_at) for run_id, state in states.items()}
+    return [run for run in chunk if spans.get(run.run_id, run[:2]) == run[:2]]
+
+
+def _delete(connection: Connection, chunk: list[OldRun]) -> int:
+    if not chunk:
+        return 0
+    span = {"first": min(run.first_at for run in chunk), "last": max(run.last_at for run in chunk)}
+    batch = _folded(for_keys(connection, _OF_RUNS, [run.run_id for run in chunk], **span))
+    rows = RunRows()
+    for run_id, state in batch.runs.items():
+        rows.add(run_id, state)
+    delete(connection, events, batch.events)
+    delete(connection, runs, rows.runs)
+    delete(connection, writes, rows.writes)
+    delete(connection, observations, rows.observations)
+    delete(connection, schemas, batch.schemas)
+    # Another run may have reported the same schema at the same instant.
+    insert(connection, schemas, _folded(for_keys(connection, _AT_TIMES, {row[1] for row in batch.schemas})).schemas)
+    return len(batch.runs)
+
+
+def _folded(rows: Iterable[Any]) -> Batch:
+    batch = Batch()
+    for (body,) in rows:
+        fold(batch, decode(codecs.decompress(body)))
+    return batch
+
+
+def _column(connection: Connection, column: Any) -> Iterator[Any]:
+    with connection.execute(sa.select(column).execution_options(stream_results=True)) as result:
+        for rows in result.partitions(10_000):
+            yield from (row[0] for row in rows)

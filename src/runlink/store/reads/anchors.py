@@ -1,0 +1,81 @@
+"""The old runs, and those among them that the store's tables still rest on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.store.batch import DECLARATION
+from runlink.store.keys import to_micros
+
+_OLD_RUNS = sa.text("SELECT run_id, min(at), max(at) FROM runlink_events GROUP BY run_id HAVING max(at) < :before")
+_LAST_WRITES = """
+    SELECT run_id FROM (
+        SELECT run_id, state,
+            row_number() OVER (PARTITION BY dataset_id, job_id ORDER BY at DESC, run_id DESC) AS of_all,
+            row_number() OVER (PARTITION BY dataset_id, job_id, state ORDER BY at DESC, run_id DESC) AS of_its_kind
+        FROM runlink_writes WHERE at < :before
+    ) ranked
+    WHERE of_all = 1 OR (of_its_kind = 1 AND state IN ('written', 'declared', 'inferred', 'dropped'))"""
+_LAST_SUCCESSES = """
+    SELECT run_id FROM (
+        SELECT run_id, row_number() OVER (PARTITION BY job_id ORDER BY started_at DESC, run_id DESC) AS place
+        FROM runlink_runs WHERE outcome = 'succeeded' AND started_at < :before
+    ) ranked
+    WHERE place = 1"""
+# The shift undoes `keys.stamp_of`.
+_LAST_MENTIONS = """
+    SELECT run_id FROM runlink_events
+    WHERE at < :before AND at IN (SELECT last_at FROM runlink_seen UNION SELECT stamp >> 2 FROM runlink_latest)"""
+_ANCHORS = sa.text(f"{_LAST_WRITES} UNION {_LAST_SUCCESSES} UNION {_LAST_MENTIONS}")
+_OLD_PARENTS = sa.text(
+    """SELECT child.run_id, parent.run_id FROM runlink_runs child
+    JOIN runlink_runs parent ON parent.run_id = child.parent_run_id WHERE parent.started_at < :before"""
+)
+_SPANNING = sa.text(
+    "SELECT dataset_id, at FROM runlink_writes WHERE written = 1 AND started_at < :before AND at >= :before"
+)
+_FAILURES = sa.text("SELECT run_id, dataset_id, at FROM runlink_observations WHERE kind = 'failed' AND at < :before")
+_DATASETS = sa.text("SELECT id FROM runlink_datasets")
+
+
+class OldRun(NamedTuple):
+    first_at: int
+    last_at: int
+    run_id: str
+
+
+class Anchors:
+    def __init__(self, connection: Connection, before: datetime) -> None:
+        self._connection = connection
+        self._bound = {"before": to_micros(before)}
+
+    def old_runs(self) -> dict[str, OldRun]:
+        """Runs and declarations with no event since the cut."""
+        return {run_id: OldRun(first, last, run_id) for run_id, first, last in self._rows(_OLD_RUNS)}
+
+    def run_ids(self) -> set[str]:
+        """The runs behind the graph as it was at the cut, and behind each name, link and newest facet."""
+        found = {run_id for (run_id,) in self._rows(_ANCHORS)}
+        return found | {run_id.removeprefix(DECLARATION) for run_id in found}  # A stream declares its own edges.
+
+    def old_parents(self) -> dict[str, str]:
+        return dict(map(tuple, self._rows(_OLD_PARENTS)))
+
+    def spanning_versions(self) -> list[tuple[int, int]]:
+        """The dataset and time of each version whose run began before the cut and wrote after it."""
+        return [(dataset_id, at) for dataset_id, at in self._rows(_SPANNING)]
+
+    def failures(self) -> list[tuple[str, int, int]]:
+        """The run, dataset and time of each failed check before the cut."""
+        return [(run_id, dataset_id, at) for run_id, dataset_id, at in self._rows(_FAILURES)]
+
+    def dataset_keys(self) -> list[int]:
+        return [key for (key,) in self._rows(_DATASETS)]
+
+    def _rows(self, statement: sa.TextClause) -> Iterable[Any]:
+        return self._connection.execute(statement, self._bound)
