@@ -68,7 +68,7 @@ _FILE_DATABASES = {"duckdb", "sqlite"}
 _URI = re.compile(r"([A-Za-z][\w+.-]*)://(.*)", re.DOTALL)
 _HOST_AND_PORT = re.compile(r"(.*?)(?::(\d+))?", re.DOTALL)
 # Up to the last @ ahead of the path, or past a slash that stands in a password.
-_CREDENTIALS = re.compile(r"^(?:[^/:@]*:(?!\d+/)[^@]*@)?(?:[^/]*@)?")
+_CREDENTIALS = re.compile(r"^(?:[^/:]*:(?!\d+/)[^@]*@)?(?:[^/]*@)?")
 
 
 def dataset(namespace: str, name: str) -> Dataset:

@@ -59,7 +59,8 @@ class Build:
             state = self._local_state(Path(scratch, "state"))
             if earlier:
                 stage_attempt(earlier, site.target_dir, command.variables(), state)
-                self._runner.env |= {"DBT_DEFER_STATE": str(state)} if state else {}
+                if self._options.defer:  # `retry` takes no --defer, and the recorder must know of it.
+                    self._runner.env |= {"DBT_DEFER": "true", "DBT_DEFER_STATE": str(state)}
                 command = replace(command, arguments=self._options.retry_arguments())
             else:
                 command = replace(command, arguments=self._options.arguments(state))

@@ -188,8 +188,9 @@ class Invocation:
 
     def _new_recorder(self, project: Project) -> Recorder:
         command, deferred = self.command, {}
-        if state := command.option("defer-state") or command.option("state"):
-            with suppress(RunlinkError):  # For `retry`, a state need have no manifest.
+        defers = command.has("--defer") or str(command.option("defer")).lower() in ("true", "1")
+        if defers and (state := command.option("defer-state") or command.option("state")):
+            with suppress(RunlinkError):  # dbt will explain.
                 deferred = read_manifest(self.site.project_dir / state / "manifest.json").nodes
         self._recorder = Recorder(
             project, self.site, self._origin, command.name, self._settings, self._memory, deferred

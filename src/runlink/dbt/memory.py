@@ -42,12 +42,12 @@ class Memory(msgspec.Struct):
 
     def columns_of(self, node: Node) -> Columns | None:
         """Empty when the warehouse was asked and did not know."""
-        entry = self.columns.get(node.unique_id)
+        entry = self.columns.get(_table(node))
         return entry.columns if entry and entry.digest == _definition(node) else None
 
     def remember_columns(self, node: Node, columns: Columns) -> None:
         expires = time.time() + (COLUMNS_LAST if columns else DAY)
-        self.columns[node.unique_id] = _Entry(_definition(node), expires, columns)
+        self.columns[_table(node)] = _Entry(_definition(node), expires, columns)
 
     def is_news(self, node: Node, declaration: Any) -> bool:
         """Whether the declaration differs from the last one, which it now replaces."""
@@ -62,8 +62,13 @@ def digest(value: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(value, enc_hook=str)).hexdigest()[:16]
 
 
+def _table(node: Node) -> str:
+    """Each target has a table of its own for a node."""
+    return f"{node.unique_id} {node.relation_name}"
+
+
 def _definition(node: Node) -> str:
-    return digest([node.relation_name, node.digest, node.columns if node.kind == "source" else None])
+    return digest([node.digest, node.columns if node.kind == "source" else None])
 
 
 def _unexpired(entries: dict[str, _Entry]) -> dict[str, _Entry]:

@@ -30,7 +30,7 @@ class Templates:
         jinja.filters |= dict.fromkeys(("as_bool", "as_native", "as_number", "as_text"), str)
         try:
             return jinja.from_string(value).render(self._functions)
-        except (TemplateError, LookupError, TypeError, ValueError):
+        except (TemplateError, ArithmeticError, LookupError, TypeError, ValueError):
             return None
 
 
@@ -61,9 +61,9 @@ def read_target(profiles_dir: Path, profile_name: str, target_name: str | None, 
     name = target_name or templates.render(profile.get("target", "default"))
     if name is None:
         return {}
-    if not isinstance(outputs.get(name), dict):
+    if not isinstance(outputs.get(str(name)), dict):
         raise RunlinkError(f"The profile {profile_name!r} in {path} has no target {name!r}. It has: {_keys(outputs)}.")
-    return {key: templates.render(value) for key, value in outputs[name].items()}
+    return {key: templates.render(value) for key, value in outputs[str(name)].items()}
 
 
 def namespace_of(target: Target, working_dir: Path, profile_name: str) -> str:

@@ -86,7 +86,8 @@ class Recorder:
             traced = self._trace(ready)
         self._close(ready, results, traced, at)
         self._check(list(self._unchecked), results, at)
-        self._declare()
+        if not self._deferred:  # A deferring target lacks most tables, and dashboards do not read it.
+            self._declare()
 
     def _unclosed(self, results: Mapping[str, Result]) -> list[Node]:
         nodes = (self.project.nodes.get(key) for key in results if key not in self._closed)
@@ -186,6 +187,11 @@ class Recorder:
             other = self._deferred.get(parent.unique_id)
             if other and other.relation_name and other.relation_name in code and str(parent.relation_name) not in code:
                 self.project.relocate(parent, other)
+                self.project.columns.pop(parent.unique_id, None)
+                if columns := self._memory.columns_of(other):
+                    self.project.columns[parent.unique_id] = columns
+                else:
+                    parent.compiled_code = other.code
 
     def _seed_columns(self) -> dict[str, Columns]:
         found: dict[str, Columns] = {}

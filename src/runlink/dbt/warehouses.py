@@ -38,7 +38,7 @@ def _redshift(target: Target, folder: Path) -> str | None:
 
 
 def _duckdb(target: Target, folder: Path) -> str:
-    path = str(target.get("path") or ":memory:").partition("?")[0]
+    path = str(target.get("path") or ":memory:").partition("?")[0].replace("\0", "")
     if path == ":memory:" or re.match(r"md:|motherduck:|\w+://", path):
         return f"duckdb://{path}"
     return names.file_namespace("duckdb", folder / Path(path).expanduser())

@@ -1,0 +1,47 @@
+import json
+
+from runlink.dbt.artifacts import read_manifest
+from runlink.dbt.secrets import Secrets
+
+
+def scrubbed(artifact, env=None, variables=None, target=None):
+    return json.loads(Secrets(env or {}, variables or {}, target or {}).scrub(json.dumps(artifact).encode()))
+
+
+def test_secret_is_found_by_its_value_wherever_it_was_rendered():
+    secrets = {
+        "env": {"DBT_ENV_SECRET_X": 'can"ary-1'},
+        "variables": {"api_key": "canäry-2"},
+        "target": {"pass": 123456},
+    }
+    nodes = {str(n): {"compiled_code": f"call({text})"} for n, text in enumerate(['can"ary-1', "canäry-2", 123456])}
+    assert scrubbed({"nodes": nodes}, **secrets) == {"nodes": {key: {"compiled_code": "call(***)"} for key in nodes}}
+
+
+def test_secret_is_found_by_its_place():
+    node = {
+        "meta": {"password": "canary"},
+        "raw_code": "copy from 's3://me:canary@bucket'",
+        "columns": {"token": {"name": "token"}},
+    }
+    assert scrubbed({"nodes": {"n": node}})["nodes"]["n"] == {
+        "meta": {"password": "***"},
+        "raw_code": "copy from 's3://***@bucket'",
+        "columns": {"token": {"name": "token"}},
+    }
+
+
+def test_password_that_equals_a_public_name_does_not_garble_the_artifact():
+    artifact = {"metadata": {"adapter_type": "postgres"}, "nodes": {"n": {"compiled_code": "from postgres.s.t"}}}
+    assert scrubbed(artifact, target={"user": "postgres", "password": "postgres"}) == artifact
+
+
+def test_values_of_vars_are_dropped():
+    results = {"args": {"which": "build", "vars": {"day": "canary"}, "invocation_command": "dbt --vars canary"}}
+    assert scrubbed(results) == {"args": {"which": "build", "vars": {"day": "***"}}}
+
+
+def test_real_manifest_keeps_its_graph_and_its_sql(corpus, tmp_path):
+    path = corpus / "dbt/zendesk_bigquery_v12/manifest.json"
+    (tmp_path / "manifest.json").write_bytes(Secrets({}, {}, {}).scrub(path.read_bytes()))
+    assert read_manifest(tmp_path / "manifest.json").all_nodes() == read_manifest(path).all_nodes()

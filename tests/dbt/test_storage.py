@@ -1,0 +1,92 @@
+"""Uploads, against moto's S3 server."""
+
+import logging
+import socket
+from contextlib import closing
+
+import pytest
+from airflow.sdk.io import attach
+from moto.server import ThreadedMotoServer
+from s3fs import S3FileSystem
+
+from runlink.airflow.operators.dbt_task import storage_opener
+from runlink.core.context import RunRef
+from runlink.core.errors import RunlinkError
+from runlink.dbt import storage
+from runlink.dbt.storage import Storage, plain_fsspec
+from runlink.dbt.uploads import upload
+
+RUN = RunRef("default", "shop.build", "0190a000-0000-7000-8000-000000000001")
+FILES = {"manifest.json": b"{}", "run_results.json": b"[]"}
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_ENDPOINT_URL", endpoint := "http://{}:{}".format(*server.get_host_and_port()))
+        patch.setattr(storage, "_PAUSES", (0, 0))
+        filesystem = S3FileSystem(key="dummy", secret="dummy", endpoint_url=endpoint, use_listings_cache=False)
+        filesystem.mkdir("lake")
+        yield filesystem
+    server.stop()
+
+
+@pytest.fixture
+def spare(tmp_path):
+    return Storage(str(tmp_path))
+
+
+def test_artifacts_go_to_the_runs_folder_and_to_latest(s3, spare):
+    urls = upload(FILES, RUN, Storage("s3://lake/dbt/"), spare, latest=True)
+    assert urls == {name: f"s3://lake/dbt/shop.build/{RUN.run_id}/{name}" for name in FILES}
+    assert s3.cat(urls["manifest.json"]) == b"{}"
+    assert Storage("s3://lake/dbt/shop.build/latest").read("run_results.json") == b"[]"
+    assert Storage("s3://lake/dbt").read("absent.json") is None
+
+
+def test_upload_uses_the_file_system_of_an_airflow_connection(s3, spare):
+    attach("s3", conn_id="lake", fs=s3)  # What the Amazon provider would make of the connection.
+    urls = upload(FILES, RUN, storage_opener("lake")("s3://lake/by-connection"), spare, latest=False)
+    assert s3.find("lake/by-connection") == sorted(url.removeprefix("s3://") for url in urls.values())
+    assert len(urls) == 2
+
+
+def test_failed_upload_is_retried(s3, spare):
+    attempts = []
+
+    def connect(url):
+        attempts.append(url)
+        if len(attempts) == 2:
+            s3.mkdir("late")
+        return plain_fsspec(url)
+
+    urls = upload(FILES, RUN, Storage("s3://late/dbt", connect), spare, latest=False)
+    assert (len(attempts), s3.cat(urls["manifest.json"])) == (2, b"{}")
+
+
+def test_artifacts_stay_on_disk_when_the_upload_keeps_failing(s3, spare, tmp_path, caplog):
+    with caplog.at_level(logging.WARNING):
+        urls = upload(FILES, RUN, Storage("s3://no-such-bucket/dbt"), spare, latest=False)
+    assert urls["manifest.json"] == f"file://{tmp_path}/shop.build/{RUN.run_id}/manifest.json"
+    assert spare.read(f"shop.build/{RUN.run_id}/manifest.json") == b"{}"
+    assert "s3://no-such-bucket/dbt" in caplog.text
+
+
+def test_storage_that_never_answers_is_given_up(monkeypatch):
+    monkeypatch.setattr(storage, "SECONDS", 0.2)
+    with closing(socket.create_server(("127.0.0.1", 0))) as silent:
+        url = f"ftp://me:canary@127.0.0.1:{silent.getsockname()[1]}/dbt"
+        with pytest.raises(RunlinkError, match="no answer") as raised:
+            Storage(url).write(FILES)
+    assert "canary" not in str(raised.value)
+
+
+def test_job_name_cannot_leave_the_folder(spare, tmp_path):
+    upload(FILES, RUN._replace(job="../up/dag"), spare, spare, latest=False)
+    assert [path.name for path in tmp_path.iterdir()] == ["_._up_dag"]
