@@ -37,12 +37,11 @@ class Crossing:
         unknown = [TABLE if name == "*" else name for name in self._lineage.unknown if name not in outputs]
         return [(output, False) for output in outputs] + [(name, True) for name in unknown]
 
-    def within(self, dataset: Dataset, column: str) -> Parts:
-        """For a job that reads its own output. Most merely append to it, so no lineage is no gap."""
-        return self.down(dataset, column) if dataset in self._uses else []
+    def mentions(self, source: Dataset) -> bool:
+        return source in self._uses
 
     def up(self, source: Dataset, column: str) -> Parts:
-        if source not in self._uses:
+        if not self.mentions(source):
             return _GAP
         outputs = [name for name in self._outputs.get(_root(column), ()) if _overlap(name.lower(), column)]
         uses = [*self._lineage.rows, *(use for name in outputs for use in self._lineage.fields[name])]

@@ -149,11 +149,10 @@ class CuratedGraph:
         ]
 
     def _datasets(self, pattern: Pattern) -> list[Dataset]:
-        """A name that nothing has reported still gets a node, so that the edge is not lost."""
         if pattern.text not in self._ends:
             found = self._directory.matching(pattern)
             if not found and not pattern.is_wild:
-                unseen = pattern.dataset or Dataset(NAMESPACE, pattern.text)
+                unseen = stand_in(pattern)
                 found = [self._directory.groups([unseen])[unseen][0]]
             self._ends[pattern.text] = found
         return self._ends[pattern.text]
@@ -173,6 +172,11 @@ class CuratedGraph:
             return edges
         retired = self.retired({name for edge in edges for name in edge[:2] if name}.difference(keep))
         return [edge for edge in edges if edge.source not in retired and edge.target not in retired]
+
+
+def stand_in(pattern: Pattern) -> Dataset:
+    """The node for an end of a catalog edge that nothing has reported, so that the edge is not lost."""
+    return pattern.dataset or Dataset(NAMESPACE, pattern.text)
 
 
 def _overlay(edges: list[Edge], stated: list[Edge]) -> list[Edge]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 
 from sqlalchemy.engine import Connection
 
-from runlink.answers.graphs import CuratedGraph, ListedDirectory
+from runlink.answers.graphs import CuratedGraph, ListedDirectory, stand_in
 from runlink.catalog.file import load_catalog
 from runlink.catalog.model import Catalog
 from runlink.catalog.patterns import Pattern
@@ -19,7 +19,7 @@ from runlink.store.database import Store
 from runlink.store.keys import Job
 from runlink.store.reads.facets import Facets
 from runlink.store.reads.graph import Edge, Graph
-from runlink.store.reads.names import Names
+from runlink.store.reads.names import Names, UnknownDataset
 from runlink.store.reads.runs import Runs
 from runlink.store.reads.versions import Versions
 
@@ -48,7 +48,13 @@ class History:
 
     def resolve(self, text: str) -> Dataset:
         aliased = self.catalog.aliases.names if self.catalog.aliases else ()
-        return self.names.resolve(text, self.catalog.assets.union(aliased))
+        try:
+            return self.names.resolve(text, self.catalog.assets.union(aliased))
+        except UnknownDataset:
+            ends = (end for link in self.catalog.links for end in (link.source, link.target) if not end.is_wild)
+            with suppress(UnknownDataset):
+                return self.names.resolve(text, set(map(stand_in, ends)))
+            raise
 
 
 class StoreDirectory:

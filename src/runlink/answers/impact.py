@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping
 from datetime import datetime
+from itertools import chain
 
 import msgspec
 
@@ -250,7 +251,7 @@ def _jobs(walked: Walk, readers: Mapping[Job, Profile]) -> list[JobNode]:
 def _column_notes(history: History, start: Dataset, column: str, walked: Walk) -> list[str]:
     notes = []
     # A mistyped column must not pass for one that nothing uses.
-    if all(step.gap or step.edge.target == start for step in walked.steps):
+    if not any(step.edge.source == start and step.columns and not step.gap for step in walked.steps):
         known, has_schema = _columns_of(history, start)
         if not {column.lower(), column.lower().partition(".")[0]} & known.keys():
             if has_schema:
@@ -268,15 +269,12 @@ def _column_notes(history: History, start: Dataset, column: str, walked: Walk) -
 def _columns_of(history: History, dataset: Dataset) -> tuple[dict[str, str], bool]:
     """Every column that it has had or that a job has read, and whether any producer has listed them."""
     names = [field["name"] for _, fields in history.facets.schema_history(dataset) for field in fields]
-    has_schema = bool(names)
-    graph = history.graph()
-    into, out = graph.edges_into([dataset]), graph.edges_from([dataset])
-    lineage = graph.column_lineage({edge.lineage_key for edge in (*into, *out) if edge.lineage_key})
-    for traced in filter(None, (lineage.get(edge.lineage_key) for edge in into)):
+    recorded, graph = history.recorded_graph(), history.graph()
+    for traced in recorded.column_lineage({edge.lineage_key for edge in recorded.edges_into([dataset])}).values():
         names += [*traced.fields, *traced.unknown]
-    has_schema &= "*" not in names
-    for traced in lineage.values():
-        names += [
-            use.column for uses in (traced.rows, *traced.fields.values()) for use in uses if use.dataset == dataset
-        ]
+    has_schema = bool(names) and "*" not in names
+    for traced in graph.column_lineage({edge.lineage_key for edge in graph.edges_into([dataset])}).values():
+        names += traced.fields
+    for traced in graph.column_lineage({edge.lineage_key for edge in graph.edges_from([dataset])}).values():
+        names += [use.column for use in chain(traced.rows, *traced.fields.values()) if use.dataset == dataset]
     return {name.lower(): name for name in names}, has_schema

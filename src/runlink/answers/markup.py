@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 # An underscore inside a word is no emphasis, and names are full of them.
-_MARKDOWN = re.compile(r"[\\`*\[\]|~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= )")
-_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+_MARKDOWN = re.compile(r"[\\`*\[\]~$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)")
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;"}
 # What GitHub turns into a mention, an issue link or a web link even when it is escaped.
 _LIVE_WORD = re.compile(r"(?<![^\s(),])([^\s(),]*?(?:@|#|://|www\.)[^\s(),]*)")
 _MERMAID = re.compile(r"[^\w .,/-]")
@@ -40,7 +40,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Cells are Markdown already: pass users' text through `escape` or `code`."""
     lines = [headings, ["---"] * len(headings), *rows]
     # A pipe ends a cell even inside a code span.
-    return "\n".join("| " + " | ".join(re.sub(r"\\?\|", r"\\|", cell) for cell in line) + " |" for line in lines)
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
 
 
 def mermaid_label(text: object) -> str:
@@ -49,7 +49,7 @@ def mermaid_label(text: object) -> str:
 
 
 def _escape_marks(text: str) -> str:
-    return re.sub("[&<>]", lambda found: _ENTITIES[found[0]], _MARKDOWN.sub(r"\\\g<0>", text))
+    return re.sub("[&<>|]", lambda found: _ENTITIES[found[0]], _MARKDOWN.sub(r"\\\g<0>", text))
 
 
 def _longest_backticks(text: str) -> int:

@@ -119,9 +119,8 @@ class _Walker:
             if ROWS in parts:  # Its columns can reach nothing more.
                 parts = {part: parts[part] for part in (ROWS, TABLE) if part in parts}
             for edge in self._edges[near]:
-                far = edge.target if self._downstream else edge.source
                 for part, evidence in parts.items():
-                    beyond = _WHOLE if part == TABLE else self._cross(edge, near, part)
+                    far, beyond = self._cross(edge, near, part)
                     if not beyond or not self._has_room(far, level):
                         continue
                     step = self._walked.get(id(edge)) or self._record(edge, level)
@@ -145,11 +144,18 @@ class _Walker:
             found = self._graph.column_lineage(keys)
             self._crossings |= {key: Crossing(found.get(key)) for key in keys}
 
-    def _cross(self, edge: Edge, near: Dataset, part: str) -> Parts:
+    def _cross(self, edge: Edge, near: Dataset, part: str) -> tuple[Dataset | None, Parts]:
+        far = edge.target if self._downstream else edge.source
+        if part == TABLE:
+            return far, _WHOLE
         crossing = self._crossings[edge.lineage_key]
+        if edge.source:
+            return far, crossing.down(near, part) if self._downstream else crossing.up(edge.source, part)
+        # A job that reads its own output mostly just appends to it, so missing lineage is no gap here.
         if self._downstream:
-            return crossing.down(near, part) if edge.source else crossing.within(near, part)
-        return crossing.up(edge.source, part) if edge.source else _WHOLE
+            return near, crossing.down(near, part) if crossing.mentions(near) else []
+        own = [(name, assumed) for name, assumed in crossing.up(near, part) if not assumed]
+        return (near, own) if own else (None, _WHOLE)
 
     def _has_room(self, far: Dataset | None, level: int) -> bool:
         if far in self.reached or (level <= self._depth and (far is None or len(self.reached) < self._room)):

@@ -102,8 +102,9 @@ def _branches(answer: Impact, names: dict[str, str]) -> dict[str, list[tuple[str
             branches.setdefault(node.parent, []).append((node.id, _describe(node, names)))
             node = nodes[node.parent]
     owners = {job.name: job.owners for job in answer.jobs if job.only_reads}
+    fed = {(edge.target, edge.job) for edge in answer.edges if edge.source}
     for edge in answer.edges:
-        if edge.source is None and edge.target and answer.direction == "upstream":
+        if edge.target and (edge.target, edge.job) not in fed and answer.direction == "upstream":
             branches.setdefault(edge.target, []).append(("", _styled(f"loaded by {edge.job}", dim=True)))
         elif edge.source and edge.target is None:
             facts = [f"read by {edge.job}", views.some(owners.get(edge.job or "", [])), _doubt(edge.evidence)]

@@ -46,7 +46,7 @@ class Facets:
         """A facet that is not an object, or is marked `_deleted`, comes back empty."""
         wanted = {key for key in keys if key is not None}
         decompress = codecs.decompress
-        for key, body in rows_for(self._connection, _BODIES, wanted - self._loaded.keys()):
+        for key, body in rows_for(self._connection, _BODIES, wanted.difference(self._loaded)):
             facet = meanings.read(decompress(body), dict)
             self._loaded[key] = facet if facet and facet.get("_deleted") is not True else {}
         return {key: self._loaded.get(key, {}) for key in wanted}

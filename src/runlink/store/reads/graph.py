@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable
 from datetime import datetime
-from functools import cache
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -15,14 +14,15 @@ from runlink.core.columns import ColumnInput, ColumnLineage, read_lineage
 from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.store.batch import DECLARATION
-from runlink.store.keys import NOTHING, Job, job_key, until
+from runlink.store.keys import Job, job_key, until
+from runlink.store.reads import edge_queries as queries
+from runlink.store.reads.edge_queries import Side
 from runlink.store.reads.facets import Facets
-from runlink.store.reads.key_sets import among, rows_for
+from runlink.store.reads.key_sets import rows_for
 from runlink.store.reads.names import Names
-from runlink.store.tables import datasets, events, input_sets, jobs, recipes, runs, writes
+from runlink.store.tables import events
 
 Evidence = Literal["observed", "declared", "inferred", "curated", "confirmed", "stale"]
-_Side = Literal["from", "into"]
 
 _DAY = 86_400_000_000
 # A job has stopped when it has missed three of its usual runs, and been silent for a week. One that has no rhythm
@@ -30,12 +30,10 @@ _DAY = 86_400_000_000
 _MISSED_RUNS = 3
 _LEAST_SILENCE = 7 * _DAY
 _SILENCE_WITH_NO_RHYTHM = 35 * _DAY
-_RHYTHM_RUNS = 10
 _QUERIES_BEFORE_LOOKING_AHEAD = 4
 _NARROW = 64
 _MOST_AHEAD = 5000
 _NO_NAME = ("", "")
-_DROPPED: Any = sa.literal_column("'dropped'")  # A partial index does not match a bound value.
 
 
 class Edge(NamedTuple):
@@ -63,8 +61,9 @@ class Graph:
         # Silence is measured to the newest event, or a history loaded from a file would be stale throughout.
         newest = sa.select(sa.func.max(events.c.at)).where(events.c.at <= min(self._until, until(now())))
         self._newest: int = connection.execute(newest).scalar() or 0
-        self._known: dict[_Side, dict[Dataset | None, list[Edge]]] = {"from": {}, "into": {}}
+        self._known: dict[Side, dict[Dataset | None, list[Edge]]] = {"from": {}, "into": {}}
         self._queries = 0
+        self._edges_ahead: list[Edge] = []
 
     def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
         """A job that reads its own output gives an edge with no source."""
@@ -74,26 +73,23 @@ class Graph:
         return self._adjacent("into", targets)
 
     def edges_of(self, wanted: Iterable[Job]) -> list[Edge]:
-        return self._edges(rows_for(self._connection, _edges("of"), map(job_key, wanted), until=self._until))
+        return self._edges(
+            rows_for(self._connection, queries.current_edges("of"), map(job_key, wanted), until=self._until)
+        )
 
     def all_edges(self) -> list[Edge]:
-        return self._edges(self._connection.execute(_edges("all"), {"until": self._until}).all())
+        return self._edges(self._connection.execute(queries.current_edges("all"), {"until": self._until}).all())
 
     def dropped(self) -> set[Dataset]:
         """The datasets that were dropped, and not written since."""
-        later = writes.alias()
-        again = sa.exists().where(
-            later.c.dataset_id == writes.c.dataset_id,
-            later.c.written == 1,
-            later.c.at.between(writes.c.at, self._until),
-        )
-        found = sa.select(writes.c.dataset_id).where(writes.c.state == _DROPPED, writes.c.at <= self._until, ~again)
+        found = queries.dropped(self._until)
         return set(self._names.of_keys(self._connection.execute(found).scalars().all()).values())
 
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         """By `lineage_key`, with inputs under the names that edges use. A malformed facet is left out."""
-        own = [key for key in keys if isinstance(key, tuple) and isinstance(key[0], int)]
-        loaded = self._facets.load(key for pair in own for key in pair)
+        own, likely = _own(keys), _own(edge.lineage_key for edge in self._edges_ahead)
+        self._edges_ahead = []
+        loaded = self._facets.load(key for pair in (*own, *likely) for key in pair)
         read = {key: read_lineage(loaded[key[0]], None if key[1] is None else loaded[key[1]]) for key in own}
         found: dict[Hashable, ColumnLineage] = {key: lineage for key, lineage in read.items() if lineage is not None}
         if not self._names.joins:
@@ -107,27 +103,30 @@ class Graph:
         renamed = {name: shown for name, shown in self._names.shown(mentioned).items() if name != shown}
         return {key: _renamed(lineage, renamed) for key, lineage in found.items()} if renamed else found
 
-    def _adjacent(self, side: _Side, wanted: Iterable[Dataset]) -> list[Edge]:
+    def _adjacent(self, side: Side, wanted: Iterable[Dataset]) -> list[Edge]:
         shown, known = sorted(set(self._names.shown(wanted).values())), self._known[side]
         if missing := {name for name in shown if name not in known}:
             self._queries += 1
-            if self._queries > _QUERIES_BEFORE_LOOKING_AHEAD:
-                missing |= self._ahead(side, missing) - known.keys()
+            ahead = {name for name in self._ahead(side, missing) if name not in known}
+            missing |= ahead
             known |= {name: [] for name in missing}
             keys = self._names.keys(missing)
-            for edge in self._edges(rows_for(self._connection, _edges(side), keys, until=self._until)):
+            edges = self._edges(rows_for(self._connection, queries.current_edges(side), keys, until=self._until))
+            self._edges_ahead = edges if len(edges) <= 2 * len(ahead) else []
+            for edge in edges:
                 known[(edge.source or edge.target) if side == "from" else edge.target].append(edge)
         return [edge for name in shown for edge in known[name]]
 
-    def _ahead(self, side: _Side, wanted: set[Dataset]) -> set[Dataset]:
+    def _ahead(self, side: Side, wanted: set[Dataset]) -> set[Dataset]:
         """What a deep walk is likely to ask for next, so that a long chain does not cost a query for each step.
 
         Never much more than it has asked for already, which bounds the waste when it stops early.
         """
-        if len(wanted) > _NARROW:
+        if self._queries <= _QUERIES_BEFORE_LOOKING_AHEAD or len(wanted) > _NARROW:
             return set()
         most = min(2 * len(self._known[side]) + _NARROW, _MOST_AHEAD)
-        rows = rows_for(self._connection, _reachable(side), self._names.keys(wanted), most=most)
+        statement = queries.reachable(side, self._connection.dialect.name)
+        rows = rows_for(self._connection, statement, self._names.keys(wanted), most=most)
         return set(self._names.of_keys(key for (key,) in rows).values())
 
     def _edges(self, found: Iterable[Any]) -> list[Edge]:
@@ -157,22 +156,26 @@ class Graph:
         """A job that has written one dataset under two names has still only one latest write of it."""
         targets = self._names.groups(shown[row[1]] for row in rows if row[1] in shown)
         keys = self._names.keys(name for name, group in targets.items() if len(group) > 1)
-        rivals = rows_for(self._connection, _edges("into"), keys, until=self._until)
+        rivals = rows_for(self._connection, queries.current_edges("into"), keys, until=self._until)
         rivals.sort(key=lambda row: (row.state == "written", row.at, row.run_id))
         best = {(keys.get(row[1]), row[2]): row.run_id for row in rivals}
         return [row for row in rows if best.get((keys.get(row[1]), row[2]), row[4]) == row[4]]
 
     def _stopped(self, job_ids: set[int]) -> set[int]:
         starts: dict[int, list[int]] = {}
-        for job_id, started_at in rows_for(self._connection, _recent_starts(), job_ids, until=self._until):
+        for job_id, started_at in rows_for(self._connection, queries.recent_starts(), job_ids, until=self._until):
             starts.setdefault(job_id, []).append(started_at)
         return {job_id for job_id, times in starts.items() if self._newest - max(times) > _allowed_silence(times)}
+
+
+def _own(keys: Iterable[Hashable]) -> list[tuple[int, Any]]:
+    return [key for key in keys if isinstance(key, tuple) and isinstance(key[0], int)]
 
 
 def _allowed_silence(starts: list[int]) -> int:
     longest_gap = max((later - earlier for earlier, later in pairwise(sorted(starts))), default=0)
     # Retries and mapped tasks start close together, and say nothing of a schedule.
-    if len(starts) <= _RHYTHM_RUNS and longest_gap < _DAY // 2:
+    if len(starts) <= queries.RHYTHM_RUNS and longest_gap < _DAY // 2:
         return _SILENCE_WITH_NO_RHYTHM
     return max(_LEAST_SILENCE, _MISSED_RUNS * longest_gap)
 
@@ -183,74 +186,3 @@ def _renamed(lineage: ColumnLineage, renamed: dict[Dataset, Dataset]) -> ColumnL
 
     fields = {column: rename(uses) for column, uses in lineage.fields.items()}
     return ColumnLineage(fields, rename(lineage.rows), lineage.unknown)
-
-
-@cache
-def _recent_starts() -> Any:
-    bound: Any = sa.bindparam("until")
-    other = runs.alias()
-    oldest = (
-        sa.select(other.c.started_at)
-        .where(other.c.job_id == jobs.c.id, other.c.started_at <= bound)
-        .order_by(other.c.started_at.desc())
-        .limit(1)
-        .offset(_RHYTHM_RUNS)
-        .correlate(jobs)
-        .scalar_subquery()
-    )
-    recent = sa.and_(runs.c.job_id == jobs.c.id, runs.c.started_at.between(sa.func.coalesce(oldest, 0), bound))
-    return sa.select(jobs.c.id, runs.c.started_at).join_from(jobs, runs, recent).where(among(jobs.c.id))
-
-
-@cache
-def _reachable(side: _Side) -> Any:
-    """The nearest datasets by any edge there has ever been. Both databases stop recursing at the limit."""
-    near, far = (input_sets, recipes) if side == "from" else (recipes, input_sets)
-    reach = sa.select(datasets.c.id).where(among(datasets.c.id)).cte(recursive=True)
-    step = reach.join(near, near.c.dataset_id == reach.c.id).join(far, far.c.inputs_id == near.c.inputs_id)
-    reach = reach.union(sa.select(far.c.dataset_id).select_from(step).where(far.c.dataset_id != NOTHING))
-    return sa.select(reach.c.id).limit(sa.bindparam("most"))
-
-
-@cache
-def _edges(which: Literal["from", "into", "of", "all"]) -> Any:
-    """Each recipe costs one index seek for its job's best write, however long the history is."""
-    bound: Any = sa.bindparam("until")
-    rival, drop = writes.alias(), writes.alias()
-    best = (
-        sa.select(rival.c.run_id)
-        .where(rival.c.dataset_id == recipes.c.dataset_id, rival.c.job_id == recipes.c.job_id, rival.c.at <= bound)
-        .order_by(rival.c.written.desc(), rival.c.at.desc(), rival.c.run_id.desc())
-        .limit(1)
-        .correlate(recipes)
-        .scalar_subquery()
-    )
-    dropped = sa.exists().where(
-        drop.c.dataset_id == writes.c.dataset_id,
-        drop.c.state == _DROPPED,
-        drop.c.at.between(writes.c.at, bound),
-    )
-    # A run that failed before it named its outputs must not make its job a reader for ever.
-    outlived = sa.exists().where(
-        runs.c.job_id == writes.c.job_id,
-        runs.c.started_at > writes.c.started_at,
-        runs.c.ended_at <= bound,
-        runs.c.outcome == "succeeded",
-    )
-    tables = (
-        input_sets.join(recipes, recipes.c.inputs_id == input_sets.c.inputs_id)
-        .join(writes, sa.and_(writes.c.run_id == best, writes.c.dataset_id == recipes.c.dataset_id))
-        .join(jobs, jobs.c.id == recipes.c.job_id)
-    )
-    key = {"from": input_sets.c.dataset_id, "into": recipes.c.dataset_id, "of": recipes.c.job_id}.get(which)
-    return (
-        sa.select(input_sets.c.dataset_id, recipes.c.dataset_id, jobs.c.id, writes.c.at, writes.c.run_id)
-        .add_columns(writes.c.state, writes.c.lineage_id, writes.c.untraced_id, jobs.c.namespace, jobs.c.name)
-        .select_from(tables)
-        .where(
-            sa.true() if key is None else among(key),
-            writes.c.inputs_id == recipes.c.inputs_id,
-            ~dropped,
-            sa.or_(recipes.c.dataset_id != NOTHING, writes.c.written == 1, ~outlived),
-        )
-    )

@@ -1,0 +1,111 @@
+"""`runlink impact` on a large store, over HTTP and as a whole command, and against `dbt ls` on one project.
+
+The first run builds and caches two stores, which takes some minutes. Give a number of datasets to use smaller ones.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from dev.bench import warehouse
+from dev.bench.harness import RUNLINK, median_seconds, report
+
+MODELS = 1000
+QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
+
+
+def environment(home):
+    return {k: v for k, v in os.environ.items() if not k.startswith("RUNLINK_")} | QUIET | {"RUNLINK_HOME": str(home)}
+
+
+def run(home, *command):
+    return subprocess.run(command, env=environment(home), check=True, capture_output=True, text=True).stdout
+
+
+@contextmanager
+def serving(home):
+    command = [RUNLINK, "serve", "--port", "0"]
+    with subprocess.Popen(command, env=environment(home), stdout=subprocess.PIPE, text=True) as server:
+        try:
+            with httpx.Client(base_url=server.stdout.readline().split()[-1], timeout=60, trust_env=False) as client:
+                yield client
+        finally:
+            server.kill()
+
+
+def milliseconds(client, starts, size, **options):
+    """The median time of an answer from each start."""
+    times = []
+    for start in starts:
+        began = time.perf_counter()
+        response = client.get("/api/v1/impact", params={"dataset": start, **options})
+        times.append(time.perf_counter() - began)
+        assert len(response.raise_for_status().json()["datasets"]) == size
+    return statistics.median(times) * 1000
+
+
+def over_http(datasets):
+    roots = [warehouse.root(domain) for domain in range(warehouse.domains(datasets))][:21]
+    with serving(warehouse.warehouse_home(datasets)) as client:
+        milliseconds(client, roots[:1], 1000)
+        report(f"HTTP, {datasets:,} datasets, 1,000 nodes, first time", milliseconds(client, roots[1:], 1000), "ms")
+        young = milliseconds(client, roots, 1000)
+        report("HTTP, 1,000 nodes, asked before", young, "ms", target="50 ms")
+        report("HTTP, 1,000 nodes, by column", milliseconds(client, roots, 1000, column="amount"), "ms", target="50 ms")
+        report("HTTP, a chain 1,000 deep", milliseconds(client, [warehouse.CHAIN] * 9, 1000), "ms", target="50 ms")
+        readers = datasets // 10
+        report(f"HTTP, a fan-out of {readers:,}", milliseconds(client, [warehouse.HUB] * 5, readers), "ms")
+    with serving(warehouse.warehouse_home(datasets, days=10)) as client:
+        milliseconds(client, roots, 1000)
+        old = milliseconds(client, roots, 1000)
+        report("HTTP, 1,000 nodes, ten times the history", old, "ms", peer=("one day", young), target="flat")
+
+
+def whole_command(datasets):
+    home = warehouse.warehouse_home(datasets)
+    for label, options in (("tree", ()), ("JSON", ("--json",))):
+        seconds = median_seconds(lambda options=options: run(home, RUNLINK, "impact", warehouse.root(1), *options))
+        report(f"Command, {datasets:,} datasets, 1,000 nodes, {label}", seconds, "s", target="0.5 s")
+
+
+def against_dbt(folder):
+    """Each model reads two earlier ones. dbt keeps its parse cache between runs, as it would for a user."""
+    (folder / "models").mkdir()
+    (folder / "dbt_project.yml").write_text("{name: bench, profile: bench}")
+    (folder / "profiles.yml").write_text(f"bench: {{target: a, outputs: {{a: {{type: duckdb, path: {folder}/b.db}}}}}}")
+    (folder / "models" / "m0.sql").write_text("select 1 as id")
+    for number in range(1, MODELS):
+        parents = (f"select id from {{{{ ref('m{parent}') }}}}" for parent in {number // 2, number // 3})
+        (folder / "models" / f"m{number}.sql").write_text(" union all ".join(parents))
+    dbt, where = Path(RUNLINK).with_name("dbt"), ("--project-dir", folder, "--profiles-dir", folder)
+    home = folder / "home"
+    run(home, dbt, "parse", *where)
+    run(home, RUNLINK, "dbt", "ingest", folder / "target", "--namespace", "duckdb:///bench.db")
+
+    theirs = (dbt, "--quiet", "ls", "--select", "m1+", "--output", "name", *where)
+    ours = (RUNLINK, "impact", "m1", "--json")
+    listed = {node["name"].rpartition(".")[2] for node in json.loads(run(home, *ours))["datasets"]}
+    assert listed | {"m1"} == set(run(home, *theirs).split())
+    peer = median_seconds(lambda: run(home, *theirs), 3)
+    seconds = median_seconds(lambda: run(home, *ours))
+    report(f"Command, a dbt project of {MODELS:,} models", seconds, "s", peer=("dbt ls", peer), target="5x")
+
+
+def main():
+    datasets = int(sys.argv[1]) if sys.argv[1:] else 100_000
+    over_http(datasets)
+    whole_command(datasets)
+    with tempfile.TemporaryDirectory() as folder:
+        against_dbt(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""The statements behind `Graph`. Each takes the time to answer for as `until`."""
+
+from functools import cache
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from runlink.store.keys import NOTHING
+from runlink.store.reads.key_sets import among
+from runlink.store.tables import datasets, input_sets, jobs, recipes, runs, writes
+
+Side = Literal["from", "into"]
+
+RHYTHM_RUNS = 10
+_DROPPED: Any = sa.literal_column("'dropped'")  # A partial index does not match a bound value.
+
+
+@cache
+def recent_starts() -> Any:
+    bound: Any = sa.bindparam("until")
+    other = runs.alias()
+    oldest = (
+        sa.select(other.c.started_at)
+        .where(other.c.job_id == jobs.c.id, other.c.started_at <= bound)
+        .order_by(other.c.started_at.desc())
+        .limit(1)
+        .offset(RHYTHM_RUNS)
+        .correlate(jobs)
+        .scalar_subquery()
+    )
+    recent = sa.and_(runs.c.job_id == jobs.c.id, runs.c.started_at.between(sa.func.coalesce(oldest, 0), bound))
+    return sa.select(jobs.c.id, runs.c.started_at).join_from(jobs, runs, recent).where(among(jobs.c.id))
+
+
+@cache
+def reachable(side: Side, database: str) -> Any:
+    """The nearest datasets by any edge there has ever been. Both databases stop recursing at the limit."""
+    near, far = (input_sets, recipes) if side == "from" else (recipes, input_sets)
+    reach = sa.select(datasets.c.id).where(among(datasets.c.id)).cte(recursive=True)
+    step = (
+        sa.select(far.c.dataset_id)
+        .join_from(near, far, far.c.inputs_id == near.c.inputs_id)
+        .where(near.c.dataset_id == reach.c.id, far.c.dataset_id != NOTHING)
+    )
+    if database == "postgresql":  # Left to itself, it scans a whole table at each step of the recursion.
+        seek = step.correlate(reach).offset(0).lateral()
+        step = sa.select(seek.c.dataset_id).join_from(reach, seek, sa.true())
+    reach = reach.union(step)
+    return sa.select(reach.c.id).limit(sa.bindparam("most"))
+
+
+@cache
+def current_edges(which: Literal["from", "into", "of", "all"]) -> Any:
+    """Each recipe costs one index seek for its job's best write, however long the history is."""
+    bound: Any = sa.bindparam("until")
+    rival, drop = writes.alias(), writes.alias()
+    best = (
+        sa.select(rival.c.run_id)
+        .where(rival.c.dataset_id == recipes.c.dataset_id, rival.c.job_id == recipes.c.job_id, rival.c.at <= bound)
+        .order_by(rival.c.written.desc(), rival.c.at.desc(), rival.c.run_id.desc())
+        .limit(1)
+        .correlate(recipes)
+        .scalar_subquery()
+    )
+    dropped = sa.exists().where(
+        drop.c.dataset_id == writes.c.dataset_id,
+        drop.c.state == _DROPPED,
+        drop.c.at.between(writes.c.at, bound),
+    )
+    # A run that failed before it named its outputs must not make its job a reader for ever.
+    outlived = sa.exists().where(
+        runs.c.job_id == writes.c.job_id,
+        runs.c.started_at > writes.c.started_at,
+        runs.c.ended_at <= bound,
+        runs.c.outcome == "succeeded",
+    )
+    tables = (
+        input_sets.join(recipes, recipes.c.inputs_id == input_sets.c.inputs_id)
+        .join(writes, sa.and_(writes.c.run_id == best, writes.c.dataset_id == recipes.c.dataset_id))
+        .join(jobs, jobs.c.id == recipes.c.job_id)
+    )
+    key = {"from": input_sets.c.dataset_id, "into": recipes.c.dataset_id, "of": recipes.c.job_id}.get(which)
+    return (
+        sa.select(input_sets.c.dataset_id, recipes.c.dataset_id, jobs.c.id, writes.c.at, writes.c.run_id)
+        .add_columns(writes.c.state, writes.c.lineage_id, writes.c.untraced_id, jobs.c.namespace, jobs.c.name)
+        .select_from(tables)
+        .where(
+            sa.true() if key is None else among(key),
+            writes.c.inputs_id == recipes.c.inputs_id,
+            ~dropped,
+            sa.or_(recipes.c.dataset_id != NOTHING, writes.c.written == 1, ~outlived),
+        )
+    )
+
+
+def dropped(until: int) -> Any:
+    later = writes.alias()
+    again = sa.exists().where(
+        later.c.dataset_id == writes.c.dataset_id, later.c.written == 1, later.c.at.between(writes.c.at, until)
+    )
+    return sa.select(writes.c.dataset_id).where(writes.c.state == _DROPPED, writes.c.at <= until, ~again)

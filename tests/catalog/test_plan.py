@@ -1,0 +1,69 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runlink.catalog.plan import read_plan
+from runlink.core.errors import RunlinkError
+
+CLEAN = """\
+tag,event,parameter,table,column,owner,pii
+GA4 buy,purchase,value,raw.events,amount,growth,no
+GA4 buy,purchase,email,raw.events,user_email,growth,yes
+"""
+
+
+def read(tmp_path, text):
+    (tmp_path / "plan.csv").write_text(text)
+    rules, links = read_plan(tmp_path / "plan.csv")
+    return (
+        [(rule.pattern.text, rule.kind, rule.owners, rule.pii) for rule in rules],
+        [(link.source.text, link.target.text, link.fields, link.reads) for link in links],
+    )
+
+
+def test_a_plan_links_tag_parameter_and_column(tmp_path):
+    rules, links = read(tmp_path, CLEAN)
+    assert ("tracking://events#purchase", "event", ("growth",), ("email",)) in rules
+    assert links == [
+        ("tracking://tags#GA4 buy", "tracking://events#purchase", {"value": ("value",), "email": ("email",)}, ()),
+        ("tracking://events#purchase", "raw.events", {"amount": ("value",), "user_email": ("email",)}, ()),
+    ]
+
+
+def test_a_sheet_with_a_title_and_merged_cells_reads_the_same(tmp_path):
+    saved = """\
+Tracking plan;;;;;;;
+;;;;;;;
+Web Tag;Event Name;Event Parameter;Warehouse Table;Column;Team;PII?;Notes
+Checkout;;;;;;;
+GA4 buy;purchase;value;raw.events;amount;growth;;gross
+;;email;;user_email;;X;
+"""
+    assert read(tmp_path, saved) == read(tmp_path, CLEAN)
+
+
+def test_a_parameter_with_no_column_bears_on_the_whole_table(tmp_path):
+    _, links = read(tmp_path, "event,parameter,table\npurchase,value,raw.events\npurchase,unused,n/a\n")
+    assert links == [("tracking://events#purchase", "raw.events", {}, ("value",))]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("tag,table\na,b\n", "no column named event"),
+        ("event,parameter,table\n,value,raw.events\n", "line 2: this row has no event"),
+        ("event,table,pii\nbuy,raw.events,maybe\n", "line 2: write yes or no under PII"),
+    ],
+)
+def test_a_fault_is_named(tmp_path, text, message):
+    with pytest.raises(RunlinkError, match=message):
+        read(tmp_path, text)
+
+
+@given(st.text(',;"\n\0 ab#*:/-', max_size=40))
+def test_any_rows_are_read_or_refused_clearly(tmp_path, rows):
+    with suppress(RunlinkError):
+        _, links = read(tmp_path, "tag,event,parameter,table,column\n" + rows)
+        assert all(source.startswith("tracking://") for source, *_ in links)
