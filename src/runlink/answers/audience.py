@@ -10,6 +10,7 @@ import msgspec
 from runlink.answers.history import History
 from runlink.answers.profiles import profiles
 from runlink.answers.walk import walk
+from runlink.answers.wording import short
 from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
 
@@ -22,6 +23,10 @@ class Contact(msgspec.Struct, frozen=True):
     name: str
     email: str | None = None
     slack: str | None = None
+
+    def __str__(self) -> str:
+        ways = ", ".join(way for way in (self.email, self.slack) if way and way != self.name)
+        return f"{self.name} ({ways})" if ways else self.name
 
 
 class Affected(msgspec.Struct):
@@ -41,6 +46,11 @@ class Affected(msgspec.Struct):
     def is_consumer(self) -> bool:
         """Whether people look at it, as they do a dashboard."""
         return self.kind not in _STORAGE
+
+    @property
+    def label(self) -> str:
+        notes = [*([self.kind] if self.is_consumer else []), *([] if self.tier is None else [f"tier {self.tier}"])]
+        return short(self.name) + (f" ({', '.join(notes)})" if notes else "")
 
     @property
     def urgency(self) -> tuple[int, bool]:

@@ -40,3 +40,7 @@ def check_text(check: Check) -> str:
 def checks_text(checks: Sequence[Check]) -> str:
     others = len(checks) - 1
     return check_text(checks[0]) + (f" (and {others} more check{'s' * (others > 1)})" if others else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
 import msgspec
 
 from runlink.answers.audience import Affected, described, tier_order
-from runlink.answers.health.status import Status, Viewer, statuses
+from runlink.answers.health.status import Status, Viewer, awaited_checks, statuses
 from runlink.answers.history import History
 from runlink.answers.profiles import critical, profiles
 from runlink.answers.sla.standings import Standing, standings
@@ -57,6 +58,8 @@ class Health(msgspec.Struct):
     count: int
     """Of the problems, including those that `limit` left out."""
     dataset: Status | None = None
+    awaited_checks: list[str] = []
+    """Those that saw the dataset's last version but one, and have not yet judged the last."""
 
 
 @dataclass
@@ -72,7 +75,7 @@ def health(history: History, dataset: str | None = None, at: datetime | None = N
     when = as_utc(at) if at else now()
     if dataset is not None:
         name = history.resolve(dataset)
-        return Health(when, [], 0, statuses(history, [name], at)[name])
+        return Health(when, [], 0, statuses(history, [name], at)[name], awaited_checks(history, name, when))
     if limit is not None and limit < 1:
         raise RunlinkError("The limit must be a positive number.")
     slas = {name: profile.sla for name, profile in critical(history).items() if profile.sla}
@@ -86,7 +89,7 @@ def health(history: History, dataset: str | None = None, at: datetime | None = N
     problems = []
     for cause, group in groups.items():
         ailing = [
-            Ailing(*msgspec.structs.astuple(described(name, known[name])), symptoms)
+            Ailing(**msgspec.structs.asdict(described(name, known[name])), symptoms=symptoms)
             for name, symptoms in group.symptoms.items()
             if not known[name].retired
         ]
@@ -172,13 +175,16 @@ def _waiting(
 
 def _problem(cause: Dataset, group: _Group, ailing: list[Ailing], viewer: Viewer, limit: int | None) -> Problem:
     tier = min((it.tier for it in ailing if it.tier is not None), default=None)
-    rest = tier, ailing[:limit], len(ailing)
+    problem = partial(
+        Problem, namespace=cause.namespace, name=cause.name, tier=tier, datasets=ailing[:limit], count=len(ailing)
+    )
     if group.fault:
         fault = viewer.cause(group.fault)
         mended = "" if cause in group.symptoms else "; it is good again, but what was built from it is not"
-        return Problem("bad", *cause, fault.since, fault.detail + mended, fault.version and fault.version.run_id, *rest)
+        run_id = fault.version.run_id if fault.version else None
+        return problem(kind="bad", since=fault.since, detail=fault.detail + mended, run_id=run_id)
     if attempt := viewer.version(group.attempt):
-        return Problem("failed", *cause, attempt.at, "its last run failed", attempt.run_id, *rest)
+        return problem(kind="failed", since=attempt.at, detail="its last run failed", run_id=attempt.run_id)
     assert group.missed is not None
     detail = f"no new version since {moment(group.missed.needs_after)}"
-    return Problem("late", *cause, group.missed.deadline or group.missed.needs_after, detail, None, *rest)
+    return problem(kind="late", since=group.missed.deadline or group.missed.needs_after, detail=detail, run_id=None)

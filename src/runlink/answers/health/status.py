@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 import msgspec
 
 from runlink.answers.history import History
 from runlink.answers.taint.faults import Fault, identity, lapse_before
+from runlink.answers.taint.mirrors import Mirrors
 from runlink.answers.taint.states import Moment, State, Tracer
 from runlink.answers.wording import checks_text, short
 from runlink.core.checks import Check
@@ -19,6 +20,8 @@ from runlink.store.reads.windows import DAWN, TICK, Window
 
 Checked = Literal["failed", "errored", "warned", "passed", "unchecked"]
 
+CHECKS_TAKE = timedelta(hours=1)
+"""Waiting has to end: a check may have been removed, or may run only after the DAG that waits for it."""
 _WORST_FIRST: tuple[Checked, ...] = ("failed", "errored", "warned", "passed")
 
 
@@ -146,6 +149,21 @@ def checks_of(history: History, states: Iterable[State], at: datetime) -> dict[S
         }
         found[state] = dict(results.values()) | (state.fault.failures if state.fault else {})
     return found
+
+
+def awaited_checks(history: History, dataset: Dataset, at: datetime) -> list[str]:
+    """A new version is good until its checks have run. These are the ones still to come, for a while after a write."""
+    behind = Mirrors(history, at).behind([dataset])[dataset]
+    last_two = history.versions.writes((Window(name, until=at) for name in behind), 2).values()
+    new = {Window(it[0].dataset, it[1].at, at): it[0].at for it in last_two if it[1:] and at - it[0].at < CHECKS_TAKE}
+    awaited = set()
+    for window, found in history.versions.observations(new, "checks").items():
+        judged: dict[bool, set[str]] = {False: set(), True: set()}
+        for seen in found:
+            ran = (check for check in seen.checks if check.outcome not in ("errored", "skipped"))
+            judged[seen.at >= new[window]].update(check.name or check.assertion for check in ran)
+        awaited |= judged[False] - judged[True]
+    return sorted(awaited)
 
 
 def written_at(state: State) -> datetime | None:

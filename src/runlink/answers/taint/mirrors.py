@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from functools import cached_property
 
-from runlink.answers.history import History
+from runlink.answers.history import History, HistoryGraph
 from runlink.core.names import Dataset
 from runlink.store.reads.facets import text
-from runlink.store.reads.graph import Graph
-from runlink.store.reads.windows import Window
+from runlink.store.reads.windows import NEVER, Window
 
 # Such an edge comes from a run, so its target is a table that was tried and never built.
 _FROM_RUNS = ("observed", "stale")
@@ -27,8 +26,8 @@ class Mirrors:
         self._over: dict[Dataset, list[Dataset]] = {}
 
     @cached_property
-    def graph(self) -> Graph:
-        return self._history.graph(self._at)
+    def graph(self) -> HistoryGraph:
+        return self._history.graph(None if self._at == NEVER else self._at)
 
     def views(self, datasets: Collection[Dataset]) -> set[Dataset]:
         if new := {dataset for dataset in datasets if dataset not in self._is_view}:

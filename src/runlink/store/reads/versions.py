@@ -46,7 +46,8 @@ _LAST_CHECKED = """SELECT n, (SELECT at FROM runlink_observations WHERE dataset_
     AND at BETWEEN asked.low AND asked.high AND kind <> 'metrics' ORDER BY at DESC LIMIT 1) FROM asked"""
 _LAST_SCHEMA = """SELECT asked.n, s.at, s.facet_id FROM asked CROSS JOIN runlink_schemas s WHERE s.dataset_id = asked.id
     AND s.at = (SELECT max(at) FROM runlink_schemas WHERE dataset_id = asked.id AND at <= asked.high)"""
-_OBSERVATIONS = """SELECT asked.n, o.at, o.run_id, o.facet_id, o.own, o.kind FROM asked CROSS JOIN runlink_observations o
+_OBSERVATIONS = """SELECT asked.n, o.at, o.run_id, o.facet_id, o.own, o.kind
+    FROM asked CROSS JOIN runlink_observations o
     WHERE o.dataset_id = asked.id AND o.at BETWEEN asked.low AND asked.high AND {}"""
 _KINDS = {"all": "1 = 1", "checks": "kind <> 'metrics'", "failed": "kind = 'failed'", "metrics": "kind = 'metrics'"}
 _LAST_FAILURES = sa.text(
@@ -58,6 +59,14 @@ _LAST_FAILED_WRITES = sa.text(
     WHERE w.dataset_id = d.id AND w.written = 0 AND w.at <= :until AND w.state IN ('failed', 'partial')
     GROUP BY w.dataset_id"""
 )
+_RESHAPED = sa.text(
+    """SELECT s.dataset_id, max(s.at) FROM runlink_datasets d CROSS JOIN runlink_schemas s
+    WHERE s.dataset_id = d.id AND s.at BETWEEN :since AND :until AND s.facet_id <> (
+        SELECT facet_id FROM runlink_schemas WHERE dataset_id = d.id AND at < s.at ORDER BY at DESC LIMIT 1
+    ) GROUP BY s.dataset_id"""
+)
+_SCHEMAS = """SELECT asked.n, s.at, s.facet_id FROM asked CROSS JOIN runlink_schemas s
+    WHERE s.dataset_id = asked.id AND s.at BETWEEN asked.low AND asked.high"""
 _FIRST_AND_LAST = sa.text(
     "SELECT (SELECT min(at) FROM runlink_events), (SELECT max(at) FROM runlink_events WHERE at <= :until)"
 )
@@ -197,6 +206,15 @@ class Versions:
         found = self._windows.rows(_LAST_SCHEMA, windows)
         return {window: max(map(tuple, rows))[2] if rows else None for window, rows in found.items()}
 
+    def schemas(self, windows: Iterable[Window]) -> dict[Window, list[tuple[datetime, int]]]:
+        """Each report of a `schema` facet, with its key, oldest first."""
+        found = self._windows.rows(_SCHEMAS, windows)
+        return {window: sorted((from_micros(at), key) for _, at, key in rows) for window, rows in found.items()}
+
+    def reshaped(self, since: datetime, at: datetime) -> list[Dataset]:
+        """Every dataset of which a schema was reported in the period that was not the one before."""
+        return sorted(self._by_dataset(_RESHAPED, at, since=to_micros(since)))
+
     def last_failed_checks(self, at: datetime) -> dict[Dataset, datetime]:
         """Every dataset on which a check ever failed, with the last time."""
         return self._by_dataset(_LAST_FAILURES, at)
@@ -207,11 +225,13 @@ class Versions:
 
     def extent(self, at: datetime = NEVER) -> tuple[datetime, datetime] | None:
         """The times of the first event, and of the last up to `at`."""
-        first, last = self._connection.execute(_FIRST_AND_LAST, {"until": to_micros(at)}).one()
+        row: Any = self._connection.execute(_FIRST_AND_LAST, {"until": to_micros(at)}).one()
+        first, last = row
         return None if last is None else (from_micros(first), from_micros(last))
 
-    def _by_dataset(self, statement: Any, at: datetime) -> dict[Dataset, datetime]:
-        rows = sorted(self._connection.execute(statement, {"until": to_micros(at)}), key=lambda row: row[1])
+    def _by_dataset(self, statement: Any, at: datetime, **more: int) -> dict[Dataset, datetime]:
+        rows: list[Any] = list(self._connection.execute(statement, {"until": to_micros(at), **more}))
+        rows.sort(key=lambda row: row[1])
         named = self._names.of_keys(key for key, _ in rows)
         return {named[key]: from_micros(time) for key, time in rows}
 

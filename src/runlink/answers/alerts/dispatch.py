@@ -1,0 +1,172 @@
+"""One pass: compare what is wrong with what each destination has been told, and tell it the difference."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import nullcontext
+from datetime import datetime
+from functools import cache
+from typing import Literal
+
+import msgspec
+
+from runlink.answers.alerts.channels import DEFAULT, Channels, label
+from runlink.answers.alerts.incidents import SCHEMA_NEWS, Incident, incidents
+from runlink.answers.alerts.messages import as_text, body
+from runlink.answers.health.status import awaited_checks
+from runlink.answers.history import History, read_history
+from runlink.answers.profiles import profiles
+from runlink.answers.wording import moment
+from runlink.catalog.model import Notify
+from runlink.core.errors import RunlinkError
+from runlink.core.names import Dataset
+from runlink.core.settings import Settings
+from runlink.core.times import as_utc, now
+from runlink.delivery.sender import catch_up
+from runlink.store.alerts import AlertLog
+from runlink.store.database import Store, store_exists
+
+log = logging.getLogger(__name__)
+
+
+class Notice(msgspec.Struct):
+    kind: Literal["alert", "recovery"]
+    title: str
+    body: str
+    to: str
+    """Names the connection or variable, never the URL."""
+    status: Literal["sent", "failed", "planned"]
+    error: str | None = None
+
+
+class _Told(msgspec.Struct):
+    """What one URL has been told of one incident."""
+
+    incident: str
+    target: Notify
+    position: int
+    """Among the target's URLs."""
+    title: str
+    cause: Dataset
+    since: datetime
+    concerns: frozenset[str]
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(msgspec.json.encode([self.incident, self.target, self.position])).hexdigest()
+
+
+def alerts(
+    settings: Settings, channels: Channels, at: datetime | None = None, *, dry_run: bool = False
+) -> list[Notice]:
+    """Send what is new. Whatever fails is not marked as told, so the next pass sends it."""
+    if settings.store_is_remote:
+        raise RunlinkError("Alerts record what they sent in the store's database. Set `store` to it, not to a server.")
+    catch_up(settings)
+    if not store_exists(settings.store):
+        raise RunlinkError("There is no store on this host. Run alerts beside it, or set `store` to a PostgreSQL URL.")
+    with Store(settings.store) as store:
+        record = AlertLog(store)
+        with nullcontext(True) if dry_run else record.lease() as mine, read_history(store, settings) as history:
+            if not mine:
+                log.warning("Another pass is sending alerts, so this one sends none.")
+                return []
+            return list(_Pass(history, record, channels, as_utc(at) if at else now(), dry_run).run())
+
+
+class _Pass:
+    def __init__(self, history: History, record: AlertLog, channels: Channels, at: datetime, dry_run: bool) -> None:
+        self._history = history
+        self._record = record
+        self._channels = channels
+        self._at = at
+        self._dry_run = dry_run
+        self._told = {key: msgspec.json.decode(text, type=_Told) for key, text in record.read().items()}
+        self._reached: dict[tuple[str, str], str | None] = {}
+
+    def run(self) -> Iterator[Notice]:
+        found = incidents(self._history, self._at)
+        for incident in found:
+            yield from self._announce(incident)
+        concerns = frozenset().union(*(incident.concerns for incident in found))
+        for told in list(self._told.values()):
+            if told.concerns.isdisjoint(concerns):
+                yield from self._close(told)
+
+    def _announce(self, incident: Incident) -> Iterator[Notice]:
+        text = cache(lambda: body(self._history, incident, self._at))
+        title = as_text([incident.title])
+        for target in self._targets(incident):
+            try:
+                urls = self._channels.urls(target)
+            except RunlinkError as error:
+                yield Notice("alert", title, text(), label(target), "failed", str(error))
+                continue
+            for position, url in enumerate(urls):
+                told = _Told(incident.key, target, position, title, incident.cause, incident.since, incident.concerns)
+                if earlier := self._told.get(told.key):
+                    self._remember(msgspec.structs.replace(earlier, concerns=earlier.concerns | incident.concerns))
+                elif not incident.concerns <= self._known_to(target, position):
+                    yield from self._send(told, url, Notice("alert", title, text(), label(target), "planned"))
+
+    def _close(self, told: _Told) -> Iterator[Notice]:
+        if told.incident.startswith("schema ") and told.since < self._at - SCHEMA_NEWS:
+            self._forget(told)
+            return
+        # A new version is good only until its checks have run, and a note now might have to be taken back.
+        if awaited_checks(self._history, told.cause, self._at):
+            return
+        text = as_text([f"{told.cause.name}: the problem that began at {moment(told.since)} is over."])
+        notice = Notice("recovery", f"Recovered: {told.title}", text, label(told.target), "planned")
+        try:
+            (url,) = self._channels.urls(told.target)[told.position : told.position + 1]
+        except (RunlinkError, ValueError):
+            # It may be unreadable only for now, or only from here, as a connection is outside Airflow.
+            log.warning("The destination %s cannot be read, so its note of recovery waits.", label(told.target))
+            return
+        yield from self._send(told, url, notice)
+
+    def _send(self, told: _Told, url: str, notice: Notice) -> Iterator[Notice]:
+        key = told.incident, url
+        if key not in self._reached:  # Two owners may share a channel.
+            self._reached[key] = notice.error = self._deliver(told, url, notice)
+            notice.status = "failed" if notice.error else "planned" if self._dry_run else "sent"
+            yield notice
+        if self._reached[key] is None:
+            (self._remember if notice.kind == "alert" else self._forget)(told)
+
+    def _deliver(self, told: _Told, url: str, notice: Notice) -> str | None:
+        """The error, if any."""
+        if self._dry_run:
+            return None
+        if not self._record.renew():
+            return "Another pass took over."
+        try:
+            self._channels.send(url, told.incident, notice.title, notice.body, recovered=notice.kind == "recovery")
+        except RunlinkError as error:
+            return str(error)
+        return None
+
+    def _targets(self, incident: Incident) -> list[Notify]:
+        known = profiles(self._history, incident.audience)
+        owners = [owner for dataset in incident.audience for owner in known[dataset].owners]
+        targets = [target for owner in owners for target in owner.notify]
+        unreachable = self._channels.has_default and not all(owner.notify for owner in owners)
+        return list(dict.fromkeys([*targets, *([DEFAULT] if unreachable or not targets else [])]))
+
+    def _known_to(self, target: Notify, position: int) -> frozenset[str]:
+        """As a repair moves down a pipeline the cause moves with it, and that is no news."""
+        here = (told for told in self._told.values() if (told.target, told.position) == (target, position))
+        return frozenset().union(*(told.concerns for told in here))
+
+    def _remember(self, told: _Told) -> None:
+        if self._told.get(told.key) != told and not self._dry_run:
+            self._record.write(told.key, msgspec.json.encode(told).decode())
+        self._told[told.key] = told
+
+    def _forget(self, told: _Told) -> None:
+        if not self._dry_run:
+            self._record.write(told.key, None)
+        del self._told[told.key]

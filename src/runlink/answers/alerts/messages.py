@@ -1,0 +1,50 @@
+"""The text of an alert. What matters most comes first, since some services cut it at 1,000 characters."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from runlink.answers.alerts.incidents import Incident
+from runlink.answers.audience import Affected, contacts
+from runlink.answers.history import History
+from runlink.answers.markup import one_line
+from runlink.answers.why import why
+from runlink.answers.wording import counted, listing, moment, short
+from runlink.core.redaction import redact
+
+# Chat services read <!channel> and <url|words> as commands, and some turn them back on after escaping.
+_INERT = str.maketrans(
+    "<>", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
+)
+
+
+def as_text(lines: Iterable[str]) -> str:
+    return "\n".join(redact(one_line(line)).translate(_INERT)[:400] for line in lines)
+
+
+def body(history: History, incident: Incident, at: datetime) -> str:
+    return as_text(_lines(history, incident, at))
+
+
+def _lines(history: History, incident: Incident, at: datetime) -> Iterator[str]:
+    yield f"{incident.cause.name}: {incident.detail} ({moment(incident.since)})."
+    answer = why(history, str(incident.subject), at=at if incident.reach is None else incident.since)
+    if suspect := answer.cause:
+        yield f"Top suspect: {short(suspect.name)}: {suspect.detail}."
+        if suspect.code and (link := suspect.code.compare_url or suspect.code.commit_url):
+            yield link
+        if suspect.run_id:
+            yield f"Run: {suspect.run_id}"
+    else:
+        yield "Top suspect: none was found."
+    yield from _reach(answer.affected if incident.reach is None else incident.reach)
+    if owners := answer.tell if incident.reach is None else contacts(incident.reach):
+        yield f"Owners: {listing([owner.name for owner in owners], 8)}."
+    yield f"More: runlink why {shlex.quote(incident.subject.name)}"
+
+
+def _reach(affected: list[Affected]) -> Iterator[str]:
+    if affected:
+        yield f"Also affects {counted(len(affected), 'dataset')}: {listing([it.label for it in affected], 5)}."

@@ -1,0 +1,5 @@
+"""What was built from bad data, and how to build it again. Nothing is run."""
+
+from runlink.answers.backfill.plan import Backfill, Rerun, Spoiled, backfill
+
+__all__ = ["Backfill", "Rerun", "Spoiled", "backfill"]

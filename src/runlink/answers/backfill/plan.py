@@ -1,0 +1,170 @@
+"""The versions that bad data reached, and the jobs to run again in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from graphlib import CycleError, TopologicalSorter
+from statistics import median
+
+import msgspec
+
+from runlink.answers.audience import Affected, described
+from runlink.answers.backfill.commands import Origin, airflow_commands, dbt_command, origins
+from runlink.answers.health.status import version_statuses
+from runlink.answers.history import History
+from runlink.answers.profiles import profiles
+from runlink.answers.taint.faults import Fault
+from runlink.answers.taint.mirrors import Mirrors
+from runlink.answers.taint.spread import spread
+from runlink.core.errors import RunlinkError
+from runlink.core.names import Dataset
+from runlink.core.times import as_utc
+from runlink.store.keys import Job
+from runlink.store.reads.versions import Write
+from runlink.store.reads.windows import NEVER, Window
+
+_TIMED_RUNS = 15
+_EXAMINED_VERSIONS = 50
+
+
+class Spoiled(msgspec.Struct):
+    dataset: str
+    """NAMESPACE#NAME."""
+    run_id: str | None
+    """None for a run that the viewer may not read."""
+    job: str | None
+    at: datetime
+    logical_date: datetime | None
+    is_current: bool
+
+
+class Rerun(msgspec.Struct):
+    namespace: str
+    job: str
+    datasets: list[str]
+    runs: int
+    logical_dates: list[datetime]
+    estimated_seconds: float
+    """Its usual duration, times its runs."""
+    airflow: list[str]
+    dbt: str | None
+
+
+class Backfill(msgspec.Struct):
+    dataset: str
+    since: datetime
+    until: datetime | None
+    """When the dataset was right again; None if it still is not."""
+    versions: list[Spoiled]
+    """The dataset's own, and all built from them, oldest first."""
+    jobs: list[Rerun]
+    """Each after those that it reads from."""
+    estimated_seconds: float
+    """With one run at a time."""
+    airflow: list[str]
+    """The commands of all the jobs, in order and each once."""
+    dbt: dict[str, str]
+    """One command for each dbt project."""
+    consumers: list[Affected]
+    """The dashboards that showed the data. They need no run."""
+
+
+def backfill(
+    history: History, dataset: str, since: datetime, until: datetime | None = None, at: datetime | None = None
+) -> Backfill:
+    """Take the dataset as wrong from `since`, until it passed its checks again or until `until`."""
+    name, since, latest = history.resolve(dataset), as_utc(since), as_utc(at) if at else NEVER
+    if until and as_utc(until) <= since:
+        raise RunlinkError("--until must be later than --since.")
+    own = history.versions.history(name, since, latest)
+    end = as_utc(until) if until else _mended(history, own[:_EXAMINED_VERSIONS], at)
+    mirrors = Mirrors(history, latest)
+    stains = spread(history, mirrors, [Fault(name, None, since, end)], latest)
+    spoiled = {*(write for write in own if write.at < end), *(stain.write for stain in stains if stain.write)}
+    writes = sorted(spoiled, key=lambda write: (write.at, write.dataset, write.run_id))
+    places = origins(history, {write.run_id for write in writes})
+    by_job: dict[Job, list[Write]] = {}
+    for write in (write for write in writes if write.run_id in places):
+        by_job.setdefault(write.job, []).append(write)
+
+    past = history.versions.writes((Window(it[0].dataset, until=latest) for it in by_job.values()), _TIMED_RUNS)
+    order = list(_in_order(_needs(history, mirrors, by_job)))
+    jobs = [_rerun(by_job[job], past[Window(by_job[job][0].dataset, until=latest)], places) for job in order]
+    selectors: dict[str, list[str]] = {}
+    for place in (places[by_job[job][-1].run_id] for job in order):
+        if place.selector:
+            selectors.setdefault(place.project or "", []).append(place.selector)
+    current = set(history.versions.last(Window(write.dataset, until=latest) for write in writes).values())
+    shown = profiles(history, {stain.dataset for stain in stains if not stain.write} - {name})
+    return Backfill(
+        str(name),
+        since,
+        None if end == NEVER else end,
+        [_spoiled(write, places.get(write.run_id), write in current) for write in writes],
+        jobs,
+        round(sum(job.estimated_seconds for job in jobs), 1),
+        list(dict.fromkeys(command for job in jobs for command in job.airflow)),
+        {project: command for project, chosen in selectors.items() if (command := dbt_command(chosen))},
+        [it for it in (described(key, shown[key]) for key in sorted(shown)) if it.is_consumer],
+    )
+
+
+def _mended(history: History, newest_first: list[Write], at: datetime | None) -> datetime:
+    """The first version that passed its checks after the last that was known to be wrong."""
+    passed = NEVER
+    for write, status in version_statuses(history, newest_first, at).items():
+        if status.status != "good":
+            return passed
+        passed = write.at if status.checked == "passed" else passed
+    return NEVER
+
+
+def _needs(history: History, mirrors: Mirrors, by_job: Mapping[Job, list[Write]]) -> dict[Job, set[Job]]:
+    inputs = history.versions.inputs(write for writes in by_job.values() for write in writes)
+    behind = mirrors.behind({name for names in inputs.values() for name in names})
+    writers: dict[Dataset, set[Job]] = {}
+    for write in inputs:
+        writers.setdefault(write.dataset, set()).add(write.job)
+    read = {job: {name for write in writes for name in inputs[write]} for job, writes in by_job.items()}
+    return {
+        job: {writer for name in names for table in behind[name] for writer in writers.get(table, ())} - {job}
+        for job, names in read.items()
+    }
+
+
+def _in_order(needs: dict[Job, set[Job]]) -> Iterator[Job]:
+    """`needs` has the jobs in the order in which they first ran, which settles ties and breaks loops."""
+    place = {job: n for n, job in enumerate(needs)}
+    while True:
+        sorter = TopologicalSorter({job: sorted(needed) for job, needed in needs.items()})
+        try:
+            sorter.prepare()
+            break
+        except CycleError as error:
+            first = min(error.args[1], key=place.__getitem__)
+            needs[first] -= set(error.args[1])
+    while ready := sorted(sorter.get_ready(), key=place.__getitem__):
+        yield from ready
+        sorter.done(*ready)
+
+
+def _rerun(writes: list[Write], recent: list[Write], places: Mapping[str, Origin]) -> Rerun:
+    job = writes[0].job
+    runs = {write.run_id: places[write.run_id] for write in writes}
+    timed = [write for write in recent if write.job == job] or writes
+    seconds = median(max(0.0, (write.at - write.started_at).total_seconds()) for write in timed)
+    return Rerun(
+        *job,
+        datasets=sorted({str(write.dataset) for write in writes}),
+        runs=len(runs),
+        logical_dates=sorted({place.logical_date for place in runs.values() if place.logical_date}),
+        estimated_seconds=round(seconds * len(runs), 1),
+        airflow=airflow_commands(runs.values()),
+        dbt=dbt_command(filter(None, [places[writes[-1].run_id].selector])),
+    )
+
+
+def _spoiled(write: Write, place: Origin | None, is_current: bool) -> Spoiled:
+    run_id, job, date = (write.run_id, write.job.name, place.logical_date) if place else (None, None, None)
+    return Spoiled(str(write.dataset), run_id, job, write.at, date, is_current)

@@ -1,0 +1,87 @@
+"""Finds the last time at which a dataset was good."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from runlink.answers.history import History
+from runlink.answers.taint.states import State, Tracer
+from runlink.answers.why.rhythm import is_overdue
+from runlink.store.reads.windows import TICK, Window
+
+MAX_VERSIONS = 1000
+_MAX_STATES = 200_000
+
+
+class Baseline(NamedTuple):
+    good: State | None
+    at: datetime | None
+    anchor: State | None
+    """The dataset whose versions stand for the good one's: itself, or for a dashboard one of its tables."""
+    onset: datetime | None = None
+    """When it stopped being good, if a check noticed."""
+
+
+def given_baseline(tracer: Tracer, bad: State, at: datetime) -> Baseline:
+    good = tracer.state(bad.dataset, at)
+    return Baseline(good, at, _newest(good))
+
+
+def find_baseline(history: History, tracer: Tracer, bad: State, now: datetime, patience: timedelta) -> Baseline:
+    """When no check has caught anything, that is the version before the present one."""
+    trail = _trail(bad)
+    times = (
+        _times_to_try(history, trail, tracer.at) if bad.status != "good" else _earlier_time(history, bad, now, patience)
+    )
+    tried = 0
+    while tried < len(times) and len(tracer) < _MAX_STATES:
+        # The answer is nearly always the first or second, and each one costs a walk.
+        batch = times[tried : 2 * tried + 2 if tried < 16 else tried + 16]
+        states = tracer.states((bad.dataset, time) for time in batch)
+        for n, time in enumerate(batch, tried):
+            good = states[bad.dataset, time]
+            if good.status == "good" or bad.status == "good":
+                datasets = {state.dataset for state in trail} if bad.status != "good" else set()
+                anchor = next((s for s in good.upstream() if s.version and s.dataset in datasets), _newest(good))
+                return Baseline(good, time, anchor, times[n - 1] if n else None)
+        tried += len(batch)
+    return Baseline(None, None, None)
+
+
+def _trail(state: State) -> list[State]:
+    """From a view or dashboard to the table, or the failed check, that makes it wrong."""
+    trail = [state]
+    while not state.is_table and not state.fault and state.source:
+        wrong = [it for it in state.inputs if it.status != "good" and it not in trail]
+        if not wrong:
+            break
+        state = min(wrong, key=lambda it: state.source not in (it.fault, it.source))
+        trail.append(state)
+    return trail
+
+
+def _newest(state: State) -> State | None:
+    written = {it: it.version.at for it in state.upstream(through_tables=False) if it.version}
+    return max(written, key=written.__getitem__, default=None)
+
+
+def _times_to_try(history: History, trail: list[State], at: datetime) -> list[datetime]:
+    """Newest first."""
+    versions = history.versions.writes((Window(state.dataset, until=at) for state in trail), MAX_VERSIONS)
+    times = {version.at for found in versions.values() for version in found}
+    last = trail[-1]
+    if last.fault and not last.is_table:  # Its data moves, so it was good when it was last checked.
+        (passed,) = history.versions.last_checked([Window(last.dataset, until=last.fault.since - TICK)]).values()
+        times = {time for time in times if time < last.fault.since} | {last.fault.since, passed or last.fault.since}
+    return sorted(times, reverse=True)[:MAX_VERSIONS]
+
+
+def _earlier_time(history: History, state: State, now: datetime, patience: timedelta) -> list[datetime]:
+    newest = _newest(state)
+    if not newest or not newest.version:
+        return []
+    writes = history.versions.history(newest.dataset, at=now, limit=30, attempts=True)
+    times = [write.at for write in writes if write.state == "written"] or [newest.version.at]
+    stalled = writes[0].state in ("failed", "skipped", "aborted") or is_overdue(times[::-1], now, patience)
+    return times[:1] if stalled else times[1:2]

@@ -1,0 +1,131 @@
+"""Walks upstream from the wrong data and the good data in step, pairing the versions that each read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from runlink.answers.history import History
+from runlink.answers.taint.states import State, Tracer
+from runlink.answers.why.drift import HISTORY
+from runlink.answers.why.rhythm import is_overdue
+from runlink.core.names import Dataset
+from runlink.store.reads.versions import Write
+from runlink.store.reads.windows import DAWN, TICK, Window
+
+MAX_CHANGES = 100
+"""Versions of one dataset, since the good one, that are looked through for the first with a change."""
+
+
+@dataclass(eq=False)
+class Pair:
+    bad: State
+    good: State | None
+    """None where the good data was not built from this dataset, or there is no good data."""
+    read_at: datetime
+    good_read_at: datetime | None
+    patience: timedelta = timedelta()
+    """How much later than usual a version may be."""
+    before: list[Write] = field(default_factory=list)
+    """The good version and those before it, oldest first."""
+    after: list[Write] = field(default_factory=list)
+    """Those since, up to the bad one."""
+    attempts: list[Write] = field(default_factory=list)
+    """Since the good version, oldest first."""
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.bad.dataset
+
+    @property
+    def old(self) -> Write | None:
+        return self.good.version if self.good else None
+
+    @property
+    def last_attempt(self) -> Write | None:
+        """A run that should have replaced the version that was read."""
+        last = self.attempts[-1] if self.attempts else None
+        return last if last and (not self.bad.version or last.at > self.bad.version.at) else None
+
+    @property
+    def runs(self) -> list[Write]:
+        """The good version and each run since that may have had other code or inputs; or nothing to compare."""
+        tried = [self.last_attempt] if self.last_attempt and self.last_attempt.state in ("failed", "partial") else []
+        return [self.old, *self.after, *tried] if self.old and (self.after or tried) else []
+
+    @cached_property
+    def times(self) -> list[datetime]:
+        return [version.at for version in (*self.before, *self.after)][-HISTORY:]
+
+    @cached_property
+    def overdue(self) -> bool:
+        return self.bad.is_table and is_overdue(self.times, self.read_at, self.patience)
+
+
+class Comparison:
+    def __init__(self, history: History, tracer: Tracer, top: Pair) -> None:
+        self.top = top
+        self.pairs: list[Pair] = []
+        """Nearest first. A dataset has several when it was read at several versions."""
+        self.readers: dict[Dataset, dict[Dataset, None]] = {top.dataset: {}}
+        """What each dataset feeds on the way to the top, the nearest to the top first."""
+        self._history = history
+        self._tracer = tracer
+        seen: set[object] = set()
+        listed: set[object] = set()
+        level = [top]
+        while level:
+            self._load(level)
+            for pair in level:
+                if (key := (pair.dataset, pair.bad.version, pair.old, pair.bad.fault, pair.last_attempt)) not in listed:
+                    listed.add(key)
+                    self.pairs.append(pair)
+            found = {(pair.bad, pair.good): pair for pair in reversed(self._inputs(level))}
+            level = [pair for states, pair in reversed(found.items()) if states not in seen]
+            seen.update(found)
+
+    def path(self, dataset: Dataset) -> list[Dataset]:
+        path = [dataset]
+        while path[-1] != self.top.dataset:
+            path.append(next(iter(self.readers[path[-1]])))
+        return path
+
+    def _load(self, pairs: list[Pair]) -> None:
+        versions = self._history.versions
+        before, after, tried = {}, {}, {}
+        for pair in pairs:
+            old = pair.old or pair.bad.version
+            since = old.at + TICK if old else DAWN
+            before[pair] = Window(pair.dataset, until=since - TICK if old else DAWN)
+            after[pair] = Window(pair.dataset, since, pair.bad.version.at if pair.bad.version else DAWN)
+            tried[pair] = Window(pair.dataset, since, pair.read_at)
+        earlier, later = versions.writes(before.values(), HISTORY), versions.writes(after.values(), MAX_CHANGES)
+        attempts = versions.writes(tried.values(), MAX_CHANGES, "attempts")
+        for pair in pairs:
+            pair.before, pair.after = earlier[before[pair]][::-1], later[after[pair]][::-1]
+            pair.attempts = attempts[tried[pair]][::-1]
+
+    def _inputs(self, pairs: list[Pair]) -> list[Pair]:
+        # A table that was not rebuilt is explained by what its run would have read.
+        stalled = {
+            pair: (write, pair.last_attempt.started_at if pair.last_attempt else pair.read_at)
+            for pair in pairs
+            if (pair.last_attempt or pair.overdue) and (write := pair.bad.version or pair.last_attempt)
+        }
+        names = self._history.versions.inputs(write for write, _ in stalled.values())
+        unread = self._tracer.states((name, at) for write, at in stalled.values() for name in names[write])
+        found = []
+        for pair in pairs:
+            reads = []
+            if pair.bad is not pair.good or pair.bad.status != "good":
+                reads += [(state, min(pair.bad.reads_at, pair.read_at)) for state in pair.bad.inputs]
+            if pair in stalled:
+                write, at = stalled[pair]
+                reads += [(unread[name, at], at) for name in names[write]]
+            good = {state.dataset: state for state in pair.good.inputs} if pair.good else {}
+            good_at = pair.good.reads_at if pair.good else None
+            for state, at in reads:
+                self.readers.setdefault(state.dataset, {})[pair.dataset] = None
+                found.append(Pair(state, good.get(state.dataset), at, good_at, pair.patience * (at == pair.read_at)))
+        return found

@@ -1,0 +1,177 @@
+"""Puts the steps of `why` together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from runlink.answers.audience import blast_radius, contacts
+from runlink.answers.health.status import Status, Viewer, checks_of, describe
+from runlink.answers.history import History
+from runlink.answers.taint.states import State, Tracer
+from runlink.answers.walk import Walk
+from runlink.answers.why.baseline import MAX_VERSIONS, Baseline, find_baseline, given_baseline
+from runlink.answers.why.code_changes import code_findings
+from runlink.answers.why.comparison import Comparison, Pair
+from runlink.answers.why.measures import Measures
+from runlink.answers.why.model import Finding, Suspect, Why
+from runlink.answers.why.ranking import Ranked, Scene, rank
+from runlink.answers.why.relevance import bears_on, feeding
+from runlink.answers.why.run_trouble import check_findings, run_findings
+from runlink.answers.why.shape_changes import input_findings, schema_findings
+from runlink.answers.wording import listing, moment, short
+from runlink.core.errors import RunlinkError
+from runlink.core.names import Dataset
+from runlink.core.times import as_utc, now
+from runlink.store.reads.facets import schema_fields
+
+MAX_SUSPECTS = 50
+# Nothing read the dataset at the time of asking, so a run that is only a little later than usual is not yet missing.
+_PATIENCE = timedelta(minutes=30)
+
+
+def why(
+    history: History,
+    dataset: str,
+    column: str | None = None,
+    at: datetime | None = None,
+    good_at: datetime | None = None,
+) -> Why:
+    """What differs between the dataset at `at` and its last good version, or the one current at `good_at`."""
+    name = history.resolve(dataset)
+    at, good_at = at and as_utc(at), good_at and as_utc(good_at)
+    if good_at and good_at >= (at or now()):
+        raise RunlinkError("The time at which it was good must be earlier than the time at which it is wrong.")
+    tracer = Tracer(history, at)
+    bad = tracer.state(name)
+    extent = history.versions.extent()
+    # With no time given, lateness is measured to the newest event, or a history loaded from a file would all be late.
+    when = at or (extent[1] if extent else now())
+    baseline = given_baseline(tracer, bad, good_at) if good_at else find_baseline(history, tracer, bad, when, _PATIENCE)
+    if good_at and bad.version and not baseline.anchor:
+        raise RunlinkError(f"{name.name} had no version yet at {moment(good_at)}. Give a later time.")
+    comparison = Comparison(history, tracer, Pair(bad, baseline.good, when, baseline.at, patience=_PATIENCE))
+    narrowed = _narrow(history, tracer, comparison, column)
+    ranked = _ranked(history, tracer, comparison, baseline, narrowed)
+
+    writes = [write for pair in comparison.pairs for write in (pair.bad.version, pair.old, pair.last_attempt) if write]
+    good = baseline.anchor.version if baseline.anchor else None
+    viewer = Viewer(history, [*writes, good, *(it.finding.write for it in ranked)])
+    viewer.visible.update(history.runs.get(it.finding.run_id for it in ranked if it.finding.run_id))
+    status = describe(history, tracer, [(name, tracer.at)])[name, tracer.at]
+    cause = ranked[0].finding if ranked and ranked[0].weight != "weak" else None
+    reached, cut = blast_radius(history, cause.dataset if cause else name, at, cause.columns if cause else None)
+    gaps = [*_baseline_gaps(history, tracer, bad, baseline, good_at), *_graph_gaps(comparison, narrowed)]
+    if hidden := len({write.run_id for write in writes} - viewer.visible):
+        gaps.append(f"You may not read {hidden} of the runs upstream, so their code and errors were not compared.")
+    if not at and extent and now() - extent[1] > timedelta(days=2):
+        gaps.append(f"Nothing at all has been recorded since {moment(extent[1])}.")
+    return Why(
+        dataset=str(name),
+        column=column,
+        summary=_summary(status),
+        last_good=viewer.version(good),
+        suspects=[_suspect(it, comparison, viewer) for it in ranked[:MAX_SUSPECTS]],
+        affected=[it for it in reached if it.key != name and not (cause and it.key == cause.dataset)],
+        tell=contacts(sorted(reached, key=lambda it: not (cause and it.key == cause.dataset))),
+        gaps=gaps,
+        status=status,
+        truncated=cut or len(ranked) > MAX_SUSPECTS,
+    )
+
+
+def _narrow(history: History, tracer: Tracer, comparison: Comparison, column: str | None) -> Walk | None:
+    if column is None:
+        return None
+    top = comparison.top
+    schemas = history.facets.load(write.schema_key for write in (top.bad.version, top.old) if write)
+    known = sorted({field["name"] for facet in schemas.values() for field in schema_fields(facet)})
+    if known and not {column.lower(), column.lower().partition(".")[0]} & {name.lower() for name in known}:
+        raise RunlinkError(f"{top.dataset.name} has no column {column!r}. It has {listing(known, 30)}.")
+    return feeding(history, tracer.mirrors, comparison, {top.dataset: [column]})
+
+
+def _ranked(
+    history: History, tracer: Tracer, comparison: Comparison, baseline: Baseline, narrowed: Walk | None
+) -> list[Ranked]:
+    pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
+    measures = Measures(history, pairs, tracer.at)
+    findings = [
+        *code_findings(history, pairs),
+        *input_findings(history, pairs),
+        *schema_findings(history, pairs),
+        *run_findings(history, pairs),
+        *check_findings(history, pairs, tracer.at),
+        *measures.findings,
+    ]
+    findings = [finding for finding in findings if not narrowed or bears_on(finding, narrowed)]
+    failed: dict[Dataset, frozenset[str] | None] = {}
+    for finding in findings:
+        if finding.shows_harm and finding.kind != "drift":
+            known = failed.get(finding.dataset, frozenset())
+            failed[finding.dataset] = None if known is None or finding.columns is None else known | finding.columns
+    fed = feeding(history, tracer.mirrors, comparison, failed) if failed else None
+
+    def could_fail_a_check(finding: Finding) -> bool:
+        return fed is None or bears_on(finding, fed)
+
+    shown = comparison.top.bad.upstream(through_tables=False)
+    # A check on a source is an answer, since nothing is known upstream of it.
+    asked = {state.dataset for state in shown if state.inputs}
+    scene = Scene(asked, comparison.readers, measures.steady, baseline.onset, could_fail_a_check)
+    return rank(findings, scene)
+
+
+def _suspect(ranked: Ranked, comparison: Comparison, viewer: Viewer) -> Suspect:
+    finding = ranked.finding
+    version = viewer.version(finding.write)
+    return Suspect(
+        kind=finding.kind,
+        dataset=str(finding.dataset),
+        run_id=version.run_id if version else finding.run_id if finding.run_id in viewer.visible else None,
+        detail=finding.detail,
+        namespace=finding.dataset.namespace,
+        name=finding.dataset.name,
+        weight=ranked.weight,
+        at=finding.began,
+        job=version.job if version else None,
+        git_sha=version.git_sha if version else None,
+        path=[dataset.name for dataset in comparison.path(finding.dataset)],
+        columns=sorted(finding.columns or ()),
+        code=finding.code,
+    )
+
+
+def _summary(status: Status) -> str:
+    name = short(status.name)
+    if status.cause:
+        return f"{name} is {status.label}: {status.cause.detail}"
+    if status.status == "unknown":
+        return f"No run has written or checked {name}."
+    return f"No check has failed on {name} or on what it was built from."
+
+
+def _baseline_gaps(
+    history: History, tracer: Tracer, bad: State, baseline: Baseline, good_at: datetime | None
+) -> Iterator[str]:
+    if not baseline.good:
+        which = "earlier version" if bad.status == "good" else f"good version (of up to {MAX_VERSIONS:,} tried)"
+        yield f"There is no {which} to compare with."
+    elif good_at:
+        if baseline.good is bad:
+            yield f"It has not been written since {moment(good_at)}."
+    elif bad.status == "good":
+        yield "Only the latest run was examined. If the fault is older, give a time when it was right with --good-at."
+    elif fault := bad.fault or bad.source:
+        then = [state for state in baseline.good.upstream() if state.dataset == fault.dataset]
+        if fault.failures and then and not any(checks_of(history, then, tracer.at).values()):
+            yield f"{short(fault.dataset)} was not checked when last good. If the fault is older, use --good-at."
+
+
+def _graph_gaps(comparison: Comparison, narrowed: Walk | None) -> Iterator[str]:
+    pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
+    unwritten = {pair.dataset for pair in pairs if not (pair.bad.version or pair.bad.inputs or pair.attempts)}
+    if unwritten:
+        yield f"No recorded run writes {listing(sorted(map(short, unwritten)))}, so a change there may not show."
+    if narrowed and (untraced := {step.edge.target for step in narrowed.steps if step.gap and step.edge.target}):
+        yield f"{listing(sorted(map(short, untraced)))}: column lineage is missing, so every input was considered."

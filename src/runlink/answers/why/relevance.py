@@ -1,0 +1,41 @@
+"""Which columns upstream can bear on given columns, by the lineage of the very versions that are compared."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping
+
+from runlink.answers.graphs import ListedGraph
+from runlink.answers.history import History
+from runlink.answers.taint.mirrors import Mirrors
+from runlink.answers.walk import Walk, walk
+from runlink.answers.why.comparison import Comparison
+from runlink.answers.why.model import Finding
+from runlink.core.names import Dataset
+from runlink.store.reads.graph import Edge
+
+
+def feeding(
+    history: History, mirrors: Mirrors, comparison: Comparison, starts: Mapping[Dataset, Collection[str] | None]
+) -> Walk:
+    # The good version's lineage counts too: the fault may be that a column is no longer used.
+    writes = {write for pair in comparison.pairs for write in (pair.bad.version, pair.old) if write}
+    edges = [
+        Edge(source, write.dataset, write.job, "observed", write.run_id, write.lineage_key)
+        for write, sources in history.versions.inputs(writes).items()
+        for source in sources
+    ]
+    declared = mirrors.graph.edges_into({pair.dataset for pair in comparison.pairs if not pair.bad.version})
+    edges += [edge for edge in declared if edge.source]
+    keys: set[Hashable] = {edge.lineage_key for edge in edges if edge.lineage_key}
+    by_column = any(columns is not None for columns in starts.values())
+    lineage = mirrors.graph.column_lineage(keys) if by_column else {}
+    return walk(ListedGraph(edges, lineage.get), starts, "upstream")
+
+
+def bears_on(finding: Finding, fed: Walk) -> bool:
+    reached = fed.reached.get(finding.dataset)
+    if reached is None:
+        return False
+    if finding.columns is None or reached.by_table:
+        return True
+    return not {name.partition(".")[0] for name in reached.columns}.isdisjoint(finding.columns)

@@ -1,0 +1,56 @@
+"""`runlink backfill`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from runlink.answers import backfill as answers
+from runlink.answers.ask import ask
+from runlink.answers.backfill import Backfill
+from runlink.answers.markup import one_line
+from runlink.answers.wording import counted, listing, moment, short, span
+from runlink.cli.output import AsJson, At, print_json, time_option
+
+
+def backfill(
+    dataset: Annotated[str, typer.Argument(help="The dataset that was wrong.")],
+    since: Annotated[datetime, time_option("--since", help="When it became wrong.")],
+    until: Annotated[datetime | None, time_option("--until", help="When it was right again.")] = None,
+    at: At = None,
+    as_json: AsJson = False,
+) -> None:
+    """List what was built from bad data, and the commands that rebuild it. Runs nothing."""
+    answer = ask(answers.backfill, dataset, since, until, at)
+    if as_json:
+        return print_json(answer)
+    return print("\n".join(map(one_line, _report(answer))))
+
+
+def _report(answer: Backfill) -> Iterator[str]:
+    period = f"from {moment(answer.since)}" + (f" to {moment(answer.until)}" if answer.until else " on")
+    yield f"Taking {_name(answer.dataset)} as wrong {period}: {counted(len(answer.versions), 'version')} to replace."
+    current = {version.dataset for version in answer.versions if version.is_current}
+    for dataset, number in Counter(version.dataset for version in answer.versions).items():
+        yield f"  {_name(dataset)}: {counted(number, 'version')}{', still wrong now' * (dataset in current)}"
+    if answer.consumers:
+        yield f"Shown in: {listing([it.label for it in answer.consumers], 6)}"
+    if hidden := sum(version.run_id is None for version in answer.versions):
+        yield f"{hidden} of them come from runs that you may not read, and are missing below."
+    if answer.jobs:
+        yield from ("", f"Rerun in this order, in about {span(timedelta(seconds=answer.estimated_seconds))}:")
+    for number, job in enumerate(answer.jobs, 1):
+        dates = listing([f"{date:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for date in job.logical_dates], 4)
+        took = span(timedelta(seconds=job.estimated_seconds))
+        yield f"  {number}. {job.job}  {counted(job.runs, 'run')}, {took}{dates and f'  for {dates}'}"
+    if answer.airflow:
+        yield from ("", "With Airflow, letting each finish first:", *(f"  {command}" for command in answer.airflow))
+    for project, command in answer.dbt.items():
+        yield from ("", f"With dbt, in {project or 'its project'} (incremental models need --full-refresh):")
+        yield f"  {command}"
+
+
+def _name(dataset: str) -> str:
+    return short(dataset.partition("#")[2])
