@@ -1,6 +1,8 @@
 """Builds a history of events in a few lines, and asks questions of it on SQLite and PostgreSQL.
 
-    from tests.support.history import Story, at, reading, store, table  # `store` is a fixture for both databases
+    from tests.support.history import Story, at, reading, table
+
+    pytest_plugins = ["tests.support.history"]  # For `store`, a fixture on both databases, and `sqlite_store`.
 
     def test_orders_have_one_version(store):
         story = Story()
@@ -14,10 +16,12 @@ A dataset is a short name in `WAREHOUSE`, a `Dataset`, or a ready entry from `en
 """
 
 import dataclasses
+import uuid
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import msgspec
+import psycopg
 import pytest
 
 from runlink.answers.history import read_history
@@ -141,7 +145,10 @@ def new_store_url(database, request, folder):
     if database == "sqlite":
         return f"sqlite:///{folder / 'lineage.db'}"
     server = request.getfixturevalue("postgres")
-    return server.url(server.new_database())
+    schema = f"store_{uuid.uuid4().hex[:10]}"  # Far quicker to make and to remove than a database.
+    with psycopg.connect(server.url()) as connection:
+        connection.execute(f"create schema {schema}")
+    return f"{server.url()}?options=-csearch_path={schema}"
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -1,12 +1,16 @@
-"""A real `runlink serve` on loopback."""
+"""The web app, as a real `runlink serve` on loopback or, quicker to start, in this process."""
 
 import os
 import subprocess
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import httpx
+from fastapi.testclient import TestClient
 
+from runlink.core.settings import load_settings
+from runlink.web.access import token_access
+from runlink.web.app import create_app
 from tests.support.cli import RUNLINK
 
 
@@ -15,6 +19,13 @@ class Server:
     url: str
     process: subprocess.Popen
     client: httpx.Client
+
+
+def app_client(access=None, **settings):
+    """Use it in a `with`. `settings` replace those of the environment."""
+    chosen = replace(load_settings(), **settings)
+    app = create_app(chosen, access or token_access(chosen, frozenset(["localhost"])))
+    return TestClient(app, base_url="http://localhost")
 
 
 @contextmanager

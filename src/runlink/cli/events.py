@@ -155,8 +155,9 @@ def _exported(settings: Settings) -> Iterator[bytes]:
 
 def _write_out(chunk: bytes) -> None:
     try:
-        sys.stdout.buffer.write(chunk)
-        sys.stdout.buffer.flush()
+        # With PYTHONUNBUFFERED set, `sys.stdout.buffer` may write only a part, and say nothing.
+        with open(sys.stdout.fileno(), "wb", closefd=False) as out:
+            out.write(chunk)
     except BrokenPipeError:  # The reader has had enough, as `head` does. End as any Unix tool would.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.raise_signal(signal.SIGPIPE)
