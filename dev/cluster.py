@@ -116,11 +116,12 @@ class Cluster:
             raise RuntimeError(f"airflow {' '.join(arguments)} failed:\n{done.stdout[-4000:]}{done.stderr[-4000:]}")
         return done
 
-    def start(self, name: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:
-        """Run `airflow NAME ARGUMENTS` in the background, logging to NAME.log."""
+    def start(self, command: str, *arguments: str, env: Mapping[str, str] | None = None, name: str = "") -> None:
+        """Run an Airflow command in the background, as the component `name`, which is the command's by default."""
+        name = name or command
         with (self.folder / f"{name}.log").open("ab") as log:
             self.processes[name] = subprocess.Popen(
-                [BIN / "airflow", name, *arguments],
+                [BIN / "airflow", command, *arguments],
                 env=self.env | dict(env or {}),
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,

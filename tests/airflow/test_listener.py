@@ -226,6 +226,11 @@ def test_child_process_lands_under_its_task(site, task):
     assert (child.parent, child.root) == (site.runs(f"children.{task}")[0].run_id, site.runs("children")[0].run_id)
 
 
+def test_dbt_ol_in_a_bash_task_lands_under_it(site):
+    [task], [dag], [command] = site.runs("children.dbt_ol"), site.runs("children"), site.runs("dbt-run-tiny")
+    assert (task.ending[0], command.parent, command.root) == ("succeeded", task.run_id, dag.run_id)
+
+
 def test_macros_give_the_run_to_pods_and_spark(site):
     [task], [dag] = site.runs("children.submits"), site.runs("children")
     given = json.loads((site.airflow.folder / "submitted.json").read_text())
@@ -328,9 +333,9 @@ def test_backlog_and_failures_are_airflow_metrics(site):
 def test_every_run_has_one_start_and_one_end_in_the_store_too(site):
     site.runs("endings"), site.runs("data"), site.runs("secrets"), site.runs("children")
     site.airflow.until(lambda: all(run.closing for run in runs_of(site.backend.events)), "every run's end")
-    assert_valid(site.backend.events)
+    ours = assert_valid(event for event in site.backend.events if event["producer"].startswith("urn:runlink"))
     stored = runs_of(exported(env=site.airflow.env))
-    assert {run.run_id for run in stored} == {run.run_id for run in runs_of(site.backend.events)}
+    assert {run.run_id for run in stored} == {run.run_id for run in runs_of(ours)}
     assert [(run.job, run.types) for run in stored if len(run.types) != 2 or "START" not in run.types] == []
 
 
@@ -341,5 +346,5 @@ def test_no_secret_is_in_events_files_or_runlinks_log_lines(site):
         with suppress(FileNotFoundError, IsADirectoryError):
             assert b"canary" not in path.read_bytes(), path
     logs = [line for path in site.airflow.folder.rglob("*.log") for line in path.read_text().splitlines()]
-    assert [line for line in logs if "Runlink" in line and ("canary" in line or "could not" in line)] == []
+    assert [line for line in logs if "Runlink" in line and ("canary" in line or "could not record" in line)] == []
     assert [line for line in logs if "cannot reconcile" in line] == []

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from dev.cluster import Cluster, run_path
@@ -154,3 +155,24 @@ def test_every_event_reaches_the_schedulers_store_and_nothing_stays_behind(site)
     assert "lineage.db" not in (site.folder / "worker.seen").read_text()
     assert not (site.folder / "api").exists()
     site.airflow.until(lambda: not site.airflow.api("GET", "variables")["variables"], "the removal of every parcel")
+
+
+def test_second_scheduler_stands_by_and_takes_over_when_the_first_stops(site):
+    airflow, home = site.airflow, site.folder / "second"
+    elsewhere = {"RUNLINK_HOME": str(home), "AIRFLOW__CORE__HOSTNAME_CALLABLE": "platform.machine"}
+    airflow.start("scheduler", "--skip-serve-logs", env=elsewhere, name="second")
+    airflow.until((home / "airflow/standby").exists, "the second scheduler's standby")
+    first = airflow.processes["scheduler"]
+    [sidecar] = [child for child in psutil.Process(first.pid).children() if "-- runlink" in " ".join(child.cmdline())]
+    first.terminate()
+    first.wait(120)
+    airflow.stop("scheduler")
+    assert not sidecar.is_running()
+    airflow.until(lambda: not (home / "airflow/standby").exists(), "the second scheduler's lead")
+    run_id = airflow.trigger("triggered")
+
+    def closed():
+        runs = runs_of(site.sent_by("urn:runlink"))
+        return [run.types for run in runs if run.job == "triggered.work" and run.place["dagRunId"] == run_id]
+
+    airflow.until(lambda: closed() == [["START", "COMPLETE"]], "the run's events from the second scheduler")

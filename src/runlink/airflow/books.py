@@ -56,12 +56,14 @@ class DagRunBooks:
 
     def close_dag_run(self, ending: Ending | None = None) -> None:
         self.open_dag_run()
-        if start := self.page.start_of(self.dag_run_id):
-            run = reopen(start)
-            if "jobDependencies" not in run.run_facets:  # A triggering task can leave its note after the run's start.
-                run.run_facets |= causes_facet(self.session, self._settings.namespace, self._dag_run)
-            ending = ending or endings.of_recorded_dag_run(self._dag_run, self._markings)
-            self.page.record([_closing(run, self._dag_run.end_date or now(), ending)])
+        if self.page.is_closed(self.dag_run_id):
+            return
+        start = self.page.start_of(self.dag_run_id)
+        run = reopen(start) if start else describe_dag_run(self._settings, self._dag_run, self._owners, self._source)
+        if "jobDependencies" not in run.run_facets:  # A triggering task can leave its note after the run's start.
+            run.run_facets |= causes_facet(self.session, self._settings.namespace, self._dag_run)
+        ending = ending or endings.of_recorded_dag_run(self._dag_run, self._markings)
+        self.page.record([_closing(run, self._dag_run.end_date or now(), ending)])
 
     def close_try(
         self, key: TryKey, operator: str | None, started_at: datetime | None, ended_at: datetime, ending: Ending
@@ -101,12 +103,16 @@ class DagRunBooks:
         """The commit that the DAG run started at, although the checkout may have moved on."""
         if start := self.page.start_of(self.dag_run_id, even_if_closed=True):
             return {key: facet for key, facet in start["job"]["facets"].items() if key == "sourceCodeLocation"}
-        file = getattr(self._dag_run.dag_model, "fileloc", None)
+        file = getattr(self._dag_model, "fileloc", None)
         return facets.source_code(dag_source(self._settings, file, self._dag_run.bundle_version))
+
+    @cached_property
+    def _dag_model(self) -> Any:
+        return records.dag_model(self.session, self._dag_run)
 
     @property
     def _owners(self) -> str | None:
-        return getattr(self._dag_run.dag_model, "owners", None)
+        return getattr(self._dag_model, "owners", None)
 
     @cached_property
     def _task_owners(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ import sys
 import threading
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -72,6 +72,7 @@ def _method(phase: str) -> str:
     return f"get_openlineage_facets_on_{phase}"
 
 
+@cache
 def _extractor_paths() -> list[str]:
     text = conf.get("openlineage", "extractors", fallback="") or os.environ.get("OPENLINEAGE_EXTRACTORS", "")
     return [path.strip() for path in text.split(";") if path.strip()]

@@ -48,7 +48,8 @@ class Page:
             return
         self._append(news)
         with suppress(OSError):  # The events are safe, and at worst the reconciler repeats them.
-            self.folder.mkdir(parents=True, exist_ok=True)
+            if not self.folder.is_dir():
+                self.folder.mkdir(parents=True, exist_ok=True)
             for event in news:
                 self._mark(event)
 
@@ -68,7 +69,9 @@ class Page:
         if not self.watched():
             since = dag_run.queued_at if dag_run.clear_number else None
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._write("watch.json", msgspec.json.encode(Watch(dag_run.dag_id, dag_run.run_id, since), enc_hook=str))
+            (self.folder / "watch.json").write_bytes(
+                msgspec.json.encode(Watch(dag_run.dag_id, dag_run.run_id, since), enc_hook=str)
+            )
 
     def watched(self) -> Watch | None:
         return self._read("watch.json", Watch)  # type: ignore[no-any-return]
@@ -90,7 +93,7 @@ class Page:
     def _mark(self, event: Json) -> None:
         run_id = event["run"]["runId"]
         if event["eventType"] == "START":
-            self._write(f"{run_id}.open", encode([event]))
+            (self.folder / f"{run_id}.open").write_bytes(encode([event]))
         elif event["eventType"] in ("COMPLETE", "FAIL", "ABORT"):
             try:
                 (self.folder / f"{run_id}.open").replace(self.folder / f"{run_id}.closed")
@@ -102,11 +105,6 @@ class Page:
             return msgspec.json.decode((self.folder / name).read_bytes(), type=kind)
         except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
             return None
-
-    def _write(self, name: str, data: bytes) -> None:
-        part = self.folder / f"{name}.{os.getpid()}"
-        part.write_bytes(data)
-        part.replace(self.folder / name)
 
 
 class Ledger:

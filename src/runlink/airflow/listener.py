@@ -12,7 +12,7 @@ from runlink.airflow.errors import Boundary
 from runlink.airflow.task import TaskTry
 from runlink.core.events import Outcome
 from runlink.core.redaction import add_masker
-from runlink.core.settings import load_settings
+from runlink.core.settings import Settings, load_settings
 
 P = ParamSpec("P")
 
@@ -24,15 +24,12 @@ def never_raises(hook: Callable[P, None]) -> Callable[P, None]:
     @wraps(hook)
     def guarded(*arguments: P.args, **options: P.kwargs) -> None:
         with boundary():
-            if not load_settings().disabled:
-                hook(*arguments, **options)
+            hook(*arguments, **options)
 
     return guarded
 
 
 class RunlinkListener:
-    """Imports from `scheduler` and `sidecar` wait for their hook, since a task has no use for Airflow's database."""
-
     def __init__(self) -> None:
         self._try: TaskTry | None = None
         self._stop_sidecar: Callable[[], None] | None = None
@@ -42,7 +39,8 @@ class RunlinkListener:
     @never_raises
     def on_starting(self, component: Any) -> None:
         # Every Airflow job looks alike at this point, and tasks forked from the scheduler keep its arguments.
-        if type(component).__name__ == "Job" and sys.argv[1:2] == ["scheduler"] and not self._stop_sidecar:
+        is_scheduler = type(component).__name__ == "Job" and sys.argv[1:2] == ["scheduler"]
+        if is_scheduler and not self._stop_sidecar and _enabled():
             from runlink.airflow.sidecar import keep_alive
 
             self._stop_sidecar = keep_alive()
@@ -58,7 +56,8 @@ class RunlinkListener:
     @hookimpl
     @never_raises
     def on_task_instance_running(self, task_instance: Any) -> None:
-        self._try_of(task_instance).start()
+        if attempt := self._try_of(task_instance):
+            attempt.start()
 
     @hookimpl
     @never_raises
@@ -78,42 +77,50 @@ class RunlinkListener:
     @hookimpl
     @never_raises
     def on_dag_run_running(self, dag_run: Any) -> None:
-        from runlink.airflow.scheduler import start_dag_run
-
-        start_dag_run(load_settings(), dag_run)
+        if settings := _enabled():
+            _outside_task().start_dag_run(settings, dag_run)
 
     @hookimpl
     @never_raises
     def on_dag_run_success(self, dag_run: Any, msg: str) -> None:
-        from runlink.airflow.scheduler import end_dag_run
-
-        end_dag_run(load_settings(), dag_run, "succeeded", msg)
+        if settings := _enabled():
+            _outside_task().end_dag_run(settings, dag_run, "succeeded", msg)
 
     @hookimpl
     @never_raises
     def on_dag_run_failed(self, dag_run: Any, msg: str) -> None:
-        from runlink.airflow.scheduler import end_dag_run
-
-        end_dag_run(load_settings(), dag_run, "failed", msg)
+        if settings := _enabled():
+            _outside_task().end_dag_run(settings, dag_run, "failed", msg)
 
     def _end_try(self, previous_state: Any, task_instance: Any, outcome: Outcome, error: Any = None) -> None:
         if hasattr(task_instance, "_ti_context_from_server"):
-            self._try_of(task_instance).end(outcome, error)
-        else:
-            from runlink.airflow.scheduler import end_try
+            if attempt := self._try_of(task_instance):
+                attempt.end(outcome, error)
+        elif settings := _enabled():
+            _outside_task().end_try(settings, task_instance, outcome, error, by_hand=previous_state is None)
 
-            end_try(load_settings(), task_instance, outcome, error, by_hand=previous_state is None)
-
-    def _try_of(self, task_instance: Any) -> TaskTry:
+    def _try_of(self, task_instance: Any) -> TaskTry | None:
         if not self._try or self._try.task_instance is not task_instance:
             self._leave_try()
-            self._try = TaskTry(load_settings(), task_instance)
+            self._try = TaskTry(settings, task_instance) if (settings := _enabled()) else None
         return self._try
 
     def _leave_try(self) -> None:
         leaving, self._try = self._try, None
         if leaving:
             leaving.leave()
+
+
+def _enabled() -> Settings | None:
+    settings = load_settings()
+    return None if settings.disabled else settings
+
+
+def _outside_task() -> Any:
+    """Imported late, since a task has no use for Airflow's database."""
+    from runlink.airflow import scheduler
+
+    return scheduler
 
 
 listener = RunlinkListener()

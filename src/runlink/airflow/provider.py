@@ -29,11 +29,13 @@ OPTIONS = {
     "artifacts": Option(
         "Where dbt's artifacts are uploaded, as any fsspec URL. Default: `home`/artifacts.", "s3://bucket/runlink"
     ),
+    "artifacts_conn_id": Option("The Airflow connection that may write to `artifacts`."),
     "catalog": Option("The file of owners, tiers and deadlines. Default: `home`/catalog.yml."),
     "environment": Option("A name that every run is tagged with.", "production"),
     "git_sha": Option("The commit of the DAGs, for an image that holds no checkout."),
     "token": Option("The token that may write to a Runlink server, and read from it.", sensitive=True),
     "read_token": Option("The token that may only read from a Runlink server.", sensitive=True),
+    "alert_url": Option("Where alerts go when the catalog names no channel, as an Apprise URL.", sensitive=True),
     "outbox_limit_mb": Option("Megabytes of events that may wait for one destination. Default: 1024.", type="integer"),
     "extraction_timeout": Option("Seconds that an operator may take to name its datasets. Default: 10.", type="float"),
     "disabled": Option("Record nothing.", "True", type="boolean"),

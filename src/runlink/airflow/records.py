@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from airflow import settings
 from airflow.jobs.job import Job
-from airflow.models import DagRun, Log, TaskInstance
+from airflow.models import DagModel, DagRun, Log, TaskInstance
 from airflow.models.serialized_dag import SerializedDagModel
 from airflow.models.taskinstancehistory import TaskInstanceHistory
 from airflow.utils.types import DagRunTriggeredByType
@@ -37,6 +38,16 @@ class RunName(NamedTuple):
 
 def is_test_run(dag_run: Any) -> bool:
     return bool(dag_run.triggered_by == DagRunTriggeredByType.TEST)
+
+
+def thread_session() -> Any:
+    assert settings.Session is not None
+    return settings.Session()
+
+
+def dag_model(session: Any, dag_run: Any) -> Any:
+    """The DAG's file and owners, at a cost that does not grow with its tasks."""
+    return session.get(DagModel, dag_run.dag_id) if session else None
 
 
 def dag_runs(session: Any, names: Sequence[RunName]) -> dict[RunName, Any]:

@@ -46,7 +46,8 @@ def end_try(settings: Settings, task_instance: Any, outcome: Outcome, error: Any
 def _end_test_run(settings: Settings, dag_run: Any, ending: Ending) -> None:
     """`airflow dags test` has no scheduler, and no hook for the DAG run's start."""
     page = Ledger(settings, emit).page(dag_run.dag_id, dag_run.run_id)
-    books = DagRunBooks(settings, page, dag_run, object_session(dag_run))
+    # The row is detached here. This thread's session is the one that Airflow is using, with its uncommitted states.
+    books = DagRunBooks(settings, page, dag_run, records.thread_session())
     tries = records.ended_tries(books.session, [dag_run.id]).get(dag_run.id, [])
     # Its start date is the logical date, which may be years ago.
     books.open_dag_run(min((each.started_at for each in tries), default=now()))

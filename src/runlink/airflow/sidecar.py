@@ -3,6 +3,7 @@
 A process, not a thread: it must not slow the scheduler's loop, nor be copied into each task that the scheduler forks.
 """
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -78,6 +79,7 @@ def _start(method: str) -> Any:
 
 
 def _serve(scheduler: int) -> None:
+    gc.freeze()  # A collection would touch, and so copy, every page that is shared with the scheduler.
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())

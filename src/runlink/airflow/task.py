@@ -32,6 +32,9 @@ class TaskTry:
         self._server = task_instance._ti_context_from_server
         self._bundle = getattr(task_instance, "bundle_instance", None)
         self._in_process = self._bundle is None  # As under `airflow dags test`.
+        self._ledger = ledger = Ledger(settings, emit if self._in_process else None)
+        # Chosen once, or the try's end could overtake its start.
+        self._beside_scheduler = ledger.lease.has_live_holder() and os.access(ledger.folder, os.W_OK)
         self._undo = ExitStack()
         self._started = self._ended = self._terminated = False
         task = task_instance.task
@@ -71,7 +74,7 @@ class TaskTry:
                 self.end("skipped")
             elif not self._ended and compat.collected_hook_lineage():  # It will resume in a process that knows nothing.
                 self._record([_progress(with_datasets(self._run, self.task_instance, "pause"))])
-            if not self._in_process:
+            if not self._in_process and not self._beside_scheduler:
                 relay.send_spooled(Outbox(load_settings().home))
 
     def _start_event(self) -> Json:
@@ -79,12 +82,8 @@ class TaskTry:
         return self._run.started(resumed_from or self.task_instance.start_date)
 
     def _record(self, events: Sequence[Json]) -> None:
-        if self._in_process:
-            Ledger(self._settings, emit).record(events)
-            return
-        ledger = Ledger(self._settings)
-        beside_scheduler = ledger.lease.has_live_holder() and os.access(ledger.folder, os.W_OK)
-        routes = [ledger.record, relay.send] if beside_scheduler else [relay.send, emit]
+        is_local = self._in_process or self._beside_scheduler
+        routes = [self._ledger.record, relay.send] if is_local else [relay.send, emit]
         with Boundary("Runlink could not hand over its events, and tries another route.")():
             routes[0](events)
             return
@@ -103,7 +102,7 @@ class TaskTry:
         if self._in_process:
             compat.forget_hook_lineage()
         else:
-            inherited |= {COLLECTED: "1"} | self._writable_home()
+            inherited |= {COLLECTED: "1"} | ({} if self._beside_scheduler else self._writable_home())
         set_process_run(self._run.context)
         self._undo.callback(set_process_run, None)
         self._undo.callback(_set_environment, {name: os.environ.get(name) for name in inherited})

@@ -5,12 +5,12 @@ from typing import Any
 
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
-from runlink.core.settings import Settings, setting
+from runlink.core.settings import Settings
 
 
 def transport_source(settings: Settings) -> Callable[[], Json] | None:
     """None when the `transport` setting says it all. The connection is read again after each failure."""
-    conn_id = setting("transport_conn_id")
+    conn_id = settings.transport_conn_id
     if not conn_id:
         return None
 

@@ -25,11 +25,13 @@ def is_sha(text: str) -> bool:
 
 def find_source(path: str | os.PathLike[str]) -> Source | None:
     """The commit checked out around `path`, or None when there is none."""
-    real = Path(os.path.realpath(path))  # git-sync publishes each commit behind a link.
-    for folder in (real, *real.parents):
-        if _read(folder / ".git" / "HEAD") or _read(folder / ".git"):
-            return _checkout_source(folder, real)
-    return None
+    folder = real = os.path.realpath(path)  # git-sync publishes each commit behind a link.
+    # On strings: every task does this, and pathlib takes several times as long.
+    while not os.access(f"{folder}/.git", os.F_OK):
+        if not folder:
+            return None
+        folder = folder.rpartition("/")[0]
+    return _checkout_source(Path(folder or "/"), Path(real))
 
 
 def resolve_source(path: str | os.PathLike[str], sha: str | None) -> Source | None:

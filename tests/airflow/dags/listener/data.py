@@ -35,7 +35,7 @@ class Slow(Broken):
 class WritesThenWaits(BaseOperator):
     def execute(self, context):
         warehouse().run("insert into audit select total from totals")
-        self.defer(trigger=TimeDeltaTrigger(timedelta(0)), method_name="resume")
+        self.defer(trigger=TimeDeltaTrigger(timedelta(seconds=10)), method_name="resume")
 
     def resume(self, context, event=None):
         pass
@@ -95,6 +95,16 @@ with DAG("data"):
 with DAG("children", render_template_as_native_obj=True):
     BashOperator(task_id="inherits", bash_command=TRACK)
     BashOperator(task_id="own_env", bash_command=TRACK, env={"ONLY": "this"})
+    BashOperator(
+        task_id="dbt_ol",
+        bash_command="dbt-ol run --profiles-dir .",
+        cwd=str(Path(__file__).parent / "project"),
+        env={
+            "OPENLINEAGE_URL": "http://127.0.0.1:{{ conn.lineage.port }}",
+            "OPENLINEAGE_API_KEY": "{{ conn.lineage.password }}",
+        },
+        append_env=True,
+    )
     Submit(task_id="submits", settings=lineage_env() | spark_properties())
 
 with DAG("secrets"):

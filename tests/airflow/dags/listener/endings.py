@@ -5,7 +5,7 @@ import signal
 import time
 from datetime import timedelta
 
-from airflow.exceptions import AirflowSkipException
+from airflow.providers.common.compat.sdk import AirflowSkipException
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
@@ -13,6 +13,8 @@ from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
 from airflow.sdk import DAG, Asset, BaseOperator, task
 
 RETRY = {"retries": 1, "retry_delay": timedelta(0)}
+# Airflow fails a task that is queued again before its executor has reported the last process.
+PAUSE = timedelta(seconds=10)
 REPORT = Asset("s3://reports/daily.csv")
 
 
@@ -22,7 +24,7 @@ class Wait(BaseOperator):
         self.end_from_trigger = end_from_trigger
 
     def execute(self, context):
-        self.defer(trigger=TimeDeltaTrigger(timedelta(0), end_from_trigger=self.end_from_trigger), method_name="resume")
+        self.defer(trigger=TimeDeltaTrigger(PAUSE, end_from_trigger=self.end_from_trigger), method_name="resume")
 
     def resume(self, context, event=None):
         pass
@@ -51,7 +53,7 @@ with DAG("endings", default_args={"owner": "data-eng"}):
     def too_slow():
         time.sleep(60)
 
-    @task.sensor(mode="reschedule", poke_interval=0.1)
+    @task.sensor(mode="reschedule", poke_interval=PAUSE)
     def pokes(task_reschedule_count):
         return task_reschedule_count == 1
 
