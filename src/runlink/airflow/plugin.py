@@ -3,6 +3,7 @@
 from airflow.plugins_manager import AirflowPlugin
 
 from runlink.airflow import compat, web
+from runlink.airflow.links import LineageLink
 from runlink.airflow.listener import listener
 from runlink.airflow.macros import MACROS
 
@@ -15,5 +16,6 @@ class RunlinkPlugin(AirflowPlugin):
     macros = MACROS
     fastapi_apps = web.fastapi_apps()
     external_views = web.external_views()
+    global_operator_extra_links = [LineageLink()]
     # Hooks report their lineage only when some plugin offers to read it.
     hook_lineage_readers = [compat.hook_lineage.HookLineageReader]

@@ -27,14 +27,19 @@ class LazyApp:
         await app(scope, receive, send)
 
     def _build(self) -> ASGIApp:
+        from runlink.airflow import redirects
         from runlink.airflow.viewers import airflow_viewer
         from runlink.core.settings import load_settings
         from runlink.web.access import Access, token_writer
         from runlink.web.app import create_app
 
         with self._building:
-            settings = load_settings()
-            self._app = self._app or create_app(settings, Access(airflow_viewer, token_writer(settings)))
+            if self._app is None:
+                settings = load_settings()
+                app = create_app(settings, Access(airflow_viewer, token_writer(settings)))
+                app.include_router(redirects.router)
+                app.state.login_url = f"{_root()}/api/v2/auth/login"
+                self._app = app
             return self._app
 
 
@@ -43,10 +48,21 @@ def fastapi_apps() -> list[dict[str, Any]]:
 
 
 def external_views() -> list[dict[str, Any]]:
-    """The entry in Airflow's navigation."""
+    """The entry in Airflow's navigation, and the tab of a DAG run."""
+    tab = f"{pages_path()}dag-run?dag_id={{DAG_ID}}&run_id={{RUN_ID}}"
+    return [
+        {"name": "Lineage", "href": pages_path(), "destination": "nav", "url_route": "runlink"},
+        {"name": "Lineage", "href": tab, "destination": "dag_run", "url_route": "runlink-run"},
+    ]
+
+
+def pages_path() -> str:
+    return f"{_root()}{PREFIX}/"
+
+
+def _root() -> str:
     from urllib.parse import urlsplit
 
     from airflow.configuration import conf
 
-    root = urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
-    return [{"name": "Lineage", "href": f"{root}{PREFIX}/", "destination": "nav", "url_route": "runlink"}]
+    return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")

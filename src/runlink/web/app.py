@@ -17,6 +17,7 @@ from runlink.web.dependencies import Backend, authorize_reading, authorize_writi
 from runlink.web.gate import Gate
 from runlink.web.marquez import routes as marquez
 from runlink.web.openapi import complete_schema
+from runlink.web.pages import routes as pages
 from runlink.web.responses import explain_error, explain_parameters
 
 API = "/api/v1"
@@ -38,5 +39,6 @@ def create_app(settings: Settings, access: Access) -> FastAPI:
     app.add_exception_handler(RequestValidationError, explain_parameters)
     for router in (events.router, answers_router(), marquez.router, health.router):
         app.include_router(router, prefix=API)
+    app.include_router(pages.router)
     complete_schema(app)
     return app

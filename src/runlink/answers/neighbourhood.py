@@ -1,0 +1,201 @@
+"""The part of the graph around one dataset that fits in a picture. The rest is counted in folds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+import msgspec
+
+from runlink.answers.audience import described
+from runlink.answers.conditions import Condition, conditions
+from runlink.answers.graphs import STRENGTH
+from runlink.answers.history import History, HistoryGraph
+from runlink.answers.profiles import critical, profiles
+from runlink.answers.taint.states import Tracer
+from runlink.answers.walk import Direction, walk
+from runlink.core.names import Dataset
+from runlink.store.reads.graph import Edge, Evidence
+
+BOTH: tuple[Direction, ...] = ("upstream", "downstream")
+MAX_NODES = 150
+_DEPTH = 4
+_SIDE = 14
+"""How many datasets each side shows before anything is opened."""
+_FAN = 6
+_OPENED = 12
+_MOST_RANKED = 2500
+_MOST_TRACED = 2500
+_READER = "\0"
+"""Starts the namespace of a job that only reads, which no dataset's can."""
+
+
+class Place(msgspec.Struct):
+    id: str
+    """NAMESPACE#NAME."""
+    name: str
+    kind: str
+    """That of a dataset, or `job` for one that only reads."""
+    tier: int | None
+    condition: Condition | None
+    lit: bool | None
+    """Whether the chosen column's path goes through it; None with no column, or when that is not known."""
+    columns: list[str]
+    """Those on that path. `*` is all of them, and `?` unknown ones."""
+
+
+class Line(msgspec.Struct):
+    source: str
+    target: str
+    evidence: Evidence
+    job: str
+    lit: bool | None
+
+
+class Fold(msgspec.Struct):
+    """Neighbours of a place that are not shown."""
+
+    of: str
+    direction: Direction
+    count: int
+
+    @property
+    def key(self) -> str:
+        """Pass it in `opened` to show some of them, and again for more."""
+        return f"{self.direction}:{self.of}"
+
+
+class Neighbourhood(msgspec.Struct):
+    places: list[Place]
+    """The start is first."""
+    lines: list[Line]
+    folds: list[Fold]
+    column: str | None
+
+    @property
+    def is_full(self) -> bool:
+        """No further fold can be opened."""
+        return len(self.places) >= MAX_NODES
+
+
+def neighbourhood(
+    history: History,
+    start: Dataset,
+    column: str | None = None,
+    opened: Sequence[str] = (),
+    directions: Sequence[Direction] = BOTH,
+    tracer: Tracer | None = None,
+) -> Neighbourhood:
+    graph = history.graph()
+    path = _Path(graph, start, column, directions)
+    chooser = _Chooser(history, graph, start, Counter(opened), path.columns)
+    for direction in directions:
+        chooser.spread(direction)
+    known = profiles(history, (name for name in chooser.shown if not _is_reader(name)), definitions=False)
+    judged = conditions(history, Tracer(history) if tracer is None else tracer, known)
+    places = [
+        Place(
+            str(name),
+            name.name,
+            known[name].kind if name in known else "job",
+            known[name].tier if name in known else None,
+            judged.get(name),
+            path.lights(name in path.columns),
+            path.columns.get(name, []),
+        )
+        for name in chooser.shown
+    ]
+    lines = [
+        Line(str(source), str(target), edge.evidence, edge.job.name, path.lights((source, target) in path.pairs))
+        for (source, target), edge in chooser.edges.items()
+        if source in chooser.shown and target in chooser.shown
+    ]
+    return Neighbourhood(places, lines, chooser.folds(), column)
+
+
+def _is_reader(name: Dataset) -> bool:
+    return name.namespace.startswith(_READER)
+
+
+def _target(edge: Edge) -> Dataset:
+    return edge.target or Dataset(_READER + edge.job.namespace, edge.job.name)
+
+
+class _Path:
+    """Where a column comes from and goes to."""
+
+    def __init__(self, graph: HistoryGraph, start: Dataset, column: str | None, directions: Iterable[Direction]):
+        self.columns: dict[Dataset, list[str]] = {}
+        self.pairs: set[tuple[Dataset | None, Dataset]] = set()
+        walks = [walk(graph, {start: [column]}, way, limit=_MOST_TRACED) for way in directions] if column else []
+        self._whole = bool(walks) and not any(walked.truncated for walked in walks)
+        for walked in walks:
+            self.pairs |= {(step.edge.source, _target(step.edge)) for step in walked.steps}
+            self.columns |= {_target(step.edge): [] for step in walked.steps if step.edge.target is None}
+            for name, reached in walked.reached.items():
+                listed = sorted(reached.columns.values())
+                self.columns[name] = [*listed, "?"] if reached.by_table else ["*"] if reached.rows else listed
+
+    def lights(self, reached: bool) -> bool | None:
+        return True if reached else False if self._whole else None
+
+
+class _Chooser:
+    """Picks what to show: nearest first, and within a wide fan the most critical."""
+
+    def __init__(
+        self, history: History, graph: HistoryGraph, start: Dataset, opened: Counter[str], lit: Collection[Dataset]
+    ) -> None:
+        self.shown = {start: None}
+        self.edges: dict[tuple[Dataset, Dataset], Edge] = {}
+        self._history = history
+        self._graph = graph
+        self._start = start
+        self._opened = opened
+        self._lit = lit
+        self._neighbours: dict[tuple[Direction, Dataset], set[Dataset]] = {}
+
+    def spread(self, direction: Direction) -> None:
+        # What was opened has room of its own, so that opening one fold never closes another.
+        level, room, depth = [self._start], _SIDE, 0
+        unasked = {self._start}
+        while level:
+            depth += 1
+            self._load(direction, level)
+            following = []
+            for near in level:
+                hidden = self._neighbours[direction, near].difference(self.shown)
+                fits = near in unasked and depth <= _DEPTH
+                free = min(room, len(hidden) if len(hidden) <= _FAN + 2 else _FAN) if fits else 0
+                asked = _OPENED * self._opened[f"{direction}:{near}"]
+                chosen = self._first(hidden, min(free + asked, MAX_NODES - len(self.shown)))
+                room -= free
+                unasked.update(chosen[:free])
+                self.shown |= dict.fromkeys(chosen)
+                following += [name for name in chosen if not _is_reader(name)]
+            level = following
+
+    def folds(self) -> list[Fold]:
+        counts = {key: len(others.difference(self.shown)) for key, others in self._neighbours.items()}
+        return [Fold(str(near), direction, count) for (direction, near), count in counts.items() if count]
+
+    def _load(self, direction: Direction, level: list[Dataset]) -> None:
+        self._neighbours |= {(direction, name): set() for name in level}
+        downstream = direction == "downstream"
+        for edge in self._graph.edges_from(level) if downstream else self._graph.edges_into(level):
+            if edge.source:
+                pair = edge.source, _target(edge)
+                near, far = pair if downstream else pair[::-1]
+                self._neighbours[direction, near].add(far)
+                if pair not in self.edges or STRENGTH[edge.evidence] > STRENGTH[self.edges[pair].evidence]:
+                    self.edges[pair] = edge
+
+    def _first(self, names: set[Dataset], count: int) -> list[Dataset]:
+        if count <= 0 or len(names) <= 1:
+            return list(names)[: max(count, 0)]
+        few = len(names) <= _MOST_RANKED
+        known = profiles(self._history, names, definitions=False) if few else critical(self._history)
+        urgency = {name: described(name, known[name]).urgency for name in names.intersection(known)}
+        return sorted(names, key=lambda name: (name not in self._lit, name not in urgency, urgency.get(name), name))[
+            :count
+        ]

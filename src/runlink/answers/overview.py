@@ -1,0 +1,124 @@
+"""All that is known of one dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import pairwise
+
+import msgspec
+
+from runlink.answers.audience import Affected, described
+from runlink.answers.conditions import Condition
+from runlink.answers.health.status import Version, Viewer, describe
+from runlink.answers.history import History
+from runlink.answers.neighbourhood import Neighbourhood, neighbourhood
+from runlink.answers.profiles import profiles
+from runlink.answers.run_report import code_of
+from runlink.answers.schema_change import schema_change
+from runlink.answers.taint.states import Tracer
+from runlink.answers.trends import Trend, trends
+from runlink.catalog.model import Sla
+from runlink.catalog.profiles import Profile
+from runlink.core.names import Dataset
+from runlink.store.reads.facets import schema_fields, text
+
+LISTED_VERSIONS = 10
+PLOTTED_VERSIONS = 90
+
+
+class Column(msgspec.Struct):
+    name: str
+    type: str | None
+    description: str | None
+    pii: bool
+
+
+class Entry(msgspec.Struct):
+    """A version, or an attempt at one."""
+
+    version: Version
+    status: str | None
+    """`good`, `bad` or `tainted`; None for an attempt."""
+    label: str | None
+
+
+class Reshaping(msgspec.Struct):
+    at: datetime
+    detail: str
+
+
+class Overview(msgspec.Struct):
+    dataset: Affected
+    other_names: list[str]
+    definition: str | None
+    domain: str | None
+    url: str | None
+    sla: Sla | None
+    retired: bool
+    condition: Condition
+    graph: Neighbourhood
+    columns: list[Column]
+    entries: list[Entry]
+    """Newest first, as are the reshapings."""
+    reshapings: list[Reshaping]
+    trends: list[Trend]
+    commit_urls: dict[str, str]
+    """By SHA."""
+
+
+def overview(history: History, dataset: str, column: str | None = None, opened: Sequence[str] = ()) -> Overview:
+    """`column` and `opened` are those of its `neighbourhood`."""
+    name = history.resolve(dataset)
+    profile, tracer = profiles(history, [name])[name], Tracer(history)
+    graph = neighbourhood(history, name, column, opened, tracer=tracer)
+    condition = graph.places[0].condition
+    assert condition is not None
+    plotted = history.versions.history(name, limit=PLOTTED_VERSIONS)
+    listed = history.versions.history(name, limit=LISTED_VERSIONS, attempts=True)
+    viewer = Viewer(history, [*plotted, *listed])
+    judged = describe(history, tracer, [(name, write.at) for write in listed if write.state == "written"])
+    entries = []
+    for write in listed:
+        status = judged[name, write.at] if write.state == "written" else None
+        if version := viewer.version(write):
+            entries.append(Entry(version, status.status if status else None, status.label if status else None))
+    schemas = history.facets.schema_history(name)
+    changes = ((at, schema_change({"fields": old}, {"fields": new})) for (_, old), (at, new) in pairwise(schemas))
+    return Overview(
+        dataset=described(name, profile),
+        other_names=[str(other) for other in history.names.groups([name])[name][1:]],
+        definition=profile.definition,
+        domain=profile.domain,
+        url=profile.url,
+        sla=profile.sla,
+        retired=profile.retired,
+        condition=condition,
+        graph=graph,
+        columns=_columns(history, name, profile),
+        entries=entries,
+        reshapings=[Reshaping(at, str(change)) for at, change in changes if change][::-1],
+        trends=trends(history, name, list(filter(None, map(viewer.version, reversed(plotted))))),
+        commit_urls=_commit_urls(history, [*(entry.version for entry in entries), condition.status.version]),
+    )
+
+
+def _columns(history: History, name: Dataset, profile: Profile) -> list[Column]:
+    """Those of its schema, then any that only its column lineage names."""
+    schema = history.facets.of_datasets([name], ["schema"]).get(name, {}).get("schema")
+    fields = {field["name"].lower(): field for field in schema_fields(schema)}
+    graph = history.graph()
+    for lineage in graph.column_lineage({e.lineage_key for e in graph.edges_into([name]) if e.lineage_key}).values():
+        for column in lineage.fields:
+            fields.setdefault(column.lower(), {"name": column})
+    pii = {column.lower() for column in profile.pii}
+    return [
+        Column(field["name"], text(field, "type"), text(field, "description"), bool(pii & {key, "*"}))
+        for key, field in fields.items()
+    ]
+
+
+def _commit_urls(history: History, versions: Iterable[Version | None]) -> dict[str, str]:
+    runs = {it.run_id: it.git_sha for it in versions if it and it.run_id and it.git_sha}
+    details = history.runs.details(runs, ["sourceCodeLocation"])
+    return {runs[key]: url for key, detail in details.items() if (url := code_of(detail, runs[key]).commit_url)}

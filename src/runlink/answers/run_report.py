@@ -1,0 +1,64 @@
+"""One run in full: its tree, the runs above it, its code, and the same job's other runs."""
+
+from __future__ import annotations
+
+import msgspec
+
+from runlink.answers.history import History
+from runlink.answers.runs import MAX_TREE_DEPTH, RunTree, _links, show
+from runlink.answers.why.links import commit_links
+from runlink.store.keys import Job
+from runlink.store.reads.facets import text
+from runlink.store.reads.runs import Run, RunDetail
+
+_OTHER_RUNS = 20
+
+
+class Code(msgspec.Struct):
+    repository: str | None
+    path: str | None
+    commit_url: str | None
+    sql: str | None
+
+
+class RunReport(msgspec.Struct):
+    tree: RunTree
+    ancestors: list[Run]
+    """From the top down."""
+    code: Code
+    links: dict[str, str]
+    """Its own, and those that it lacks from the nearest run above: a dbt node is logged by its task."""
+    commit_urls: dict[str, str]
+    """By SHA, for the whole tree."""
+    recent: list[Run]
+    """Of the same job, newest first."""
+
+
+def run_report(history: History, run_id: str) -> RunReport:
+    tree = show(history, run_id)
+    ancestors: dict[str, Run] = {}
+    above = tree.parent_run_id
+    while above and above not in (tree.run_id, *ancestors) and len(ancestors) < MAX_TREE_DEPTH:
+        ancestors |= history.runs.get([above])
+        above = ancestors[above].parent_run_id if above in ancestors else None
+    detail = history.runs.details([tree.run_id], ["sql", "sourceCodeLocation"])[tree.run_id]
+    links: dict[str, str] = {}
+    inherited = history.runs.details(ancestors, ["runlink_airflow", "runlink_artifacts"])
+    for key in reversed(ancestors):
+        links |= _links(inherited[key].run_facets)
+    commits = {(run.repository, run.git_sha) for run in tree.walk()}
+    return RunReport(
+        tree,
+        list(reversed(ancestors.values())),
+        code_of(detail, tree.git_sha),
+        links | tree.links,
+        {sha: url for repository, sha in commits if sha and (url := commit_links(repository, None, sha)[0])},
+        history.runs.recent([Job(tree.namespace, tree.job)], _OTHER_RUNS),
+    )
+
+
+def code_of(detail: RunDetail, sha: str | None) -> Code:
+    place = detail.job_facets.get("sourceCodeLocation")
+    repository = text(place, "repoUrl") or text(place, "url")
+    sql = text(detail.job_facets.get("sql"), "query")
+    return Code(repository, text(place, "path"), commit_links(repository, None, sha)[0], sql)

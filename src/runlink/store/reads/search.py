@@ -1,0 +1,48 @@
+"""Finds datasets and jobs by a part of their name, or by a word in their facets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.core.names import Dataset
+from runlink.store.keys import Job, ending
+from runlink.store.reads.key_sets import among, rows_for
+from runlink.store.tables import datasets, jobs, latest, terms
+
+_JOBS = sa.select(jobs.c.namespace, jobs.c.name).where(among(jobs.c.id))
+_HOLDERS = sa.select(latest.c.owner_id, latest.c.name).where(among(latest.c.facet_id))
+
+
+def datasets_named(connection: Connection, words: Sequence[str], limit: int) -> list[Dataset]:
+    """Those whose name holds every word. One that ends with the last word comes first, then the shortest."""
+    holds = [datasets.c.ending.contains(ending(word), autoescape=True) for word in words]
+    ends = datasets.c.ending.startswith(ending(words[-1]), autoescape=True)
+    best = sa.case((ends, 0), else_=1), sa.func.length(datasets.c.name), datasets.c.name, datasets.c.namespace
+    statement = sa.select(datasets.c.namespace, datasets.c.name).where(*holds).order_by(*best).limit(limit)
+    return [Dataset._make(row) for row in connection.execute(statement)]
+
+
+def jobs_named(connection: Connection, words: Sequence[str], limit: int) -> list[Job]:
+    # SQLite's LIKE ignores letter case already, and lowering each name would double the scan.
+    name = jobs.c.name if connection.dialect.name == "sqlite" else sa.func.lower(jobs.c.name)
+    holds = [name.contains(word, autoescape=True) for word in words]
+    best = sa.func.length(jobs.c.name), jobs.c.name, jobs.c.namespace
+    statement = sa.select(jobs.c.namespace, jobs.c.name).where(*holds).order_by(*best).limit(limit)
+    return [Job._make(row) for row in connection.execute(statement)]
+
+
+def jobs_of_keys(connection: Connection, keys: Sequence[int]) -> list[Job]:
+    return sorted(map(Job._make, rows_for(connection, _JOBS, keys)))
+
+
+def holders_of(connection: Connection, text: str, limit: int) -> dict[str, list[int]]:
+    """By facet name, the keys of the datasets and jobs whose newest such facet holds the text."""
+    holds = terms.c.words.contains(text, autoescape=True)
+    found = connection.execute(sa.select(terms.c.facet_id).where(holds).limit(limit)).scalars().all()
+    holders: dict[str, list[int]] = {}
+    for key, facet in rows_for(connection, _HOLDERS.limit(limit), found):
+        holders.setdefault(facet, []).append(key)
+    return holders

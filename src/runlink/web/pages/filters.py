@@ -1,0 +1,81 @@
+"""What templates use to word values and to make links."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from runlink.answers import impact_views, wording
+from runlink.answers.impact import path_to
+from runlink.core.times import now
+from runlink.web.pages.drawing import draw
+from runlink.web.pages.plots import plot
+from runlink.web.pages.timeline import timeline
+
+# Each tone has a colour and a shape of its own.
+_TONES = {
+    "bad": ("bad", "failed", "missed", "partial"),
+    "warn": ("tainted", "warned", "errored", "aborted"),
+    "late": ("late", "stale"),
+    "good": ("good", "passed", "succeeded", "met", "written"),
+    "busy": ("running", "pending"),
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
+_CHECK_ORDER = {outcome: place for place, outcome in enumerate(("failed", "errored", "warned", "passed", "skipped"))}
+_WEB_ADDRESS = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
+
+
+def url(page: str, **parameters: Any) -> str:
+    given = {key: value for key, value in parameters.items() if value}
+    return f"{page}?{urlencode(given, doseq=True, errors='replace', quote_via=quote)}" if given else page
+
+
+def is_web_address(text: str | None) -> bool:
+    return _WEB_ADDRESS.fullmatch(text or "") is not None
+
+
+def ago(time: datetime) -> str:
+    passed = now() - time
+    if abs(passed) < timedelta(seconds=5):
+        return "just now"
+    return f"{wording.span(passed)} ago" if passed > timedelta() else f"in {wording.span(-passed)}"
+
+
+def duration(length: timedelta) -> str:
+    seconds = max(length.total_seconds(), 0)
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s" if seconds < 10 else wording.span(length)
+
+
+def name_of(dataset: str) -> str:
+    return dataset.partition("#")[2] or dataset
+
+
+def sentence(text: str) -> str:
+    """A first word that may be a name keeps its letter case."""
+    first = text.partition(" ")[0]
+    return (text[0].upper() + text[1:] if first.isalpha() else text).removesuffix(".") + "."
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "ago": ago,
+    "counted": impact_views.count,
+    "duration": duration,
+    "moment": wording.moment,
+    "name_of": name_of,
+    "number": "{:,}".format,
+    "sentence": sentence,
+    "short": wording.short,
+    "some": impact_views.some,
+    "tone": lambda word: _TONE_OF.get(word, "none"),
+    "worst_first": lambda checks: sorted(checks, key=lambda check: _CHECK_ORDER[check.outcome]),
+}
+GLOBALS: dict[str, Any] = {
+    "draw": draw,
+    "impact_views": impact_views,
+    "is_web_address": is_web_address,
+    "path_to": path_to,
+    "plot": plot,
+    "timeline": timeline,
+    "url": url,
+}

@@ -1,0 +1,119 @@
+"""A route for each page."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from runlink.answers.health import health
+from runlink.answers.impact import DEFAULT_LIMIT, impact, upstream
+from runlink.answers.neighbourhood import BOTH, neighbourhood
+from runlink.answers.overview import overview
+from runlink.answers.run_report import run_report
+from runlink.answers.runs import runs
+from runlink.answers.search import search
+from runlink.answers.sla import sla
+from runlink.answers.walk import Direction
+from runlink.answers.why import why
+from runlink.core.times import now, parse_time
+from runlink.web.dependencies import CurrentBackend, CurrentHistory, CurrentViewer
+from runlink.web.pages.rendering import ASSETS, HEADERS, PageRoute, asset, page
+from runlink.web.pages.survey import Surveyor
+
+ROWS = 100
+QUICK_WALK = 2500
+
+Opened = Annotated[list[str], Query(alias="open", default_factory=list, max_length=100)]
+PageNumber = Annotated[int, Query(alias="page", ge=1)]
+Everything = Annotated[bool, Query(alias="all")]
+
+router = APIRouter(route_class=PageRoute, include_in_schema=False)
+
+
+@router.get("/")
+def home_page(history: CurrentHistory) -> Response:
+    latest = runs(history, limit=300)
+    tops = [run for run in latest if run.run_id == run.root_run_id] or latest
+    return page("home", health=health(history, limit=30), runs=tops[:8], extent=history.versions.extent())
+
+
+@router.get("/search")
+def search_page(history: CurrentHistory, q: str = "") -> Response:
+    return page("search", found=search(history, q), query=q)
+
+
+@router.get("/dataset")
+def dataset_page(history: CurrentHistory, dataset: str, opened: Opened, column: str = "") -> Response:
+    answer = overview(history, dataset, column or None, opened)
+    return page("dataset", it=answer, graph=answer.graph, opened=opened, direction=None)
+
+
+@router.get("/graph")
+def graph_part(
+    history: CurrentHistory, dataset: str, opened: Opened, column: str = "", direction: Direction | None = None
+) -> Response:
+    """The graph alone, which a page fetches to swap in."""
+    graph = neighbourhood(history, history.resolve(dataset), column or None, opened, [direction] if direction else BOTH)
+    return page("graph", graph=graph, opened=opened, direction=direction)
+
+
+@router.get("/why")
+def why_page(history: CurrentHistory, dataset: str, column: str = "", at: str = "", good_at: str = "") -> Response:
+    answer = why(history, dataset, column.strip() or None, _time(at), _time(good_at))
+    return page("why", it=answer, at=_time(at), good_at=_time(good_at), now=now())
+
+
+@router.get("/impact")
+def impact_page(
+    history: CurrentHistory,
+    dataset: str,
+    opened: Opened,
+    column: str = "",
+    direction: Direction = "downstream",
+    at: str = "",
+    number: PageNumber = 1,
+    everything: Everything = False,
+) -> Response:
+    question = impact if direction == "downstream" else upstream
+    answer = question(history, dataset, column, _time(at), limit=DEFAULT_LIMIT if everything else QUICK_WALK)
+    return page("impact", it=answer, opened=opened, number=number, rows=ROWS, everything=everything)
+
+
+@router.get("/runs")
+def runs_page(history: CurrentHistory, job: str = "", before: str = "") -> Response:
+    found = runs(history, job or None, ROWS + 1, _time(before))
+    return page("runs", runs=found[:ROWS], job=job, older=found[ROWS].started_at if found[ROWS:] else None)
+
+
+@router.get("/run")
+def run_page(
+    history: CurrentHistory, run_id: Annotated[str, Query(alias="id", min_length=1)], everything: Everything = False
+) -> Response:
+    return page("run", it=run_report(history, run_id), everything=everything)
+
+
+@router.get("/sla")
+def sla_page(history: CurrentHistory, period: Literal["today", "week"] = "today", number: PageNumber = 1) -> Response:
+    deadlines = sla(history, since=now() - timedelta(days=7) if period == "week" else None)
+    return page("sla", deadlines=deadlines, period=period, number=number, rows=ROWS)
+
+
+@router.get("/coverage")
+def coverage_page(request: Request, _: CurrentViewer, backend: CurrentBackend) -> Response:
+    if not hasattr(request.app.state, "surveyor"):
+        request.app.state.surveyor = Surveyor()
+    survey, updating = request.app.state.surveyor.latest(backend)
+    return page("coverage", survey=survey, updating=updating, rows=ROWS)
+
+
+@router.get("/static/{name}")
+async def static_file(name: str) -> Response:
+    """Open to anyone, since the page that refuses a visitor needs these too."""
+    if name not in ASSETS:
+        raise HTTPException(404, "There is no such file.")
+    return Response(asset(name), 200, HEADERS | {"Cache-Control": "public, max-age=31536000"}, ASSETS[name])
+
+
+def _time(text: str) -> datetime | None:
+    """A form sends an empty field for no time."""
+    return parse_time(text) if text.strip() else None

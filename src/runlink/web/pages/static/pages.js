@@ -1,0 +1,198 @@
+// Adds to pages that work without it: the theme, keys, and panning and swapping the graph.
+"use strict";
+
+const root = document.documentElement;
+const framed = window.top !== window;
+root.classList.toggle("framed", framed);
+
+// Airflow keeps its theme under the same key, so the two switch together.
+function applyTheme() {
+  root.dataset.theme = localStorage.getItem("theme") ?? "system";
+}
+
+function switchTheme() {
+  const dark = { dark: true, light: false }[root.dataset.theme] ?? matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.setItem("theme", dark ? "light" : "dark");
+  applyTheme();
+}
+
+const READABLE = 0.8;
+let view;
+
+// The graph's window: the point of the drawing at its centre, and pixels for each unit of the drawing.
+class View {
+  constructor(svg) {
+    this.svg = svg;
+    this.size = { width: svg.viewBox.baseVal.width, height: svg.viewBox.baseVal.height };
+    this.fit();
+    if (this.scale < READABLE) this.centreOn(svg.querySelector(".start"), READABLE);
+    new ResizeObserver(() => this.show()).observe(svg);
+    svg.addEventListener("pointerdown", (event) => this.drag(event));
+    svg.addEventListener("dragstart", (event) => event.preventDefault());
+    svg.addEventListener("click", (event) => this.dragged && event.detail && event.preventDefault(), true);
+    svg.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    svg.addEventListener("keydown", (event) => this.key(event));
+    svg.addEventListener("focusin", (event) => this.reveal(event.target));
+  }
+
+  show() {
+    const [width, height] = [this.svg.clientWidth / this.scale, this.svg.clientHeight / this.scale];
+    this.svg.setAttribute("viewBox", `${this.x - width / 2} ${this.y - height / 2} ${width} ${height}`);
+  }
+
+  fit() {
+    const { width, height } = this.size;
+    this.scale = Math.min(1, this.svg.clientWidth / width, this.svg.clientHeight / height) || 1;
+    [this.x, this.y] = [width / 2, height / 2];
+    this.show();
+  }
+
+  // As near the centre as it can be without showing empty space.
+  centreOn(element, scale) {
+    const box = element.getBBox();
+    const within = (at, shown, whole) =>
+      shown >= whole ? whole / 2 : Math.min(Math.max(at, shown / 2), whole - shown / 2);
+    this.scale = scale;
+    this.x = within(box.x + box.width / 2, this.svg.clientWidth / scale, this.size.width);
+    this.y = within(box.y + box.height / 2, this.svg.clientHeight / scale, this.size.height);
+    this.show();
+  }
+
+  reveal(element) {
+    const [inner, outer] = [element.getBoundingClientRect(), this.svg.getBoundingClientRect()];
+    const cut = inner.left < outer.left || inner.right > outer.right || inner.top < outer.top || inner.bottom > outer.bottom;
+    if (cut && element.matches(":focus-visible")) this.centreOn(element, this.scale);
+  }
+
+  pan(right, down) {
+    this.x += right / this.scale;
+    this.y += down / this.scale;
+    this.show();
+  }
+
+  // The point this many pixels from the centre stays where it is.
+  zoom(factor, right = 0, down = 0) {
+    this.pan(right, down);
+    this.scale = Math.min(Math.max(this.scale * factor, 0.05), 3);
+    this.pan(-right, -down);
+  }
+
+  drag(start) {
+    let last = start;
+    this.dragged = false;
+    const held = new AbortController();
+    const move = (event) => {
+      this.dragged ||= Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) > 4;
+      if (!this.dragged) return;
+      this.pan(last.clientX - event.clientX, last.clientY - event.clientY);
+      last = event;
+    };
+    if (start.button === 0) addEventListener("pointermove", move, { signal: held.signal });
+    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => held.abort(), { signal: held.signal });
+  }
+
+  // A plain wheel is left to scroll the page. A pinch arrives as Ctrl with the wheel.
+  wheel(event) {
+    if (event.ctrlKey || event.metaKey) {
+      const box = this.svg.getBoundingClientRect();
+      const factor = Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 120);
+      this.zoom(factor, event.clientX - box.left - box.width / 2, event.clientY - box.top - box.height / 2);
+    } else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX, 0);
+    else return;
+    event.preventDefault();
+  }
+
+  key(event) {
+    const action = {
+      ArrowLeft: () => this.pan(-60, 0),
+      ArrowRight: () => this.pan(60, 0),
+      ArrowUp: () => this.pan(0, -60),
+      ArrowDown: () => this.pan(0, 60),
+      "+": ACTIONS.in,
+      "=": ACTIONS.in,
+      "-": ACTIONS.out,
+      0: ACTIONS.fit,
+    }[event.key];
+    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    action();
+  }
+}
+
+let latestRequest = 0;
+
+// Resolves to whether the graph was replaced.
+async function loadGraph(query) {
+  const request = ++latestRequest;
+  document.getElementById("graph").setAttribute("aria-busy", "true");
+  const response = await fetch(`graph${query}`);
+  if (!response.ok) throw new Error(`The graph answered ${response.status}.`);
+  const part = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("graph");
+  if (request !== latestRequest) return false;
+  document.getElementById("graph").replaceWith(part);
+  view = new View(part.querySelector(".canvas"));
+  for (const link of document.querySelectorAll("a[data-column]")) {
+    link.ariaCurrent = link.dataset.column === part.dataset.column ? "true" : null;
+  }
+  return true;
+}
+
+async function followInGraph(link) {
+  const address = new URL(link.getAttribute("href"), location.href);
+  const scale = view.scale;
+  try {
+    if (!(await loadGraph(address.search))) return;
+  } catch {
+    return location.assign(address); // The whole page explains what went wrong.
+  }
+  history.replaceState(null, "", address);
+  const opened = [...view.svg.querySelectorAll(".node")].find((node) => node.dataset.id === link.dataset.graph);
+  if (opened) view.centreOn(opened, Math.max(scale, view.scale));
+  if (!link.isConnected) (opened ?? view.svg).focus({ preventScroll: true });
+  document.getElementById("graph").scrollIntoView({ block: "nearest" });
+}
+
+async function copyLink(button) {
+  // The clipboard exists only on HTTPS and loopback.
+  if (!navigator.clipboard) return window.top.open(location.href, "_blank", "noopener");
+  await navigator.clipboard.writeText(location.href);
+  button.textContent = "Copied";
+}
+
+const ACTIONS = {
+  theme: switchTheme,
+  copy: copyLink,
+  in: () => view.zoom(1.25),
+  out: () => view.zoom(0.8),
+  fit: () => view.fit(),
+};
+
+document.addEventListener("click", (event) => {
+  const target = event.target.closest("[data-action], [data-graph], a.away");
+  if (!target || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  if (target.dataset.action) {
+    ACTIONS[target.dataset.action](target);
+  } else if ("graph" in target.dataset) {
+    event.preventDefault();
+    followInGraph(target);
+  } else if (framed) {
+    // Airflow's frame cannot open a tab, so Airflow's own window does.
+    event.preventDefault();
+    window.top.open(target.href, "_blank", "noopener,noreferrer");
+  }
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input")) return;
+  event.preventDefault();
+  document.querySelector(".find input").select();
+});
+
+document.addEventListener("DOMContentLoaded", () => {
+  const graph = document.getElementById("graph");
+  if (graph?.dataset.source) loadGraph(new URL(graph.dataset.source, location.href).search).catch(() => graph.remove());
+  else if (graph) view = new View(graph.querySelector(".canvas"));
+});
+
+addEventListener("storage", applyTheme);
+applyTheme();
