@@ -23,7 +23,9 @@ QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
 
 
 def environment(home):
-    return {k: v for k, v in os.environ.items() if not k.startswith("RUNLINK_")} | QUIET | {"RUNLINK_HOME": str(home)}
+    """An installed package has its bytecode, so a checkout may write its own."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("RUNLINK_", "PYTHONDONTWRITEBYTECODE"))}
+    return kept | QUIET | {"RUNLINK_HOME": str(home)}
 
 
 def run(home, *command):

@@ -204,7 +204,7 @@ def test_the_catalog_adds_assets_and_vouches_for_edges(store, catalog):
         assets:
           - {name: "Budget #2", kind: Spreadsheet, owner: fpa, reads: {dataset: revenue, columns: total}, feeds: plan}
         edges:
-          - {from: revenue, to: board, evidence: confirmed, by: bi, date: 2027-01-01}
+          - {from: revenue, to: board, evidence: confirmed, by: bi, date: 1 Jan 2027}
           - {from: raw, to: orders, by: bi}
           - {from: ids, to: crm, columns: {contact: id}, via: weekly upload}
     """)
@@ -234,6 +234,18 @@ def test_a_web_tag_reaches_the_dashboard(sqlite_store, catalog, home):
     (home / "plan.csv").write_text("tag,event,parameter,table,column\nBuy tag,purchase,coupon,raw,discount\n")
     answer = ask(shop(), sqlite_store, impact, "Buy tag", "coupon")
     assert found(answer, "depth") == {"purchase": 1, "raw": 2, "orders": 3, "revenue": 4, "board": 5}
+
+
+def test_a_bare_name_means_the_table_and_not_its_namesakes(sqlite_store, catalog, home):
+    catalog("{tracking_plans: plan.csv, assets: [{name: Ids, reads: ids}, {name: Sheet, reads: ids}]}")
+    (home / "plan.csv").write_text("tag,event,table\nids,ids,ids\n")
+    answer = ask(shop(), sqlite_store, impact, "tracking://tags#ids")
+    assert [(edge.source, edge.target) for edge in answer.edges] == [
+        ("tracking://tags#ids", "tracking://events#ids"),
+        ("tracking://events#ids", str(table("ids"))),
+        (str(table("ids")), "catalog#Ids"),
+        (str(table("ids")), "catalog#Sheet"),
+    ]
 
 
 def test_pii_follows_values_and_not_filters(sqlite_store, catalog):

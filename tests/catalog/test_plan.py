@@ -38,7 +38,7 @@ Tracking plan;;;;;;;
 ;;;;;;;
 Web Tag;Event Name;Event Parameter;Warehouse Table;Column;Team;PII?;Notes
 Checkout;;;;;;;
-GA4 buy;purchase;value;raw.events;amount;growth;;gross
+GA4\N{NO-BREAK SPACE}buy;purchase;value;raw.events;amount;growth;;gross
 ;;email;;user_email;;X;
 """
     assert read(tmp_path, saved) == read(tmp_path, CLEAN)

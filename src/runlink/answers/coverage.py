@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from runlink.answers.graphs import link_ends
 from runlink.answers.history import History
 from runlink.answers.lookalikes import Lookalike, lookalikes
 from runlink.answers.profiles import critical, profiles
@@ -43,7 +44,7 @@ class UnknownColumns(msgspec.Struct):
     """`*` when the job gives no column lineage, or cannot name them all."""
 
 
-class CatalogFinding(msgspec.Struct, frozen=True, order=True):
+class CatalogFinding(msgspec.Struct, frozen=True):
     where: str
     problem: str
 
@@ -89,8 +90,13 @@ def coverage(history: History) -> Coverage:
         never_observed=[_finding(*pair) for pair in never_observed],
         never_declared=[_finding(*pair) for pair in never_declared],
         lookalikes=lookalikes(live - history.catalog.assets),
-        catalog=sorted({*_loose_ends(history), *_retired_in_use(history, recorded, retired)}),
+        catalog=sorted({*_loose_ends(history), *_retired_in_use(history, recorded, retired)}, key=_place),
     )
+
+
+def _place(finding: CatalogFinding) -> tuple[str, int, str]:
+    file, _, line = finding.where.rpartition(" ")
+    return file, int(line), finding.problem
 
 
 def _finding(source: Dataset | None, target: Dataset | None, job: str | None = None) -> EdgeFinding:
@@ -154,19 +160,21 @@ def _consumers(history: History, datasets: Iterable[Dataset]) -> set[Dataset]:
 
 
 def _loose_ends(history: History) -> Iterator[CatalogFinding]:
-    catalog = history.catalog
-    uses = [(rule.pattern, rule.where, False) for rule in catalog.rules if not rule.retired]
-    uses += [(end, link.where, True) for link in catalog.links for end in (link.source, link.target)]
+    for rule in history.catalog.rules:
+        is_asset = rule.pattern.dataset in history.catalog.assets
+        if not (rule.retired or is_asset or history.directory.matching(rule.pattern)):
+            yield CatalogFinding(rule.where, f"{rule.pattern.text!r} matches no dataset.")
     counts: dict[str, int] = {}
-    for pattern, where, means_one in uses:
-        if pattern.text not in counts:
-            counts[pattern.text] = len(history.directory.matching(pattern))
-        if not counts[pattern.text]:
-            yield CatalogFinding(where, f"{pattern.text!r} matches no dataset.")
-        elif means_one and counts[pattern.text] > 1 and not pattern.is_wild:
-            yield CatalogFinding(
-                where, f"{pattern.text!r} matches {counts[pattern.text]} datasets; each gets the edge."
-            )
+    for link in history.catalog.links:
+        for end in (link.source, link.target):
+            if end.text not in counts:
+                counts[end.text] = len(link_ends(history.directory, end))
+            if not counts[end.text]:
+                yield CatalogFinding(link.where, f"{end.text!r} matches no dataset.")
+            elif counts[end.text] > 1 and not end.is_wild:
+                yield CatalogFinding(
+                    link.where, f"{end.text!r} matches {counts[end.text]} datasets; each gets the edge."
+                )
 
 
 def _retired_in_use(history: History, recorded: list[Edge], retired: set[Dataset]) -> Iterator[CatalogFinding]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from runlink.catalog.model import NAMESPACE, Catalog, Link
-from runlink.catalog.patterns import Pattern
+from runlink.catalog.model import EVENTS, NAMESPACE, TAGS, Catalog, Link
+from runlink.catalog.patterns import Pattern, qualified
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
 from runlink.core.times import as_utc, now
@@ -107,7 +107,7 @@ class CuratedGraph:
         self._catalog = catalog
         self._directory = directory
         self._at = as_utc(at) if at else now()
-        self._ends: dict[str, list[Dataset]] = {}
+        self._ends: dict[str, Collection[Dataset]] = {}
 
     def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
         wanted = list(sources)
@@ -115,6 +115,7 @@ class CuratedGraph:
             self._edge(names[0], target, position)
             for names in (self._directory.groups(wanted).values() if self._catalog.links else ())
             for position in self._catalog.links_from.matching(names)
+            if names[0] in self._datasets(self._catalog.links[position].source)
             for target in self._datasets(self._catalog.links[position].target)
         ]
         # What a retired dataset still feeds is worth knowing, to one who asks about that dataset.
@@ -126,6 +127,7 @@ class CuratedGraph:
             self._edge(source, names[0], position)
             for names in (self._directory.groups(wanted).values() if self._catalog.links else ())
             for position in self._catalog.links_into.matching(names)
+            if names[0] in self._datasets(self._catalog.links[position].target)
             for source in self._datasets(self._catalog.links[position].source)
         ]
         return self._curate(self._base.edges_into(wanted), stated, keep=wanted)
@@ -148,13 +150,13 @@ class CuratedGraph:
             for target in self._datasets(link.target)
         ]
 
-    def _datasets(self, pattern: Pattern) -> list[Dataset]:
+    def _datasets(self, pattern: Pattern) -> Collection[Dataset]:
         if pattern.text not in self._ends:
-            found = self._directory.matching(pattern)
+            found = link_ends(self._directory, pattern)
             if not found and not pattern.is_wild:
                 unseen = stand_in(pattern)
                 found = [self._directory.groups([unseen])[unseen][0]]
-            self._ends[pattern.text] = found
+            self._ends[pattern.text] = dict.fromkeys(found)
         return self._ends[pattern.text]
 
     def _edge(self, source: Dataset, target: Dataset, position: int) -> Edge:
@@ -172,6 +174,15 @@ class CuratedGraph:
             return edges
         retired = self.retired({name for edge in edges for name in edge[:2] if name}.difference(keep))
         return [edge for edge in edges if edge.source not in retired and edge.target not in retired]
+
+
+def link_ends(directory: Directory, pattern: Pattern) -> list[Dataset]:
+    """Dashboards and web events are often named after their tables, so a bare name means the table first."""
+    found = directory.matching(pattern)
+    if qualified(pattern.text):
+        return found
+    found = [name for name in found if name.namespace not in (TAGS, EVENTS)]
+    return [name for name in found if name.namespace != NAMESPACE] or found
 
 
 def stand_in(pattern: Pattern) -> Dataset:

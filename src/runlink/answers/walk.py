@@ -154,7 +154,7 @@ class _Walker:
         # A job that reads its own output mostly just appends to it, so missing lineage is no gap here.
         if self._downstream:
             return near, crossing.down(near, part) if crossing.mentions(near) else []
-        own = [(name, assumed) for name, assumed in crossing.up(near, part) if not assumed]
+        own: Parts = [(name, assumed) for name, assumed in crossing.up(near, part) if not assumed]
         return (near, own) if own else (None, _WHOLE)
 
     def _has_room(self, far: Dataset | None, level: int) -> bool:

@@ -14,6 +14,8 @@ from runlink.core.names import Dataset
 
 NAMESPACE = "catalog"
 """Of assets and manual steps that have no namespace of their own."""
+TAGS = "tracking://tags"
+EVENTS = "tracking://events"
 
 
 class Notify(msgspec.Struct, frozen=True):

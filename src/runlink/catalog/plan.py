@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from runlink.catalog.model import Link, Rule
+from runlink.catalog.model import EVENTS, TAGS, Link, Rule
 from runlink.catalog.patterns import Pattern
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.tabular import read_rows
 
-TAGS = "tracking://tags"
-EVENTS = "tracking://events"
 MAX_ROWS = 100_000
 MAX_CELL_LENGTH = 1000
 
@@ -54,19 +52,20 @@ def read_plan(path: Path) -> tuple[list[Rule], list[Link]]:
 def _filled_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     """A spreadsheet saves a merged cell once, so a row with no event goes on with the one above."""
     above: dict[str, str] = {}
-    for count, (line, cells) in enumerate(read_rows(path, ["event", "table"], _SYNONYMS)):
+    for count, (line, typed) in enumerate(read_rows(path, ["event", "table"], _SYNONYMS)):
         where = f"{path}, line {line}"
-        row = {key: "" if cells.get(key, "").lower() in _BLANKS else cells[key] for key in _HEADINGS}
-        if count >= MAX_ROWS or any(len(cell) > MAX_CELL_LENGTH or "\0" in cell for cell in row.values()):
-            raise RunlinkError(
-                f"{where}: a plan has up to {MAX_ROWS:,} rows, with names of {MAX_CELL_LENGTH:,} letters."
-            )
+        cells = {key: " ".join(typed.get(key, "").split()) for key in _HEADINGS}
+        row = {key: "" if cell.lower() in _BLANKS else cell for key, cell in cells.items()}
+        if count >= MAX_ROWS:
+            raise RunlinkError(f"{where}: a plan has at most {MAX_ROWS:,} rows. Split it into several files.")
+        if any(len(cell) > MAX_CELL_LENGTH or "\0" in cell for cell in row.values()):
+            raise RunlinkError(f"{where}: a name cannot hold a NUL, or more than {MAX_CELL_LENGTH:,} characters.")
         if not (row["event"] or row["parameter"] or row["table"]):
             continue  # A section heading or a note.
         if not row["event"]:
             if not above:
                 raise RunlinkError(f"{where}: this row has no event, and there is none above it. Fill it in.")
-            row |= {key: above[key] for key in ("event", "tag", "table", "owner") if not cells.get(key)}
+            row |= {key: above[key] for key in ("event", "tag", "table", "owner") if not cells[key]}
             row["event"] = above["event"]
         above = row
         yield where, row

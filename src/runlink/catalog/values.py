@@ -1,6 +1,7 @@
 """Reads and checks the catalog's single values: tiers, deadlines, dates and contacts."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -14,6 +15,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SPAN = re.compile(
     r"(\d{1,6}(?:\.\d{1,2})?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?) *"
 )
+_UNAMBIGUOUS_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _LONGEST_AGE = timedelta(days=3660)
 _NOTIFY_FORM = "write `conn: ID` or `env: NAME`, naming where the URL is kept. The URL itself is a secret."
 
@@ -27,10 +29,12 @@ def tier(node: Node) -> int:
 
 def time(node: Node) -> datetime:
     text = node.text()
-    try:
+    with suppress(RunlinkError):
         return parse_time(text)
-    except RunlinkError:
-        raise node.error(f"{text[:60]!r} is not an ISO 8601 date. Write it like 2027-01-31.") from None
+    for spelling in _UNAMBIGUOUS_DATES:
+        with suppress(ValueError):
+            return datetime.strptime(text.replace(",", ""), spelling).replace(tzinfo=UTC)
+    raise node.error(f"{text[:60]!r} is not an ISO 8601 date. Write it like 2027-01-31.")
 
 
 def retired(node: Node) -> datetime:

@@ -21,8 +21,7 @@ _MEMBERS = sa.select(input_sets.c.inputs_id, input_sets.c.dataset_id).where(amon
 
 def declared_inputs(connection: Connection, names: Names) -> dict[Dataset, set[Dataset]]:
     """The inputs in each job's newest declaration of each dataset."""
-    newest: dict[tuple[int, int], int]
-    newest = {(target, job): inputs for target, job, inputs in connection.execute(_DECLARED)}
+    newest: dict[tuple[int, int], int] = {(row[0], row[1]): row[2] for row in connection.execute(_DECLARED)}
     members: dict[int, list[int]] = {}
     for inputs, source in rows_for(connection, _MEMBERS, set(newest.values())):
         members.setdefault(inputs, []).append(source)
