@@ -41,7 +41,8 @@ def write_project(folder: Path) -> None:
             sums = ", ".join(f"a.{name} + coalesce(b.{name}, 0) as {name}" for name in COLUMNS)
             sql = (
                 f"{{{{ config(materialized='table') }}}}\n"
-                f"with a as (select * from {{{{ ref('m{n // 2}') }}}}), b as (select * from {{{{ ref('m{n - 20}') }}}})\n"
+                f"with a as (select * from {{{{ ref('m{n // 2}') }}}}),\n"
+                f"b as (select * from {{{{ ref('m{n - 20}') }}}})\n"
                 f"select a.id, {sums} from a left join b on a.id = b.id where a.id > 0"
             )
         (folder / f"models/m{n}.sql").write_text(sql)
@@ -71,7 +72,7 @@ def main() -> None:
             """The seconds after dbt's exit, and in all."""
             exited.unlink(missing_ok=True)
             began = time.time()
-            subprocess.run(command, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
             began, ended = map(float, times.read_text().split()) if times.exists() else (began, time.time())
             times.unlink(missing_ok=True)
             return ended - exited.stat().st_mtime, ended - began

@@ -11,11 +11,11 @@ import pytest
 
 from dev.cluster import wait_until
 from tests.support.cli import RUNLINK, runlink
-from tests.support.dbt import Seen, column_inputs, held_env, take_events, write_files
+from tests.support.dbt import Seen, column_inputs, held_env, names, take_events, write_files
 from tests.support.manifests import write_target
 
 STAND_IN = """#!{python}
-import json, os, pathlib, shutil, signal, time
+import json, os, pathlib, shutil, signal, sys, time
 from datetime import UTC, datetime
 
 def log(event, model, **data):
@@ -34,7 +34,12 @@ def hang():
         pathlib.Path("cancelled").touch()
         raise SystemExit(2)
 
-shutil.copytree("parsed", "target", copy_function=shutil.copy)
+if sys.argv[1] == "docs":
+    with open("asked", "a") as asked:
+        asked.write("x")
+    shutil.copy("warehouse/catalog.json", sys.argv[sys.argv.index("--target-path") + 1])
+    raise SystemExit
+shutil.copytree("parsed", "target", copy_function=shutil.copy, dirs_exist_ok=True)
 {script}
 """
 
@@ -104,6 +109,33 @@ def test_every_result_of_a_large_build_is_recorded(stand_in, tmp_path):
     events = take_events(tmp_path / "home", validate=False)
     assert len(events.written()) == 1500
     assert column_inputs(events.closing("model.shop.m1499"), "id") == {"db.analytics.m1498.id"}
+
+
+def test_warehouse_is_asked_for_source_columns_once(stand_in, tmp_path):
+    models = {"first": "select * from {raw_orders}"}
+    write_target(tmp_path / "warehouse", models, catalog={"raw_orders": "id amount"})
+    for _ in range(2):
+        runlink(*stand_in('build("first")', models), cwd=tmp_path, env=held_env(tmp_path / "home"))
+        first = take_events(tmp_path / "home").closing("model.shop.first")
+        assert column_inputs(first, "amount") == {"db.raw.raw_orders.amount"}
+    assert (tmp_path / "asked").read_text() == "x"
+
+
+def test_unbuilt_model_is_declared_when_it_is_new_or_changed(stand_in, tmp_path):
+    def declared(parent):
+        models = {"first": "select 1 as id", "other": "select 1 as id", "unbuilt": f"select id from {{{parent}}}"}
+        arguments = stand_in('build("first"); build("other")', models)
+        manifest = json.loads((tmp_path / "parsed/manifest.json").read_text())
+        del manifest["nodes"]["model.shop.unbuilt"]["compiled_code"]
+        (tmp_path / "parsed/manifest.json").write_text(json.dumps(manifest))
+        runlink(*arguments, cwd=tmp_path, env=held_env(tmp_path / "home"))
+        return [names(event["inputs"]) for event in take_events(tmp_path / "home").declared().values()]
+
+    assert [declared(parent) for parent in ("first", "first", "other")] == [
+        [["db.analytics.first"]],
+        [],
+        [["db.analytics.other"]],
+    ]
 
 
 @pytest.mark.parametrize(("option", "namespace"), [([], "exotic://shop"), (["--namespace", "exo://db"], "exo://db")])

@@ -70,6 +70,13 @@ def test_target_is_chosen_and_rendered_as_dbt_does(project, arguments, env, name
     assert namespace_of(site.target, project, site.profile_name) == namespace
 
 
+def test_retry_goes_to_the_target_of_the_run_that_it_retries(project):
+    metadata = {"dbt_schema_version": "/dbt/run-results/v6.json", "generated_at": "2027-01-01T00:00:00Z"}
+    results = {"metadata": metadata, "results": [], "args": {"target": "prod"}}
+    write_files(project, {"target/run_results.json": json.dumps(results)})
+    assert locate(Command("dbt", ["retry"], {}, project)).target["host"] == "prod"
+
+
 def test_broken_profiles_file_is_named_without_quoting_it(project):
     (project / "profiles.yml").write_text("shop:\n  password: canary: {\n")
     with pytest.raises(RunlinkError, match=r"profiles\.yml is not valid YAML at line 2\.$"):

@@ -61,7 +61,8 @@ class Build:
                 stage_attempt(earlier, site.target_dir, command.variables(), state)
                 if self._options.defer:  # `retry` takes no --defer, and the recorder must know of it.
                     self._runner.env |= {"DBT_DEFER": "true", "DBT_DEFER_STATE": str(state)}
-                command = replace(command, arguments=self._options.retry_arguments())
+                where = [*site.arguments, f"--target-path={site.target_dir}"]
+                command = replace(command, arguments=self._options.retry_arguments() + where)
             else:
                 command = replace(command, arguments=self._options.arguments(state))
             if not command.has_lineage:
@@ -116,7 +117,7 @@ class Build:
         )
         if self._options.deps:
             progress = Progress(self._echo)
-            if code := self._runner.run([command.executable, "deps", *self._options.common_arguments()], progress.feed):
+            if code := self._runner.run([command.executable, "deps", *site.arguments], progress.feed):
                 raise RunlinkError(f"dbt deps {describe_exit(code)}. Its log is above.")
         key = digest([self._options.project_dir, command.executable, site.profile_name, self._options.target])
         parse = self._settings.home / "cache" / "dbt-parse" / f"{key}.msgpack"

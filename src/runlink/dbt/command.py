@@ -1,5 +1,6 @@
 """A dbt command line, and the folders and warehouse that it points at."""
 
+import json
 import os
 import shutil
 import sys
@@ -12,6 +13,7 @@ import yaml
 
 from runlink.core.errors import RunlinkError
 from runlink.dbt import profiles
+from runlink.dbt.artifacts import read_results
 from runlink.dbt.outcomes import EXECUTING_COMMANDS
 from runlink.dbt.warehouses import Target
 
@@ -72,6 +74,8 @@ class Site(NamedTuple):
     profile_name: str
     target: Target
     """The profile's target. It holds secrets."""
+    arguments: list[str]
+    """Point another dbt command at the same project and warehouse."""
 
 
 def locate(command: Command) -> Site:
@@ -82,16 +86,34 @@ def locate(command: Command) -> Site:
     project_dir = here / named if named else next(nearest, here)
     settings = profiles.read_project_file(project_dir)
     templates = profiles.Templates(command.env, command.variables())
-    profile = command.option("profile") or templates.render(settings.get("profile"))
+    target_dir = project_dir / (
+        command.option("target-path") or templates.render(settings.get("target-path")) or "target"
+    )
+    earlier = _retried(project_dir / (command.option("state") or target_dir)) if command.name == "retry" else {}
+    variables = command.variables() or earlier.get("vars") or {}
+    templates = profiles.Templates(command.env, variables)
+    profile = earlier.get("profile") or command.option("profile") or templates.render(settings.get("profile"))
+    target = earlier.get("target") or command.option("target")
     named = command.option("profiles-dir")
     profiles_dir = profiles.find_profiles_dir(named and here / Path(named).expanduser(), project_dir, here)
+    same = {"project-dir": project_dir, "profiles-dir": profiles_dir, "profile": profile, "target": target}
+    same["vars"] = variables and json.dumps(variables, default=str)
     return Site(
         str(templates.render(settings.get("name")) or project_dir.name),
         project_dir,
-        project_dir / (command.option("target-path") or templates.render(settings.get("target-path")) or "target"),
+        target_dir,
         str(profile),
-        profiles.read_target(profiles_dir, str(profile), command.option("target"), templates) if profile else {},
+        profiles.read_target(profiles_dir, str(profile), target, templates) if profile else {},
+        [f"--{name}={value}" for name, value in same.items() if value],
     )
+
+
+def _retried(folder: Path) -> dict[str, Any]:
+    """`dbt retry` goes to the warehouse of the run that it retries, whatever its own arguments say."""
+    try:
+        return read_results(folder / "run_results.json").args or {}
+    except RunlinkError:  # dbt will explain.
+        return {}
 
 
 def find_executable(name: str, env: Mapping[str, str]) -> str:

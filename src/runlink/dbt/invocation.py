@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import msgspec
+
 from runlink.core import facets
 from runlink.core.context import RunRef, nested, new_run_id
 from runlink.core.errors import RunlinkError
@@ -31,7 +33,8 @@ from runlink.dbt.recorder import Recorder
 from runlink.dbt.secrets import Secrets
 from runlink.dbt.storage import Storage, folder_name
 from runlink.dbt.summary import Summary
-from runlink.dbt.uploads import ARTIFACTS, upload
+from runlink.dbt.target import TargetFolder
+from runlink.dbt.uploads import upload
 from runlink.delivery.emit import emit
 
 log = logging.getLogger(__name__)
@@ -73,60 +76,68 @@ class Invocation:
             debug=command.has("-d", "--debug") or command.option("log-level") == "debug",
             as_json=command.option("log-format") == "json",
         )
-        self._stale = {name: _stamp(site.target_dir / name) for name in ARTIFACTS}
+        self._target = TargetFolder(site.target_dir, self.secrets)
         self._memory_name = f".memory/{folder_name(site.project_name)}-{digest(namespace)}.json"
         self._memory = Memory()
         self._recorder: Recorder | None = None
 
     def run(self) -> Summary:
         """An exception from outside, such as a task's timeout, is raised again once what had finished is recorded."""
-        command, done = self.command, threading.Event()
+        command = self.command
         env = self._origin.to_env() | self._origin.context.to_env()
         if command.name in EXECUTING_COMMANDS:
             env |= LOG_SETTINGS | {"DBT_LOG_FORMAT_FILE": command.option("log-format-file") or "debug"}
         if self._task is None:
             emit([self._origin.own_run(None, self._settings.environment).started(now())])
-        follower = threading.Thread(target=self._follow, args=[done], name="runlink-dbt", daemon=True)
+        follower = threading.Thread(target=self._follow, name="runlink-dbt", daemon=True)
         follower.start()
         code = 1
         try:
             code = self._runner.run([command.executable, *command.arguments], self._progress.feed, env)
         finally:
-            done.set()
+            self._progress.over.set()
             follower.join()
             summary = Summary(command.name, self._origin, code, self._runner.interrupted, self._progress.last_error)
             self._conclude(summary)
         return summary
 
-    def _follow(self, done: threading.Event) -> None:
+    def _follow(self) -> None:
         if self._settings.disabled:
             return
         with _harmless("read what earlier runs left"):
             self._memory = Memory.from_bytes(self._storage.read(self._memory_name))
-        pause = _PAUSE_SECONDS
+        pause, is_over = _PAUSE_SECONDS, False
         with _harmless("record nodes as they finish"):
-            while not done.wait(pause):
+            while not is_over:
+                is_over = self._progress.over.wait(pause)
                 began = time.thread_time()
-                # In this order, so that every node that has finished has also started.
-                finished, started = self._progress.finished.copy(), self._progress.started.copy()
-                if started and self._recorder is None:
-                    with suppress(RunlinkError):  # dbt may be writing the manifest just now.
-                        if project := self._read_project():
-                            self._new_recorder(project)
-                if self._recorder:
-                    self._recorder.catch_up(started, finished)
+                self._catch_up()
                 pause = max(_PAUSE_SECONDS, time.thread_time() - began)
+        with suppress(OSError, msgspec.DecodeError):  # dbt takes a second or so to exit: time enough for this.
+            self._target.scrubbed()
+
+    def _catch_up(self) -> None:
+        # In this order, so that every node that has finished has also started.
+        finished, started = self._progress.finished.copy(), self._progress.started.copy()
+        if started and self._recorder is None:
+            with suppress(RunlinkError):  # dbt may be writing the manifest just now.
+                if project := self._target.project(self._origin.namespace):
+                    self._new_recorder(project)
+        if self._recorder:
+            self._recorder.catch_up(started, finished)
 
     def _conclude(self, summary: Summary) -> None:
         with _harmless("read dbt's artifacts"):
             summary.results = self._progress.finished
-            summary.project = project = self._read_project()
+            summary.project = project = self._target.project(self._origin.namespace)
             if project and (execution := read_execution(self.site.target_dir, project.manifest, quiet=True)):
-                summary.results = self._progress.finished | execution.results
+                # The log also has ephemeral models, which are not built.
+                logged = {key: result for key, result in summary.results.items() if not _is_ephemeral(project, key)}
+                summary.results = logged | execution.results
         if summary.ran_nothing and not summary.failed and summary.command in EXECUTING_COMMANDS:
             log.warning("dbt %s ran zero nodes: nothing matched the selection.", summary.command)
         with _harmless("remove the secrets from dbt's artifacts"):
-            self.files = {name: self.secrets.scrub(path.read_bytes()) for name, path in self._fresh_files().items()}
+            self.files = self._target.scrubbed()
         if self._settings.disabled:
             return
         with _harmless("record the invocation"):
@@ -145,7 +156,8 @@ class Invocation:
             recorder.take_code(summary.project)
         executed = summary.command in EXECUTING_COMMANDS
         started = self._progress.started if executed else {}
-        results = {key: Result(key, "error", summary.error()) for key in started} | dict(summary.results)
+        reason = summary.error()
+        results = {key: Result(key, "error", reason) for key in started} | dict(summary.results)
         can_ask = executed and summary.exit_code >= 0 and not summary.interrupted
         recorder.finish(started, results if executed else {}, now(), self._ask_warehouse if can_ask else None)
 
@@ -175,17 +187,6 @@ class Invocation:
         else:
             emit([run.closed(now(), "succeeded", wrote=False)])
 
-    def _fresh_files(self) -> dict[str, Path]:
-        paths = {name: self.site.target_dir / name for name in ARTIFACTS}
-        return {name: path for name, path in paths.items() if _stamp(path) not in (None, self._stale[name])}
-
-    def _read_project(self) -> Project | None:
-        files = self._fresh_files()
-        if "manifest.json" not in files:
-            return None
-        columns = read_catalog(files["catalog.json"]).columns() if "catalog.json" in files else None
-        return Project(read_manifest(files["manifest.json"]), self._origin.namespace, columns)
-
     def _new_recorder(self, project: Project) -> Recorder:
         command, deferred = self.command, {}
         defers = command.has("--defer") or str(command.option("defer")).lower() in ("true", "1")
@@ -201,12 +202,20 @@ class Invocation:
         log.info("Asking the warehouse for the columns of %d tables, which are then remembered.", len(nodes))
         # Selecting a model would compile it, and compiling can run queries.
         scope = ["--select", "source:*"] if all(node.kind == "source" for node in nodes) else ["--no-compile"]
-        names = ("project-dir", "profiles-dir", "profile", "target", "vars")
-        same = [f"--{name}={value}" for name in names if (value := self.command.option(name))]
         with tempfile.TemporaryDirectory(prefix="runlink-catalog-") as folder, _harmless("ask for source columns"):
             with suppress(FileNotFoundError):
                 shutil.copy(self.site.target_dir / "partial_parse.msgpack", folder)
-            words = ["docs", "generate", *scope, *same, "--target-path", folder, "--log-level-file", "none", "--quiet"]
+            words = [
+                "docs",
+                "generate",
+                *scope,
+                *self.site.arguments,
+                "--target-path",
+                folder,
+                "--log-level-file",
+                "none",
+                "--quiet",
+            ]
             said = Progress(lambda level, text: log.info("%s", text))
             self._runner.run([self.command.executable, *words], said.feed, timeout=_CATALOG_SECONDS)
             return read_catalog(Path(folder, "catalog.json")).columns()
@@ -221,8 +230,5 @@ def _harmless(what: str) -> Iterator[None]:
         log.warning("Runlink could not %s: %s", what, redact(str(error)), exc_info=not isinstance(error, RunlinkError))
 
 
-def _stamp(path: Path) -> int | None:
-    try:
-        return path.stat().st_mtime_ns
-    except OSError:
-        return None
+def _is_ephemeral(project: Project, key: str) -> bool:
+    return key in project.nodes and project.nodes[key].is_ephemeral

@@ -38,11 +38,6 @@ class Options:
     deps: bool = False
     namespace: str | None = None
 
-    def common_arguments(self) -> list[str]:
-        """Those that every command takes, `deps` and `retry` included."""
-        variables = self.vars if isinstance(self.vars, str) else self.vars and json.dumps(self.vars, default=str)
-        return _valued(profile=self.profile, target=self.target, vars=variables)
-
     def arguments(self, state: Path | None) -> list[str]:
         """`state` is the local folder that holds the state's artifacts."""
         if self.defer and state is None:
@@ -55,12 +50,12 @@ class Options:
         words += ["--full-refresh"] * (self.full_refresh and self.command.partition(" ")[0] in _REFRESHING) + [
             "--defer"
         ] * self.defer
-        return words + self.common_arguments() + _split(self.extra_args)
+        variables = self.vars if isinstance(self.vars, str) else self.vars and json.dumps(self.vars, default=str)
+        return words + _valued(profile=self.profile, target=self.target, vars=variables) + _split(self.extra_args)
 
     def retry_arguments(self) -> list[str]:
         """dbt takes the selection and the other flags from the results of the run that it retries."""
-        extra = _split(self.extra_args) if self.command == "retry" else []
-        return ["retry", *_valued(threads=self.threads), *self.common_arguments(), *extra]
+        return ["retry", *_valued(threads=self.threads), *(_split(self.extra_args) if self.command == "retry" else ())]
 
 
 def _valued(**options: Any) -> list[str]:

@@ -37,6 +37,8 @@ class Runner:
         with self._start(command, self.env | dict(env or {})) as process, _watchdog(process.pid) as watchdog:
             assert process.stdout is not None
             self._process = process
+            if self.interrupted:  # It came while the process was starting.
+                _stop(process)
             limit = _later(timeout, lambda: _stop(process)) if timeout else None
             try:
                 for line in process.stdout:

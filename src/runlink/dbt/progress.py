@@ -1,5 +1,6 @@
 """What dbt's JSON log says about a run that is still going."""
 
+import threading
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -58,6 +59,8 @@ class Progress:
         self.started: dict[str, datetime] = {}
         self.finished: dict[str, Result] = {}
         self.last_error: str | None = None
+        self.over = threading.Event()
+        """Set once dbt has written its artifacts."""
         self._echo = echo
         self._debug = debug
         self._as_json = as_json
@@ -76,6 +79,8 @@ class Progress:
         info = line.info
         if info.name == "MainEncounteredError":
             self.last_error = without_colours(info.msg)
+        elif info.name == "CommandCompleted":
+            self.over.set()
         if self._debug or info.level != "debug":
             whole = redact_json(msgspec.json.decode(raw)) if self._as_json else None
             self._echo(info.level, msgspec.json.encode(whole).decode() if whole else redact(info.msg))

@@ -47,6 +47,10 @@ class Recorder:
         self._opened: set[str] = set()
         self._closed: set[str] = set()
         self._held: set[str] = set()
+        # A deferring target lacks most tables, and dashboards do not read it.
+        self._declarable = [] if deferred else [node for node in project.nodes.values() if is_declared(node)]
+        self._news = {node.unique_id for node in self._declarable if memory.is_news(node, self._essence(node))}
+        self._news.update(project.columns)
         remembered = {key: columns for key, node in project.nodes.items() if (columns := memory.columns_of(node))}
         project.columns = remembered | self._current
 
@@ -83,11 +87,11 @@ class Recorder:
             learnt = {node.unique_id: answer[node.unique_id] for node in wanted if node.unique_id in answer}
             self.project.columns |= learnt
             self._current |= learnt
+            self._news.update(key for key in learnt if key.startswith("source."))
             traced = self._trace(ready)
         self._close(ready, results, traced, at)
         self._check(list(self._unchecked), results, at)
-        if not self._deferred:  # A deferring target lacks most tables, and dashboards do not read it.
-            self._declare()
+        self._declare()
 
     def _unclosed(self, results: Mapping[str, Result]) -> list[Node]:
         nodes = (self.project.nodes.get(key) for key in results if key not in self._closed)
@@ -155,16 +159,15 @@ class Recorder:
         emit([event for key in subjects for event in events.checks(nodes[key], self._unchecked.pop(key), results, at)])
 
     def _declare(self) -> None:
-        nodes = [node for node in self.project.nodes.values() if is_declared(node)]
-        news = {node.unique_id for node in nodes if self._memory.is_news(node, self._essence(node))}
-        due = [node for node in nodes if node.unique_id not in self._closed and (node.unique_id in news or node.code)]
+        unexecuted = (node for node in self._declarable if node.unique_id not in self._closed)
+        due = [node for node in unexecuted if node.unique_id in self._news or node.code]
         traced = self._trace([node for node in due if node.code])
         emit([self._events.declaration(node, traced.get(node.unique_id)) for node in due])
 
     def _essence(self, node: Node) -> object:
         """What a declaration says, and to whom. A new commit alone is no news."""
         datasets = [self.project.dataset(each) for each in (node, *self.project.parents(node))]
-        about = dataset_facets(self.project, node, None), node.unique_id in self._current
+        about = dataset_facets(self.project, node, None)
         return datasets, about, self._settings.namespace, self._settings.store, self._settings.transport
 
     def _compiled_file(self, node: Node) -> str | None:

@@ -34,6 +34,7 @@ class Storage:
     def __init__(self, url: str, connect: Connect = plain_fsspec) -> None:
         self._url = (url if "://" in url else f"file://{Path(url).expanduser().absolute()}").rstrip("/")
         self._connect = connect
+        self._is_silent = False
 
     def url_of(self, name: str) -> str:
         """Without credentials."""
@@ -58,6 +59,8 @@ class Storage:
         self._call(put, f"write to {self.url_of('')}", SECONDS + sum(map(len, files.values())) / 2**20)
 
     def _call(self, action: Callable[[Any, str], T], what: str, seconds: float) -> T:
+        if self._is_silent:  # One wait is enough for a task.
+            raise RunlinkError(f"Cannot {what}: it gave no answer a moment ago.")
         outcome: Future[T] = Future()
         deadline = time.monotonic() + seconds
 
@@ -75,6 +78,7 @@ class Storage:
         try:
             return outcome.result(seconds)
         except TimeoutError:
+            self._is_silent = True
             raise RunlinkError(f"Cannot {what}: no answer in {seconds:.0f} seconds.") from None
 
 

@@ -9,8 +9,6 @@ from runlink.dbt.storage import Storage, folder_name
 
 log = logging.getLogger(__name__)
 
-ARTIFACTS = ("manifest.json", "run_results.json", "sources.json", "catalog.json")
-
 
 def upload(
     files: Mapping[str, bytes], run: RunRef, storage: Storage, spare: Storage, *, latest: bool

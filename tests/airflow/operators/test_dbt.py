@@ -13,7 +13,9 @@ from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from dev.cluster import run_path, running_airflow, wait_until
 from runlink.airflow.operators import DbtLineageOperator
+from runlink.airflow.operators.dbt_task import project_source
 from runlink.core.errors import RunlinkError
+from runlink.core.settings import load_settings
 from tests.support.cli import exported
 from tests.support.dbt import ROOT, Seen, column_inputs, commit_all, names, take_events, write_files
 
@@ -228,6 +230,15 @@ def test_selection_that_matches_nothing_writes_nothing_and_can_fail(execute, duc
     with pytest.raises(RunlinkError, match="ran zero nodes"):
         execute(project_dir=duck, select="typo", fail_on_empty=True)
     assert take_events(home).written() == set()
+
+
+def test_project_in_a_git_bundle_has_the_bundles_commit(duck, home):
+    bundle = SimpleNamespace(
+        path=duck.parent / "dags", repo_path=duck.parent, version="b" * 40, repo_url="git@example.com:data/shop"
+    )
+    source = project_source(load_settings(), duck, None, {"ti": SimpleNamespace(bundle_instance=bundle)})
+    assert source[:3] == ("b" * 40, "ssh://example.com/data/shop", "project")
+    assert project_source(load_settings(), duck, None, {}) is None
 
 
 @pytest.mark.parametrize(
