@@ -9,7 +9,7 @@ from functools import cached_property
 from runlink.answers.history import History
 from runlink.answers.taint.states import State, Tracer
 from runlink.answers.why.drift import HISTORY
-from runlink.answers.why.rhythm import is_overdue
+from runlink.answers.why.rhythm import is_overdue, usual_gap
 from runlink.core.names import Dataset
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, TICK, Window
@@ -60,7 +60,12 @@ class Pair:
 
     @cached_property
     def overdue(self) -> bool:
-        return self.bad.is_table and is_overdue(self.times, self.read_at, self.patience)
+        gap = usual_gap(self.times)
+        if not self.bad.is_table or not gap:
+            return False
+        # Start times wander. A reader that comes as often as the writer, and finds the same version twice, is sure.
+        read_twice = self.good_read_at and not self.after and self.read_at - self.good_read_at > 0.9 * gap
+        return is_overdue(self.times, self.read_at, self.patience or (-0.1 * gap if read_twice else timedelta()))
 
 
 class Comparison:
@@ -78,11 +83,12 @@ class Comparison:
         while level:
             self._load(level)
             for pair in level:
-                if (key := (pair.dataset, pair.bad.version, pair.old, pair.bad.fault, pair.last_attempt)) not in listed:
+                key = pair.dataset, pair.bad.version, pair.old, pair.bad.fault, pair.last_attempt, pair.overdue
+                if key not in listed:
                     listed.add(key)
                     self.pairs.append(pair)
-            found = {(pair.bad, pair.good): pair for pair in reversed(self._inputs(level))}
-            level = [pair for states, pair in reversed(found.items()) if states not in seen]
+            found = self._inputs(level)
+            level = [pair for reading, pair in found.items() if reading not in seen]
             seen.update(found)
 
     def path(self, dataset: Dataset) -> list[Dataset]:
@@ -106,7 +112,7 @@ class Comparison:
             pair.before, pair.after = earlier[before[pair]][::-1], later[after[pair]][::-1]
             pair.attempts = attempts[tried[pair]][::-1]
 
-    def _inputs(self, pairs: list[Pair]) -> list[Pair]:
+    def _inputs(self, pairs: list[Pair]) -> dict[object, Pair]:
         # A table that was not rebuilt is explained by what its run would have read.
         stalled = {
             pair: (write, pair.last_attempt.started_at if pair.last_attempt else pair.read_at)
@@ -115,17 +121,18 @@ class Comparison:
         }
         names = self._history.versions.inputs(write for write, _ in stalled.values())
         unread = self._tracer.states((name, at) for write, at in stalled.values() for name in names[write])
-        found = []
+        found: dict[object, Pair] = {}
         for pair in pairs:
             reads = []
             if pair.bad is not pair.good or pair.bad.status != "good":
-                reads += [(state, min(pair.bad.reads_at, pair.read_at)) for state in pair.bad.inputs]
+                reads += [(state, min(pair.bad.reads_at, pair.read_at), False) for state in pair.bad.inputs]
             if pair in stalled:
                 write, at = stalled[pair]
-                reads += [(unread[name, at], at) for name in names[write]]
+                reads += [(unread[name, at], at, True) for name in names[write]]
             good = {state.dataset: state for state in pair.good.inputs} if pair.good else {}
             good_at = pair.good.reads_at if pair.good else None
-            for state, at in reads:
+            for state, at, is_supposed in reads:
                 self.readers.setdefault(state.dataset, {})[pair.dataset] = None
-                found.append(Pair(state, good.get(state.dataset), at, good_at, pair.patience * (at == pair.read_at)))
+                source = Pair(state, good.get(state.dataset), at, good_at, pair.patience * (at == pair.read_at))
+                found.setdefault((source.bad, source.good, is_supposed), source)
         return found

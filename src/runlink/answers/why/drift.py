@@ -20,6 +20,7 @@ HISTORY = 28
 _WEEK = 7 * 86_400
 _LEAST_ERRORS = 4
 _DEVIATIONS = 5.5
+_NEAR = 0.07
 # The least change that counts, as a factor: the shorter the history, the larger.
 _LEAST_FACTOR = ((7, 1.05), (4, 1.3), (2, 1.6), (1, 3.0))
 
@@ -49,6 +50,18 @@ def first_drift(history: Sequence[Point], later: Sequence[Point], measure: Measu
             value = points[n][1]
             return Drift(n - len(history), value, expected, (points[-1][1] - expected) / (value - expected) > 0.5)
     return None
+
+
+def is_steady(history: Sequence[Point], later: Sequence[Point]) -> bool:
+    """More than no drift, which a noisy history can hide: each point is near the one before it or a week before."""
+    points = [*history, *later]
+
+    def is_near(n: int) -> bool:
+        time, value = points[n]
+        week_ago = (it for then, it in points[:n] if abs((time - then).total_seconds() - _WEEK) < 7200)
+        return any(math.isclose(value, other, rel_tol=_NEAR) for other in (points[n - 1][1], *week_ago))
+
+    return all(map(is_near, range(len(history), len(points))))
 
 
 def _missed_forecast(points: Sequence[Point], measure: Measure) -> float | None:

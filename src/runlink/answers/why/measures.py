@@ -9,8 +9,8 @@ from datetime import datetime
 
 from runlink.answers.history import History
 from runlink.answers.taint.faults import lapse_before
-from runlink.answers.why.comparison import Pair
-from runlink.answers.why.drift import HISTORY, Drift, Measure, first_drift
+from runlink.answers.why.comparison import MAX_CHANGES, Pair
+from runlink.answers.why.drift import HISTORY, Drift, Measure, first_drift, is_steady
 from runlink.answers.why.model import Finding
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
@@ -53,16 +53,16 @@ class Measures:
     def _judge(self, pair: Pair, series: dict[_Key, dict[datetime, float]]) -> None:
         good_at = pair.after[0].at - TICK if pair.after else pair.good_read_at or pair.read_at
         drifts: dict[_Key, tuple[datetime, Drift]] = {}
-        judged = set()
+        steady: dict[str, bool] = {}
         for key, values in series.items():
             points = sorted(values.items())
             split = bisect_right(points, (good_at, math.inf))
-            if 0 < split < len(points):
-                judged.add(_family(key))
-                if drift := first_drift(points[:split][-HISTORY:], points[split:], _MEASURES.get(key[0], Measure())):
-                    drifts[key] = points[split + drift.position][0], drift
-        off = frozenset(map(_family, drifts))
-        self.steady[pair.dataset] = judged - off
+            if earlier := points[:split][-HISTORY:] if split < len(points) else None:
+                later = points[split:][-MAX_CHANGES:]
+                if drift := first_drift(earlier, later, _MEASURES.get(key[0], Measure())):
+                    drifts[key] = later[drift.position][0], drift
+                steady[_family(key)] = steady.get(_family(key), True) and not drift and is_steady(earlier, later)
+        self.steady[pair.dataset] = {family for family, held in steady.items() if held}
         if drifts:
             # When the rows change, every sum and count does.
             keys = sorted(drifts, key=lambda key: (bool(key[1]), key[0] != _NULLS, key))
@@ -78,7 +78,7 @@ class Measures:
                     frozenset(column.lower() for _, column in keys) if keys[0][1] else None,
                     at=began,
                     shows_harm=True,
-                    metrics=off,
+                    metrics=frozenset(map(_family, drifts)),
                 )
             )
 

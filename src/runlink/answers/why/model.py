@@ -13,7 +13,7 @@ from runlink.answers.health.status import Status, Version
 from runlink.core.names import Dataset
 from runlink.store.reads.versions import Write
 
-Kind = Literal["code", "inputs", "schema", "failed_run", "skipped_run", "missing_run", "stale_source", "drift", "check"]
+Kind = Literal["code", "inputs", "schema", "failed_run", "skipped_run", "missing_run", "stale_source", "check", "drift"]
 """Within one dataset, each of these can explain those after it."""
 
 NOTHING_FOUND = "Nothing that was recorded upstream explains a wrong number."

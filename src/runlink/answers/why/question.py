@@ -148,6 +148,8 @@ def _summary(status: Status) -> str:
         return f"{name} is {status.label}: {status.cause.detail}"
     if status.status == "unknown":
         return f"No run has written or checked {name}."
+    if status.attempt and status.attempt.state in ("failed", "skipped", "aborted"):
+        return f"{name} was not rebuilt: its last run ended as {status.attempt.state}."
     return f"No check has failed on {name} or on what it was built from."
 
 

@@ -51,16 +51,24 @@ def rank(findings: list[Finding], scene: Scene) -> list[Ranked]:
     past_harm = {name for dataset in harmed for name in reach(dataset) - {dataset}}
     ranked = [Ranked(it, _score(it, scene, harms, reach(it.dataset), past_harm)) for it in findings]
     # Upstream first, so that a cause's score is settled before it is used on its effects.
-    ranked.sort(key=lambda it: (-len(reach(it.finding.dataset)), it.finding.dataset, _KINDS.index(it.finding.kind)))
-    causes: list[Ranked] = []
+    ranked.sort(key=lambda it: (-len(reach(it.finding.dataset)), it.finding.dataset, _place(it.finding, scene)))
+    causes: dict[Finding, float] = {}
     for it in ranked:
-        scores = [cause.score for cause in causes if _explains(cause.finding, it.finding, reach(cause.finding.dataset))]
-        if scores and it.score >= _WEAK:
-            it.score, it.is_effect = min(it.score, max(scores)) * 0.6, True
+        best = max(
+            (score for cause, score in causes.items() if _explains(cause, it.finding, reach(cause.dataset))), default=0
+        )
+        if best and it.score >= _WEAK:
+            it.score, it.is_effect = min(it.score, best) * 0.6, True
+            causes[it.finding] = best  # What this explains, its own cause does.
         elif it.score >= _CONVINCING:
-            causes.append(it)
+            causes[it.finding] = it.score
     ranked.sort(key=lambda it: -round(it.score, 6))
     return _condensed(ranked, harmed)
+
+
+def _place(finding: Finding, scene: Scene) -> int:
+    """Within a dataset, a finding can explain those after it. The check that raised the question comes last."""
+    return len(_KINDS) if finding.kind == "check" and finding.dataset in scene.asked else _KINDS.index(finding.kind)
 
 
 def _score(finding: Finding, scene: Scene, harms: list[Finding], reach: set[Dataset], past_harm: set[Dataset]) -> float:
@@ -100,7 +108,7 @@ def _explains(cause: Finding, effect: Finding, reach: set[Dataset]) -> bool:
         # A run is held up by a failure or a failed check before it, or broken by its own code or its inputs' columns.
         breaks = cause.kind == "schema" or (cause.kind in _DELIBERATE and cause.dataset == effect.dataset)
         return cause.kind in (*_STALLS, "check") or (breaks and effect.kind == "failed_run")
-    return True
+    return cause.kind != "check" or cause.shows_harm
 
 
 def _downstream(dataset: Dataset, readers: Mapping[Dataset, Mapping[Dataset, None]]) -> set[Dataset]:

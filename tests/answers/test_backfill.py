@@ -1,0 +1,99 @@
+import shlex
+from datetime import timedelta
+
+import pytest
+
+from runlink.answers.backfill import backfill
+from runlink.core import facets
+from tests.support.cli import runlink
+from tests.support.history import Story, at, entry, reading
+from tests.support.incident import Shop
+
+pytest_plugins = ["tests.support.history"]
+pytestmark = pytest.mark.usefixtures("home")
+
+
+def ask(store, story, dataset, since, may_read=None, **options):
+    with reading(story.save(store), may_read) as history:
+        return backfill(history, dataset, since, **options)
+
+
+def task(dag, name, date):
+    return facets.custom("runlink_airflow", dagId=dag, dagRunId="r", taskId=name, logicalDate=date and date.isoformat())
+
+
+def nightly(days, *, dag="shop", load="load", selector="shop.mart"):
+    story = Story()
+    for day in range(days):
+        date = at(days=day)
+        story.run("load", at(1, days=day), [], ["raw"], run_facets=task(dag, load, date), took=timedelta(minutes=10))
+        build = story.run("build", at(2, days=day), run_facets=task(dag, "build", date))
+        for hour, (name, source, kind) in enumerate([("stg", "raw", "VIEW"), ("mart", "stg", "TABLE")], 2):
+            node = facets.custom("runlink_dbt", project="shop", selector=selector if name == "mart" else "shop.stg")
+            story.run(
+                f"model.{name}", at(hour, days=day), [source], [entry(name, kind=kind)], parent=build, run_facets=node
+            )
+    return story
+
+
+def test_the_plan_has_dates_an_estimate_and_commands_and_leaves_views_alone(store):
+    plan = ask(store, nightly(4), "raw", at(days=2))
+    assert [(job.job, job.logical_dates, job.estimated_seconds) for job in plan.jobs] == [
+        ("load", [at(days=2), at(days=3)], 1200),
+        ("model.mart", [at(days=2), at(days=3)], 120),
+    ]
+    assert [it.is_current for it in plan.versions] == [False, False, True, True]
+    assert plan.airflow[2] == (
+        "airflow tasks clear shop --task-regex build"
+        " --start-date 2026-03-04T00:00:00+00:00 --end-date 2026-03-04T00:00:00+00:00"
+    )
+    assert plan.dbt == {"shop": "dbt build --select shop.mart"}
+
+
+def test_it_ends_where_the_dataset_passed_its_checks_again(sqlite_store):
+    shop = Shop()
+    for outcome in ("failed", "passed"):
+        shop.night()
+        shop.check("stg", at(5, days=shop.day - 1), outcome)
+    plan = ask(sqlite_store, shop, "stg", at(days=3))
+    assert plan.until == at(2, days=4, minutes=1)
+    assert [it.run_id for it in plan.versions] == [
+        shop.runs[name, 3] for name in ("stg", "orders", "customers", "revenue")
+    ]
+    assert [it.name for it in plan.consumers] == ["dashboard"]
+    assert len(ask(sqlite_store, shop, "stg", at(days=1), until=at(days=3)).versions) == 8
+
+
+def test_a_job_comes_after_all_that_it_reads_even_if_it_ran_first(sqlite_store):
+    story = Story()
+    story.run("load", at(1), [], ["raw"])
+    story.run("report", at(2), ["raw", "slow"], ["report"])
+    story.run("slow", at(3), ["raw"], ["slow"])
+    story.run("unrelated", at(3), ["other"], ["unrelated"])
+    story.run("ping", at(4), ["report", "pong"], ["ping"])
+    story.run("pong", at(5), ["ping"], ["pong"])
+    assert [job.job for job in ask(sqlite_store, story, "raw", at(0)).jobs] == [
+        "load",
+        "slow",
+        "report",
+        "ping",
+        "pong",
+    ]
+
+
+def test_names_are_quoted_for_a_shell(sqlite_store):
+    nightly(1, dag="-d", load="it's; $(x)", selector="a b`c`").save(sqlite_store)
+    lines = runlink("backfill", "raw", "--since", "2026-03-01").stdout.splitlines()
+    commands = [shlex.split(line) for line in lines if line.startswith(("  airflow", "  dbt"))]
+    assert (commands[0][3:5], commands[0][-2:]) == (["--task-regex", "it's; $(x)"], ["--", "-d"])
+    assert commands[-1] == ["dbt", "build", "--select", "a b`c`"]
+    assert "Rerun in this order, in about 11 min:" in lines
+
+
+def test_a_run_with_no_logical_date_is_triggered_anew_and_a_hidden_one_is_left_out(sqlite_store):
+    story = Story()
+    story.run("load", at(1), [], ["raw"], run_facets=task("open", "load", None))
+    story.run("secret.copy", at(2), ["raw"], ["copy"], run_facets=task("secret", "copy", at(0)))
+    plan = ask(sqlite_store, story, "raw", at(0), lambda dag: dag == "open")
+    assert (plan.airflow, len(plan.versions)) == (["airflow dags trigger open"], 2)
+    assert "secret" not in repr(plan)
