@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from runlink.catalog.model import EVENTS, NAMESPACE, TAGS, Catalog, Link
-from runlink.catalog.patterns import Pattern, qualified
+from runlink.catalog.patterns import Pattern, endings, qualified
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
 from runlink.core.times import as_utc, now
@@ -87,11 +88,21 @@ class ListedDirectory:
         self._datasets = {name: name.name.lower() for name in sorted(datasets)}
 
     def matching(self, pattern: Pattern) -> list[Dataset]:
+        if not pattern.is_wild:
+            return [name for name in self._by_ending.get(pattern.name, ()) if pattern.matches(name)]
         piece = pattern.longest_piece
         return [name for name, lower in self._datasets.items() if piece in lower and pattern.matches(name)]
 
     def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
         return {name: (name,) for name in wanted}
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[Dataset]]:
+        found: dict[str, list[Dataset]] = {}
+        for name, lower in self._datasets.items():
+            for ending in set(endings(lower)):
+                found.setdefault(ending, []).append(name)
+        return found
 
 
 class _LinkKey(NamedTuple):
@@ -115,7 +126,7 @@ class CuratedGraph:
             self._edge(names[0], target, position)
             for names in (self._directory.groups(wanted).values() if self._catalog.links else ())
             for position in self._catalog.links_from.matching(names)
-            if names[0] in self._datasets(self._catalog.links[position].source)
+            if self._means(self._catalog.links[position].source, names[0])
             for target in self._datasets(self._catalog.links[position].target)
         ]
         # What a retired dataset still feeds is worth knowing, to one who asks about that dataset.
@@ -127,7 +138,7 @@ class CuratedGraph:
             self._edge(source, names[0], position)
             for names in (self._directory.groups(wanted).values() if self._catalog.links else ())
             for position in self._catalog.links_into.matching(names)
-            if names[0] in self._datasets(self._catalog.links[position].target)
+            if self._means(self._catalog.links[position].target, names[0])
             for source in self._datasets(self._catalog.links[position].source)
         ]
         return self._curate(self._base.edges_into(wanted), stated, keep=wanted)
@@ -149,6 +160,9 @@ class CuratedGraph:
             for source in self._datasets(link.source)
             for target in self._datasets(link.target)
         ]
+
+    def _means(self, pattern: Pattern, match: Dataset) -> bool:
+        return match.namespace not in (NAMESPACE, TAGS, EVENTS) or match in self._datasets(pattern)
 
     def _datasets(self, pattern: Pattern) -> Collection[Dataset]:
         if pattern.text not in self._ends:

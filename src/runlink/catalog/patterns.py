@@ -5,12 +5,13 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Generic, TypeVar
 
 from runlink.core.names import Dataset, dataset
 
 _T = TypeVar("_T")
+_REMEMBERED = 50_000
 _PART_START = re.compile(r"(?<=[./:])|(?=/)")
 _QUALIFIED = re.compile(r"(\S+?|\w+://.*?)#(.+)", re.DOTALL)
 
@@ -54,7 +55,7 @@ class Pattern:
         if self.is_wild:
             return bool(self._namespace_regex.match(namespace) and self._name_regex.search(name))
         if self._namespace is None:
-            return self.name in _endings(name)
+            return self.name in endings(name)
         return (namespace, name) == (self._namespace, self.name)
 
     @cached_property
@@ -72,6 +73,7 @@ class PatternIndex(Generic[_T]):
 
     def __init__(self, entries: Iterable[tuple[Pattern, _T]]) -> None:
         self._entries = list(entries)
+        self._positions = lru_cache(maxsize=_REMEMBERED)(self._search)
         self._literal: dict[str, list[int]] = {}
         self._wild: dict[str, list[int]] = {}
         for position, (pattern, _) in enumerate(self._entries):
@@ -82,17 +84,19 @@ class PatternIndex(Generic[_T]):
 
     def matching(self, names: Iterable[Dataset]) -> list[_T]:
         """The values that match any of these names, in the order they were given."""
-        found: set[int] = set()
-        for name in names:
-            lower = name.name.lower()
-            near = [positions for piece, positions in self._wild.items() if piece in lower]
-            if self._literal:
-                near += [self._literal[ending] for ending in _endings(lower) if ending in self._literal]
-            found.update(at for positions in near for at in positions if self._entries[at][0].matches(name))
+        found = {position for name in names for position in self._positions(name)}
         return [self._entries[position][1] for position in sorted(found)]
 
+    def _search(self, name: Dataset) -> tuple[int, ...]:
+        lower = name.name.lower()
+        near = [positions for piece, positions in self._wild.items() if piece in lower]
+        if self._literal:
+            near += [self._literal[ending] for ending in endings(lower) if ending in self._literal]
+        return tuple(at for positions in near for at in positions if self._entries[at][0].matches(name))
 
-def _endings(name: str) -> Iterator[str]:
+
+def endings(name: str) -> Iterator[str]:
+    """The name, and what follows each of its separators."""
     yield name
     for start in _PART_START.finditer(name):
         yield name[start.start() :]

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from runlink.catalog.document import Node, nearest
@@ -78,16 +79,21 @@ def _notify(node: Node) -> Notify:
 
 
 def _cron(node: Node) -> str:
+    text = " ".join(node.text().split())
+    if not _is_schedule(text):
+        raise node.error(f'{text[:60]!r} is not a five-field cron schedule. 06:00 each day is "0 6 * * *".')
+    return text
+
+
+@lru_cache(maxsize=1024)
+def _is_schedule(text: str) -> bool:
     from croniter import croniter
 
-    text = " ".join(node.text().split())
     try:
-        if len(text.split()) == 5 or text.startswith("@"):
-            croniter(text, datetime(2000, 1, 1, tzinfo=UTC)).get_next()  # 30 February is well formed, but never comes.
-            return text
+        croniter(text, datetime(2000, 1, 1, tzinfo=UTC)).get_next()  # 30 February is well formed, but never comes.
     except ValueError:
-        pass
-    raise node.error(f'{text[:60]!r} is not a five-field cron schedule. 06:00 each day is "0 6 * * *".')
+        return False
+    return len(text.split()) == 5 or text.startswith("@")
 
 
 def _timezone(node: Node) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 from datetime import datetime
 from itertools import pairwise
@@ -155,7 +156,9 @@ class Graph:
     def _without_superseded(self, rows: list[Any], shown: dict[int, Dataset]) -> list[Any]:
         """A job that has written one dataset under two names has still only one latest write of it."""
         targets = self._names.groups(shown[row[1]] for row in rows if row[1] in shown)
-        keys = self._names.keys(name for name, group in targets.items() if len(group) > 1)
+        recorded = self._names.of_keys(self._names.keys(name for name, group in targets.items() if len(group) > 1))
+        spellings = Counter(recorded.values())
+        keys = {key: name for key, name in recorded.items() if spellings[name] > 1}
         rivals = rows_for(self._connection, queries.current_edges("into"), keys, until=self._until)
         rivals.sort(key=lambda row: (row.state == "written", row.at, row.run_id))
         best = {(keys.get(row[1]), row[2]): row.run_id for row in rivals}

@@ -66,7 +66,7 @@ class Names:
         wanted = set(wanted)
         if not self.joins:
             return {name: (name,) for name in wanted}
-        self._join(wanted - self._groups.keys())
+        self._join(wanted.difference(self._groups))
         return {name: self._groups[name] for name in wanted}
 
     def shown(self, wanted: Iterable[Dataset]) -> dict[Dataset, Dataset]:
