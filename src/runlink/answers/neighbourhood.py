@@ -86,13 +86,14 @@ def neighbourhood(
     directions: Sequence[Direction] = BOTH,
     tracer: Tracer | None = None,
 ) -> Neighbourhood:
-    graph = history.graph()
+    graph, tracer = history.graph(), Tracer(history) if tracer is None else tracer
     path = _Path(graph, start, column, directions)
-    chooser = _Chooser(history, graph, start, Counter(opened), path.columns)
+    wrong = {state.dataset for state in tracer.state(start).upstream() if state.status != "good"}
+    chooser = _Chooser(history, graph, start, Counter(opened), path.columns or wrong)
     for direction in directions:
         chooser.spread(direction)
     known = profiles(history, (name for name in chooser.shown if not _is_reader(name)), definitions=False)
-    judged = conditions(history, Tracer(history) if tracer is None else tracer, known)
+    judged = conditions(history, tracer, known)
     places = [
         Place(
             str(name),
@@ -141,10 +142,10 @@ class _Path:
 
 
 class _Chooser:
-    """Picks what to show: nearest first, and within a wide fan the most critical."""
+    """Picks what to show: nearest first; within a wide fan those that are `wanted`, then the most critical."""
 
     def __init__(
-        self, history: History, graph: HistoryGraph, start: Dataset, opened: Counter[str], lit: Collection[Dataset]
+        self, history: History, graph: HistoryGraph, start: Dataset, opened: Counter[str], wanted: Collection[Dataset]
     ) -> None:
         self.shown = {start: None}
         self.edges: dict[tuple[Dataset, Dataset], Edge] = {}
@@ -152,7 +153,7 @@ class _Chooser:
         self._graph = graph
         self._start = start
         self._opened = opened
-        self._lit = lit
+        self._wanted = wanted
         self._neighbours: dict[tuple[Direction, Dataset], set[Dataset]] = {}
 
     def spread(self, direction: Direction) -> None:
@@ -163,10 +164,12 @@ class _Chooser:
             depth += 1
             self._load(direction, level)
             following = []
+            parents = unasked.intersection(level) if depth <= _DEPTH else set()
+            offered = self._offered(direction, parents, room)
             for near in level:
                 hidden = self._neighbours[direction, near].difference(self.shown)
-                fits = near in unasked and depth <= _DEPTH
-                free = min(room, len(hidden) if len(hidden) <= _FAN + 2 else _FAN) if fits else 0
+                count = len(hidden & offered) if near in parents else 0
+                free = min(room, count if count <= _FAN + 2 else _FAN)
                 asked = _OPENED * self._opened[f"{direction}:{near}"]
                 chosen = self._first(hidden, min(free + asked, MAX_NODES - len(self.shown)))
                 room -= free
@@ -178,6 +181,12 @@ class _Chooser:
     def folds(self) -> list[Fold]:
         counts = {key: len(others.difference(self.shown)) for key, others in self._neighbours.items()}
         return [Fold(str(near), direction, count) for (direction, near), count in counts.items() if count]
+
+    def _offered(self, direction: Direction, parents: set[Dataset], room: int) -> set[Dataset]:
+        """A part of each of many fans would be a tangle, so a level goes on whole, or where wanted, or not at all."""
+        beyond = {far for near in parents for far in self._neighbours[direction, near]}.difference(self.shown)
+        choices = beyond, {far for far in beyond if far in self._wanted}
+        return next((it for it in choices if len(parents) == 1 or len(it) <= min(room, _FAN + 2)), set())
 
     def _load(self, direction: Direction, level: list[Dataset]) -> None:
         self._neighbours |= {(direction, name): set() for name in level}
@@ -196,6 +205,7 @@ class _Chooser:
         few = len(names) <= _MOST_RANKED
         known = profiles(self._history, names, definitions=False) if few else critical(self._history)
         urgency = {name: described(name, known[name]).urgency for name in names.intersection(known)}
-        return sorted(names, key=lambda name: (name not in self._lit, name not in urgency, urgency.get(name), name))[
-            :count
-        ]
+        ranked = sorted(
+            names, key=lambda name: (name not in self._wanted, name not in urgency, urgency.get(name), name)
+        )
+        return ranked[:count]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import msgspec
 
 from runlink.answers.history import History
@@ -55,6 +57,11 @@ def run_report(history: History, run_id: str) -> RunReport:
         {sha: url for repository, sha in commits if sha and (url := commit_links(repository, None, sha)[0])},
         history.runs.recent([Job(tree.namespace, tree.job)], _OTHER_RUNS),
     )
+
+
+def errors(history: History, run_ids: Iterable[str | None]) -> dict[str, str]:
+    details = history.runs.details(filter(None, run_ids), ["errorMessage"])
+    return {key: error for key, it in details.items() if (error := text(it.run_facets.get("errorMessage"), "message"))}
 
 
 def code_of(detail: RunDetail, sha: str | None) -> Code:

@@ -78,6 +78,13 @@ def search(history: History, query: str) -> Search:
     )
 
 
+def browse(history: History, limit: int, offset: int) -> tuple[list[Affected], int]:
+    """Some of the datasets in the order of their names, and how many there are."""
+    names, total = Listings(history.connection).page(Dataset, None, limit, offset)
+    known = profiles(history, names, definitions=False)
+    return [described(name, known[name]) for name in names], total
+
+
 def _unique(history: History, names: list[Dataset]) -> list[Dataset]:
     shown = history.names.shown(names)
     return list(dict.fromkeys(shown[name] for name in names))

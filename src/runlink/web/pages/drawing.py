@@ -1,27 +1,22 @@
-"""Lays a neighbourhood out. Graphviz gets only sizes and numbers, and the template writes the SVG."""
+"""Sizes and labels a neighbourhood's boxes, and curves its lines between them. The template writes the SVG."""
 
-import threading
-from collections.abc import Sequence
-from functools import lru_cache
+from collections import Counter
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from runlink.answers.neighbourhood import Fold, Line, Neighbourhood, Place
 from runlink.answers.wording import short
+from runlink.web.pages.layers import Layers, Pair, layers
 
-_POINTS = 72
-_MARGIN = 16
+_MARGIN = 20
 _HEIGHT = 50
 _FOLD_HEIGHT = 26
-_LONGEST = 34
-# Routing lines around boxes takes seconds when there are hundreds.
-_MOST_ROUTED = 160
+_LONGEST = 42
 _MOST_LAID_OUT = 400
 _COLUMN_WORDS = {"*": "all columns", "?": "columns unknown"}
 
-_graphviz = threading.Lock()  # It keeps its state in globals.
-
-_Size = tuple[int, int]
-_Point = tuple[float, float]
+_Stops = list[tuple[int, float]]
+"""The columns that a line starts in, passes and ends in, with how far down it is in each."""
 
 
 class Box(NamedTuple):
@@ -46,29 +41,44 @@ class Drawing(NamedTuple):
 
 def draw(graph: Neighbourhood) -> Drawing:
     subjects: list[Place | Fold] = [*graph.places, *graph.folds]
-    labels = [*map(_label, graph.places), *((f"+{fold.count:,}", "") for fold in graph.folds)]
-    sizes = tuple(_size(*label) for label in labels)
+    namesakes = Counter(short(place.name) for place in graph.places)
+    labels = [_label(place, namesakes) for place in graph.places] + [(f"+{fold.count:,}", "") for fold in graph.folds]
+    heights = (_HEIGHT,) * len(graph.places) + (_FOLD_HEIGHT,) * len(graph.folds)
     number = {place.id: index for index, place in enumerate(graph.places)}
     pairs = [
         (number[fold.of], index) if fold.direction == "downstream" else (index, number[fold.of])
         for index, fold in enumerate(graph.folds, len(number))
     ] + [(number[line.source], number[line.target]) for line in graph.lines]
-    (width, height), centres, routes = _lay_out(sizes, tuple(pairs[:_MOST_LAID_OUT]))
-    boxes = [
-        Box(round(x - size[0] / 2), round(y - size[1] / 2), *size, *label, subject)
-        for (x, y), size, label, subject in zip(centres, sizes, labels, subjects, strict=True)
-    ]
-    paths = [_path(routes.get(pair) or _curve(boxes[pair[0]], boxes[pair[1]])) for pair in pairs]
-    lines = list(zip(paths[len(graph.folds) :], graph.lines, strict=True))
-    return Drawing(width, height, boxes[: len(number)], boxes[len(number) :], lines, paths[: len(graph.folds)])
+    laid = layers(heights, tuple(pairs[:_MOST_LAID_OUT]))
+    routes = [_stops(laid, pair) for pair in pairs]
+    widths = [_width(*label) for label in labels]
+    spans = _column_spans(laid, widths, routes)
+    boxes = []
+    for subject, label, width, height, column, middle in zip(
+        subjects, labels, widths, heights, laid.columns, laid.middles, strict=True
+    ):
+        left, right = spans[column]
+        if isinstance(subject, Fold):
+            left, right = (left, left + width) if subject.direction == "downstream" else (right - width, right)
+        boxes.append(Box(left, round(middle - height / 2) + _MARGIN, right - left, height, *label, subject))
+    paths = [_path(stops, spans) for stops in routes]
+    return Drawing(
+        spans[-1][1] + _MARGIN,
+        round(laid.height) + 2 * _MARGIN,
+        boxes[: len(number)],
+        boxes[len(number) :],
+        list(zip(paths[len(graph.folds) :], graph.lines, strict=True)),
+        paths[: len(graph.folds)],
+    )
 
 
-def _label(place: Place) -> tuple[str, str]:
+def _label(place: Place, namesakes: Counter[str]) -> tuple[str, str]:
     title = place.name if place.kind == "job" else short(place.name)
-    if place.columns:
-        return _cut(title), _cut(", ".join(_COLUMN_WORDS.get(name, name) for name in place.columns))
-    word = place.condition.word if place.condition else "unknown"
     schema = place.name.removesuffix(title).rstrip(".").rpartition(".")[2]
+    if place.columns:
+        columns = ", ".join(_COLUMN_WORDS.get(name, name) for name in place.columns)
+        return _cut(f"{schema}.{title}" if schema and namesakes[title] > 1 else title), _cut(columns)
+    word = place.condition.word if place.condition else "unknown"
     facts = (
         word not in ("good", "unknown") and word,
         schema if schema and place.kind in ("table", "view") else place.kind,
@@ -78,63 +88,41 @@ def _label(place: Place) -> tuple[str, str]:
 
 
 def _cut(text: str) -> str:
-    """Names in one family differ at either end."""
-    return text if len(text) <= _LONGEST else f"{text[:13]}…{text[14 - _LONGEST :]}"
+    """Names in one family share their start, more often than their end."""
+    return text if len(text) <= _LONGEST else f"{text[:8]}…{text[9 - _LONGEST :]}"
 
 
-def _size(title: str, note: str) -> _Size:
-    if not note:
-        return 22 + 8 * len(title), _FOLD_HEIGHT
-    return max(110, 46 + round(max(_ems(title) * 13, _ems(note) * 11))), _HEIGHT
+def _width(title: str, note: str) -> int:
+    return max(110, 48 + round(max(_ems(title) * 13, _ems(note) * 11))) if note else 22 + 8 * len(title)
 
 
 def _ems(text: str) -> float:
     """The browser's font is not known here, so this errs on the wide side."""
-    return sum(1 if letter > "\u2e80" else 0.74 if letter.isupper() or letter in "mw" else 0.55 for letter in text)
+    return sum(1 if letter > "\u2e80" else 0.76 if letter.isupper() or letter in "mw" else 0.54 for letter in text)
 
 
-@lru_cache(maxsize=64)
-def _lay_out(
-    sizes: tuple[_Size, ...], pairs: tuple[tuple[int, int], ...]
-) -> tuple[_Size, list[_Point], dict[tuple[int, int], list[_Point]]]:
-    import pygraphviz
-
-    routed = len(pairs) <= _MOST_ROUTED
-    source = "\n".join(
-        [
-            f"digraph {{ rankdir=LR; ranksep=0.55; nodesep=0.18; nslimit=4; mclimit=0.5; splines={str(routed).lower()}",
-            'node [shape=box, fixedsize=true, label=""]; edge [dir=none, tailport=e, headport=w]',
-            *(f"{n} [width={w / _POINTS:.3f}, height={h / _POINTS:.3f}]" for n, (w, h) in enumerate(sizes)),
-            *(f"{tail} -> {head}" for tail, head in pairs),
-            "}",
-        ]
-    )
-    with _graphviz:
-        graph = pygraphviz.AGraph(string=source)
-        plain = graph.draw(format="plain", prog="dot").decode()
-        graph.close()
-    head, *rows = (line.split() for line in plain.replace("\\\n", "").splitlines())
-    width, height = (float(value) * _POINTS for value in head[2:4])
-
-    def points(values: Sequence[str]) -> list[_Point]:
-        xs, ys = values[::2], values[1::2]
-        return [
-            (float(x) * _POINTS + _MARGIN, height - float(y) * _POINTS + _MARGIN) for x, y in zip(xs, ys, strict=True)
-        ]
-
-    centres = {int(row[1]): points(row[2:4])[0] for row in rows if row[0] == "node"}
-    edges = (row for row in rows if row[0] == "edge" and routed)
-    routes = {(int(row[1]), int(row[2])): points(row[4 : 4 + 2 * int(row[3])]) for row in edges}
-    size = round(width) + 2 * _MARGIN, round(height) + 2 * _MARGIN
-    return size, [centres[index] for index in range(len(sizes))], routes
+def _stops(laid: Layers, pair: Pair) -> _Stops:
+    first, last = ((laid.columns[node], laid.middles[node]) for node in pair)
+    passes, step = laid.passes.get(pair, {}), 1 if first[0] < last[0] else -1
+    return [first, *((at, passes[at]) for at in range(first[0] + step, last[0], step) if at in passes), last]
 
 
-def _curve(tail: Box, head: Box) -> list[_Point]:
-    start, end = (tail.x + tail.width, tail.y + tail.height / 2), (head.x, head.y + head.height / 2)
-    middle = (start[0] + end[0]) / 2
-    return [start, (middle, start[1]), (middle, end[1]), end]
+def _column_spans(laid: Layers, widths: list[int], routes: list[_Stops]) -> list[Pair]:
+    """The left and right of each column. The gap after it grows with the steepest line that crosses there."""
+    widest, gaps = [0] * (max(laid.columns) + 1), [44] * (max(laid.columns) + 1)
+    for column, width in zip(laid.columns, widths, strict=True):
+        widest[column] = max(widest[column], width)
+    for (one, y1), (other, y2) in (step for stops in routes for step in pairwise(stops)):
+        gaps[min(one, other)] = max(gaps[min(one, other)], min(44 + round(abs(y2 - y1) / 4), 200))
+    lefts = accumulate((width + gap for width, gap in zip(widest, gaps, strict=True)), initial=_MARGIN)
+    return [(left, left + width) for left, width in zip(lefts, widest, strict=False)]
 
 
-def _path(points: list[_Point]) -> str:
-    first, *rest = (f"{x:.1f},{y:.1f}" for x, y in points)
-    return f"M{first}C{' '.join(rest)}"
+def _path(stops: _Stops, spans: list[Pair]) -> str:
+    """Level through each column that it passes, and an S across each gap. In a loop, one line runs backwards."""
+    entry, exit_ = (0, 1) if stops[0][0] < stops[-1][0] else (1, 0)
+    parts = [f"M{spans[stops[0][0]][exit_]} {stops[0][1] + _MARGIN:.0f}"]
+    for (one, y1), (other, y2) in pairwise((column, round(y) + _MARGIN) for column, y in stops):
+        start, end = spans[one][exit_], spans[other][entry]
+        parts.append(f"H{start}C{(start + end) // 2} {y1} {(start + end) // 2} {y2} {end} {y2}")
+    return "".join(parts)

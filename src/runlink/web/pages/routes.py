@@ -9,9 +9,9 @@ from runlink.answers.health import health
 from runlink.answers.impact import DEFAULT_LIMIT, impact, upstream
 from runlink.answers.neighbourhood import BOTH, neighbourhood
 from runlink.answers.overview import overview
-from runlink.answers.run_report import run_report
+from runlink.answers.run_report import errors, run_report
 from runlink.answers.runs import runs
-from runlink.answers.search import search
+from runlink.answers.search import browse, search
 from runlink.answers.sla import sla
 from runlink.answers.walk import Direction
 from runlink.answers.why import why
@@ -24,7 +24,7 @@ ROWS = 100
 QUICK_WALK = 2500
 
 Opened = Annotated[list[str], Query(alias="open", default_factory=list, max_length=100)]
-PageNumber = Annotated[int, Query(alias="page", ge=1)]
+PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**7)]
 Everything = Annotated[bool, Query(alias="all")]
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
@@ -34,7 +34,15 @@ router = APIRouter(route_class=PageRoute, include_in_schema=False)
 def home_page(history: CurrentHistory) -> Response:
     latest = runs(history, limit=300)
     tops = [run for run in latest if run.run_id == run.root_run_id] or latest
-    return page("home", health=health(history, limit=30), runs=tops[:8], extent=history.versions.extent())
+    answer = health(history, limit=30)
+    failures = errors(history, (problem.run_id for problem in answer.problems if problem.kind == "failed"))
+    return page("home", health=answer, errors=failures, runs=tops[:8], extent=history.versions.extent())
+
+
+@router.get("/datasets")
+def datasets_page(history: CurrentHistory, number: PageNumber = 1) -> Response:
+    found, total = browse(history, ROWS, (number - 1) * ROWS)
+    return page("datasets", found=found, total=total, number=number, rows=ROWS)
 
 
 @router.get("/search")

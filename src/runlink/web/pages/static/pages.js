@@ -146,9 +146,10 @@ async function followInGraph(link) {
     return location.assign(address); // The whole page explains what went wrong.
   }
   history.replaceState(null, "", address);
-  const opened = [...view.svg.querySelectorAll(".node")].find((node) => node.dataset.id === link.dataset.graph);
+  const drawn = (name, value) => value && view.svg.querySelector(`[data-${name}="${CSS.escape(value)}"]`);
+  const opened = drawn("graph", link.dataset.graph) || drawn("id", link.dataset.of);
   if (opened) view.centreOn(opened, Math.max(scale, view.scale));
-  if (!link.isConnected) (opened ?? view.svg).focus({ preventScroll: true });
+  if (!link.isConnected) (opened || view.svg).focus({ preventScroll: true });
   document.getElementById("graph").scrollIntoView({ block: "nearest" });
 }
 
@@ -189,6 +190,8 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("DOMContentLoaded", () => {
+  const chosen = document.querySelector(".columns [aria-current]");
+  if (chosen) chosen.closest("ul").scrollTop = chosen.offsetTop;
   const graph = document.getElementById("graph");
   if (graph?.dataset.source) loadGraph(new URL(graph.dataset.source, location.href).search).catch(() => graph.remove());
   else if (graph) view = new View(graph.querySelector(".canvas"));
