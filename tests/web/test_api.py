@@ -73,6 +73,11 @@ def test_bodies_past_a_limit_are_refused_and_nothing_is_stored(client):
     assert stored(client) == []
 
 
+def test_senders_can_tell_that_there_is_a_batch_route(client):
+    assert client.get(BATCH).status_code == 405
+    assert client.options("/api/v1/lineage").headers["Allow"] == "GET, POST"
+
+
 def test_full_batch_is_taken(client):
     assert client.post(BATCH, json=[0] * MAX_BATCH_EVENTS).json()["summary"]["received"] == MAX_BATCH_EVENTS
 

@@ -1,5 +1,7 @@
 """Marquez's own client, and its documented routes, against a real server."""
 
+from itertools import pairwise
+
 import pytest
 from marquez_client import MarquezClient
 from marquez_client.errors import APIError
@@ -108,10 +110,10 @@ def test_unknown_names_are_errors(marquez):
 def test_lineage_goes_both_ways_and_says_when_the_depth_cut_it(server):
     whole = get(server, "lineage", nodeId=f"dataset:{WAREHOUSE}:orders")
     chain = ["shop.load", "raw", "shop.build", "orders", "report", "revenue"]
-    assert (arrows(whole), whole["truncated"]) == (set(zip(chain, chain[1:], strict=False)), False)
+    assert (arrows(whole), whole["truncated"]) == (set(pairwise(chain)), False)
     assert {node["type"] for node in whole["graph"]} == {"DATASET", "JOB"}
     near = get(server, "lineage", nodeId="job:default:shop.load", depth=1)
-    assert (arrows(near), near["truncated"]) == (set(zip(chain, chain[1:4], strict=False)), True)
+    assert (arrows(near), near["truncated"]) == (set(pairwise(chain[:4])), True)
 
 
 def test_column_lineage_of_a_field_a_dataset_a_version_and_a_job(marquez):

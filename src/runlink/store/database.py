@@ -17,11 +17,16 @@ from runlink.store import migrations
 
 _WRITER_LOCK = 0x72756E6C696E6B  # "runlink"
 _LOCK_SECONDS = 60
-# Compiling a query costs more than any of these takes to run.
-_POSTGRES_READ = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off"
+# Queries are written as index seeks, joined in the order given, as SQLite runs them. PostgreSQL cannot tell how few
+# rows a list of hashed keys finds, least of all before its first ANALYZE, and would scan all history to join it.
+_PLANNER = {"join_collapse_limit": "1"} | dict.fromkeys(
+    ("jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin", "enable_material"), "off"
+)
+_BY_INDEX = "".join(f"SET LOCAL {name} = {value}; " for name, value in _PLANNER.items())
+_POSTGRES_READ = f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; {_BY_INDEX}"
 # A writer must see what was committed while it waited, and one whose host has vanished must not keep the lock.
 _POSTGRES_WRITE = (
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off; "
+    f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_BY_INDEX}"
     f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; "
     f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
 )

@@ -47,6 +47,8 @@ class RunEntry(msgspec.Struct, rename="camel", gc=False):
 
 
 class Frame(msgspec.Struct, rename="camel", gc=False):
+    """An OpenLineage event. It has a `job`, with or without a `run`, or else a `dataset`. Other keys are kept too."""
+
     event_time: str
     event_type: str | None = None
     run: RunEntry | None = None

@@ -107,7 +107,9 @@ class Runs:
     def jobs_named(self, name: str) -> list[Job]:
         """The jobs, in any namespace, with this name, else those whose name ends with it after a dot."""
         name = name.replace("\0", "").encode(errors="replace").decode()
-        for condition in (jobs.c.name == name, jobs.c.name.endswith(f".{name}", autoescape=True)):
+        # LIKE alone would heed letter case on one database and not on the other.
+        ends_so = sa.func.lower(jobs.c.name).endswith(f".{name.lower()}", autoescape=True)
+        for condition in (jobs.c.name == name, ends_so):
             if rows := self._connection.execute(sa.select(jobs.c.namespace, jobs.c.name).where(condition)).all():
                 return sorted(map(Job._make, rows))
         return []

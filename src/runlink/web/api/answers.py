@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from datetime import datetime
-from importlib.util import find_spec
 from typing import Annotated, Any, get_args, get_type_hints
 
 from fastapi import APIRouter, Query, Response
@@ -21,8 +20,6 @@ _SHORTCUTS = ("impact", "upstream")
 def answers_router() -> APIRouter:
     router = APIRouter(tags=["Answers"])
     for name in QUESTIONS:
-        if not find_spec(f"runlink.answers.{QUESTIONS[name]}"):
-            continue
         question = question_named(name)
         for path in [f"/answers/{name}", *([f"/{name}"] if name in _SHORTCUTS else [])]:
             router.add_api_route(

@@ -11,6 +11,7 @@ from fastapi.responses import StreamingResponse
 from runlink.core.facets import Json
 from runlink.delivery.sender import catch_up
 from runlink.store.database import Store
+from runlink.store.decode import Frame
 from runlink.store.export import export_lines
 from runlink.store.ingest import ingest
 from runlink.web.bodies import receive_body, unpack_body
@@ -57,7 +58,7 @@ def _route(body: object) -> Json:
     }
 
 
-@router.post("/lineage", **_route(Json))
+@router.post("/lineage", **_route(Frame))
 async def post_event(request: Request, backend: CurrentBackend) -> Response:
     """Store one run, job or dataset event. The answer comes once it is on disk."""
     receipt = await _store_body(request, backend, lambda body: [body])
@@ -66,7 +67,13 @@ async def post_event(request: Request, backend: CurrentBackend) -> Response:
     return json_response(receipt)
 
 
-@router.post("/lineage/batch", **_route(list[Json]))
+@router.api_route("/lineage", methods=["PUT", "PATCH", "DELETE", "OPTIONS"], include_in_schema=False)
+async def refuse_method() -> None:
+    """Marquez's graph is read at this path too, and the router would name only the first route's method."""
+    raise HTTPException(405, headers={"Allow": "GET, POST"})
+
+
+@router.post("/lineage/batch", **_route(list[Frame]))
 async def post_batch(request: Request, backend: CurrentBackend) -> Response:
     """Store an array of events. Bad ones are listed by index in `failed_events`, and the rest are kept."""
     return json_response(await _store_body(request, backend, _split_batch))
