@@ -1,0 +1,33 @@
+"""Runs in Data.Rentgen's environment: loads a file as its consumer would, but with no Kafka, and prints the seconds."""
+
+import asyncio
+import logging
+import sys
+import time
+from itertools import batched
+from pathlib import Path
+
+from data_rentgen.consumer.extractors import BatchExtractor
+from data_rentgen.consumer.saver import DatabaseSaver
+from data_rentgen.db.factory import create_session_factory
+from data_rentgen.db.settings import DatabaseApplicationSettings
+from data_rentgen.openlineage.run_event import OpenLineageRunEvent
+from pydantic import TypeAdapter
+
+BATCH = 2000
+
+
+async def load(path: Path) -> float:
+    parse = TypeAdapter(OpenLineageRunEvent).validate_json
+    sessions = create_session_factory(DatabaseApplicationSettings().database)
+    start = time.perf_counter()
+    with path.open("rb") as lines:
+        for batch in batched(lines, BATCH):
+            extracted = BatchExtractor().add_events([parse(line) for line in batch])
+            async with sessions() as session:
+                await DatabaseSaver(session, logging.getLogger(__name__)).save(extracted)
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    print(asyncio.run(load(Path(sys.argv[1]))))
