@@ -1,11 +1,13 @@
 """Change one input column's data in DuckDB: every output column that moves must be in its reported impact."""
 
 import random
+import re
 from collections import Counter
 
 import duckdb
 import pytest
 
+from runlink.sql.fingerprints import Fingerprint
 from runlink.sql.lineage import trace
 from runlink.sql.traces import Schema
 
@@ -99,7 +101,7 @@ def generated(seed):
 def warehouse():
     """A schema with the original rows, and one for each column with that column changed."""
     draw = random.Random(1)
-    connection = duckdb.connect(config={"threads": 1})
+    connection = duckdb.connect(config={"threads": 1, "memory_limit": "256MB", "temp_directory": ""})
     data = {name: [[draw.randrange(4) for _ in columns] for _ in range(12)] for name, columns in TABLES.items()}
     for changed in [("", ""), *((table, column) for table, columns in TABLES.items() for column in columns)]:
         schema = "_".join(["v", *changed])
@@ -145,3 +147,31 @@ def test_every_column_that_moves_is_in_the_reported_impact(warehouse, sql):
             assert moved <= impact(without, table, column, before), f"{table}.{column}, with no schemas"
             moved_ever |= moved
     assert moved_ever
+
+
+EDITS = [
+    *[(rf"\b{old}\b", new) for old, new in zip("abcdxyz12lr", "bcdayzx21rl", strict=True)],
+    *[("max", "min"), ("sum", "max"), (r"\+", "-"), (" > ", " < "), ("left", "right"), ("full", "left"), (" all", "")],
+    *[("semi", "anti"), (" desc", ""), ("not ", ""), ("s0", "s1"), ("by name", ""), ("intersect", "except")],
+]
+
+
+# An edit could make a recursion endless.
+EDITABLE = [sql for sql in QUERIES if "recursive" not in sql]
+
+
+@pytest.mark.parametrize("sql", EDITABLE + [pytest.param(generated(seed), id=f"seed {seed}") for seed in range(10)])
+def test_an_edit_that_moves_a_column_changes_its_fingerprint(warehouse, sql):
+    def fingerprint(text):
+        return Fingerprint(text, "duckdb", lambda name: Schema(TABLES[name[-1]], True), lambda *name: str(name))
+
+    edits = [sql[: at.start()] + new + sql[at.end() :] for old, new in EDITS for at in re.finditer(old, sql)]
+    before, old = output(warehouse, sql), fingerprint(sql)
+    for edited in random.Random(0).sample(edits, min(len(edits), 40)):
+        try:
+            after = output(warehouse, edited)
+        except duckdb.Error:
+            continue
+        new = fingerprint(edited)
+        for name in before.keys() & after.keys():
+            assert before[name] == after[name] or (old.rows, old.columns[name]) != (new.rows, new.columns[name]), edited

@@ -68,14 +68,13 @@ def with_ancestors(project: Project, nodes: Iterable[Node]) -> list[Node]:
 
 def trace_model(node: Node, schemas: Schemas, cache: TraceCache) -> TracedModel:
     """Trace a model whose parents have been traced, and tell `schemas` its columns."""
-    trace = untraced("It is not written in SQL.")
-    if sql := schemas.sql(node):
-        trace = cache.trace(sql, schemas.project.dialect, lambda name: schemas.of(schemas.table(node, name)))
+    sql, dialect, schema_of = schemas.sql(node), schemas.project.dialect, schemas.as_seen_by(node)
+    trace = cache.trace(sql, dialect, schema_of) if sql else untraced("It is not written in SQL.")
     tables = [schemas.table(node, name) for name in trace.tables]
     own = schemas.project.dataset(node)
     was = schemas.of(own) if own in tables else None
     if was not in (None, schemas.learn(node, trace)):  # It reads itself, and only now are its columns known.
-        trace = cache.trace(sql, schemas.project.dialect, lambda name: schemas.of(schemas.table(node, name)), "again")
+        trace = cache.trace(sql, dialect, schema_of)
         schemas.learn(node, trace)
     return TracedModel(node, trace, tables)
 

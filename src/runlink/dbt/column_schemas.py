@@ -7,7 +7,7 @@ from runlink.core import names
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
 from runlink.dbt.project import Columns, Project
-from runlink.sql.traces import Schema, TableName, Trace, habits_of
+from runlink.sql.traces import Schema, SchemaOf, TableName, Trace, habits_of
 
 # Where a bare table name is looked for. Other warehouses start in the target's schema.
 _DEFAULT_SCHEMAS = {"duckdb": "main", "postgres": "public", "redshift": "public", "tsql": "dbo", "fabric": "dbo"}
@@ -64,6 +64,9 @@ class Schemas:
             listed = tuple(self.listed(node)) if node else ()
             self._schemas[table] = Schema(listed, True) if listed else Schema(tuple(self.hints(node)) if node else ())
         return self._schemas[table]
+
+    def as_seen_by(self, reader: Node) -> SchemaOf:
+        return lambda name: self.of(self.table(reader, name))
 
     def listed(self, node: Node) -> Columns:
         """The node's columns as the warehouse lists them, without BigQuery's entries for the fields of a struct."""

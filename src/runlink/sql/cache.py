@@ -19,8 +19,10 @@ from runlink.sql.traces import SchemaOf, Trace
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 128 * 2**20
+_TRACES_OF_ONE_TEXT = 4
 _LOCK_WAIT_SECONDS = 0.5
 _CREATE = "CREATE TABLE IF NOT EXISTS traces (key BLOB PRIMARY KEY, day INTEGER, size INTEGER, entry BLOB)"
+_READ = "SELECT day, entry FROM traces WHERE key = ?"
 _TRIM = """DELETE FROM traces WHERE rowid IN (
     SELECT id FROM (SELECT rowid AS id, sum(size) OVER (ORDER BY day DESC, rowid DESC) AS total FROM traces)
     WHERE total > ?)"""
@@ -41,7 +43,7 @@ class TraceCache:
         self._version = _code_version()
         self._today = int(time.time() // 86400)
         self._fresh: dict[bytes, bytes] = {}
-        self._decoder = msgspec.msgpack.Decoder(_Entry)
+        self._decoder = msgspec.msgpack.Decoder(list[_Entry])
 
     def __enter__(self) -> "TraceCache":
         if self._path:
@@ -60,28 +62,30 @@ class TraceCache:
         if self._database:
             self._database.close()
 
-    def trace(self, sql: str, dialect: str | None, schema_of: SchemaOf, variant: str = "") -> Trace:
-        """`variant` keeps apart traces of one text that rest on different schemas."""
-        key = _digest((self._version, dialect, variant, sql))
-        entry = self._read(key)
-        if entry and entry.schemas == _digest([schema_of(table) for table in entry.trace.tables]):
-            return entry.trace
+    def trace(self, sql: str, dialect: str | None, schema_of: SchemaOf) -> Trace:
+        def schemas(traced: Trace) -> bytes:
+            return _digest([schema_of(table) for table in traced.tables])
+
+        key = _digest((self._version, dialect, sql))
+        entries = self._decoder.decode(self._fresh[key]) if key in self._fresh else self._read(key)
+        for entry in entries:
+            if entry.schemas == schemas(entry.trace):
+                return entry.trace
         from runlink.sql.lineage import trace
 
         traced = trace(sql, dialect, schema_of)
-        self._fresh[key] = msgspec.msgpack.encode(_Entry(_digest([schema_of(t) for t in traced.tables]), traced))
+        self._fresh[key] = msgspec.msgpack.encode([_Entry(schemas(traced), traced), *entries][:_TRACES_OF_ONE_TEXT])
         return traced
 
-    def _read(self, key: bytes) -> _Entry | None:
+    def _read(self, key: bytes) -> list[_Entry]:
         if self._database:
             with self._tolerating_faults():
-                for day, entry in self._database.execute(
-                    "SELECT day, entry FROM traces WHERE key = ?", [key]
-                ).fetchall():
+                for day, stored in self._database.execute(_READ, [key]).fetchall():
+                    entries = self._decoder.decode(stored)
                     if day < self._today - 7:  # Still in use, so keep it from being the first to go.
-                        self._fresh[key] = entry
-                    return self._decoder.decode(entry)
-        return None
+                        self._fresh[key] = stored
+                    return entries
+        return []
 
     @contextmanager
     def _tolerating_faults(self) -> Iterator[None]:

@@ -28,11 +28,15 @@ def find_dialect(name: str | None) -> Dialect:
     return (Dialect.get(dialect_name(name)) or Dialect)()
 
 
+def is_snowflake(dialect: Dialect) -> bool:
+    return type(dialect).__name__ == "Snowflake"  # Comparing dialects would import this one.
+
+
 def parse(sql: str, dialect: Dialect) -> list[exp.Expr]:
     if len(sql) > MAX_SQL_LENGTH:
         raise UnreadableSqlError(f"The SQL is longer than {MAX_SQL_LENGTH:,} characters.")
     try:
-        statements = sqlglot.parse(_TABLE_LITERAL.sub(r"\1", sql) if dialect == "snowflake" else sql, dialect=dialect)
+        statements = sqlglot.parse(_TABLE_LITERAL.sub(r"\1", sql) if is_snowflake(dialect) else sql, dialect=dialect)
     except RecursionError:
         raise UnreadableSqlError("The SQL is nested too deeply to parse.") from None
     except Exception as error:  # noqa: BLE001  On odd input sqlglot's builders raise whatever they run into.

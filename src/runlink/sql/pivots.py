@@ -24,6 +24,8 @@ def _pivot(source: Relation, pivot: exp.Pivot, scope: Scope) -> Relation:
     )
     choice = combine([value_of(key, scope) for key in keys], CONDITIONAL)
     cells = [combine([value_of(measure, scope), choice]) for measure in measures] or [choice]
+    if default := pivot.args.get("default_on_null"):
+        cells = [combine([cell, value_of(default, scope)]) for cell in cells]
     if group := pivot.args.get("group"):
         kept: list[Item] = [value_of(key, scope) for key in group.expressions]
     else:

@@ -74,7 +74,8 @@ class Rest(Struct, frozen=True, eq=False):
     def column(self, name: str) -> Value:
         if self.table is None:
             return replace(self.shared, name=name, recipe=(name.lower(), self.shared), members=None)
-        return combine([table_column(self.table, name), self.shared], name=name)
+        copied = table_column(self.table, name)
+        return copied if self.shared is NOTHING else combine([copied, self.shared], name=name)
 
     def find(self, key: str) -> Value | None:
         if key in self.replaced:
@@ -115,7 +116,7 @@ class Relation:
 
 
 def _all_of(rest: Rest) -> Value:
-    source = Value(unknown=rest.table is not None, recipe=rest)
+    source = Value(unknown=rest.table is not None)
     return replace(combine([source, rest.shared, *rest.known()]), recipe=rest)
 
 

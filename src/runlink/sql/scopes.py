@@ -142,7 +142,7 @@ class Scope:
         known, alias = self.known(name) or self._proven(name), self._alias(key)
         if alias and (self.clause is Clause.ORDER or self.walk.habits.prefers_aliases):
             return alias
-        if known and alias and self.clause is Clause.GROUPED and alias.recipe is not known.recipe:
+        if known and alias and self.clause is Clause.GROUPED and alias.inputs != known.inputs:
             return combine([known, alias], name=name)  # Warehouses differ on which one wins.
         return known or self._unlisted(name, alias, node)
 

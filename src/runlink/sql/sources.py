@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from sqlglot import exp
 
 from runlink.sql.expressions import value_of
+from runlink.sql.parsing import is_snowflake
 from runlink.sql.pivots import pivoted
 from runlink.sql.relations import Item, Relation, Rest, Value, changed, combine, opaque, renamed, step, without
 from runlink.sql.scopes import Scope
@@ -135,11 +136,9 @@ def _function(call: exp.Expr, holder: exp.Expr, scope: Scope) -> Relation:
     if not value.inputs and not isinstance(call, _GENERATORS):  # It reads a file, or tables of its own.
         value = replace(value, unknown=True)
     names = _FIXED_COLUMNS.get(type(call))
-    if isinstance(call, exp.Explode) and scope.walk.dialect == "snowflake":
+    if isinstance(call, exp.Explode) and is_snowflake(scope.walk.dialect):
         names = ["seq", "key", "path", "index", "value", "this"]
-    columns = Relation(
-        [Rest(shared=value)] if names != [] else [], step(JOIN, [value], "outer" if holder.args.get("outer") else "")
-    )
+    columns = Relation([Rest(shared=value)] if names != [] else [], step(JOIN, [value], str(_is_outer(holder))))
     return renamed(columns, [scope.walk.habits.fold(name) for name in names or []])
 
 
@@ -155,7 +154,7 @@ def _join(right: Relation, scope: Scope, join: exp.Join | None) -> None:
     tests = [value_of(test, scope) for key in ("on", "match_condition") if (test := join.args.get(key))]
     kind = "" if join.kind in ("INNER", "OUTER", "CROSS") else join.kind
     tests += [*map(combine, pairs), Value(unknown=undecided)]
-    scope.steps.append(step(JOIN, tests, f"{join.method} {join.side} {kind}"))
+    scope.steps.append(step(JOIN, tests, f"{join.method} {join.side} {kind} {_is_outer(join.this)}"))
     if kind in ("SEMI", "ANTI"):
         scope.relations.pop()
     elif shared:
@@ -168,6 +167,10 @@ def _join(right: Relation, scope: Scope, join: exp.Join | None) -> None:
         )
     else:
         scope.star = scope.star + right.items
+
+
+def _is_outer(lateral: exp.Expr) -> bool:
+    return bool(lateral.args.get("outer")) or lateral.args.get("cross_apply") is False
 
 
 def _in_place(items: list[Item], shared: list[Value]) -> list[Item]:

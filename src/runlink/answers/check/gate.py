@@ -1,0 +1,172 @@
+"""Compares two versions of a dbt project, follows the changes downstream, and gives a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from runlink.answers.audience import described
+from runlink.answers.check.approvals import DEFAULT_PATH, Approval, read_approvals, still_needed
+from runlink.answers.check.landscape import Landscape
+from runlink.answers.graphs import EdgeSource, ListedGraph
+from runlink.answers.impact import Contact, Node
+from runlink.answers.walk import Reached, Walk, walk
+from runlink.answers.wording import listing
+from runlink.catalog.file import load_catalog
+from runlink.catalog.patterns import Pattern
+from runlink.catalog.profiles import Profile
+from runlink.core.errors import RunlinkError
+from runlink.core.names import Dataset
+from runlink.core.settings import load_settings
+from runlink.dbt.changes.comparison import Comparison
+from runlink.dbt.changes.model import Change
+from runlink.dbt.changes.sides import Sides
+from runlink.dbt.column_lineage import cache_path
+from runlink.sql.cache import TraceCache
+
+_ORDER = ("blocked", "approved", "passed", "breaking", "semantic", "access", "additive")
+
+
+class Judged(Change, kw_only=True):
+    status: Literal["blocked", "approved", "passed"]
+    guarded: list[str]
+    """The tier-0 and protected datasets that it reaches, as NAMESPACE#NAME."""
+    needs: list[str]
+    """What an approval of it still lacks."""
+
+
+class Verdict(msgspec.Struct):
+    blocked: bool
+    changes: list[Judged]
+    """Blocked ones first."""
+    affected: list[Node]
+    """What the changes that are not additive reach, the changed tables included. Tier 0 first, then dashboards."""
+    readers: list[str]
+    """Jobs that read an affected dataset and write none."""
+    contacts: list[Contact]
+    notes: list[str]
+    """What the answer cannot prove."""
+
+
+def check(
+    base: Path,
+    head: Path,
+    *,
+    approvals: Path | None = None,
+    catalog: Path | None = None,
+    protect: Sequence[str] = (),
+    namespace: str | None = None,
+) -> Verdict:
+    """`base` and `head` are dbt target folders. `protect` adds patterns to those that the catalog protects."""
+    settings = load_settings()
+    if catalog and not catalog.is_file():
+        raise RunlinkError(f"There is no catalog file at {catalog}.")
+    signed = read_approvals(approvals or DEFAULT_PATH) if approvals or DEFAULT_PATH.exists() else {}
+    rules, patterns = load_catalog(catalog or settings.catalog), [Pattern(text.strip()) for text in protect]
+    with TraceCache(cache_path()) as cache:
+        comparison = Comparison(Sides(base, head, namespace, cache))
+        risky = [change for change in comparison.changes if change.kind != "additive"]
+        landscape = Landscape(comparison, risky, rules, patterns, settings)
+        walked = walk(landscape.graph, _starts(risky))
+        profiles = {name: landscape.profile(name) for name in {*walked.reached, *(c.dataset for c in risky)}}
+        guarded = {name for name, it in profiles.items() if (it.tier == 0 or it.protected) and not it.retired}
+        reach = _guarded_reach(risky, _leading_to(guarded, walked, landscape.graph), guarded)
+    changes = [
+        _judge(change, reach.get(change.id, []), profiles, signed.get(change.id)) for change in comparison.changes
+    ]
+    changes.sort(key=lambda it: (_ORDER.index(it.status), _ORDER.index(it.kind), it.name, it.column or "", it.id))
+    affected = _affected(walked, profiles)
+    owners = {owner.name: owner for node in affected for owner in profiles[Dataset(node.namespace, node.name)].owners}
+    return Verdict(
+        any(change.status == "blocked" for change in changes),
+        changes,
+        affected,
+        sorted({step.edge.job.name for step in walked.steps if step.edge.target is None}),
+        [Contact(owner.name, owner.email, owner.slack) for owner in owners.values()],
+        _notes(comparison, landscape, walked, patterns),
+    )
+
+
+def _starts(changes: Iterable[Change]) -> dict[Dataset, list[str] | None]:
+    """A new grant concerns its table and nothing made from it, so it starts from none of its columns."""
+    starts: dict[Dataset, list[str] | None] = {}
+    for change in changes:
+        columns = starts.setdefault(change.dataset, [])
+        if change.column and columns is not None:
+            columns.append(change.column)
+        elif change.what != "grant":
+            starts[change.dataset] = None
+    return starts
+
+
+def _leading_to(guarded: set[Dataset], walked: Walk, graph: EdgeSource) -> EdgeSource:
+    """The part of the walk that leads to a guarded dataset, which is all that each change's own walk needs."""
+    back = walk(ListedGraph((step.edge for step in walked.steps), lambda _: None), dict.fromkeys(guarded), "upstream")
+    return ListedGraph((step.edge for step in back.steps), lambda key: graph.column_lineage([key]).get(key))
+
+
+def _guarded_reach(changes: Sequence[Change], graph: EdgeSource, guarded: set[Dataset]) -> dict[str, list[Dataset]]:
+    return {change.id: sorted(guarded.intersection(walk(graph, _starts([change])).reached)) for change in changes}
+
+
+def _judge(
+    change: Change, guarded: list[Dataset], profiles: Mapping[Dataset, Profile], approval: Approval | None
+) -> Judged:
+    needs = still_needed(approval, (profiles[name].owners for name in guarded)) if guarded else []
+    return Judged(
+        **msgspec.structs.asdict(change),
+        status="blocked" if needs else "approved" if guarded else "passed",
+        guarded=list(map(str, guarded)),
+        needs=needs,
+    )
+
+
+def _affected(walked: Walk, profiles: Mapping[Dataset, Profile]) -> list[Node]:
+    assumed = {step.edge.target for step in walked.steps if step.gap}
+    order = sorted(walked.reached, key=lambda n: (described(n, profiles[n]).urgency, walked.reached[n].depth, n))
+    return [_node(name, walked.reached[name], profiles[name], name in assumed) for name in order]
+
+
+def _node(name: Dataset, reached: Reached, profile: Profile, is_assumed: bool) -> Node:
+    return Node(
+        *name,
+        depth=reached.depth,
+        columns=sorted(reached.columns.values()),
+        owners=[owner.name for owner in profile.owners],
+        tier=profile.tier,
+        evidence=reached.evidence,
+        kind=profile.kind,
+        parent=reached.parent and str(reached.parent),
+        job=reached.job.name or None if reached.job else None,
+        rows=reached.rows or (reached.by_table and not is_assumed),
+        by_table=reached.by_table and is_assumed,
+        checks=[],
+        domain=profile.domain,
+        url=profile.url,
+        protected=profile.protected,
+    )
+
+
+def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, protected: Sequence[Pattern]) -> list[str]:
+    sides = comparison.sides
+    models = (node for node in sides.head.tables.values() if node.kind == "model")
+    never_compiled = [
+        node.unique_id for node in models if not node.code and node.unique_id not in comparison.uncompiled
+    ]
+    gaps = sorted({step.edge.job.name for step in walked.steps if step.gap and step.edge.lineage_key})
+    subjects = {
+        "Edited but not compiled on both sides, so taken as changed in every column. Run `dbt compile` on both": (
+            comparison.uncompiled
+        ),
+        "Not compiled, so a changed variable would not show, and a walk goes on by table": never_compiled,
+        "Compiled as incremental on one side only. Compile both with --full-refresh": comparison.half_incremental,
+        "Column lineage is partial here, so the walk assumed the worst": gaps,
+        "No dataset matches these protected patterns": [it.text for it in protected if not landscape.matching(it)],
+    }
+    notes = [f"{sentence}: {listing(names)}." for sentence, names in subjects.items() if names]
+    if landscape.is_in_store is False:
+        notes.append("The store knows none of the changed tables, so only the project and the catalog were walked.")
+    return notes

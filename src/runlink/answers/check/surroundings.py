@@ -1,0 +1,61 @@
+"""What the store knows downstream of some dbt tables. It is a question of its own, so that a server can answer it."""
+
+from __future__ import annotations
+
+import msgspec
+
+from runlink.answers.history import History
+from runlink.answers.profiles import profiles
+from runlink.answers.walk import walk
+from runlink.catalog.patterns import Pattern
+from runlink.catalog.profiles import Profile
+from runlink.core.columns import ColumnLineage
+from runlink.core.names import Dataset
+from runlink.store.keys import Job
+from runlink.store.reads.graph import Evidence
+
+
+class Link(msgspec.Struct):
+    source: Dataset
+    target: Dataset | None
+    job: Job
+    evidence: Evidence
+    lineage: ColumnLineage | None
+
+
+class Surroundings(msgspec.Struct):
+    written: dict[str, list[Dataset]] = {}
+    """What each of the jobs that were asked about writes."""
+    links: list[Link] = []
+    profiles: list[tuple[tuple[Dataset, ...], Profile]] = []
+    """For each dataset on the way, with all its names."""
+
+
+def surroundings(history: History, project: str, jobs: str, tables: str) -> Surroundings:
+    """Everything downstream of these dbt nodes and of these tables, each given one to a line."""
+    graph = history.graph()
+    written: dict[str, set[Dataset]] = {}
+    for edge in graph.edges_of(job for name in jobs.splitlines() for job in history.runs.jobs_named(name)):
+        written.setdefault(edge.job.name, set()).update([edge.target] if edge.target else [])
+    named = (name for text in tables.splitlines() for name in history.directory.matching(Pattern(text)))
+    walked = walk(graph, dict.fromkeys(sorted(set(named).union(*written.values()))))
+    edges = [step.edge for step in walked.steps]
+    # The project's own column lineage comes from the manifests that are compared.
+    keys = {edge.lineage_key for edge in edges if edge.lineage_key and not is_job_of(project, edge.job)}
+    lineage = graph.column_lineage(keys)
+    groups = history.names.groups(walked.reached)
+    return Surroundings(
+        {job: sorted(datasets) for job, datasets in written.items()},
+        [Link(e.source, e.target, e.job, e.evidence, lineage.get(e.lineage_key)) for e in edges if e.source],
+        [(groups[name], _public(it)) for name, it in profiles(history, walked.reached, definitions=False).items()],
+    )
+
+
+def is_job_of(project: str, job: Job) -> bool:
+    kind, _, rest = job.name.partition(".")
+    return kind in ("model", "snapshot", "exposure", "metric", "semantic_model") and rest.startswith(f"{project}.")
+
+
+def _public(profile: Profile) -> Profile:
+    owners = tuple(msgspec.structs.replace(owner, notify=()) for owner in profile.owners)
+    return msgspec.structs.replace(profile, owners=owners, sla=None)

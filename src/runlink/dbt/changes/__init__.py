@@ -1,0 +1,1 @@
+"""What differs between two versions of a dbt project, column by column."""

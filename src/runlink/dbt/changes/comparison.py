@@ -1,0 +1,193 @@
+"""Finds the changes, parents first, tracing only the models that a change can touch."""
+
+from collections.abc import Iterator
+
+from runlink.core.columns import ColumnInput, ColumnLineage
+from runlink.core.names import Dataset
+from runlink.dbt.artifacts import Node
+from runlink.dbt.changes.model import Change, Difference, change
+from runlink.dbt.changes.settings import setting_differences
+from runlink.dbt.changes.sides import Side, Sides
+from runlink.dbt.changes.templates import differing, run_dependent_branches, words
+from runlink.dbt.column_lineage import TracedModel, describe
+from runlink.sql.traces import TableName
+
+
+class Comparison:
+    def __init__(self, sides: Sides) -> None:
+        self.sides = sides
+        self.changes: list[Change] = []
+        self.uncompiled: list[str] = []
+        """Edited models that lack compiled SQL on one side."""
+        self.half_incremental: list[str] = []
+        """Models that only one side compiled as an incremental run."""
+        self._reshaped: set[Dataset] = set()
+        # By table and column in lower case: the change that took a column away, and what a renamed one was called.
+        self._lost: dict[Dataset, dict[str, Change]] = {}
+        self._old_names: dict[Dataset, dict[str, str]] = {}
+        self._haunted: dict[str, list[tuple[str | None, ColumnInput]]] = {}
+        self._compare()
+
+    def lineage(self, node: Node) -> ColumnLineage | None:
+        """A head model's lineage, along with its uses of columns that the change takes away."""
+        head = self.sides.head
+        model = head.traced(node)
+        if model is None or model.trace.problem:
+            return None
+        lineage = describe([model], head.schemas)[node.unique_id].lineage
+        fields, rows = dict(lineage.fields), list(lineage.rows)
+        for output, use in self._haunted.get(node.unique_id, ()):
+            if output is None:
+                rows.append(use)
+            else:
+                fields[output] = [*fields.get(output, ()), use]
+        for place in model.trace.unnamed:
+            rows += (ColumnInput(model.tables[table], name) for table, name, _ in place.inputs)
+        # A table of which no column is read, or none by name, is still fully traced.
+        rows += (ColumnInput(table, "") for table in model.tables)
+        is_certain = not model.trace.rows.unknown and not any(place.unknown for place in model.trace.unnamed)
+        return ColumnLineage(fields, rows, [name for name in lineage.unknown if name != "*" or not is_certain])
+
+    def _compare(self) -> None:
+        base, head, before = self.sides.base, self.sides.head, self.sides.before
+        kept = {node.unique_id for node in before.values()}
+        for key, node in base.tables.items():
+            if key not in kept and node.kind != "source":
+                self._record(base, node, Difference("drop", None, f"the {node.kind} no longer makes a table"))
+        paired = [head.tables[key] for key in before if head.tables[key].kind in ("model", "snapshot")]
+        edits = {node.unique_id: self._lend_code(node) for node in paired}
+        for node in head.project.in_build_order(head.tables.values()):
+            if node.unique_id in before:
+                for difference in setting_differences(self.sides, node):
+                    self._record(head, node, difference)
+            elif node.kind != "source":
+                self._record(head, node, Difference("add", None, f"a new {node.kind}"))
+            if node.kind in ("model", "snapshot"):
+                self._compare_model(node, edits.get(node.unique_id, []))
+
+    def _lend_code(self, node: Node) -> list[str]:
+        """The keys of the model's edited templates. With none, one side's compiled code serves the other."""
+        old = self.sides.before[node.unique_id]
+        edited = differing(self.sides.base.templates.texts(old), self.sides.head.templates.texts(node))
+        if not edited and not (old.code and node.code):
+            old.compiled_code = node.compiled_code = old.code or node.code
+        return edited
+
+    def _record(self, side: Side, node: Node, difference: Difference, edited: list[str] | None = None) -> Change:
+        macros = [key.partition(".")[2] for key in edited or () if key.startswith("macro.")]
+        self.changes.append(change(node.unique_id, side.dataset(node), difference, macros))
+        return self.changes[-1]
+
+    def _compare_model(self, node: Node, edited: list[str]) -> None:
+        head, old = self.sides.head, self.sides.before.get(node.unique_id)
+        parents = [head.dataset(parent) for parent in head.parents(node)] if self._reshaped else []
+        is_fed_differently = not self._reshaped.isdisjoint(parents)
+        model = head.traced(node) if is_fed_differently else None
+        is_broken = model is not None and self._find_stale_names(model)
+        if old is None:
+            return
+        is_rewritten = not self.sides.is_same_sql(node)
+        found = list(self._differences(old, node, edited)) if is_rewritten or is_fed_differently or edited else []
+        own = head.dataset(node)
+        for difference in found:
+            cause = self._lost_upstream(old, node, difference)
+            follows_parent = not is_rewritten and (is_broken or (difference.what == "add" and difference.column))
+            if edited or not (cause or follows_parent):  # Otherwise the walk from the parent's change shows it.
+                cause = self._record(head, node, difference, edited)
+            if cause and difference.column and difference.what in ("drop", "rename"):
+                self._lost.setdefault(own, {})[difference.column.lower()] = cause
+            if difference.column and difference.new_name:
+                self._old_names.setdefault(own, {})[difference.new_name.lower()] = difference.column.lower()
+        if model:
+            self._pass_on_losses(model)
+        if (is_rewritten or model) and (own in self._lost or self._has_other_columns(old, node)):
+            self._reshaped.add(own)
+
+    def _has_other_columns(self, old: Node, node: Node) -> bool:
+        models = self.sides.base.traced(old), self.sides.head.traced(node)
+        was, now = ([column.name.lower() for column in model.trace.columns] if model else [] for model in models)
+        return was != now
+
+    def _find_stale_names(self, model: TracedModel) -> bool:
+        """Whether the model still names a column that is gone. It then fails to build, whatever it did with it."""
+        key, is_broken = model.node.unique_id, False
+        assumed = {(model.tables[table], name.lower()) for table, name in model.trace.assumed}
+        for table in dict.fromkeys(model.tables):
+            for name, cause in self._lost.get(table, {}).items():
+                if name in model.trace.unresolved or (table, name) in assumed:
+                    self._haunted.setdefault(key, []).append((None, ColumnInput(table, name)))
+                    cause.breaks, is_broken = sorted({*cause.breaks, key}), True
+        return is_broken
+
+    def _lost_upstream(self, old: Node, node: Node, difference: Difference) -> Change | None:
+        """The change to a parent that takes this column away too, as through a `*`."""
+        model = self.sides.base.traced(old)
+        if model is None or difference.what not in ("drop", "rename"):
+            return None
+        for column in (column for column in model.trace.columns if column.name == difference.column):
+            for table, name, _ in column.inputs:
+                if cause := self._lost.get(model.tables[table], {}).get(name.lower()):
+                    use = ColumnInput(model.tables[table], name)
+                    self._haunted.setdefault(node.unique_id, []).append((column.name, use))
+                    return cause
+        return None
+
+    def _pass_on_losses(self, model: TracedModel) -> None:
+        """A `*` over a table whose columns are not all known loses whatever that table lost."""
+        own = self.sides.head.dataset(model.node)
+        named = {column.name.lower() for column in model.trace.columns}
+        for place in model.trace.unnamed:
+            table = own if place.table is None else model.tables[place.table]
+            for name, cause in self._lost.get(table, {}).items() if table != own else ():
+                if name not in place.excluded and name not in named:
+                    self._lost.setdefault(own, {})[name] = cause
+                    self._haunted.setdefault(model.node.unique_id, []).append((name, ColumnInput(table, name)))
+            self._old_names[own] = self._old_names.get(table, {}) | self._old_names.get(own, {})
+
+    def _differences(self, old: Node, node: Node, edited: list[str]) -> Iterator[Difference]:
+        from runlink.sql.parsing import UnreadableSqlError
+
+        base, head = self.sides.base, self.sides.head
+        texts = base.templates.texts(old), head.templates.texts(node)
+        if not (old.sql and node.sql):
+            if edited:
+                self.uncompiled += [] if node.language == "python" else [node.unique_id]
+                evidence = [[words(side.get(key, "")) for key in edited] for side in texts]
+                yield Difference("code", None, "its code changed, and cannot be compared by column", evidence)
+            return
+        try:
+            found = list(self._sql_differences(old, node, bool(edited)))
+        except UnreadableSqlError as error:
+            was, now = words(old.sql), words(node.sql)
+            detail = f"its SQL changed, and cannot be compared by column. {error}"
+            found = [Difference("code", None, detail, (was, now))] if was != now else []
+        yield from found
+        branches = [run_dependent_branches(side) for side in texts] if edited else [[], []]
+        if branches[0] != branches[1]:
+            yield Difference("branch", None, "a branch that depends on the run or the target changed", branches)
+
+    def _sql_differences(self, old: Node, node: Node, is_edited: bool) -> Iterator[Difference]:
+        # Imported here so that a check with no changed SQL does not load sqlglot.
+        from runlink.dbt.changes.columns import column_differences, row_difference
+        from runlink.sql.fingerprints import Fingerprint
+
+        def fingerprint(side: Side, reader: Node) -> Fingerprint:
+            def name_of(name: TableName, column: str) -> str:
+                table = side.schemas.table(reader, name)
+                if side is self.sides.head:
+                    column = self._old_names.get(table, {}).get(column, column)
+                known = self.sides.base.schemas.node(table) or side.schemas.node(table)
+                return f"{known.unique_id if known else table.name.lower()} {column}"
+
+            schemas = side.schemas
+            return Fingerprint(schemas.sql(reader), side.project.dialect, schemas.as_seen_by(reader), name_of)
+
+        models = self.sides.base.traced(old), self.sides.head.traced(node)
+        before, after = fingerprint(self.sides.base, old), fingerprint(self.sides.head, node)
+        yield from column_differences(before, after)
+        own = self.sides.head.dataset(node)
+        is_half_incremental = len({own in model.tables for model in models if model}) > 1
+        if is_half_incremental:
+            self.half_incremental.append(node.unique_id)
+        if (is_edited or not is_half_incremental) and (rows := row_difference(before, after)):
+            yield rows

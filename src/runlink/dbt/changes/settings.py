@@ -1,0 +1,133 @@
+"""Changes outside a node's SQL: where its table is, how it is written, and who may read it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from runlink.dbt.artifacts import Node
+from runlink.dbt.changes.model import Difference
+from runlink.dbt.changes.sides import Side, Sides, Written
+from runlink.dbt.changes.templates import raw_code, words
+
+_LOCATION = ("database", "schema", "alias", "target_database", "target_schema")
+_MEANING = (
+    *("unique_key", "incremental_strategy", "incremental_predicates", "merge_update_columns", "merge_exclude_columns"),
+    *("event_time", "batch_size", "lookback", "begin", "sql_header", "delimiter"),
+    *("strategy", "check_cols", "updated_at", "hard_deletes", "invalidate_hard_deletes", "dbt_valid_to_current"),
+    "snapshot_meta_column_names",
+)
+_HOOKS = ("pre-hook", "post-hook")
+
+
+def setting_differences(sides: Sides, node: Node) -> Iterator[Difference]:
+    """For a node of the head that the base has too."""
+    old, new = sides.before[node.unique_id], sides.original[node.unique_id]
+    if node.kind == "source":
+        yield from _source(sides, old, new)
+        return
+    if node.kind == "seed" and old.digest != new.digest:
+        yield Difference("data", None, "the seed file changed", (old.digest, new.digest))
+    if old.config != new.config:
+        yield from _config(sides, old, new)
+    yield from _hooks(sides, old, new)
+    yield from _declared_types(old, new)
+    before, after = _functions(sides.base, old), _functions(sides.head, node)
+    if changed := sorted(key for key in before.keys() & after.keys() if before[key] != after[key]):
+        yield Difference("function", None, f"it calls {', '.join(changed)}, which changed", (before, after))
+
+
+def _is_edited(sides: Sides, old: Node, new: Node, key: str) -> bool:
+    """A value that differs only because of the target was not edited. dbt's `state:modified` goes by the same rule."""
+    if (old.setting(key) or None) == (new.setting(key) or None):
+        return False
+    before, after = (
+        _written(side, node).unrendered_config or {} for side, node in ((sides.base, old), (sides.head, new))
+    )
+    return key not in before or before[key] != after.get(key)
+
+
+def _written(side: Side, node: Node) -> Written:
+    return side.written.get(node.unique_id) or Written()
+
+
+def _config(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
+    def values(keys: list[str]) -> dict[str, Any]:
+        return {key: (old.setting(key), new.setting(key)) for key in keys}
+
+    if moved := [key for key in _LOCATION if _is_edited(sides, old, new, key)]:
+        yield Difference("rename", None, f"the table moves: its {' and '.join(moved)} changed", values(moved))
+    keys = [key for key in _MEANING if _stated(old, key) != _stated(new, key) and _is_edited(sides, old, new, key)]
+    if "incremental" in values(["materialized"])["materialized"] and _is_edited(sides, old, new, "materialized"):
+        keys.append("materialized")
+    if keys:
+        yield Difference("config", None, f"{', '.join(keys)} changed", values(keys))
+    if _is_edited(sides, old, new, "grants"):
+        before, after = _grants(old), _grants(new)
+        for what, grants in (("revoke", before - after), ("grant", after - before)):
+            if grants:
+                yield Difference(what, None, f"{what}s {', '.join(sorted(grants))}", sorted(grants))
+
+
+def _stated(node: Node, key: str) -> object:
+    value = node.setting(key)
+    if isinstance(value, dict):
+        return {name: part for name, part in value.items() if part}
+    return [value] if value and isinstance(value, str) else value or None
+
+
+def _grants(node: Node) -> set[str]:
+    grants = node.setting("grants")
+    return {
+        f"{str(privilege).lstrip('+').lower()} for {grantee}"
+        for privilege, grantees in (grants.items() if isinstance(grants, dict) else ())
+        for grantee in (grantees if isinstance(grantees, list) else [grantees])
+    }
+
+
+def _hooks(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
+    """Hooks are compiled only when they run, so their text is compared, with that of the macros they call."""
+
+    def meaning(side: Side, node: Node, key: str) -> list[str]:
+        hooks = node.setting(key) or []
+        text = ";".join(str(hook.get("sql") if isinstance(hook, dict) else hook) for hook in hooks)
+        called = side.templates.macros(macro for macro in node.macros if text and macro.rpartition(".")[2] in text)
+        return words("\n".join([text, *(called[macro] for macro in sorted(called))]))
+
+    for key in _HOOKS:
+        before, after = meaning(sides.base, old, key), meaning(sides.head, new, key)
+        if before != after:
+            is_access = bool({"grant", "revoke"} & {*before, *after})
+            yield Difference("revoke" if is_access else "hook", None, f"the {key} changed", (key, before, after))
+
+
+def _declared_types(old: Node, new: Node) -> Iterator[Difference]:
+    """Types that dbt applies: a seed's `column_types`, and those of an enforced contract."""
+
+    def types(node: Node) -> dict[str, str]:
+        contract = node.setting("contract")
+        columns = (node.columns or {}).values() if isinstance(contract, dict) and contract.get("enforced") else ()
+        stated = {column.name: column.data_type for column in columns} | (node.setting("column_types") or {})
+        return {name.lower(): "".join(str(kind).lower().split()) for name, kind in stated.items() if kind}
+
+    before, after = types(old), types(new)
+    for name in sorted(before.keys() | after.keys() if new.kind == "seed" else before.keys() & after.keys()):
+        was, now = before.get(name, "inferred"), after.get(name, "inferred")
+        if was != now:
+            yield Difference("type", name, f"declared type {was} becomes {now}", (was, now))
+
+
+def _functions(side: Side, node: Node) -> dict[str, list[str]]:
+    return {part.name: words(raw_code(part)) for part in side.templates.inlined(node) if part.kind == "function"}
+
+
+def _source(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
+    """A source's database follows the target unless it is stated, so only a stated one counts."""
+
+    def place(side: Side, node: Node) -> tuple[str | None, ...]:
+        written = _written(side, node)
+        return written.unrendered_database, written.unrendered_schema or node.schema, node.identifier or node.name
+
+    if sides.base.project.parts(old) != sides.head.project.parts(new):
+        before, after = place(sides.base, old), place(sides.head, new)
+        if before != after:
+            now = ".".join(sides.head.project.parts(new))
+            yield Difference("source", None, f"the source now points at {now}", (before, after))

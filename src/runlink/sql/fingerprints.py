@@ -1,0 +1,128 @@
+"""Digests of what a query computes, for each column and for its rows.
+
+They ignore layout, comments, letter case, the names of aliases and CTEs, and the order of columns. Two queries that
+mean the same may still differ, but a difference in meaning is never lost.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from runlink.sql.lineage import walk_query
+from runlink.sql.parsing import UnreadableSqlError
+from runlink.sql.relations import Formula, Leaf, Rest, Step, Value
+from runlink.sql.traces import SchemaOf, TableName
+
+NameOf = Callable[[TableName, str], str]
+"""A lasting name for a column, given in lower case, of a table; for the table itself when the column is empty."""
+
+
+class ColumnPrint(NamedTuple):
+    name: str
+    digest: str
+    cast: str | None
+    """The type that it is cast to last."""
+
+
+class Fingerprint:
+    """Raises UnreadableSqlError."""
+
+    def __init__(self, sql: str, dialect: str | None, schema_of: SchemaOf, name_of: NameOf) -> None:
+        relation, walk = walk_query(sql, dialect, schema_of)
+        self._tables = list(walk.tables)
+        self._dialect = walk.dialect
+        self._name_of = name_of
+        self._rests = relation.rests
+        self._digests: dict[Value, str] = {}
+        self._steps: set[tuple[str, str]] = set()
+        self.columns: dict[str, ColumnPrint] = {}
+        """Those that the SQL names, by their names in lower case."""
+        self.excluded = {key for rest in self._rests for key in rest.excluded}
+        try:
+            self.rows = self._digest(relation.rows)
+            self.row_steps = frozenset(self._steps)
+            """The use and the digest of each clause that shapes the rows."""
+            self.unnamed = {self._digest((self._table(rest), rest.shared)) for rest in self._rests}
+            """A digest for each run of columns that the SQL does not name."""
+            for item in relation.items:
+                for value in [item] if isinstance(item, Value) else item.replaced.values():
+                    self._add(value)
+        except RecursionError:
+            raise UnreadableSqlError("The SQL is nested too deeply to compare.") from None
+
+    def _add(self, value: Value) -> None:
+        if value.name and value.name.lower() not in self.columns:
+            self.columns[value.name.lower()] = self._print(value)
+        else:
+            self.unnamed.add(self._digest(value))
+
+    def passed_on(self, key: str) -> ColumnPrint | None:
+        """What this column would be, if it is among those that the SQL does not name."""
+        places = [rest for rest in self._rests if key not in rest.excluded]
+        places = [rest for rest in places if key in rest.hinted] or places
+        return self._print(places[0].column(places[0].hinted.get(key, key))) if places else None
+
+    def _table(self, rest: Rest) -> Leaf | None:
+        return None if rest.table is None else Leaf(rest.table)
+
+    def _print(self, value: Value) -> ColumnPrint:
+        recipe = value.recipe
+        while isinstance(recipe, Value) or (type(recipe) is tuple and recipe and isinstance(recipe[0], int | Value)):
+            recipe = recipe.recipe if isinstance(recipe, Value) else recipe[isinstance(recipe[0], int)]
+        is_cast = isinstance(recipe, Formula) and isinstance(recipe.syntax, exp.Cast)
+        cast = recipe.syntax.args["to"].sql(self._dialect) if isinstance(recipe, Formula) and is_cast else None
+        return ColumnPrint(value.name, self._digest(value), cast)
+
+    def _digest(self, recipe: object) -> str:
+        match recipe:
+            case Value():
+                if recipe not in self._digests:
+                    self._digests[recipe] = self._digest(recipe.recipe)
+                return self._digests[recipe]
+            case Leaf(table, column):
+                parts = ["leaf", self._name_of(self._tables[table], column.lower())]
+            case Formula():
+                parts = self._words(recipe)
+            case Step(use, clause):
+                found = self._digest((use, clause))
+                self._steps.add((use, found))
+                return found
+            case Rest():
+                replaced = frozenset(recipe.replaced.items())
+                return self._digest(("rest", self._table(recipe), recipe.shared, replaced, recipe.excluded))
+            case tuple([only]):
+                return self._digest(only)
+            case tuple():
+                parts = ["sequence", *map(self._digest, recipe)]
+            case frozenset():
+                parts = ["set", *sorted(set(map(self._digest, recipe)))]
+            case _:
+                parts = [repr(recipe)]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def _words(self, formula: Formula) -> list[str]:
+        words: list[str] = []
+        stack: list[object] = [formula.syntax]
+        while stack:
+            node = stack.pop()
+            if known := formula.references.get(id(node)):
+                words.append(self._digest(known))
+            elif isinstance(node, exp.Paren):
+                stack.append(node.this)
+            elif isinstance(node, exp.Identifier | exp.Var):
+                words.append(node.name if node.args.get("quoted") else node.name.lower())
+            elif isinstance(node, exp.Expr):
+                given = sorted(
+                    key for key, part in node.args.items() if part is not None and part is not False and part != []
+                )
+                words.append(f"{node.key}{given}")
+                is_call = isinstance(node, exp.Anonymous | exp.AnonymousAggFunc)
+                stack += (node.name.lower() if is_call and key == "this" else node.args[key] for key in given)
+            elif isinstance(node, list):
+                words.append(str(len(node)))
+                stack += node
+            else:
+                words.append(repr(node))
+        return words

@@ -1,0 +1,217 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runlink.answers.ask import QUESTIONS
+from runlink.answers.check import views
+from runlink.answers.check.approvals import read_approvals
+from runlink.answers.check.gate import check
+from runlink.core.errors import RunlinkError
+from runlink.core.settings import load_settings
+from runlink.store.database import Store
+from tests.support.history import WAREHOUSE, Story, at, entry
+from tests.support.manifests import write_target
+from tests.support.server import serving
+
+STAGE = "select id, amount, status, spare from {raw_t}"
+COPY = "select * from {stage}"
+MART = "select id, amount from {copy} where status = 'paid'"
+
+
+def critical(sql, **meta):
+    return {"sql": sql, "config": {"meta": {"tier": 0, "owner": "finance"} | meta}}
+
+
+PROJECT = {"stage": STAGE, "copy": COPY, "mart": critical(MART)}
+
+
+@pytest.fixture
+def gate(tmp_path, home, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(edits, project=PROJECT, exposures=(), **options):
+        write_target("base", project, exposures=dict(exposures))
+        edited = {name: model for name, model in (project | edits).items() if model}
+        write_target("head", edited, schema="pr_7")
+        return check(tmp_path / "base", tmp_path / "head", **options)
+
+    return run
+
+
+def affected(verdict):
+    return sorted(node.name.split(".")[-1] for node in verdict.affected)
+
+
+def stage(old, new):
+    return {"stage": STAGE.replace(old, new)}
+
+
+@pytest.mark.parametrize("first", [STAGE, "select *, 1 as amount, 2 as status, 3 as spare from {raw_t}"])
+def test_a_dropped_column_blocks_only_if_something_guarded_reads_it(gate, first):
+    project = PROJECT | {"stage": first}
+    unused = gate({"stage": first.replace(", 3 as spare", "").replace(", spare", "")}, project)
+    assert (unused.blocked, affected(unused), len(unused.changes)) == (False, ["copy", "stage"], 1)
+    used = gate({"stage": first.replace(", 2 as status", "").replace(", status", "")}, project)
+    assert (used.blocked, [change.breaks for change in used.changes]) == (True, [["model.shop.mart"]])
+
+
+def test_a_column_that_is_named_but_feeds_nothing_still_breaks_the_model(gate):
+    project = PROJECT | {"mart": critical("with s as (select id, spare from {copy}) select id from s")}
+    assert gate(stage(", spare", ""), project).blocked
+
+
+def test_a_rename_that_the_next_model_absorbs_goes_no_further(gate):
+    project = PROJECT | {"copy": "select id, amount, status from {stage}"}
+    edits = stage("amount", "amount as total") | {"copy": "select id, total as amount, status from {stage}"}
+    verdict = gate(edits, project)
+    assert (verdict.blocked, affected(verdict), [c.what for c in verdict.changes]) == (False, ["stage"], ["rename"])
+
+
+@pytest.mark.parametrize(
+    ("edits", "blocked"),
+    [
+        (stage("amount", "amount * 2 as amount"), True),
+        (stage("status", "lower(status) as status"), True),
+        (stage("spare", "spare + 1 as spare"), False),
+        ({"stage": f"{STAGE} where id > 0"}, True),
+        ({"mart": critical(MART.replace("amount", "amount, spare"))}, False),
+        ({"mart": None}, True),
+        ({"mart": {"sql": MART.replace("paid", "new"), "config": {"meta": {"tier": 3}}}}, True),
+        ({"stage": {"sql": STAGE, "config": {"grants": {"select": ["bi"]}}}}, False),
+        ({"mart": {"sql": MART, "config": {"grants": {"select": ["bi"]}}}}, True),
+        ({"stage": {"sql": STAGE.replace(", spare", ""), "compiled_code": None}}, True),
+    ],
+    ids=lambda value: str(value)[:70],
+)
+def test_the_gate_blocks_what_is_not_additive_and_reaches_tier_0(gate, edits, blocked):
+    assert gate(edits).blocked == blocked
+
+
+def test_a_model_without_lineage_is_assumed_to_be_affected(gate):
+    verdict = gate(stage(", spare", ""), PROJECT | {"copy": {"sql": "# {stage}", "language": "python"}})
+    assert verdict.blocked
+
+
+def test_a_model_that_hard_codes_its_parent_is_found(gate):
+    project = {"stage": STAGE, "mart": critical("select amount from db.analytics.stage")}
+    assert (gate(stage(", amount", ""), project).blocked, gate(stage(", spare", ""), project).blocked) == (True, False)
+
+
+def test_each_change_is_judged_on_its_own(gate):
+    verdict = gate(stage("amount, status, spare", "-amount as amount, status"))
+    assert [(change.column, change.status) for change in verdict.changes] == [
+        ("amount", "blocked"),
+        ("spare", "passed"),
+    ]
+
+
+def test_patterns_protect_datasets_that_are_not_tier_0(gate, tmp_path):
+    edits = stage(", spare", "")
+    (tmp_path / "catalog.yml").write_text("datasets: [{match: 'postgres://db#db.analytics.cop*', protected: true}]")
+    assert gate(edits, protect=["analytics.copy"]).blocked
+    assert gate(edits, catalog=tmp_path / "catalog.yml").blocked
+    assert not gate(edits, catalog=tmp_path / "catalog.yml", namespace="postgres://other:5432").blocked
+    assert gate(edits, protect=["typo"]).notes == ["No dataset matches these protected patterns: typo."]
+
+
+def test_a_dashboard_removed_by_the_same_change_is_still_named(gate):
+    verdict = gate(stage("amount", "1 as amount"), exposures={"board": "mart"})
+    assert [(node.name, node.owners) for node in verdict.affected[:2]] == [
+        ("db.analytics.mart", ["finance"]),
+        ("exposure.board", ["analysts"]),
+    ]
+
+
+def approve(change, plan="Keep both.", signer="Finance"):
+    entry = f"- change: {change}\n  migration_plan: {plan}\n  backfill_estimate: 2 h\n  signed_off_by: {signer}\n"
+    with open("runlink-approvals.yml", "w") as file:  # noqa: PTH123
+        file.write(f"approvals:\n{entry}")
+
+
+def test_an_approval_holds_for_that_exact_change_only(gate):
+    edits = stage("amount", "amount * 2 as amount")
+    approve(gate(edits).changes[0].id)
+    assert [change.status for change in gate(edits).changes] == ["approved"]
+    assert gate(stage("amount", "amount * 3 as amount")).blocked
+
+
+@pytest.mark.parametrize(
+    ("approval", "needs"), [({"plan": "TODO"}, "a migration plan"), ({"signer": "me"}, "sign-off by finance")]
+)
+def test_an_incomplete_approval_says_what_it_lacks(gate, approval, needs):
+    edits = {"mart": critical(MART.replace("paid", "new"), owner="me")}
+    approve(gate(edits).changes[0].id, **approval)
+    assert gate(edits).changes[0].needs == [needs]
+
+
+def test_the_blank_approval_approves_nothing(gate, tmp_path):
+    edits = stage(", amount", "")
+    (tmp_path / "runlink-approvals.yml").write_text(views.approval_to_fill(gate(edits)))
+    assert gate(edits).changes[0].needs == ["a migration plan", "a backfill estimate", "sign-off by finance"]
+
+
+def test_a_fault_in_the_approvals_names_the_line_and_the_nearest_key(gate, tmp_path):
+    (tmp_path / "signed.yml").write_text("approvals:\n  - change: 0123456789abcdef\n    migration_plon: x\n")
+    with pytest.raises(RunlinkError, match=r"signed.yml, line 3: unknown key .* Did you mean 'migration_plan'"):
+        gate({}, approvals=tmp_path / "signed.yml")
+
+
+YAML = ["approvals:", "\n- ", "\n  ", "change: ", "0123456789abcdef", "signed_off_by: ", "migration_plan: ", *"[]{},'x"]
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from(YAML), max_size=10))
+def test_any_approvals_file_is_read_or_refused(tmp_path, pieces):
+    (tmp_path / "signed.yml").write_text("".join(["approvals:\n- ", *pieces]))
+    try:
+        assert set(read_approvals(tmp_path / "signed.yml")) <= {"0123456789abcdef"}
+    except RunlinkError as error:
+        assert "signed.yml, line" in str(error)
+
+
+def test_names_in_a_comment_stay_text(gate):
+    name = "a|b <img src=x> @everyone"
+    project = {"m": critical(f'select 1 as "{name}", 2 as b', owner="[me](//x) @boss")}
+    comment = views.markdown(gate({"m": critical('select 1 as "**new**", 2 as b')}, project))
+    assert "| `db.analytics.m.a\\|b <img src=x> @everyone` | breaking | renamed to \\*\\*new\\*\\* |" in comment
+    assert "**Owners:** \\[me\\](//x) `@boss`" in comment
+
+
+def test_a_comment_fits_a_pull_request_however_much_changes(gate):
+    columns = [f"{'c' * 250}{number}" for number in range(300)]
+    verdict = gate({"m": critical("select 1 as a")}, {"m": critical(f"select 1 as {', 2 as '.join(['a', *columns])}")})
+    assert (len(verdict.changes), len(views.markdown(verdict)) <= views.MAX_COMMENT_LENGTH) == (300, True)
+
+
+@pytest.fixture(params=["database", "server"])
+def recorded(request, home, monkeypatch):
+    """Production, under other names than the manifests use, with a Spark job that reads one column of `copy`."""
+    story = Story()
+    story.run("model.shop.stage", at(1), writes=["prod.stage"])
+    story.run("model.shop.copy", at(2), reads=["prod.stage"], writes=["prod.copy"])
+    scores = entry("ml.scores", columns={"score": ["prod.copy.spare"]}, owner="science", tags={"tier": 0})
+    story.run("spark.score", at(3), reads=["prod.copy"], writes=[scores])
+    with Store(load_settings().store) as store:
+        story.save(store)
+    if request.param == "database":
+        yield
+        return
+    if "surroundings" not in QUESTIONS:
+        pytest.skip("the server does not offer this question")
+    with serving() as server:
+        monkeypatch.setenv("RUNLINK_STORE", server.url)
+        yield
+
+
+def test_the_walk_goes_on_through_the_store_by_column(gate, recorded):
+    project = {"stage": STAGE, "copy": COPY}
+    verdict = gate(stage(", spare", ""), project)
+    assert [(change.guarded, change.needs[-1]) for change in verdict.changes] == [
+        ([f"{WAREHOUSE}#ml.scores"], "sign-off by science")
+    ]
+    assert affected(gate(stage(", amount", ""), project)) == ["copy", "stage"]
+
+
+def test_no_store_is_started(gate, home):
+    gate(stage(", amount", ""))
+    assert [path.name for path in home.iterdir()] == ["cache"]

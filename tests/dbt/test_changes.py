@@ -1,0 +1,176 @@
+import pytest
+
+from runlink.core.errors import RunlinkError
+from runlink.dbt.changes.comparison import Comparison
+from runlink.dbt.changes.sides import Sides
+from runlink.sql.cache import TraceCache
+from tests.support.manifests import write_target
+
+PLAIN = "select a, b + 1 as c from {raw_t} where d > 0"
+INCREMENTAL = "select a from {raw_t} {% if is_incremental() %} where b > (select max(a) from this) {% endif %}"
+FULL = 'select a from "db"."raw"."raw_t"'
+
+
+@pytest.fixture
+def compare(tmp_path):
+    def run(before, after, base=None, head=None):
+        old = write_target(tmp_path / "base", before, **base or {})
+        new = write_target(tmp_path / "head", after, **head or {})
+        return Comparison(Sides(old, new, None, TraceCache(None)))
+
+    return run
+
+
+def listed(comparison):
+    return [" ".join(filter(None, (c.kind, c.what, c.name.split(".")[-1], c.column))) for c in comparison.changes]
+
+
+def configured(sql=PLAIN, **config):
+    return {"sql": sql, "config": {"materialized": "table", **config}}
+
+
+def macros(**texts):
+    def macro(text):
+        return {"macro_sql": text, "depends_on": {"macros": [f"macro.shop.{n}" for n in texts if f"{n}()" in text]}}
+
+    return {"macros": {f"macro.shop.{name}": macro(text) for name, text in texts.items()}}
+
+
+def calling(macro, sql="select {{ outer() }} as x from {raw_t}", **more):
+    return {"sql": sql, "depends_on": {"nodes": ["source.shop.raw.raw_t"], "macros": [f"macro.shop.{macro}"]}, **more}
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        ("-- Why.\nSELECT t.b+1 c,\n  t.a FROM {raw_t} AS t WHERE (d > 0);", []),
+        ("select a, b + 1 as c, e from {raw_t} where d > 0", ["additive add m e"]),
+        ("select a from {raw_t} where d > 0", ["breaking drop m c"]),
+        ("select a, b + 1 as e from {raw_t} where d > 0", ["breaking rename m c"]),
+        ("select a::text as a, b + 1 as c from {raw_t} where d > 0", ["breaking type m a"]),
+        ("select a, b + 2 as c from {raw_t} where d > 0", ["semantic expression m c"]),
+        ("select a, b + 1 as c from {raw_t} where d > 1", ["semantic filter m"]),
+        ("select t.a, t.b + 1 as c from {raw_t} t join {raw_u} using (k) where t.d > 0", ["semantic join m"]),
+        ("select distinct a, b + 1 as c from {raw_t} where d > 0", ["semantic grouping m"]),
+        ("select *, b + 1 as c from {raw_t} where d > 0", ["additive add m"]),
+        ("select (( from {raw_t}", ["semantic code m"]),
+        (configured(grants={"select": ["bi"]}), ["access grant m"]),
+        (configured(alias="other"), ["breaking rename m"]),
+        (configured(materialized="view", tags=["new"]), []),
+        (configured(materialized="incremental", unique_key="a"), ["semantic config m"]),
+        (configured(materialized="ephemeral"), ["breaking drop m"]),
+        (configured(**{"post-hook": [{"sql": "delete from {{ this }}"}]}), ["semantic hook m"]),
+    ],
+)
+def test_an_edit_is_classified_by_column(compare, after, expected):
+    assert listed(compare({"m": PLAIN}, {"m": after})) == expected
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        ("select *, 1 as n from {raw_t}", ["additive add m n"]),
+        ("select * exclude (a) from {raw_t}", ["breaking drop m a"]),
+        ("select * replace (a + 1 as a) from {raw_t}", ["semantic expression m a"]),
+        ("select * rename (a as b) from {raw_t}", ["breaking rename m a"]),
+        ("select a from {raw_t}", ["breaking drop m"]),
+    ],
+)
+def test_a_star_over_a_source_of_unknown_schema_is_compared(compare, after, expected):
+    assert listed(compare({"m": "select * from {raw_t}"}, {"m": after})) == expected
+
+
+def test_models_that_come_and_go_are_changes_but_a_new_name_for_the_same_table_is_not(compare):
+    before = {"gone": PLAIN, "old": PLAIN}
+    assert listed(compare(before, {"new": {"sql": PLAIN, "alias": "old"}, "more": PLAIN})) == [
+        "breaking drop gone",
+        "additive add more",
+    ]
+
+
+def test_another_target_is_no_change(compare):
+    def project(schema, invocation, now):
+        sql = (
+            f"select {schema}.clean(a) as a, '{{first}}' as origin, '{invocation}' as run, '{now}' as at from {{first}}"
+        )
+        written = {"unrendered_config": {"grants": "{{ target.name }}"}, "raw_code": "{{ run_started_at }}"}
+        return {"first": PLAIN, "m": configured(sql, grants={"select": [schema]}) | written}
+
+    base = {"metadata": {"invocation_id": "1111-aaaa"}}
+    head = {"schema": "pr_7", "metadata": {"invocation_id": "2222-bbbb", "generated_at": "2027-02-01T10:00:00Z"}}
+    before = project("analytics", "1111-aaaa", "2027-01-01 00:00:00.1+00:00")
+    assert listed(compare(before, project("pr_7", "2222-bbbb", "2027-02-01 09:59:58.5+00:00"), base, head)) == []
+
+
+def test_a_changed_macro_is_named_with_the_column_that_it_changes(compare):
+    def model(rate):
+        return {"m": calling("outer", compiled_code=f'select a, b * {rate} as x from "db"."raw"."raw_t"')}
+
+    found = compare(model(1), model(2), macros(outer="inner()", inner="b * 1"), macros(outer="inner()", inner="b * 2"))
+    assert (listed(found), found.changes[0].macros) == (["semantic expression m x"], ["shop.inner"])
+
+
+def test_a_changed_macro_behind_a_hook_is_a_change(compare):
+    model = {"m": calling("share", PLAIN, config={"post-hook": [{"sql": "{{ share() }}"}]})}
+    found = compare(model, model, macros(share="grant select to a"), macros(share="grant select to b"))
+    assert listed(found) == ["access revoke m"]
+
+
+def test_uncompiled_models_are_compared_by_their_templates(compare):
+    def project(edited):
+        sql = {"same": PLAIN, "tidied": PLAIN.upper().replace("RAW_T", "raw_t") + " {# note #}" if edited else PLAIN}
+        models = {name: {"sql": text, "compiled_code": None} for name, text in sql.items()}
+        return models | {"m": calling("outer", compiled_code=None)}
+
+    found = compare(project(False), project(True), macros(outer="a"), macros(outer="b"))
+    assert (listed(found), found.uncompiled) == (["semantic code m"], ["model.shop.m"])
+
+
+def test_an_edit_in_a_branch_that_was_not_compiled_is_a_change(compare):
+    before, after = ({"m": {"sql": sql, "compiled_code": FULL}} for sql in (INCREMENTAL, INCREMENTAL.replace(">", "=")))
+    assert listed(compare(before, after)) == ["semantic branch m"]
+
+
+def test_an_incremental_model_compiled_before_its_table_exists_is_no_change(compare):
+    filtered = f'{FULL} where b > (select max(a) from "db"."analytics"."m")'
+    found = compare(*({"m": {"sql": INCREMENTAL, "compiled_code": sql}} for sql in (filtered, FULL)))
+    assert (listed(found), found.half_incremental) == ([], ["model.shop.m"])
+
+
+@pytest.mark.parametrize(("after", "expected"), [("x  =  'A'  # Why.", []), ("X = 'A'", ["semantic code m"])])
+def test_python_models_are_compared_without_layout(compare, after, expected):
+    assert listed(compare(*({"m": {"sql": code, "language": "python"}} for code in ("x = 'A'", after)))) == expected
+
+
+def test_seeds_sources_and_contracts_are_compared(compare):
+    def project(checksum, kind, identifier):
+        seed = {"unique_id": "seed.shop.s", "checksum": {"checksum": checksum}, "config": {"column_types": {"a": kind}}}
+        model = configured(contract={"enforced": True}) | {"columns": {"a": {"name": "a", "data_type": kind}}}
+        source = {"identifier": identifier, "relation_name": f'"db"."raw"."{identifier}"'}
+        return {"s": seed, "raw_t": source, "m": model | {"compiled_code": f"select a from {source['relation_name']}"}}
+
+    assert sorted(listed(compare(project("1", "int", "raw_t"), project("2", "text", "other")))) == [
+        "breaking type m a",
+        "breaking type s a",
+        "semantic data s",
+        "semantic source raw_t",
+    ]
+
+
+def test_a_new_column_that_alters_an_unedited_child_is_reported_there(compare):
+    children = {"copy": "select * from {m}", "unique": "select a from (select distinct * from {copy})"}
+    found = compare({"m": "select a from {raw_t}"} | children, {"m": "select a, b from {raw_t}"} | children)
+    assert listed(found) == ["additive add m b", "semantic grouping unique"]
+
+
+def test_the_id_of_a_change_depends_on_its_meaning_alone(compare):
+    def identity(sql, **head):
+        return compare({"m": PLAIN}, {"m": sql}, head=head).changes[0].id
+
+    edit = PLAIN.replace("+ 1", "+ 2")
+    assert identity(edit) == identity(f"{edit} -- Why.", schema="pr_8") != identity(PLAIN.replace("+ 1", "+ 3"))
+
+
+def test_two_different_projects_are_refused(compare):
+    with pytest.raises(RunlinkError, match="different dbt projects, 'shop' and 'other'"):
+        compare({"a": "select 1"}, {"b": "select 1"}, head={"metadata": {"project_name": "other"}})
