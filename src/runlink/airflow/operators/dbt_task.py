@@ -93,13 +93,14 @@ def announce_tables(summary: Summary, wanted: bool | Sequence[str], alias_events
     patterns = ["*"] if isinstance(wanted, bool) else [wanted] if isinstance(wanted, str) else wanted
     nodes = [project.nodes[key] for key in summary.written()]
     nodes = [node for node in nodes if any(fnmatchcase(node.name, pattern) for pattern in patterns)]
-    if len(nodes) > MAX_ASSET_EVENTS:
+    if wanted is True and len(nodes) > MAX_ASSET_EVENTS:
         log.warning(
             "Only the last %d of %d tables get an asset event. Name those that DAGs wait for in `assets`.",
             *(MAX_ASSET_EVENTS, len(nodes)),
         )
+        nodes = nodes[-MAX_ASSET_EVENTS:]
     run_id = summary.origin.context.run.run_id
-    for node in nodes[-MAX_ASSET_EVENTS:]:
+    for node in nodes:
         namespace, name = project.dataset(node)
         path = name.replace(".", "/")
         try:
