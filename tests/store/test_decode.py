@@ -25,6 +25,7 @@ def nested(depth, text="]"):
     ("raw", "reason"),
     [
         (b"{", "truncated"),
+        (event(extra=float("nan")), "no NaN"),
         (b"[]", "not an OpenLineage event"),
         (event(eventTime="yesterday"), "ISO 8601"),
         (event(eventType="DONE"), "'DONE' is not one of"),

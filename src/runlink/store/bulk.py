@@ -58,7 +58,7 @@ def _source(connection: Connection, columns: list[Any], rows: Collection[tuple[A
     kinds = [column.type.compile(connection.dialect).partition(" ")[0] for column in columns]
     marker = "%b" if connection.dialect.driver == "psycopg" else "%s"  # Binary arrays need no escaping.
     arrays = ", ".join(f"{marker}::{kind}[]" for kind in kinds)
-    return f"SELECT * FROM unnest({arrays})", tuple(map(list, zip(*rows, strict=True)))
+    return f"SELECT * FROM unnest({arrays})", [tuple(map(list, zip(*rows, strict=True)))]
 
 
 def replace_rest(table: sa.Table, where: str = "true") -> str:

@@ -84,7 +84,10 @@ def decode(raw: bytes) -> Event:
         raise BadEvent("the event is not UTF-8") from None
     except msgspec.ValidationError as error:
         raise BadEvent(f"not an OpenLineage event: {error}") from None
-    except (msgspec.DecodeError, RunlinkError) as error:
+    except msgspec.DecodeError as error:
+        hint = ". JSON has no NaN or Infinity: write null" if b"NaN" in raw or b"Infinity" in raw else ""
+        raise BadEvent(f"{error}{hint}") from None
+    except RunlinkError as error:
         raise BadEvent(str(error)) from None
     kind = (frame.event_type or "OTHER").upper()
     if kind not in _EVENT_TYPES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import sqlalchemy as sa
@@ -94,6 +95,6 @@ def _folded(rows: Iterable[Any]) -> Batch:
 
 
 def _column(connection: Connection, column: Any) -> Iterator[Any]:
-    with connection.execute(sa.select(column).execution_options(stream_results=True)) as result:
+    with closing(connection.execute(sa.select(column).execution_options(stream_results=True))) as result:
         for rows in result.partitions(10_000):
             yield from (row[0] for row in rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import closing
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -92,7 +93,7 @@ class Runs:
         if self._may_read_dag is None:
             return self._visible(self._connection.execute(statement.limit(limit)).all())
         found: list[Run] = []
-        with self._connection.execute(statement.execution_options(stream_results=True)) as result:
+        with closing(self._connection.execute(statement.execution_options(stream_results=True))) as result:
             for rows in result.partitions(_PAGE):
                 found += self._visible(rows)
                 if limit is not None and len(found) >= limit:
