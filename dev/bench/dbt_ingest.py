@@ -1,4 +1,4 @@
-"""`runlink dbt ingest --print`, whole process: a first run against dbt-colibri, a rerun against dbt-ol, and at scale."""
+"""`runlink dbt ingest --print`, whole process: a first run against dbt-colibri, a rerun against dbt-ol, and scale."""
 
 import os
 import subprocess

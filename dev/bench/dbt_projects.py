@@ -1,4 +1,4 @@
-"""Large dbt projects for benchmarks, made of copies of a real one. Each copy has its own schemas, and so its own SQL."""
+"""Large dbt projects for benchmarks, made of copies of a real one. Each copy has its own schemas and SQL."""
 
 import json
 from pathlib import Path

@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runlink.answers.ask import QUESTIONS
 from runlink.answers.check import views
 from runlink.answers.check.approvals import read_approvals
 from runlink.answers.check.gate import check
@@ -93,8 +92,9 @@ def test_a_model_without_lineage_is_assumed_to_be_affected(gate):
 
 
 def test_a_model_that_hard_codes_its_parent_is_found(gate):
-    project = {"stage": STAGE, "mart": critical("select amount from db.analytics.stage")}
-    assert (gate(stage(", amount", ""), project).blocked, gate(stage(", spare", ""), project).blocked) == (True, False)
+    project = {"mart": critical("select * exclude (spare) from db.analytics.first"), "first": COPY, "stage": STAGE}
+    assert gate(stage(", amount", ""), project).blocked
+    assert not gate(stage("spare", "-spare as spare"), project).blocked
 
 
 def test_each_change_is_judged_on_its_own(gate):
@@ -196,8 +196,6 @@ def recorded(request, home, monkeypatch):
     if request.param == "database":
         yield
         return
-    if "surroundings" not in QUESTIONS:
-        pytest.skip("the server does not offer this question")
     with serving() as server:
         monkeypatch.setenv("RUNLINK_STORE", server.url)
         yield

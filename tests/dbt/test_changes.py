@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from runlink.core.errors import RunlinkError
@@ -174,3 +176,26 @@ def test_the_id_of_a_change_depends_on_its_meaning_alone(compare):
 def test_two_different_projects_are_refused(compare):
     with pytest.raises(RunlinkError, match="different dbt projects, 'shop' and 'other'"):
         compare({"a": "select 1"}, {"b": "select 1"}, head={"metadata": {"project_name": "other"}})
+
+
+@pytest.mark.parametrize("name", ["algorand_snowflake_v6", "zendesk_bigquery_v12", "bouncer_duckdb_dbt112"])
+def test_a_comment_in_every_model_of_a_real_project_is_no_change(corpus, tmp_path, name):
+    manifest = json.loads((corpus / "dbt" / name / "manifest.json").read_bytes())
+    for node in manifest["nodes"].values():
+        for key in node.keys() & {"raw_code", "raw_sql", "compiled_code", "compiled_sql"}:
+            if node[key] and node.get("language") != "python":
+                node[key] = f"/* Why. */\n{node[key]}"
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert listed(Comparison(Sides(corpus / "dbt" / name, tmp_path, None, TraceCache(None)))) == []
+
+
+def test_a_setting_that_a_variable_changes_is_a_change(compare):
+    def project(reader):
+        return {"m": configured(grants={"select": [reader]}) | {"unrendered_config": {"grants": "{{ var('who') }}"}}}
+
+    assert listed(compare(project("a"), project("b"))) == ["access revoke m", "access grant m"]
+
+
+def test_the_defaults_of_another_version_of_dbt_are_no_change(corpus):
+    sides = Sides(corpus / "dbt/bouncer_duckdb_dbt112", corpus / "dbt/bouncer_duckdb_dbt2", None, TraceCache(None))
+    assert listed(Comparison(sides)) == ["breaking drop py_order_stats"]

@@ -153,3 +153,10 @@ def test_real_projects_score_nine_in_ten_with_no_catalog(corpus, home):
     scores = [scored(corpus, name, with_catalog=False) for name in TO_BEAT]
     assert sum(s["columns"] * s["traced_percent"] for s in scores) / sum(s["columns"] for s in scores) >= 90
     assert sum(score["phantoms"] for score in scores) == 0
+
+
+def test_a_snapshots_own_columns_are_not_taken_for_the_sources(traced):
+    config = {"snapshot_meta_column_names": {"dbt_valid_to": "until"}}
+    models = traced({"s": {"sql": "select * from {raw_t}", "unique_id": "snapshot.shop.s", "config": config}})
+    assert models["s"].lineage.unknown == ["dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "until", "*"]
+    assert not any(fields(models["s"]).values())

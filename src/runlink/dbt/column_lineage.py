@@ -113,8 +113,12 @@ def _names(model: TracedModel, schemas: Schemas, seen: _Seen) -> Schema:
     return schema if schema.complete else Schema(distinct(schema.columns, sorted(seen[own].values())))
 
 
+def _named(model: TracedModel, schemas: Schemas) -> list[Traced]:
+    return [*model.trace.columns, *(Traced(name, [], unknown=True) for name in schemas.added_by_dbt(model.node))]
+
+
 def _other_names(model: TracedModel, schemas: Schemas, seen: _Seen) -> list[str]:
-    named = {column.name.lower() for column in model.trace.columns}
+    named = {column.name.lower() for column in _named(model, schemas)}
     return [name for name in _names(model, schemas, seen).columns if name.lower() not in named]
 
 
@@ -131,7 +135,7 @@ def _lineage(model: TracedModel, schemas: Schemas, seen: _Seen) -> ModelLineage:
     node, trace, tables = model
     own = schemas.project.dataset(node)
     names, complete = _names(model, schemas, seen)
-    named = {column.name.lower(): column for column in trace.columns} | {c.name: c for c in trace.columns}
+    named = {spelled(column.name): column for spelled in (str.lower, str) for column in _named(model, schemas)}
     columns = {name: named.get(name) or named.get(name.lower()) or _unnamed(name, model, seen) for name in names}
     by_key = {name.lower(): column for name, column in columns.items()}
     rows = _with_merge_keys(trace.rows, node, by_key)
@@ -156,7 +160,7 @@ def _lineage(model: TracedModel, schemas: Schemas, seen: _Seen) -> ModelLineage:
 
 def _unnamed(name: str, model: TracedModel, seen: _Seen) -> Traced:
     place = _place(name, model, seen)
-    if place is None or (model.node.kind == "snapshot" and name.lower().startswith("dbt_")):
+    if place is None:
         return Traced(name, [], unknown=True)
     if place.table is None:
         return Traced(name, place.inputs, place.unknown)

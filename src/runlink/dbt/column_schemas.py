@@ -81,13 +81,19 @@ class Schemas:
     def _spelled(self, name: str) -> str:
         return name[1:-1] if len(name) > 2 and name[0] == name[-1] in '"`' else self.fold(name)
 
+    def added_by_dbt(self, node: Node) -> list[str]:
+        """The columns with which a snapshot keeps its history."""
+        if node.kind != "snapshot":
+            return []
+        renames = node.setting("snapshot_meta_column_names") or {}
+        deletes = ["dbt_is_deleted"] if node.setting("hard_deletes") == "new_record" else []
+        return [self.fold(renames.get(name) or name) for name in (*_SNAPSHOT_COLUMNS, *deletes)]
+
     def learn(self, node: Node, trace: Trace) -> Schema:
         """Record a node's columns. Its SQL outranks the catalog, which may date from before the last edit."""
         listed = list(self.listed(node))
         columns = [column.name for column in trace.columns]
-        if node.kind == "snapshot":
-            renames = node.setting("snapshot_meta_column_names") or {}
-            columns += [self.fold(renames.get(name) or name) for name in _SNAPSHOT_COLUMNS]
+        columns += self.added_by_dbt(node)
         if listed and (trace.unnamed or node.setting("materialized") in ("incremental", "snapshot")):
             schema = Schema(distinct(listed, columns), True)  # Such a table outlives changes to its SQL.
         elif trace.unnamed:

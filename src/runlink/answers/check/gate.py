@@ -43,7 +43,7 @@ class Verdict(msgspec.Struct):
     changes: list[Judged]
     """Blocked ones first."""
     affected: list[Node]
-    """What the changes that are not additive reach, the changed tables included. Tier 0 first, then dashboards."""
+    """What the changes that are not additive reach, the changed tables included. Guarded ones come first."""
     readers: list[str]
     """Jobs that read an affected dataset and write none."""
     contacts: list[Contact]
@@ -72,7 +72,7 @@ def check(
         landscape = Landscape(comparison, risky, rules, patterns, settings)
         walked = walk(landscape.graph, _starts(risky))
         profiles = {name: landscape.profile(name) for name in {*walked.reached, *(c.dataset for c in risky)}}
-        guarded = {name for name, it in profiles.items() if (it.tier == 0 or it.protected) and not it.retired}
+        guarded = {name for name, profile in profiles.items() if _is_guarded(profile)}
         reach = _guarded_reach(risky, _leading_to(guarded, walked, landscape.graph), guarded)
     changes = [
         _judge(change, reach.get(change.id, []), profiles, signed.get(change.id)) for change in comparison.changes
@@ -88,6 +88,10 @@ def check(
         [Contact(owner.name, owner.email, owner.slack) for owner in owners.values()],
         _notes(comparison, landscape, walked, patterns),
     )
+
+
+def _is_guarded(profile: Profile) -> bool:
+    return (profile.tier == 0 or profile.protected) and not profile.retired
 
 
 def _starts(changes: Iterable[Change]) -> dict[Dataset, list[str] | None]:
@@ -126,7 +130,12 @@ def _judge(
 
 def _affected(walked: Walk, profiles: Mapping[Dataset, Profile]) -> list[Node]:
     assumed = {step.edge.target for step in walked.steps if step.gap}
-    order = sorted(walked.reached, key=lambda n: (described(n, profiles[n]).urgency, walked.reached[n].depth, n))
+
+    def urgency(name: Dataset) -> tuple[object, ...]:
+        profile = profiles[name]
+        return not _is_guarded(profile), described(name, profile).urgency, walked.reached[name].depth, name
+
+    order = sorted(walked.reached, key=urgency)
     return [_node(name, walked.reached[name], profiles[name], name in assumed) for name in order]
 
 

@@ -56,11 +56,11 @@ class Comparison:
                 self._record(base, node, Difference("drop", None, f"the {node.kind} no longer makes a table"))
         paired = [head.tables[key] for key in before if head.tables[key].kind in ("model", "snapshot")]
         edits = {node.unique_id: self._lend_code(node) for node in paired}
-        for node in head.project.in_build_order(head.tables.values()):
+        for node in head.parents_first(head.tables.values()):
             if node.unique_id in before:
                 for difference in setting_differences(self.sides, node):
                     self._record(head, node, difference)
-            elif node.kind != "source":
+            elif node.is_table and node.kind != "source":
                 self._record(head, node, Difference("add", None, f"a new {node.kind}"))
             if node.kind in ("model", "snapshot"):
                 self._compare_model(node, edits.get(node.unique_id, []))

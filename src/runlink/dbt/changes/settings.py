@@ -1,5 +1,6 @@
 """Changes outside a node's SQL: where its table is, how it is written, and who may read it."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ _MEANING = (
     "snapshot_meta_column_names",
 )
 _HOOKS = ("pre-hook", "post-hook")
+_ENVIRONMENT = re.compile(r"\btarget\b|\benv_var\b")
 
 
 def setting_differences(sides: Sides, node: Node) -> Iterator[Difference]:
@@ -36,13 +38,15 @@ def setting_differences(sides: Sides, node: Node) -> Iterator[Difference]:
 
 
 def _is_edited(sides: Sides, old: Node, new: Node, key: str) -> bool:
-    """A value that differs only because of the target was not edited. dbt's `state:modified` goes by the same rule."""
+    """A value that differs only by the target, or by the defaults of two versions of dbt, was not edited."""
     if (old.setting(key) or None) == (new.setting(key) or None):
         return False
-    before, after = (
-        _written(side, node).unrendered_config or {} for side, node in ((sides.base, old), (sides.head, new))
-    )
-    return key not in before or before[key] != after.get(key)
+    before, after = _written(sides.base, old).unrendered_config, _written(sides.head, new).unrendered_config
+    if before is None or after is None or before.get(key) != after.get(key):
+        return True
+    if key in before:
+        return not _ENVIRONMENT.search(str(before[key]))
+    return len({side.project.manifest.metadata.dbt_version for side in (sides.base, sides.head)}) == 1
 
 
 def _written(side: Side, node: Node) -> Written:

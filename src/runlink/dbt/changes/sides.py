@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -74,18 +74,24 @@ class Side:
                 found[parent.unique_id] = parent
         return list(found.values())
 
+    def parents_first(self, nodes: Iterable[Node], done: Container[str] = ()) -> Iterator[Node]:
+        """These nodes and their ancestors. dbt's own order is blind to tables that are named without `ref`."""
+        waiting = [(node, False) for node in nodes][::-1]
+        started: set[str] = set()
+        while waiting:
+            node, is_ready = waiting.pop()
+            if is_ready:
+                yield node
+            elif node.unique_id not in started and node.unique_id not in done:
+                started.add(node.unique_id)
+                waiting += [(node, True), *((parent, False) for parent in self.parents(node))]
+
     def traced(self, node: Node) -> TracedModel | None:
         """None for a node with no compiled code."""
-        waiting, started = [node], set()
-        while waiting:
-            key = waiting[-1].unique_id
-            if key not in self._traced and key not in started:
-                started.add(key)
-                waiting += (parent for parent in self.parents(waiting[-1]) if parent.unique_id not in started)
-                continue
-            ready = waiting.pop()
-            if key not in self._traced:
-                self._traced[key] = trace_model(ready, self.schemas, self._cache) if is_traceable(ready) else None
+        for ready in self.parents_first([node], self._traced):
+            self._traced[ready.unique_id] = (
+                trace_model(ready, self.schemas, self._cache) if is_traceable(ready) else None
+            )
         return self._traced[node.unique_id]
 
     def dataset(self, node: Node) -> Dataset:
