@@ -5,6 +5,7 @@ with running_airflow(folder, dags, {"RUNLINK_ENVIRONMENT": "test"}) as airflow:
     assert airflow.wait("shop", run_id) == "success", airflow.task_log("shop", run_id, "build")
 """
 
+import base64
 import json
 import os
 import secrets
@@ -81,6 +82,9 @@ class Cluster:
             "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(32),
             "AIRFLOW__CORE__DAGS_FOLDER": str(dags.absolute()),
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
+            # Components that start together would each generate a key of their own.
+            "AIRFLOW__CORE__FERNET_KEY": base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
+            "AIRFLOW__API__SECRET_KEY": secrets.token_hex(32),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(folder / "passwords.json"),
             **(env or {}),
         }

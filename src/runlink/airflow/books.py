@@ -12,7 +12,6 @@ from runlink.airflow.endings import EndedTry, Ending, Marking
 from runlink.airflow.ledger import Page
 from runlink.airflow.runs import TryKey, dag_ref, dag_source, describe_dag_run, describe_try, reopen, task_ref
 from runlink.core import facets
-from runlink.core.events import Run
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
 from runlink.core.times import now
@@ -25,7 +24,7 @@ def overtime() -> timedelta:
 
 def close_open_run(page: Page, run_id: str, at: datetime, ending: Ending) -> None:
     if start := page.start_of(run_id):
-        page.record([_closing(reopen(start), at, ending)])
+        page.record([_closing(start, at, ending)])
 
 
 class DagRunBooks:
@@ -47,23 +46,17 @@ class DagRunBooks:
         for clears in range(dag_run.clear_number or 0):
             earlier = dag_ref(self._settings.namespace, dag_run, clears).run_id
             close_open_run(self.page, earlier, dag_run.queued_at or now(), endings.CLEARED)
-        run = describe_dag_run(self._settings, dag_run, self._owners, self._source)
-        run.run_facets |= causes_facet(self.session, self._settings.namespace, dag_run)
-        began = max(
-            filter(None, (dag_run.start_date, dag_run.queued_at if dag_run.clear_number else None)), default=None
-        )
-        self.page.record([run.started(at or began or now())])
+        self.page.record([self._start(at)])
 
     def close_dag_run(self, ending: Ending | None = None) -> None:
         self.open_dag_run()
         if self.page.is_closed(self.dag_run_id):
             return
-        start = self.page.start_of(self.dag_run_id)
-        run = reopen(start) if start else describe_dag_run(self._settings, self._dag_run, self._owners, self._source)
-        if "jobDependencies" not in run.run_facets:  # A triggering task can leave its note after the run's start.
-            run.run_facets |= causes_facet(self.session, self._settings.namespace, self._dag_run)
+        start = self.page.start_of(self.dag_run_id) or self._start(None)
+        if "jobDependencies" not in start["run"]["facets"]:  # A triggering task can leave its note after the start.
+            start["run"]["facets"] |= causes_facet(self.session, self._settings.namespace, self._dag_run)
         ending = ending or endings.of_recorded_dag_run(self._dag_run, self._markings)
-        self.page.record([_closing(run, self._dag_run.end_date or now(), ending)])
+        self.page.record([_closing(start, self._dag_run.end_date or now(), ending)])
 
     def close_try(
         self, key: TryKey, operator: str | None, started_at: datetime | None, ended_at: datetime, ending: Ending
@@ -89,14 +82,23 @@ class DagRunBooks:
         self.page.record(events)
         return settled
 
+    def _start(self, at: datetime | None) -> Json:
+        dag_run = self._dag_run
+        run = describe_dag_run(self._settings, dag_run, self._owners, self._source)
+        run.run_facets |= causes_facet(self.session, self._settings.namespace, dag_run)
+        # One that is cleared in mid-run keeps its first start date.
+        times = filter(None, (dag_run.start_date, dag_run.queued_at if dag_run.clear_number else None))
+        return run.started(at or max(times, default=dag_run.end_date or now()))
+
     def _events(
         self, key: TryKey, operator: str | None, started_at: datetime, ended_at: datetime, ending: Ending
     ) -> list[Json]:
         if start := self.page.start_of(self.try_id(key)):
-            return [_closing(reopen(start), max(ended_at, datetime.fromisoformat(start["eventTime"])), ending)]
+            return [_closing(start, ended_at, ending)]
         owners = self._task_owners.get(key.task_id) if "," in (self._owners or "") else self._owners
         run = describe_try(self._settings, self._dag_run, key, operator, owners, self._source)
-        return [run.started(started_at), _closing(run, ended_at, ending)]
+        start = run.started(started_at)
+        return [start, _closing(start, ended_at, ending)]
 
     @cached_property
     def _source(self) -> Json:
@@ -123,5 +125,7 @@ class DagRunBooks:
         return records.markings(self.session, self._dag_run)
 
 
-def _closing(run: Run, at: datetime, ending: Ending) -> Json:
-    return run.closed(at, ending.outcome, ending.reason, wrote=ending.wrote)
+def _closing(start: Json, at: datetime, ending: Ending) -> Json:
+    """Dated after the START even for a task that took no time, since backends order events by their time."""
+    at = max(at, datetime.fromisoformat(start["eventTime"]) + timedelta(milliseconds=1))
+    return reopen(start).closed(at, ending.outcome, ending.reason, wrote=ending.wrote)

@@ -1,5 +1,6 @@
 """The tables behind the SQL that a task ran through database hooks."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ def trace_queries(queries: Sequence[Any]) -> Found:
         if touched.inputs or touched.outputs:
             found.add(touched)
             statements[without_values(sql).rstrip("; \n")] = None
-    if len(queries) >= hook_lineage.MAX_COLLECTED_EXTRA:
+    if len(queries) >= getattr(hook_lineage, "MAX_COLLECTED_EXTRA", math.inf):
         found.problems.append(f"Airflow kept only the first {len(queries)} statements of this task.")
     found.job_facets = facets.sql(";\n".join(statements)[:_LONGEST_SQL])
     return found
