@@ -20,8 +20,10 @@ def dag_run_page(
 ) -> Response:
     """A try that has not started leads to its DAG run, and a cleared DAG run that has not to the one before."""
     namespace, candidates = history.settings.namespace, []
+    # Airflow 3.1 puts the ID in the tab's URL as it is, so the + of its time zone arrives as a space.
+    named = DagRun.dag_id == dag_id, DagRun.run_id.in_([run_id, run_id.replace(" ", "+")])
     with create_session(scoped=False) as session:
-        if dag_run := session.scalar(sa.select(DagRun).where(DagRun.dag_id == dag_id, DagRun.run_id == run_id)):
+        if dag_run := session.scalar(sa.select(DagRun).where(*named)):
             candidates += [task_ref(namespace, dag_run, TryKey(task_id, try_number, map_index))] if task_id else []
             candidates += [dag_ref(namespace, dag_run, clears) for clears in range(dag_run.clear_number or 0, -1, -1)]
     visible = history.runs.get(run.run_id for run in candidates)

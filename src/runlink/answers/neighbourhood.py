@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from heapq import nsmallest
 
 import msgspec
 
@@ -11,7 +12,7 @@ from runlink.answers.audience import described
 from runlink.answers.conditions import Condition, conditions
 from runlink.answers.graphs import STRENGTH
 from runlink.answers.history import History, HistoryGraph
-from runlink.answers.profiles import critical, profiles
+from runlink.answers.profiles import profiles
 from runlink.answers.taint.states import Tracer
 from runlink.answers.walk import Direction, walk
 from runlink.core.names import Dataset
@@ -24,7 +25,6 @@ _SIDE = 14
 """How many datasets each side shows before anything is opened."""
 _FAN = 6
 _OPENED = 12
-_MOST_RANKED = 2500
 _MOST_TRACED = 2500
 _READER = "\0"
 """Starts the namespace of a job that only reads, which no dataset's can."""
@@ -202,10 +202,8 @@ class _Chooser:
     def _first(self, names: set[Dataset], count: int) -> list[Dataset]:
         if count <= 0 or len(names) <= 1:
             return list(names)[: max(count, 0)]
-        few = len(names) <= _MOST_RANKED
-        known = profiles(self._history, names, definitions=False) if few else critical(self._history)
-        urgency = {name: described(name, known[name]).urgency for name in names.intersection(known)}
-        ranked = sorted(
-            names, key=lambda name: (name not in self._wanted, name not in urgency, urgency.get(name), name)
-        )
-        return ranked[:count]
+        known = profiles(self._history, names, definitions=False)
+        # Thousands of datasets share a few profiles.
+        samples = {id(profile): (name, profile) for name, profile in known.items()}
+        urgency = {key: described(*sample).urgency for key, sample in samples.items()}
+        return nsmallest(count, names, key=lambda name: (name not in self._wanted, urgency[id(known[name])], name))

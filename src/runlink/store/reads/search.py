@@ -41,7 +41,7 @@ def jobs_of_keys(connection: Connection, keys: Sequence[int]) -> list[Job]:
 def holders_of(connection: Connection, text: str, limit: int) -> dict[str, list[int]]:
     """By facet name, the keys of the datasets and jobs whose newest such facet holds the text."""
     holds = terms.c.words.contains(text, autoescape=True)
-    found = connection.execute(sa.select(terms.c.facet_id).where(holds).limit(limit)).scalars().all()
+    found: Sequence[int] = connection.execute(sa.select(terms.c.facet_id).where(holds).limit(limit)).scalars().all()
     holders: dict[str, list[int]] = {}
     for key, facet in rows_for(connection, _HOLDERS.limit(limit), found):
         holders.setdefault(facet, []).append(key)

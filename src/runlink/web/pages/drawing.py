@@ -54,13 +54,13 @@ def draw(graph: Neighbourhood) -> Drawing:
     widths = [_width(*label) for label in labels]
     spans = _column_spans(laid, widths, routes)
     boxes = []
-    for subject, label, width, height, column, middle in zip(
+    for subject, (title, note), width, height, column, middle in zip(
         subjects, labels, widths, heights, laid.columns, laid.middles, strict=True
     ):
         left, right = spans[column]
         if isinstance(subject, Fold):
             left, right = (left, left + width) if subject.direction == "downstream" else (right - width, right)
-        boxes.append(Box(left, round(middle - height / 2) + _MARGIN, right - left, height, *label, subject))
+        boxes.append(Box(left, round(middle - height / 2) + _MARGIN, right - left, height, title, note, subject))
     paths = [_path(stops, spans) for stops in routes]
     return Drawing(
         spans[-1][1] + _MARGIN,

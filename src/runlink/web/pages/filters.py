@@ -26,7 +26,7 @@ _CHECK_ORDER = {outcome: place for place, outcome in enumerate(("failed", "error
 _WEB_ADDRESS = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
 
 
-def url(page: str, **parameters: Any) -> str:
+def url(page: str, /, **parameters: Any) -> str:
     given = {key: value for key, value in parameters.items() if value}
     return f"{page}?{urlencode(given, doseq=True, errors='replace', quote_via=quote)}" if given else page
 

@@ -1,0 +1,56 @@
+import pytest
+
+from runlink.answers.search import SHOWN, search
+from runlink.core import facets
+from runlink.core.errors import RunlinkError
+from tests.support.history import Story, at, entry, reading
+
+pytest_plugins = ["tests.support.history"]
+
+
+@pytest.fixture
+def shop(store, home):
+    story = Story()
+    story.run("load", at(1), writes=[entry("shop.raw.Orders", schema={"Amount": "int", "coupon": "text"})])
+    story.run("load", at(2), writes=[entry("shop.raw.Orders", schema={"Amount": "int"})])
+    made = entry("shop.orders_by_day", schema={"net_amount": "int"}, owner="Finance", tags={"domain": "sales"})
+    story.run("Build_Orders", at(3), writes=[made], parent=story.dag("secret", at(3)))
+    story.run("ship", at(4), writes=["shop.parcels"], job_facets=facets.job_owners(["finance"]))
+    home.mkdir(exist_ok=True)
+    (home / "catalog.yml").write_text("datasets:\n  - {match: shop.parcels, owner: logistics}\n")
+    return story.save(store)
+
+
+def names(found):
+    return [it.name for it in found]
+
+
+def test_search_finds_datasets_columns_jobs_owners_and_tags_in_any_case(shop):
+    with reading(shop) as history:
+        assert names(search(history, " ORDERS ").datasets) == ["shop.raw.Orders", "shop.orders_by_day"]
+        assert names(search(history, "day orders").datasets) == ["shop.orders_by_day"]
+        assert names(search(history, "postgres://db:5432#shop.parcels").datasets) == ["shop.parcels"]
+        assert names(search(history, "orders").jobs) == ["Build_Orders"]
+        assert [hit.column for hit in search(history, "amount").columns] == ["Amount", "net_amount"]
+        assert [hit.column for hit in search(history, "raw.orders.amount").columns] == ["Amount"]
+        finance = search(history, "finance")
+        assert (names(finance.owned), names(finance.jobs)) == (["shop.orders_by_day"], ["ship"])
+        assert names(search(history, "logistics").owned) == ["shop.parcels"]
+        assert names(search(history, "domain=sales").owned) == ["shop.orders_by_day"]
+
+
+def test_search_leaves_out_dropped_columns_wildcards_and_hidden_jobs(shop):
+    with reading(shop, lambda dag_id: False) as history:
+        assert search(history, "coupon").columns == []
+        assert search(history, "%").datasets == search(history, "p_rcels").datasets == []
+        assert search(history, "orders").jobs == []
+
+
+def test_search_says_when_there_is_more_and_refuses_an_essay(sqlite_store):
+    story = Story()
+    story.run("load", at(1), writes=[f"t{number}" for number in range(SHOWN + 1)])
+    with reading(story.save(sqlite_store)) as history:
+        found = search(history, "t")
+        assert (len(found.datasets), found.truncated) == (SHOWN, True)
+        with pytest.raises(RunlinkError, match="at most 10 words"):
+            search(history, "a " * 11)

@@ -1,0 +1,53 @@
+"""What is chosen for the picture of a graph, and where it is put."""
+
+from itertools import combinations
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runlink.answers.neighbourhood import MAX_NODES, Fold, Line, Neighbourhood, Place, neighbourhood
+from runlink.answers.runs import show
+from runlink.web.pages.drawing import draw
+from runlink.web.pages.timeline import MAX_ROWS, timeline
+from tests.support.history import Story, at, reading, table
+
+pytest_plugins = ["tests.support.history"]
+
+_NODES = st.integers(0, 11)
+
+
+@settings(max_examples=60)
+@given(st.sets(st.tuples(_NODES, _NODES).filter(lambda pair: pair[0] != pair[1]), max_size=30))
+def test_boxes_of_any_graph_with_loops_do_not_overlap(pairs):
+    places = [Place(str(n), "t" * (1 + 5 * n), "table", None, None, None, []) for n in range(12)]
+    lines = [Line(str(source), str(target), "observed", "job", None) for source, target in sorted(pairs)]
+    drawing = draw(Neighbourhood(places, lines, [Fold("0", "upstream", 9), Fold("0", "downstream", 2000)], None))
+    boxes = [*drawing.places, *drawing.folds]
+    assert len(drawing.lines) == len(pairs)
+    assert all(0 <= box.x <= drawing.width - box.width and 0 <= box.y <= drawing.height - box.height for box in boxes)
+    for a, b in combinations(boxes, 2):
+        assert a.x + a.width < b.x or b.x + b.width < a.x or a.y + a.height < b.y or b.y + b.height < a.y
+
+
+def test_bad_input_is_never_folded_away_and_opening_stops_at_the_limit(sqlite_store):
+    story, inputs = Story(), [f"in{number:03}" for number in range(300)]
+    story.run("load", at(1), writes=inputs)
+    story.check("in299", at(2), "failed")
+    story.run("build", at(3), inputs, ["out"])
+    with reading(story.save(sqlite_store)) as history:
+        graph = neighbourhood(history, table("out"))
+        assert [(it.name, it.condition.word) for it in graph.places[:2]] == [("out", "tainted"), ("in299", "bad")]
+        full = neighbourhood(history, table("out"), opened=[graph.folds[0].key] * 99)
+    assert (full.is_full, full.folds[0].count) == (True, 300 - (MAX_NODES - 1))
+
+
+def test_timeline_of_a_large_run_keeps_its_last_failure(sqlite_store):
+    story = Story()
+    dag = story.dag("big", at(0))
+    task = story.run("big.build", at(0), parent=dag)
+    for number in range(300):
+        story.run(f"m{number}", at(minutes=number), parent=task, outcome="failed" if number == 299 else "succeeded")
+    with reading(story.save(sqlite_store)) as history:
+        drawn = timeline(show(history, dag.run.run_id))
+    assert (len(drawn.rows), drawn.total) == (MAX_ROWS, 302)
+    assert [(row.label, row.depth) for row in (drawn.rows[1], drawn.rows[-1])] == [("build", 1), ("m299", 2)]

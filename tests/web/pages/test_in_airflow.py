@@ -1,0 +1,147 @@
+"""The pages in Chromium, inside a real Airflow under a URL prefix, on the demo's incident."""
+
+import re
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+from urllib.parse import quote
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from dev.cluster import Cluster, run_path
+from dev.story import Shop, run_dag
+
+# Airflow's simple manager has no rights for single DAGs.
+ONE_DAG = """
+from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
+
+class Manager(SimpleAuthManager):
+    def is_authorized_dag(self, *, method, user, access_entity=None, details=None):
+        return user.username == "admin" or bool(details and details.id == "other")
+"""
+PAGES = [
+    "",
+    "datasets",
+    "search?q=shop",
+    "dataset?dataset=stg_orders",
+    "dataset?dataset=daily_revenue",
+    "graph?dataset=daily_revenue",
+    "why?dataset=revenue_dashboard",
+    "impact?dataset=raw.orders",
+    "runs",
+    "sla",
+    "coverage",
+]
+
+
+class PrefixedCluster(Cluster):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.url += "/team"
+        self._client.base_url = self.url
+        self.env["AIRFLOW__API__BASE_URL"] = self.url
+        self.env["AIRFLOW__CORE__EXECUTION_API_SERVER_URL"] = f"{self.url}/execution/"
+
+
+@pytest.fixture(scope="module")
+def incident(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    shop = Shop(folder)
+    (shop.dags / "other.py").write_text("from airflow.sdk import DAG\ndag = DAG('other')\n")
+    (folder / "one_dag.py").write_text(ONE_DAG)
+    settings = shop.env | {"PYTHONPATH": str(folder), "AIRFLOW__CORE__AUTH_MANAGER": "one_dag.Manager"}
+    with closing(PrefixedCluster(folder / "airflow", shop.dags, settings)) as airflow:
+        airflow.migrate()
+        airflow.start("api-server", "-H", "127.0.0.1", "-p", str(airflow.port))
+        airflow.start("dag-processor")
+        airflow.start_scheduler()
+        airflow.until(airflow.is_up, "the API server")
+        run_dag(airflow)
+        bad_sha = shop.break_revenue()
+        root = run_dag(airflow)
+        airflow.wait_for_dag("other")
+        for component in ("scheduler", "dag-processor"):
+            airflow.stop(component)
+        dag_run = airflow.api("GET", "dags/shop/dagRuns?order_by=-id")["dag_runs"][0]["dag_run_id"]
+        yield SimpleNamespace(airflow=airflow, shop=shop, bad_sha=bad_sha, root=root, dag_run=dag_run)
+
+
+@pytest.fixture
+def admin(page, incident):
+    page.context.add_cookies([{"name": "_token", "value": incident.airflow.token(), "url": f"{incident.airflow.url}/"}])
+    return page
+
+
+def test_home_leads_to_the_guilty_commit_in_two_clicks(admin, incident):
+    admin.goto(f"{incident.airflow.url}/runlink/")
+    expect(admin.locator(".problem")).to_contain_text("shop.analytics.daily_revenue went bad")
+    admin.get_by_role("link", name="Find the cause").click()
+    commit = admin.get_by_role("link", name=f"Commit {incident.bad_sha[:7]}")
+    expect(commit).to_have_attribute("href", f"https://github.com/example/shop/commit/{incident.bad_sha}")
+    expect(admin.locator(".removed")).to_contain_text("gross_amount - discount_amount")
+    assert admin.complaints == []
+
+
+def test_every_page_works_under_the_prefix(admin, incident):
+    for path in [*(path for path in PAGES if not path.startswith("graph")), f"run?id={incident.root}"]:
+        assert admin.goto(f"{incident.airflow.url}/runlink/{path}", wait_until="networkidle").status == 200, path
+    assert admin.complaints == []
+
+
+def test_navigation_and_dag_run_tab_show_the_pages_inside_airflow(admin, incident):
+    admin.goto(f"{incident.airflow.url}/dags/shop/runs/{quote(incident.dag_run)}")
+    frame = admin.frame_locator("iframe")
+    admin.locator('a[href$="/plugin/runlink-run"]').click()
+    expect(frame.locator("#tree")).to_contain_text("model.shop.stg_orders")
+    with admin.context.expect_page() as opened:
+        frame.get_by_role("link", name="Airflow log").click()
+    opened.value.wait_for_url(f"{incident.airflow.url}/dags/shop/runs/*", wait_until="commit")
+    opened.value.close()
+    admin.locator('a[href$="/plugin/runlink"]').click()
+    expect(frame.get_by_role("heading", name="1 problem now")).to_be_visible()
+
+
+def test_task_links_to_its_run_with_no_xcom(admin, incident):
+    links = incident.airflow.api("GET", f"{run_path('shop', incident.dag_run)}/taskInstances/build/links")
+    admin.goto(str(httpx.URL(incident.airflow.url).join(links["extra_links"]["Lineage"])))
+    expect(admin.get_by_role("heading", level=1)).to_have_text("shop.build")
+    expect(admin.locator("#artifacts")).to_contain_text("manifest.json")
+    with closing(sqlite3.connect(incident.airflow.folder / "airflow.db")) as database:
+        assert not [key for (key,) in database.execute("select key from xcom") if key.startswith("_link")]
+
+
+def test_dag_run_is_found_when_its_id_was_not_encoded(incident):
+    response = incident.airflow.request("GET", f"/runlink/dag-run?dag_id=shop&run_id={incident.dag_run}")
+    assert response.headers["location"] == f"run?id={incident.root}"
+
+
+def test_anonymous_request_gets_no_data(incident):
+    for path in [*PAGES, f"run?id={incident.root}", "dag-run?dag_id=shop&run_id=x"]:
+        response = incident.airflow.request("GET", f"/runlink/{path}", user=None)
+        assert response.status_code == 401, path
+        assert "shop" not in response.text
+
+
+def test_pasted_link_survives_logging_in(page, incident):
+    page.goto(f"{incident.airflow.url}/runlink/why?dataset=daily_revenue")
+    page.locator("input[name=username]").fill("admin")
+    page.locator("input[name=password]").fill("admin")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("shop.analytics.daily_revenue")
+    expect(page).to_have_url(re.compile(r"/team/runlink/why\?dataset=daily_revenue$"))
+
+
+def test_user_sees_no_runs_sql_or_values_of_a_dag_they_may_not_read(incident):
+    def everything(user):
+        responses = [incident.airflow.request("GET", f"/runlink/{path}", user=user) for path in PAGES]
+        return "".join(response.raise_for_status().text for response in responses)
+
+    secrets = ["run?id=", incident.bad_sha[:7], "gross_amount - discount_amount", "max_value="]
+    seen, limited = everything("admin"), everything("viewer")
+    assert [secret for secret in secrets if secret in seen] == secrets
+    assert [secret for secret in secrets if secret in limited] == []
+    assert "went bad" in limited
+    for path, query in [("run", {"id": incident.root}), ("dag-run", {"dag_id": "shop", "run_id": incident.dag_run})]:
+        assert incident.airflow.request("GET", f"/runlink/{path}", user="viewer", params=query).status_code == 404
