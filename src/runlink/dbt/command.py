@@ -95,7 +95,8 @@ def locate(command: Command) -> Site:
     profile = earlier.get("profile") or command.option("profile") or templates.render(settings.get("profile"))
     target = earlier.get("target") or command.option("target")
     named = command.option("profiles-dir")
-    profiles_dir = profiles.find_profiles_dir(named and here / Path(named).expanduser(), project_dir, here)
+    usual = [here, Path.home() / ".dbt", project_dir]
+    profiles_dir = profiles.find_profiles_dir([here / Path(named).expanduser()] if named else usual)
     same = {"project-dir": project_dir, "profiles-dir": profiles_dir, "profile": profile, "target": target}
     same["vars"] = variables and json.dumps(variables, default=str)
     return Site(

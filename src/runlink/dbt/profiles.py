@@ -1,7 +1,7 @@
 """A project's dbt_project.yml and profiles.yml, read as far as it takes to name the warehouse."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +40,12 @@ def read_project_file(project_dir: Path) -> dict[str, Any]:
     return _read_mapping(project_dir / "dbt_project.yml")
 
 
-def find_profiles_dir(named: Path | str | None, *usual: Path) -> Path:
-    folders = [Path(named)] if named else [*dict.fromkeys([*usual, Path.home() / ".dbt"])]
+def find_profiles_dir(folders: Sequence[Path]) -> Path:
     for folder in folders:
         if (folder / "profiles.yml").is_file():
             return folder.absolute()
     raise RunlinkError(
-        f"There is no profiles.yml in {' or '.join(map(str, folders))}. "
+        f"There is no profiles.yml in {' or '.join(map(str, dict.fromkeys(folders)))}. "
         "Name the folder that holds it, with profiles_dir or --profiles-dir."
     )
 
