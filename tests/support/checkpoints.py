@@ -37,7 +37,8 @@ def checks(event):
     """The checks on the event's only dataset."""
     [entry] = event["inputs"]
     found = entry["inputFacets"]
-    return read_checks(found.get("dataQualityAssertions")) + read_checks(found.get("runlink_checks"))
+    facets = [found.get("dataQualityAssertions"), found.get("runlink_checks")]
+    return [check for facet in facets for check in read_checks(facet, repeats=True)]
 
 
 def metrics(event):

@@ -31,6 +31,7 @@ QUESTIONS = {
     "runs": "runs",
     "show": "runs",
     "sla": "sla",
+    "surroundings": "check.surroundings",
     "upstream": "impact",
     "why": "why",
 }

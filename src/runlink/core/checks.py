@@ -36,15 +36,15 @@ class Check(msgspec.Struct, frozen=True):
     url: str | None = None
 
 
-def check_facets(checks: Iterable[Check]) -> Json:
-    """The input facets that carry these checks."""
+def check_facets(checks: Iterable[Check], repeats: Iterable[Check] = ()) -> Json:
+    """The input facets that carry these checks. `repeats` were in an earlier event, and may have seen older data."""
     judged: list[Json] = []
     unjudged: list[Json] = []
-    for check in checks:
+    for check, repeated in [*((check, True) for check in repeats), *((check, None) for check in checks)]:
         if check.outcome in ("errored", "skipped"):
-            unjudged.append(_assertion(check) | {"outcome": check.outcome})
+            unjudged.append(_assertion(check, repeated) | {"outcome": check.outcome})
         else:
-            judged.append(_assertion(check) | {"success": check.outcome == "passed"})
+            judged.append(_assertion(check, repeated) | {"success": check.outcome == "passed"})
     return (facets.standard("DataQualityAssertionsDatasetFacet", assertions=judged) if judged else {}) | (
         facets.custom("runlink_checks", assertions=unjudged) if unjudged else {}
     )
@@ -62,15 +62,22 @@ def run_check_facet(checks: Iterable[Check]) -> Json:
     return facets.standard("TestRunFacet", tests=tests) if tests else {}
 
 
-def read_checks(facet: Any) -> list[Check]:
+def read_checks(facet: Any, *, repeats: bool = False) -> list[Check]:
     """The checks in a `dataQualityAssertions`, `runlink_checks` or `test` facet of any producer."""
     entries = (facet.get("assertions") or facet.get("tests")) if isinstance(facet, dict) else None
-    return [_check(entry) for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+    if not isinstance(entries, list):
+        return []
+    return [_check(e) for e in entries if isinstance(e, dict) and (repeats or not _params(e).get("repeated"))]
 
 
-def _assertion(check: Check) -> Json:
+def _assertion(check: Check, repeated: bool | None = None) -> Json:
     params = facets.present(
-        columns=list(check.columns) or None, tool=check.tool, suite=check.suite, batch=check.batch, url=check.url
+        columns=list(check.columns) or None,
+        tool=check.tool,
+        suite=check.suite,
+        batch=check.batch,
+        url=check.url,
+        repeated=repeated,
     )
     return facets.present(
         assertion=check.assertion,
@@ -84,8 +91,13 @@ def _assertion(check: Check) -> Json:
     )
 
 
+def _params(entry: Json) -> Json:
+    params = entry.get("params")
+    return params if isinstance(params, dict) else {}
+
+
 def _check(entry: Json) -> Check:
-    params = entry["params"] if isinstance(entry.get("params"), dict) else {}
+    params = _params(entry)
     columns = params["columns"] if isinstance(params.get("columns"), list) else [entry.get("column")]
     severity = str(entry.get("severity") or "error").lower()
     return Check(

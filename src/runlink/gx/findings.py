@@ -28,15 +28,17 @@ class Validation(NamedTuple):
 
 @dataclass
 class _Found:
-    checks: list[Check] = field(default_factory=list)
+    earlier: list[Check] = field(default_factory=list)
+    latest: list[Check] = field(default_factory=list)
     metrics: Metrics = field(default_factory=dict)
     partition: dict[str, str] = field(default_factory=dict)
 
     def add(self, validations: list[Validation]) -> None:
         new = [check for validation in validations for check in validation.checks]
-        # Repeating a failure that has since been checked again would blame the data that replaced it.
+        # In other backends, repeating a failure that has been checked again would blame the data that replaced it.
         redone = set(map(_identity, new))
-        self.checks = [check for check in self.checks[-MAX_CARRIED_CHECKS:] if _identity(check) not in redone] + new
+        carried = [*self.earlier, *self.latest][-MAX_CARRIED_CHECKS:]
+        self.earlier, self.latest = [check for check in carried if _identity(check) not in redone], new
         for validation in validations:
             self._add_metrics(validation)
 
@@ -65,9 +67,10 @@ class Findings:
             found = self._found[dataset]
             found.add(added)
             if dataset:
-                inputs.append(dataset_entry(dataset, read=check_facets(found.checks) | _metric_facets(found)))
+                read = check_facets(found.latest, found.earlier) | _metric_facets(found)
+                inputs.append(dataset_entry(dataset, read=read))
             else:
-                run_facets = run_check_facet(found.checks)
+                run_facets = run_check_facet([*found.earlier, *found.latest])
         return run_facets, inputs
 
 

@@ -99,7 +99,8 @@ class _EventReader:
             for name, raw in facets.items() if facets else ():
                 ids[name] = facet_id = batch.facet(name, raw)
                 keep_newest(batch.latest, (key, name), (self._stamp, facet_id))
-                if name in _QUALITY:
+                # The metrics of one partition cannot be compared with those of the whole table.
+                if name in _QUALITY and not (name in _METRICS and "subset" in (facets or ())):
                     kind = "metrics" if name in _METRICS else batch.worst_outcome(facet_id)
                     seen_at = None if self._kind in _CLOSING else self._at
                     self._state.observations.add(Observation(key, facet_id, kind, seen_at))

@@ -22,10 +22,13 @@ _Owner = TypeVar("_Owner")
 
 _BODIES = sa.select(facets).where(among(facets.c.id))
 _LATEST = sa.select(latest).where(among(latest.c.owner_id))
+_EVIDENCE = latest.alias()
 _OF_WRITERS = (
     sa.select(recipes.c.dataset_id, latest.c.name, latest.c.stamp, latest.c.facet_id)
     .join_from(recipes, latest, latest.c.owner_id == recipes.c.job_id)
     .where(among(recipes.c.dataset_id), latest.c.name == sa.bindparam("facet"))
+    # The login that a query log saw writing a table does not own it.
+    .where(~sa.exists().where(_EVIDENCE.c.owner_id == recipes.c.job_id, _EVIDENCE.c.name == "runlink_evidence"))
 )
 _TAGGED = sa.select(latest.c.owner_id).where(
     latest.c.name == "tags",
