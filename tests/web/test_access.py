@@ -84,7 +84,12 @@ def test_viewer_gets_no_run_sql_or_error_of_a_dag_they_may_not_read(sqlite_store
     story.save(sqlite_store)
     dataset = "namespaces/postgres%3A%2F%2Fdb%3A5432/datasets/b"
     paths = ["answers/runs", "jobs", "lineage?nodeId=job:default:secret.load", dataset, f"{dataset}/versions"]
-    paths += ["namespaces/default/jobs/secret.load/runs"]
+    paths += [
+        "namespaces/default/jobs/secret.load/runs",
+        "answers/health",
+        "answers/backfill?dataset=a&since=2026-01-01",
+    ]
+    paths += [f"answers/{name}?dataset=b" for name in ("why", "health", "upstream")]
     hidden = [f"jobs/runs/{task.run.run_id}", f"answers/show?run_id={task.run.run_id}", "export", "events/lineage"]
 
     with app_client(Access(lambda: Viewer("ann", lambda dag: dag == "open"), lambda: None)) as client:

@@ -23,7 +23,7 @@ class LazyApp:
         from starlette.concurrency import run_in_threadpool
 
         # Imports on the event loop would hold up the heartbeats of running tasks.
-        app = self._app or await run_in_threadpool(self._build)
+        app = await run_in_threadpool(self._build) if self._app is None else self._app
         await app(scope, receive, send)
 
     def _build(self) -> ASGIApp:

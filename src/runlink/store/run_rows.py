@@ -40,7 +40,7 @@ class RunRows:
             self.observations.add((dataset_id, seen, run_id, facet_id, kind, int(own)))
 
     def _add_writes(self, run_id: str, state: RunState, ending: str, at: int, started_at: int) -> None:
-        job_id = state.job[1]
+        job_id, last_inputs, inputs_id = state.job[1], None, 0
         for output, inputs in state.recipes():
             details = state.outputs.get(output, {})
             schema, lineage, untraced, rows, dropped = (
@@ -48,7 +48,8 @@ class RunRows:
                 for name in ("schema", "columnLineage", "runlink_untraced", "rows", "dropped")
             )
             result = "dropped" if dropped and ending in ("written", "declared") else ending
-            inputs_id = self._input_set(inputs)
+            if inputs is not last_inputs:  # Hashing shared inputs for each output would take their product in time.
+                last_inputs, inputs_id = inputs, self._input_set(inputs)
             self.recipes.add((inputs_id, output, job_id))
             when = (int(result == "written"), at, started_at)
             self.writes.append((run_id, output, job_id, result, *when, inputs_id, schema, lineage, untraced, rows))
