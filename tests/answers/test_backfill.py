@@ -92,7 +92,7 @@ def test_names_are_quoted_for_a_shell(sqlite_store):
 
 def test_a_run_with_no_logical_date_is_triggered_anew_and_a_hidden_one_is_left_out(sqlite_store):
     story = Story()
-    story.run("load", at(1), [], ["raw"], run_facets=task("open", "load", None))
+    story.run("load", at(1), [], ["raw"], run_facets=task("open", "load", None) | facets.nominal_time(at(1)))
     story.run("secret.copy", at(2), ["raw"], ["copy"], run_facets=task("secret", "copy", at(0)))
     plan = ask(sqlite_store, story, "raw", at(0), lambda dag: dag == "open")
     assert (plan.airflow, len(plan.versions)) == (["airflow dags trigger open"], 2)

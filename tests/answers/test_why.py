@@ -6,6 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dev.drill import FAULTS, Drill, planted
+from runlink.answers.ask import ask as ask_store
+from runlink.answers.backfill import backfill
+from runlink.answers.health import health
+from runlink.answers.sla import sla
 from runlink.answers.why import Why, why
 from runlink.answers.why.drift import Measure, first_drift
 from runlink.answers.why.links import commit_links
@@ -18,6 +22,7 @@ from runlink.core.events import dataset_entry
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import Story, at, entry, reading, table
 from tests.support.incident import BAD, BROKEN_STG, GOOD, STG, Shop
+from tests.support.server import serving
 
 pytest_plugins = ["tests.support.history"]
 pytestmark = pytest.mark.usefixtures("home")
@@ -165,6 +170,12 @@ def test_a_table_that_was_not_rebuilt_is_traced_to_the_run_that_held_it_up(sqlit
         ("skipped_run", "revenue"),
     ]
     assert answer.last_good.run_id == shop.runs["revenue", 2]
+
+
+def test_a_load_that_ran_only_once_is_a_possible_cause(sqlite_store):
+    shop = Shop(1)
+    shop.night("failed", ends={"raw": None})
+    assert named(ask(sqlite_store, shop))[0] == ("stale_source", "raw")
 
 
 def test_an_input_that_arrived_after_its_reader_started_is_said_so(sqlite_store):
@@ -323,3 +334,18 @@ def test_the_drill_ranks_the_planted_fault_first(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_drill_with_no_fault_finds_no_drift(seed):
     assert "drift" not in {suspect.kind for suspect in Drill(seed, None).answer().suspects}
+
+
+def test_a_server_gives_the_same_answers_as_its_store(sqlite_store, home, monkeypatch):
+    (home / "catalog.yml").write_text("datasets: [{match: revenue, sla: {ready_by: '0 10 * * *'}}]")
+    broken_shop().save(sqlite_store)
+    when = at(12, days=3)
+
+    def answers():
+        asked = [(why, "dashboard"), (health, "revenue"), (health, None), (sla, None), (backfill, "stg", at(days=3))]
+        return [ask_store(question, *values, at=when) for question, *values in asked]
+
+    local = answers()
+    with serving() as server:
+        monkeypatch.setenv("RUNLINK_STORE", server.url)
+        assert answers() == local

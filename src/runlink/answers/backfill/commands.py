@@ -47,7 +47,8 @@ def origins(history: History, run_ids: Collection[str]) -> dict[str, Origin]:
         for _ in range(_MAX_ANCESTORS):
             if above in runs:
                 known, above = facts[above] | known, runs[above].parent_run_id
-        date = _time(known.get("date") or known.get("nominal"))
+        # An Airflow run with no logical date still has a nominal time, by which Airflow cannot find it.
+        date = _time(known.get("date" if "dag" in known else "nominal"))
         found[run_id] = Origin(known.get("dag"), known.get("task"), date, known.get("project"), known.get("selector"))
     return found
 

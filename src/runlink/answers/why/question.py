@@ -115,10 +115,14 @@ def _ranked(
     def could_fail_a_check(finding: Finding) -> bool:
         return fed is None or bears_on(finding, fed)
 
-    shown = comparison.top.bad.upstream(through_tables=False)
+    def is_traced(finding: Finding) -> bool:
+        reached = fed.reached[finding.dataset] if fed and bears_on(finding, fed) else None
+        return reached is not None and reached.depth > 0 and not reached.by_table
+
+    derived = {pair.dataset for pair in pairs if pair.bad.inputs}
     # A check on a source is an answer, since nothing is known upstream of it.
-    asked = {state.dataset for state in shown if state.inputs}
-    scene = Scene(asked, comparison.readers, measures.steady, baseline.onset, could_fail_a_check)
+    asked = derived.intersection(state.dataset for state in comparison.top.bad.upstream(through_tables=False))
+    scene = Scene(asked, derived, comparison.readers, measures.steady, baseline.onset, could_fail_a_check, is_traced)
     return rank(findings, scene)
 
 

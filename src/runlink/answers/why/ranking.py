@@ -37,11 +37,15 @@ class Ranked:
 class Scene:
     asked: set[Dataset]
     """The dataset asked about, and the tables that it shows."""
+    derived: set[Dataset]
+    """Those that are built from others."""
     readers: Mapping[Dataset, Mapping[Dataset, None]]
     steady: Mapping[Dataset, set[str]]
     onset: datetime | None
     could_fail_a_check: Callable[[Finding], bool]
     """Whether it lies upstream of a failed check, by column where that is known. True when none failed."""
+    is_traced: Callable[[Finding], bool]
+    """Whether column lineage leads from it to a failed check further down."""
 
 
 def rank(findings: list[Finding], scene: Scene) -> list[Ranked]:
@@ -74,14 +78,17 @@ def _place(finding: Finding, scene: Scene) -> int:
 def _score(finding: Finding, scene: Scene, harms: list[Finding], reach: set[Dataset], past_harm: set[Dataset]) -> float:
     dataset, began = finding.dataset, finding.began
     harmed = {harm.dataset for harm in harms}
-    hurt_columns = (column for harm in harms for column in harm.columns or ())
+    hurt_columns = {column for harm in harms for column in harm.columns or ()}
+    unproven = finding.kind == "code" and finding.columns is not None and not scene.is_traced(finding)
     drifted_below = {metric for harm in harms if harm.dataset in reach for metric in harm.metrics}
     unmoved = finding.kind not in _STALLS and dataset not in harmed and drifted_below & scene.steady.get(dataset, set())
     doubts = (
         (0.18, finding.kind == "check" and dataset in scene.asked),  # That is the question, not an answer.
         (0.3, not scene.could_fail_a_check(finding)),
         (0.3, bool(began and scene.onset and began > scene.onset and not finding.shows_harm)),
-        (0.85, finding.kind == "code" and finding.columns is not None and finding.columns.isdisjoint(hurt_columns)),
+        (0.85, unproven),  # It changed some columns only, and no lineage says that they matter.
+        (0.75, unproven and bool(hurt_columns) and hurt_columns.isdisjoint(finding.columns or ())),
+        (0.6, finding.kind == "drift" and dataset in scene.derived),  # Most likely something unrecorded caused it.
         (0.4, bool(unmoved)),  # What moved further down was measured here too, and had not.
         (0.6, finding.kind in _DELIBERATE and dataset in past_harm),  # Its input was wrong already.
         (1.3, dataset in harmed and dataset not in past_harm and _is_where_harm_starts(finding, harms)),
@@ -101,7 +108,7 @@ def _explains(cause: Finding, effect: Finding, reach: set[Dataset]) -> bool:
     if effect.dataset not in reach or effect.kind == "code":
         return False
     if effect.kind == "inputs":
-        return cause.kind == "code" and cause.dataset == effect.dataset
+        return cause.kind == "code" and cause.dataset == effect.dataset and cause.columns is None
     if effect.kind == "schema":
         return cause.kind == "schema" or (cause.kind in _DELIBERATE and cause.dataset == effect.dataset)
     if effect.kind in _STALLS:

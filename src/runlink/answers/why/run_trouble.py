@@ -43,6 +43,9 @@ def run_findings(history: History, pairs: list[Pair]) -> Iterator[Finding]:
     for pair in pairs:
         if pair.overdue and (not pair.last_attempt or pair.last_attempt.state == "running"):
             yield _overdue(pair, next_versions[pair.dataset, pair.read_at], pair is pairs[0])
+        elif pairs[0].bad.status != "good" and not pair.last_attempt and _was_written_once(pair):
+            kind = "missing_run" if pair.bad.inputs else "stale_source"
+            yield Finding(kind, pair.dataset, 0.25, "written for the good version, and not since", pair.old)
 
 
 def check_findings(history: History, pairs: list[Pair], at: datetime) -> Iterator[Finding]:
@@ -78,6 +81,13 @@ def _check_finding(pair: Pair, found: dict[Check, str], *, stale: bool, failed: 
         at=pair.after[0].at if pair.after else pair.bad.fault.since if pair.bad.fault else None,
         shows_harm=failed,
     )
+
+
+def _was_written_once(pair: Pair) -> bool:
+    """It has no rhythm to go by, but it was new when the good version read it, and is no longer."""
+    if not (pair.bad.is_table and pair.old and pair.good_read_at and len(pair.times) == 1):
+        return False
+    return pair.good_read_at - pair.old.at < pair.read_at - pair.good_read_at
 
 
 def _first_of_streak(pair: Pair) -> Write | None:
