@@ -105,4 +105,5 @@ def _error_page(request: Request, status: int, message: str) -> Response:
     links = {choice: f"?{urlencode(asked | {field: value})}" for choice, value in values.items()}
     if choices and choices[-1].startswith("and ") and choices[-1].endswith(" more"):
         links[choices[-1]] = f"search?{urlencode({'q': asked.get(field, '')})}"
-    return page("error", status, title=_TITLES.get(status, "That cannot be answered"), message=text, choices=links)
+    title = _TITLES.get(status, "Which one?" if choices else "That cannot be answered")
+    return page("error", status, title=title, message=text, choices=links)

@@ -31,14 +31,18 @@ class Surveyor:
     def latest(self, backend: Backend) -> tuple[Survey | None, bool]:
         """The last survey, and whether a newer one is on its way. Coverage holds no runs, so viewers share it."""
         with self._lock:
+            self._collect()
             if self._running is None and (self._last is None or time.monotonic() >= self._last.keep_until):
                 self._running = Future()
                 Thread(target=_survey, args=(backend, self._running), name="runlink-coverage", daemon=True).start()
                 wait([self._running], _PATIENCE)
-            if self._running and self._running.done():
-                ended, self._running = self._running, None
-                self._last = ended.result()
+                self._collect()
             return self._last, self._running is not None
+
+    def _collect(self) -> None:
+        if self._running and self._running.done():
+            ended, self._running = self._running, None
+            self._last = ended.result()
 
 
 def _survey(backend: Backend, result: Future[Survey]) -> None:

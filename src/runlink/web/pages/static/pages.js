@@ -154,7 +154,6 @@ async function followInGraph(link) {
 }
 
 async function copyLink(button) {
-  // The clipboard exists only on HTTPS and loopback.
   if (!navigator.clipboard) return window.top.open(location.href, "_blank", "noopener");
   await navigator.clipboard.writeText(location.href);
   button.textContent = "Copied";
@@ -190,6 +189,8 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.addEventListener("DOMContentLoaded", () => {
+  // The clipboard exists only on HTTPS and loopback.
+  if (!navigator.clipboard) document.querySelector("[data-action=copy]")?.replaceChildren("Open in a tab");
   const chosen = document.querySelector(".columns [aria-current]");
   if (chosen) chosen.closest("ul").scrollTop = chosen.offsetTop;
   const graph = document.getElementById("graph");
