@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 from tests.support.needs import corpus_folder
 from tests.support.postgres import running_postgres
 
+pytest_plugins = ["tests.support.history"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -18,8 +18,6 @@ from tests.support.cli import runlink_json
 from tests.support.history import Story, entry
 from tests.support.receiver import running_receiver
 
-pytest_plugins = ["tests.support.history"]
-
 DAGS = Path(__file__).parents[2] / "dags"
 
 

@@ -16,8 +16,6 @@ from tests.support.history import Story, at, entry
 from tests.support.incident import BAD, BROKEN_STG, Shop
 from tests.support.receiver import running_receiver
 
-pytest_plugins = ["tests.support.history"]
-
 CATALOG = """
 owners:
   finance: {notify: [{env: FINANCE_URL}]}

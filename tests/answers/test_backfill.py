@@ -9,7 +9,6 @@ from tests.support.cli import runlink
 from tests.support.history import Story, at, entry, reading
 from tests.support.incident import Shop
 
-pytest_plugins = ["tests.support.history"]
 pytestmark = pytest.mark.usefixtures("home")
 
 

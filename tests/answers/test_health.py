@@ -6,7 +6,6 @@ from runlink.answers.health import health, statuses, version_statuses
 from runlink.core.checks import Check
 from tests.support.history import Story, at, entry, reading, table
 
-pytest_plugins = ["tests.support.history"]
 pytestmark = pytest.mark.usefixtures("home")
 
 

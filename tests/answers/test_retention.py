@@ -10,8 +10,6 @@ from runlink.store.prune import delete_runs, sweep
 from tests.support.history import Story, at, entry, reading, table
 from tests.support.snapshot import empty, random_story, snapshot
 
-pytest_plugins = ["tests.support.history"]
-
 
 def prune(store, before):
     with reading(store) as history:

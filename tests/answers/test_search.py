@@ -5,8 +5,6 @@ from runlink.core import facets
 from runlink.core.errors import RunlinkError
 from tests.support.history import Story, at, entry, reading
 
-pytest_plugins = ["tests.support.history"]
-
 
 @pytest.fixture
 def shop(store, home):

@@ -9,8 +9,6 @@ from tests.support.cli import runlink, runlink_json
 from tests.support.history import Story, at, reading, table
 from tests.support.incident import Shop
 
-pytest_plugins = ["tests.support.history"]
-
 
 @pytest.fixture
 def promise(home):

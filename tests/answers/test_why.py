@@ -24,7 +24,6 @@ from tests.support.history import Story, at, entry, reading, table
 from tests.support.incident import BAD, BROKEN_STG, GOOD, STG, Shop
 from tests.support.server import serving
 
-pytest_plugins = ["tests.support.history"]
 pytestmark = pytest.mark.usefixtures("home")
 
 

@@ -10,8 +10,6 @@ from tests.support.cli import RUNLINK, runlink
 from tests.support.history import Story, at, reading
 from tests.support.snapshot import random_story, snapshot
 
-pytest_plugins = ["tests.support.history"]
-
 
 def daily(days):
     story = Story()

@@ -5,8 +5,6 @@ from runlink.core.errors import RunlinkError
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import Story, at, reading
 
-pytest_plugins = ["tests.support.history"]
-
 
 def shop(store):
     story = Story()

@@ -16,8 +16,6 @@ from tests.support.history import Story, at, reading
 from tests.support.server import serving
 from tests.support.snapshot import random_story, snapshot
 
-pytest_plugins = ["tests.support.history"]
-
 
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):

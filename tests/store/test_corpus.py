@@ -7,8 +7,6 @@ from runlink.store.files import split_events
 from runlink.store.ingest import ingest
 from tests.support.history import reading
 
-pytest_plugins = ["tests.support.history"]
-
 
 def load(store, folder):
     events = []

@@ -8,8 +8,6 @@ from runlink.store.decode import MAX_EVENT_BYTES, MAX_NESTING, BadEvent, decode
 from runlink.store.ingest import ingest
 from tests.support.snapshot import empty, snapshot
 
-pytest_plugins = ["tests.support.history"]
-
 MINIMAL = {"eventTime": "2026-01-01T00:00:00Z", "run": {"runId": "r"}, "job": {"namespace": "n", "name": "j"}}
 
 

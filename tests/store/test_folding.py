@@ -7,8 +7,6 @@ from runlink.store.reads.windows import Window
 from tests.support.history import WAREHOUSE, Story, at, entry, reading, table
 from tests.support.snapshot import STREAMING
 
-pytest_plugins = ["tests.support.history"]
-
 
 def pairs(store, when=None):
     with reading(store) as history:

@@ -9,8 +9,6 @@ from runlink.store.ingest import ingest
 from tests.support.history import Story, at, reading
 from tests.support.snapshot import empty, random_story, snapshot
 
-pytest_plugins = ["tests.support.history"]
-
 
 @settings(max_examples=12)
 @given(seed=st.integers(0, 10_000))

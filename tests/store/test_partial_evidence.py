@@ -4,9 +4,13 @@ from runlink.answers.profiles import profiles
 from runlink.core import facets
 from runlink.core.checks import Check, check_facets
 from runlink.core.events import Run, dataset_entry
+from runlink.store.reads.windows import Window
 from tests.support.history import Story, at, reading, table
 
-pytest_plugins = ["tests.support.history"]
+
+def observations(history):
+    (found,) = history.versions.observations([Window(table("orders"))]).values()
+    return found
 
 
 def test_repeated_failure_stays_on_the_version_that_it_saw(sqlite_store):
@@ -18,7 +22,7 @@ def test_repeated_failure_stays_on_the_version_that_it_saw(sqlite_store):
         story.events.append(Run(task, inputs=[dataset_entry(table("orders"), read=read)]).noted(when))
 
     with reading(story.save(sqlite_store)) as history:
-        assert [seen.checks for seen in history.versions.observations(table("orders"))] == [[failed], [passed]]
+        assert [seen.checks for seen in observations(history)] == [[failed], [passed]]
 
 
 def test_metrics_of_a_partition_are_not_the_tables(sqlite_store):
@@ -29,7 +33,7 @@ def test_metrics_of_a_partition_are_not_the_tables(sqlite_store):
     story.run("slice", at(2), reads=[dataset_entry(table("orders"), read=metrics | subset)])
 
     with reading(story.save(sqlite_store)) as history:
-        assert [seen.at for seen in history.versions.observations(table("orders"))] == [at(1)]
+        assert [seen.at for seen in observations(history)] == [at(1)]
 
 
 def test_login_from_a_query_log_does_not_own_the_table(store):

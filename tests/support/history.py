@@ -2,8 +2,6 @@
 
     from tests.support.history import Story, at, reading, table
 
-    pytest_plugins = ["tests.support.history"]  # For `store`, a fixture on both databases, and `sqlite_store`.
-
     def test_orders_have_one_version(store):
         story = Story()
         story.run("load", at(1), writes=["raw"], sha="a1")

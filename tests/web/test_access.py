@@ -6,8 +6,6 @@ from runlink.web.access import Access, Viewer
 from tests.support.history import Story, at
 from tests.support.server import app_client
 
-pytest_plugins = ["tests.support.history"]
-
 OPEN_ROUTES = {"/api/v1/health"}
 
 

@@ -101,10 +101,11 @@ def read_history(
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """An answer is many small objects with no cycles. Searching them for garbage took up to a third of its time."""
-    was_on = gc.isenabled()
+    if not gc.isenabled():  # Another thread's question will turn it on again.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()

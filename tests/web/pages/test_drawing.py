@@ -11,8 +11,6 @@ from runlink.web.pages.drawing import draw
 from runlink.web.pages.timeline import MAX_ROWS, timeline
 from tests.support.history import Story, at, reading, table
 
-pytest_plugins = ["tests.support.history"]
-
 _NODES = st.integers(0, 11)
 
 
