@@ -44,6 +44,11 @@ def _table(name: str, *parts: Any, clustered: bool = False) -> sa.Table:
     return sa.Table(f"runlink_{name}", metadata, *parts, sqlite_with_rowid=not clustered)
 
 
+def _partial_index(name: str, where: str, *columns: Any) -> None:
+    """A query uses it only by repeating the condition word for word."""
+    sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
 version = _table("version", sa.Column("version_num", sa.String(32), primary_key=True))
 
 # Every event, whole and compressed.
@@ -83,6 +88,8 @@ latest = _table(
     _number("facet_id"),
     clustered=True,
 )
+SEARCHED = "name IN ('schema', 'ownership', 'tags')"
+_partial_index("runlink_latest_searched", SEARCHED, latest.c.facet_id)
 
 # Each time that a dataset's schema was reported.
 schemas = _table(
@@ -125,8 +132,8 @@ writes = _table(
     sa.Index("runlink_writes_time", "dataset_id", "written", "at"),
     clustered=True,
 )
-IS_DROP = sa.text("state = 'dropped'")
-sa.Index("runlink_writes_drops", writes.c.dataset_id, writes.c.at, sqlite_where=IS_DROP, postgresql_where=IS_DROP)
+_partial_index("runlink_writes_drops", "state = 'dropped'", writes.c.dataset_id, writes.c.at)
+_partial_index("runlink_writes_failed", "state IN ('failed', 'partial')", writes.c.dataset_id, writes.c.at)
 
 # An edge is a member of an input set, joined to an output that a job has made from that set. Kept apart, a run with
 # many inputs and many outputs takes their sum in rows, not their product.
@@ -157,8 +164,7 @@ observations = _table(
     _number("own"),  # 1 when it saw what the same run wrote, or tried to write.
     clustered=True,
 )
-IS_FAILURE = sa.text("kind = 'failed'")
-sa.Index("runlink_observations_failed", observations.c.at, sqlite_where=IS_FAILURE, postgresql_where=IS_FAILURE)
+_partial_index("runlink_observations_failed", "kind = 'failed'", observations.c.dataset_id, observations.c.at)
 
 # What `runlink alert` has told whom.
 alerts = _table("alerts", _text("key", key=True), _number("at"), _text("body"))

@@ -214,5 +214,7 @@ CREATE INDEX runlink_writes_time ON runlink_writes (dataset_id, written, at);
 CREATE INDEX runlink_writes_job ON runlink_writes (dataset_id, job_id, written, at, run_id);
 CREATE INDEX runlink_input_sets_dataset ON runlink_input_sets (dataset_id, inputs_id);
 CREATE INDEX runlink_recipes_dataset ON runlink_recipes (dataset_id, job_id, inputs_id);
-CREATE INDEX runlink_observations_failed ON runlink_observations (at) WHERE kind = 'failed';
+CREATE INDEX runlink_observations_failed ON runlink_observations (dataset_id, at) WHERE kind = 'failed';
+CREATE INDEX runlink_writes_failed ON runlink_writes (dataset_id, at) WHERE state IN ('failed', 'partial');
+CREATE INDEX runlink_latest_searched ON runlink_latest (facet_id) WHERE name IN ('schema', 'ownership', 'tags');
 COMMIT;

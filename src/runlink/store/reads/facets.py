@@ -16,7 +16,7 @@ from runlink.store import meanings
 from runlink.store.keys import Job, codecs, from_micros, job_key
 from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.reads.names import Names
-from runlink.store.tables import facets, latest, recipes, schemas, terms
+from runlink.store.tables import SEARCHED, facets, latest, recipes, schemas, terms
 
 _Owner = TypeVar("_Owner")
 
@@ -31,6 +31,7 @@ _OF_WRITERS = (
     .where(~sa.exists().where(_EVIDENCE.c.owner_id == recipes.c.job_id, _EVIDENCE.c.name == "runlink_evidence"))
 )
 _TAGGED = sa.select(latest.c.owner_id).where(
+    sa.text(SEARCHED),
     latest.c.name == "tags",
     latest.c.facet_id.in_(sa.select(terms.c.facet_id).where(terms.c.words.like(sa.bindparam("like")))),
 )

@@ -10,10 +10,10 @@ from sqlalchemy.engine import Connection
 from runlink.core.names import Dataset
 from runlink.store.keys import Job, ending
 from runlink.store.reads.key_sets import among, rows_for
-from runlink.store.tables import datasets, jobs, latest, terms
+from runlink.store.tables import SEARCHED, datasets, jobs, latest, terms
 
 _JOBS = sa.select(jobs.c.namespace, jobs.c.name).where(among(jobs.c.id))
-_HOLDERS = sa.select(latest.c.owner_id, latest.c.name).where(among(latest.c.facet_id))
+_HOLDERS = sa.select(latest.c.owner_id, latest.c.name).where(among(latest.c.facet_id), sa.text(SEARCHED))
 
 
 def datasets_named(connection: Connection, words: Sequence[str], limit: int) -> list[Dataset]:

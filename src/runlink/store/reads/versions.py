@@ -52,12 +52,11 @@ _OBSERVATIONS = """SELECT asked.n, o.at, o.run_id, o.facet_id, o.own, o.kind
 _KINDS = {"all": "1 = 1", "checks": "kind <> 'metrics'", "failed": "kind = 'failed'", "metrics": "kind = 'metrics'"}
 _LAST_FAILURES = sa.text(
     "SELECT dataset_id, max(at) FROM runlink_observations WHERE kind = 'failed' AND at <= :until"
-    " GROUP BY dataset_id + 0, dataset_id"  # The sum keeps SQLite on the partial index.
+    " GROUP BY dataset_id"
 )
 _LAST_FAILED_WRITES = sa.text(
-    """SELECT w.dataset_id, max(w.at) FROM runlink_datasets d CROSS JOIN runlink_writes w
-    WHERE w.dataset_id = d.id AND w.written = 0 AND w.at <= :until AND w.state IN ('failed', 'partial')
-    GROUP BY w.dataset_id"""
+    "SELECT dataset_id, max(at) FROM runlink_writes WHERE state IN ('failed', 'partial') AND at <= :until"
+    " GROUP BY dataset_id"
 )
 _RESHAPED = sa.text(
     """SELECT s.dataset_id, max(s.at) FROM runlink_datasets d CROSS JOIN runlink_schemas s
