@@ -1,6 +1,6 @@
 """How a run ended, judged from Airflow's records alone."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -33,10 +33,11 @@ class EndedTry(NamedTuple):
 
 
 class Marking(NamedTuple):
-    """A state set by hand, on one task or on the whole DAG run."""
+    """A state set by hand, or a clear, on one task or on the whole DAG run."""
 
     task_id: str | None
     at: datetime
+    is_clear: bool = False
 
 
 CLEARED = Ending("aborted", "It was cleared while it ran.")
@@ -71,18 +72,17 @@ def of_dag_run(outcome: Outcome, message: str) -> Ending:
     return Ending(outcome, _DAG_FAILURES.get(message, "The DAG run failed."))
 
 
-def of_recorded_dag_run(dag_run: Any, markings: Iterable[Marking]) -> Ending:
+def of_recorded_dag_run(dag_run: Any, markings: Sequence[Marking]) -> Ending:
     return of_dag_run(_OUTCOMES[dag_run.state], "manually" if _was_marked(None, dag_run.end_date, markings) else "")
 
 
-def of_try(ended: EndedTry, dag_run: Any, markings: Iterable[Marking], *, began: bool) -> Ending:
+def of_try(ended: EndedTry, dag_run: Any, markings: Sequence[Marking], *, began: bool) -> Ending:
     """`began` says that the try is known to have started on a worker."""
     if ended.state in _OUTCOMES and _was_marked(ended.key.task_id, ended.changed_at, markings):
         return by_hand(_OUTCOMES[ended.state])
     if ended.state == "success":
         return Ending("succeeded", wrote=began)
-    # Airflow files a try that is cleared in mid-run as failed, at the moment that it queues the DAG run again.
-    if ended.superseded and ended.state == "failed" and dag_run.clear_number and _at_once(ended, dag_run.queued_at):
+    if ended.superseded and ended.state == "failed" and _was_cleared(ended, dag_run, markings):
         return CLEARED
     # Only a timeout ends the DAG run first and skips its tasks afterwards.
     if ended.state == "skipped" and dag_run.state == "failed" and _timed_out(ended, dag_run):
@@ -101,9 +101,11 @@ def due_at(ended: EndedTry, overtime: timedelta) -> datetime:
     return ended.changed_at + _RELAY_TIME + (overtime if runs_on else timedelta())
 
 
-def _was_marked(task_id: str | None, at: datetime | None, markings: Iterable[Marking]) -> bool:
+def _was_marked(task_id: str | None, at: datetime | None, markings: Sequence[Marking]) -> bool:
     return at is not None and any(
-        marking.task_id in (None, task_id) and marking.at <= at <= marking.at + _REQUEST_TIME for marking in markings
+        marking.task_id in (None, task_id) and marking.at <= at <= marking.at + _REQUEST_TIME
+        for marking in markings
+        if not marking.is_clear
     )
 
 
@@ -111,5 +113,10 @@ def _timed_out(ended: EndedTry, dag_run: Any) -> bool:
     return dag_run.end_date is not None and dag_run.end_date <= ended.changed_at
 
 
-def _at_once(ended: EndedTry, moment: datetime | None) -> bool:
-    return moment is not None and ended.ended_at <= moment <= ended.ended_at + _SAME_MOMENT
+def _was_cleared(ended: EndedTry, dag_run: Any, markings: Sequence[Marking]) -> bool:
+    """Airflow files such a try as failed. The audit log misses a clear from code, and 3.1 does not requeue the run."""
+    requeued = dag_run.queued_at if dag_run.clear_number else None
+    if requeued and ended.ended_at <= requeued <= ended.ended_at + _SAME_MOMENT:
+        return True
+    clears = (marking.at for marking in markings if marking.is_clear)
+    return any(ended.started_at <= at <= ended.ended_at <= at + _REQUEST_TIME for at in clears)

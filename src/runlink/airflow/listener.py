@@ -83,14 +83,18 @@ class RunlinkListener:
     @hookimpl
     @never_raises
     def on_dag_run_success(self, dag_run: Any, msg: str) -> None:
-        if settings := _enabled():
-            _outside_task().end_dag_run(settings, dag_run, "succeeded", msg)
+        self._end_dag_run(dag_run, "succeeded", msg)
 
     @hookimpl
     @never_raises
     def on_dag_run_failed(self, dag_run: Any, msg: str) -> None:
+        self._end_dag_run(dag_run, "failed", msg)
+
+    def _end_dag_run(self, dag_run: Any, outcome: Outcome, message: str) -> None:
+        # Airflow 3.1 gives no message for a timeout, in the scheduler, or for a marking, in the API server.
+        message = message or ("timed_out" if self._stop_sidecar else "manually")
         if settings := _enabled():
-            _outside_task().end_dag_run(settings, dag_run, "failed", msg)
+            _outside_task().end_dag_run(settings, dag_run, outcome, message)
 
     def _end_try(self, previous_state: Any, task_instance: Any, outcome: Outcome, error: Any = None) -> None:
         if hasattr(task_instance, "_ti_context_from_server"):

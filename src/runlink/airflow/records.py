@@ -28,6 +28,7 @@ _MARKINGS = (
     "patch_dag_run",
     "bulk_dag_runs",
 )
+_CLEARS = ("post_clear_task_instances", "clear_dag_run")
 _CHUNK = 400
 
 
@@ -106,11 +107,15 @@ def leading_scheduler_host(session: Any) -> str | None:
 
 
 def markings(session: Any, dag_run: Any) -> list[Marking]:
-    """The times that someone set a state in this DAG run by hand, from the audit log."""
-    query = select(Log.task_id, Log.dttm, Log.extra).where(
-        Log.dag_id == dag_run.dag_id, Log.run_id == dag_run.run_id, Log.event.in_(_MARKINGS)
+    """The times that someone set a state in this DAG run by hand or cleared it, from the audit log."""
+    query = select(Log.task_id, Log.dttm, Log.event, Log.extra).where(
+        Log.dag_id == dag_run.dag_id, Log.run_id == dag_run.run_id, Log.event.in_(_MARKINGS + _CLEARS)
     )
-    return [Marking(row.task_id, row.dttm) for row in session.execute(query) if 'state"' in (row.extra or "")]
+    return [
+        Marking(row.task_id, row.dttm, row.event in _CLEARS)
+        for row in session.execute(query)
+        if ('"dry_run": false' if row.event in _CLEARS else 'state"') in (row.extra or "")
+    ]
 
 
 def task_owners(session: Any, dag_run: Any) -> dict[str, str]:
