@@ -1,0 +1,13 @@
+"""Runs every benchmark, one after another: python -m dev.bench [NAME...]. Keep the machine otherwise idle."""
+
+import subprocess
+import sys
+
+BENCHMARKS = ("listener", "delivery", "dbt_ingest", "dbt_build", "gx", "ingest", "impact", "check", "why", "pages")
+
+failed = []
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"\n== {name}", flush=True)
+    if subprocess.run([sys.executable, "-m", f"dev.bench.{name}"], check=False).returncode:
+        failed.append(name)
+sys.exit(f"These did not finish: {', '.join(failed)}" if failed else 0)
