@@ -28,7 +28,7 @@ class Wipe:
     @hookimpl(trylast=True)
     def before_stopping(self, component):
         if type(component).__name__ == "TaskRunnerMarker":
-            home = pathlib.Path(os.environ["RUNLINK_HOME"])
+            home = pathlib.Path(os.environ["AIRFLOW_HOME"]).with_name("worker")
             with home.with_suffix(".seen").open("a") as seen:
                 print(*(path.name for path in home.rglob("*")), file=seen)
             shutil.rmtree(home, ignore_errors=True)
@@ -104,6 +104,10 @@ def test_child_process_reports_through_its_task(site):
     assert site.runs("child")[0].parent == site.runs("fleet.spawns")[0].run_id
 
 
+def test_worker_that_cannot_write_its_home_loses_nothing(site):
+    assert site.runs("homeless")[0].parent == site.runs("fleet.unwritable")[0].run_id
+
+
 def test_killed_task_is_closed_by_the_scheduler(site):
     assert [site.runs(f"fleet.{task}")[0].ending[0] for task in ("killed", "after_failure")] == ["failed", "skipped"]
 
@@ -132,7 +136,7 @@ def test_official_provider_names_the_same_runs(site):
         lambda: {"fleet", "triggered"} <= {job for _, job, _ in identities("apache/airflow")}, "its runs"
     )
     theirs = {each for each in identities("apache/airflow") if not each[1].startswith("marked")}
-    assert len(theirs) == 10
+    assert len(theirs) == 11
     assert theirs <= identities("urn:runlink")
 
 
@@ -150,7 +154,7 @@ def test_every_event_reaches_the_schedulers_store_and_nothing_stays_behind(site)
     site.runs("fleet"), site.runs("fleet.killed"), site.runs("fleet.after_failure"), site.runs("triggered.work")
     site.airflow.until(lambda: all(run.closing for run in runs_of(site.sent_by("urn:runlink"))), "every run's end")
     stored = runs_of(exported(env=site.airflow.env))
-    assert len([run for run in stored if not run.job.startswith("marked")]) == 15
+    assert len([run for run in stored if not run.job.startswith("marked")]) == 17
     assert [(run.job, run.types) for run in stored if len(run.types) != 2] == []
     assert "lineage.db" not in (site.folder / "worker.seen").read_text()
     assert not (site.folder / "api").exists()

@@ -8,9 +8,12 @@ from datetime import timedelta
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
-from airflow.sdk import DAG, Asset, BaseOperator, task
+from airflow.sdk import DAG, Asset, BaseOperator, get_parsing_context, task
 
 from runlink import track
+
+if get_parsing_context().task_id == "unwritable":
+    os.environ["RUNLINK_HOME"] = f"{__file__}/home"
 
 
 class RunsQueries(BaseOperator):
@@ -46,7 +49,12 @@ with DAG("fleet"):
     def killed():
         os.kill(os.getpid(), signal.SIGKILL)
 
-    flaky(), mapped.expand(x=[1, 2])
+    @task
+    def unwritable():
+        with track("homeless"):
+            pass
+
+    unwritable(), flaky(), mapped.expand(x=[1, 2])
     killed() >> EmptyOperator(task_id="after_failure")
     BashOperator(
         task_id="spawns", bash_command=f"""{sys.executable} -c 'from runlink import track\nwith track("child"): pass'"""
