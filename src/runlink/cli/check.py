@@ -1,6 +1,5 @@
 """`runlink check`."""
 
-import gc
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
@@ -39,7 +38,6 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Compare two versions of a dbt project. Exit 1 if a change would reach tier-0 or protected data unapproved."""
-    gc.set_threshold(100_000)  # At the default, the collector would scan both manifests again and again.
     verdict = gate.check(base, head, approvals=approvals, catalog=catalog, protect=protect or (), namespace=namespace)
     if as_json or form == Format.json:
         print_json(verdict)

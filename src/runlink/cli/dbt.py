@@ -3,26 +3,19 @@
 import os
 import signal
 import sys
-import time
-from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
-from runlink.core.errors import RunlinkError
-from runlink.core.facets import Json
-from runlink.core.settings import Settings, load_settings
+from runlink.core.settings import load_settings
 
 dbt = typer.Typer(help="Record dbt outside Airflow.", no_args_is_help=True)
 
 Namespace = Annotated[
     str | None, typer.Option(help="The warehouse's OpenLineage namespace, such as postgres://db:5432.", metavar="NS")
 ]
-_BATCH = 1000
-_STORE_SECONDS = 300
 
 
 @dbt.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
@@ -65,35 +58,10 @@ def ingest(
         encode = msgspec.json.Encoder().encode
         sys.stdout.buffer.writelines(encode(event) + b"\n" for event in events)
     else:
-        print(f"Recorded {_store(events, settings)} events.")
+        from runlink.delivery.at_once import deliver_now
+
+        print(f"Recorded {deliver_now(events, settings):,} events.")
 
 
 def _echo(level: str, text: str) -> None:
     print(text, flush=True)
-
-
-def _store(events: Iterable[Json], settings: Settings) -> int:
-    """Unlike a pipeline, this command exists to store events, so it fails when it cannot."""
-    from runlink.delivery.emit import is_left_to_airflow
-    from runlink.delivery.outbox import Outbox
-    from runlink.delivery.routes import STORE
-    from runlink.delivery.sender import Sender
-
-    if settings.disabled:
-        raise RunlinkError("Runlink is disabled. Unset `disabled`, or use --print.")
-    outbox, count, remaining = Outbox(settings.home, settings.outbox_limit), 0, iter(events)
-    try:
-        while batch := list(islice(remaining, _BATCH)):
-            outbox.append(batch)
-            count += len(batch)
-        if is_left_to_airflow():
-            return count
-        deadline = time.monotonic() + _STORE_SECONDS / 10
-        if Sender(settings).drain(_STORE_SECONDS) is None:  # Another sender has the outbox.
-            while outbox.is_waiting(STORE) and time.monotonic() < deadline:
-                time.sleep(0.1)
-    except OSError as error:
-        raise RunlinkError(f"Cannot write events under {settings.home}: {error.strerror}.") from None
-    if settings.store != "none" and outbox.is_waiting(STORE):
-        raise RunlinkError("The store has not taken the events. They wait in the outbox: `runlink send` tries again.")
-    return count

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from runlink.cli.dbt import _store
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 
@@ -19,6 +18,7 @@ def querylog(
     print_only: Annotated[bool, typer.Option("--print", help="Write the events as JSON Lines; store nothing.")] = False,
 ) -> None:
     """Infer edges and readers from an export of a warehouse's query log."""
+    from runlink.delivery.at_once import deliver_now
     from runlink.delivery.outbox import encode
     from runlink.querylog.flows import QueryLog
 
@@ -32,5 +32,5 @@ def querylog(
     if print_only:
         sys.stdout.buffer.write(encode(events))
     else:
-        _store(events, load_settings())
+        deliver_now(events, load_settings())
     print(summary, file=sys.stderr)
