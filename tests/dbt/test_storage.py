@@ -1,8 +1,11 @@
 """Uploads, against moto's S3 server."""
 
 import logging
+import os
 import socket
 from contextlib import closing
+from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from airflow.sdk.io import attach
@@ -12,9 +15,12 @@ from s3fs import S3FileSystem
 from runlink.airflow.operators.dbt_task import storage_opener
 from runlink.core.context import RunRef
 from runlink.core.errors import RunlinkError
+from runlink.core.settings import load_settings
+from runlink.core.times import now
 from runlink.dbt import storage
 from runlink.dbt.storage import Storage, plain_fsspec
-from runlink.dbt.uploads import upload
+from runlink.dbt.uploads import prune_artifacts, upload
+from tests.support.cli import runlink
 
 RUN = RunRef("default", "shop.build", "0190a000-0000-7000-8000-000000000001")
 FILES = {"manifest.json": b"{}", "run_results.json": b"[]"}
@@ -90,3 +96,25 @@ def test_storage_that_never_answers_is_given_up(monkeypatch):
 def test_job_name_cannot_leave_the_folder(spare, tmp_path):
     upload(FILES, RUN._replace(job="../up/dag"), spare, spare, latest=False)
     assert [path.name for path in tmp_path.iterdir()] == ["_._up_dag"]
+
+
+def test_prune_deletes_old_runs_and_attempts_and_nothing_else(sqlite_store, home):
+    folder, recent = home / "artifacts", RUN._replace(run_id=RUN.run_id.replace("1", "2"))
+    local = Storage(str(folder))
+    upload(FILES, RUN, local, local, latest=True)
+    local.write(dict.fromkeys([f".memory/attempts/{'a' * 16}.json", ".memory/shop.json", "mine/manifest.json"], b"{}"))
+    for path in folder.rglob("*.json"):
+        os.utime(path, (0, 0))
+    upload(FILES, recent, local, local, latest=False)
+    assert "Would delete 3 dbt artifacts" in runlink("prune", "--keep-days", "1", "--dry-run").stdout
+    assert "Deleted 3 dbt artifacts" in runlink("prune", "--keep-days", "1").stdout
+    assert {path.name for path in (folder / "shop.build").iterdir()} == {"latest", recent.run_id}
+    assert len(list(folder.rglob("*.json"))) == 6
+
+
+def test_prune_reaches_object_storage(s3, spare, home):
+    settings = replace(load_settings(), artifacts="s3://lake/pruned")
+    upload(FILES, RUN, Storage(settings.artifacts), spare, latest=True)
+    assert prune_artifacts(settings, now() - timedelta(hours=1)) == 0
+    assert prune_artifacts(settings, now() + timedelta(hours=1)) == 2
+    assert s3.find("lake/pruned") == [f"lake/pruned/shop.build/latest/{name}" for name in FILES]

@@ -1,6 +1,5 @@
 """`runlink ingest`, `export` and `prune`."""
 
-import gc
 import gzip
 import signal
 import sys
@@ -44,7 +43,6 @@ def ingest(
     files: Annotated[list[Path], typer.Argument(help="Files or folders of events; - is standard input.")],
 ) -> None:
     """Load OpenLineage events: a JSON event, an array, or JSON Lines. Bad ones are listed, and the rest are kept."""
-    gc.set_threshold(200_000)  # A batch is many small objects with no cycles, which collections only slow down.
     faults, accepted, duplicates = _Faults(), 0, 0
     with _store_function(load_settings()) as store, progress() as show:
         for batch in ingesting.in_batches(event for path in _files_in(files) for event in _read(path, faults)):
@@ -82,6 +80,7 @@ def prune(
     """Drop old runs. The current graph stays, and each dataset's last good version with what it was built from."""
     from runlink.answers.history import read_history
     from runlink.answers.retention import disposable_runs
+    from runlink.dbt.uploads import prune_artifacts
     from runlink.store.prune import delete_runs, sweep
 
     if (keep_days is None) == (before is None):
@@ -101,6 +100,8 @@ def prune(
     print(
         f"{'Would drop' if dry_run else 'Dropped'} {_counted(dropped, 'run')} from before {before:%Y-%m-%d %H:%M} UTC."
     )
+    if files := prune_artifacts(settings, before, dry_run=dry_run):
+        print(f"{'Would delete' if dry_run else 'Deleted'} {_counted(files, 'dbt artifact')}.")
 
 
 @contextmanager

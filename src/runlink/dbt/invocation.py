@@ -34,7 +34,7 @@ from runlink.dbt.secrets import Secrets
 from runlink.dbt.storage import Storage, folder_name
 from runlink.dbt.summary import Summary
 from runlink.dbt.target import TargetFolder
-from runlink.dbt.uploads import upload
+from runlink.dbt.uploads import spare_storage, upload
 from runlink.delivery.emit import emit
 
 log = logging.getLogger(__name__)
@@ -164,7 +164,7 @@ class Invocation:
     def _keep(self, summary: Summary) -> None:
         if self.files:
             is_whole = not summary.interrupted and (len(self.files) > 1 or not summary.failed)
-            spare = Storage(str(self._settings.home / "artifacts"))
+            spare = spare_storage(self._settings)
             summary.artifacts = upload(self.files, self._origin.context.run, self._storage, spare, latest=is_whole)
         if self._recorder and any(url.startswith(self._storage.url_of("")) for url in summary.artifacts.values()):
             self._storage.write({self._memory_name: self._memory.to_bytes()})

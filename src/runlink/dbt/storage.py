@@ -6,11 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 from runlink.core.errors import RunlinkError
 from runlink.core.redaction import redact
+from runlink.core.times import as_utc
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +23,7 @@ Connect = Callable[[str], tuple[Any, str]]
 
 SECONDS = 30.0
 """For one call with its retries, plus one for each megabyte written."""
+_REMOVAL_SECONDS = 3600
 _PAUSES = (0.5, 2.0)
 
 
@@ -57,6 +61,21 @@ class Storage:
                 _put(filesystem, f"{root}/{name}", data)
 
         self._call(put, f"write to {self.url_of('')}", SECONDS + sum(map(len, files.values())) / 2**20)
+
+    def remove(self, names: re.Pattern[str], before: datetime, *, dry_run: bool = False) -> int:
+        """Delete the files of such names that were last written before a time. Returns how many."""
+
+        def sweep(filesystem: Any, root: str) -> int:
+            named = (path for path in filesystem.find(root) if names.fullmatch(path.removeprefix(f"{root}/")))
+            old = [path for path in named if as_utc(filesystem.modified(path)) < before]
+            if old and not dry_run:
+                filesystem.rm(old)
+                for folder in {Path(path).parent for path in old} if "file" in filesystem.protocol else ():
+                    with suppress(OSError):  # It holds something else too.
+                        folder.rmdir()
+            return len(old)
+
+        return self._call(sweep, f"prune {self.url_of('')}", _REMOVAL_SECONDS)
 
     def _call(self, action: Callable[[Any, str], T], what: str, seconds: float) -> T:
         if self._is_silent:  # One wait is enough for a task.
