@@ -231,3 +231,15 @@ def test_ingest_fails_when_the_store_does(tmp_path, monkeypatch):
 def test_ingest_asks_for_the_namespace(tmp_path):
     with pytest.raises(RunlinkError, match="--namespace"):
         ingest(write_run(tmp_path, {}), None)
+
+
+def test_development_build_leaves_productions_exposures_in_place(tmp_path):
+    board = {"unique_id": "exposure.shop.board", "name": "board", "depends_on": {"nodes": ["model.shop.a"]}}
+    for day, schema in enumerate(("analytics", "dev_sam"), start=1):
+        manifest = write_run(tmp_path / schema, {"a": "success"}) / "manifest.json"
+        manifest.write_text(manifest.read_text().replace("analytics", schema))
+        changes = {"generated_at": f"2027-01-0{day}T00:00:00Z"}
+        edit(manifest, lambda m, c=changes: m["metadata"].update(c) or m.update(exposures={board["unique_id"]: board}))
+        runlink("dbt", "ingest", manifest, "--namespace", "postgres://db")
+    reached = json.loads(runlink("impact", "analytics.a", "--json").stdout)["datasets"]
+    assert "exposure.board" in [each["name"] for each in reached]

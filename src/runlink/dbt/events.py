@@ -100,7 +100,8 @@ class Events:
         if node.kind == "source":
             return dataset_event(dataset, at, about)
         job_facets = self._job_facets(node, node.kind) | self._definition(node)
-        namespace = self._origin.context.run.namespace
+        # A consumer has one name in all targets, and a job's last declaration replaces the one before.
+        namespace = self._project.target_name if node.kind in CONSUMERS else self._origin.context.run.namespace
         return job_event(
             namespace, node.unique_id, at, job_facets, self._reads(node, traced), [dataset_entry(dataset, about)]
         )

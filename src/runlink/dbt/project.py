@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,13 @@ class Project:
     @property
     def dialect(self) -> str | None:
         return self.warehouse.dialect
+
+    @cached_property
+    def target_name(self) -> str:
+        """Tells this target from the project's others, by where it builds the models that choose no schema."""
+        models = [node for node in self.nodes.values() if node.kind == "model" and node.package_name == self.name]
+        places = [(bool(node.setting("schema")), self.parts(node)[:-1]) for node in models]
+        return "/".join((self.namespace, *min(places, default=(False, ()))[1]))
 
     def parts(self, node: Node) -> tuple[str, ...]:
         """The unquoted database, schema and name of a node's table, without those that the warehouse lacks."""

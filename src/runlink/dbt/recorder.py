@@ -126,14 +126,14 @@ class Recorder:
 
     def _worth_asking(self, results: Mapping[str, Result], traced: Mapping[str, ModelLineage]) -> list[Node]:
         """Another dbt process takes seconds, so only for columns that lineage or a description is waiting for."""
-        wanted = {}
+        nodes, wanted = self.project.nodes, {}
+        gaps = {key for key, found in traced.items() if found.lineage.unknown}
+        described = {key for key, node in nodes.items() if _has_described_columns(node) and self._is_unknown(node)}
         for key, result in results.items():
-            node = self.project.nodes.get(key)
-            if node and has_run(node) and ending(result).wrote:
-                has_gaps = key in traced and bool(traced[key].lineage.unknown)
-                for parent in filter(self._is_unknown, self.project.parents(node)):
+            if (described or key in gaps) and key in nodes and has_run(nodes[key]) and ending(result).wrote:
+                for parent in filter(self._is_unknown, self.project.parents(nodes[key])):
                     will_be_traced = parent.sql and parent.unique_id in traced
-                    if (has_gaps and not will_be_traced) or _has_described_columns(parent):
+                    if (key in gaps and not will_be_traced) or parent.unique_id in described:
                         wanted[parent.unique_id] = parent
         return list(wanted.values())
 
