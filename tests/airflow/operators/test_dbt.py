@@ -122,7 +122,7 @@ def test_summary_names_the_run_and_its_artifacts(scheduled):
     assert manifest["metadata"]["env"]["RUNLINK_RUN_ID"] == summary["run_id"]
 
 
-def test_dag_can_be_scheduled_on_a_model(scheduled):
+def test_dag_can_be_scheduled_on_models_by_uri_or_under_its_own_name(scheduled):
     assert [run["run_type"] for run in scheduled.consumed] == ["asset_triggered"]
     announced = sorted(event["extra"]["unique_id"] for event in scheduled.assets)
     assert announced == [f"model.small.{name}" for name in ("base", "orders", "ratio", "totals")]

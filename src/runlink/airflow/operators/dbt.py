@@ -35,7 +35,7 @@ class DbtLineageOperator(BaseOperator):
     :param dbt_executable: A name or path, which may be in another virtualenv.
     :param resume_on_retry: Make an Airflow retry run only the nodes that failed or were skipped.
     :param fail_on_empty: Fail when the selection matches nothing.
-    :param assets: Which built tables get an Airflow asset event: all, none, or those whose names match these patterns.
+    :param assets: Give built tables Airflow asset events. Patterns of names give one to exactly those that match.
     :param namespace: The warehouse's OpenLineage namespace, where the profile does not tell it.
     :param git_sha: The project's commit, where it has no checkout.
     :param artifacts: Where to upload the artifacts. Default: the `artifacts` setting.
@@ -120,6 +120,7 @@ class DbtLineageOperator(BaseOperator):
     def execute(self, context: Any) -> dict[str, Any]:
         # Imported here, so that parsing a DAG stays quick.
         from runlink.airflow.operators import dbt_task as task
+        from runlink.airflow.operators.dbt_assets import announce_tables
         from runlink.dbt.build import Build
 
         options, settings = self._options(), task.settings_with(self.artifacts)
@@ -134,7 +135,7 @@ class DbtLineageOperator(BaseOperator):
         if self.fail_on_empty and summary.ran_nothing:
             raise RunlinkError(f"dbt {summary.command} ran zero nodes. Check select, exclude and selector.")
         if self.assets and "outlet_events" in context:
-            task.announce_tables(summary, self.assets, context["outlet_events"][self._alias])
+            announce_tables(summary, self.assets, context["outlet_events"][self._alias])
         return summary.to_json()
 
     def on_kill(self) -> None:
@@ -173,7 +174,7 @@ class DbtLineageOperator(BaseOperator):
         dag = self.get_dag()
         beside_dag = Path(dag.fileloc).parent / path if dag else path
         # git-sync may move its link to a new commit during the build.
-        return (beside_dag if beside_dag.exists() else path).resolve()
+        return (path if path.exists() and not beside_dag.exists() else beside_dag).resolve()
 
     def _echo(self, level: str, text: str) -> None:
         if text.strip():

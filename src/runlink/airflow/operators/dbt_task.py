@@ -1,14 +1,12 @@
 """What a dbt build takes from the Airflow task that it runs in, and gives back to it."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from airflow import __version__ as airflow_version
-from airflow.sdk import Asset, BaseHook, ObjectStoragePath
+from airflow.sdk import BaseHook, ObjectStoragePath
 
 from runlink.airflow.runs import dag_source
 from runlink.core import facets
@@ -18,12 +16,6 @@ from runlink.core.git import Source, find_source, public_url, resolve_source
 from runlink.core.settings import Settings, load_settings, setting
 from runlink.dbt.connections import Connection
 from runlink.dbt.storage import Storage
-from runlink.dbt.summary import Summary
-
-log = logging.getLogger(__name__)
-
-MAX_ASSET_EVENTS = 500
-"""Airflow registers them all in the one request that ends the task, and that request has a time limit."""
 
 
 def settings_with(artifacts: str | None) -> Settings:
@@ -83,29 +75,3 @@ def project_source(settings: Settings, project_dir: Path, sha: str | None, conte
     if source and (url := getattr(bundle, "repo_url", None)):
         return source._replace(url=public_url(str(url)), path=project_dir.relative_to(root).as_posix())
     return source
-
-
-def announce_tables(summary: Summary, wanted: bool | Sequence[str], alias_events: Any) -> None:
-    """Give each built table an asset event, under the URI that Airflow's providers use for a table."""
-    project = summary.project
-    if project is None:
-        return
-    patterns = ["*"] if isinstance(wanted, bool) else [wanted] if isinstance(wanted, str) else wanted
-    nodes = [project.nodes[key] for key in summary.written()]
-    nodes = [node for node in nodes if any(fnmatchcase(node.name, pattern) for pattern in patterns)]
-    if wanted is True and len(nodes) > MAX_ASSET_EVENTS:
-        log.warning(
-            "Only the last %d of %d tables get an asset event. Name those that DAGs wait for in `assets`.",
-            *(MAX_ASSET_EVENTS, len(nodes)),
-        )
-        nodes = nodes[-MAX_ASSET_EVENTS:]
-    run_id = summary.origin.context.run.run_id
-    for node in nodes:
-        namespace, name = project.dataset(node)
-        path = name.replace(".", "/")
-        try:
-            asset = Asset(f"{namespace}/{path}" if "://" in namespace else f"{namespace}://{path}")
-        except ValueError as error:  # A provider can refuse a URI of its scheme.
-            log.warning("%s gets no asset event: %s", node.unique_id, error)
-        else:
-            alias_events.add(asset, extra={"unique_id": node.unique_id, "run_id": run_id})

@@ -6,6 +6,7 @@ from airflow.sdk import DAG, Asset, task
 
 from runlink.airflow.operators import DbtLineageOperator
 
+TABLES = os.environ["TEST_TABLES"]
 WAREHOUSE = {"project_dir": os.environ["TEST_PROJECT"], "conn_id": "warehouse"}
 
 with DAG("build", params={"model": "totals"}):
@@ -26,7 +27,7 @@ with DAG("resume"):
         **WAREHOUSE,
     ).expand(select=["+ratio"])
 
-with DAG("consumer", schedule=[Asset(f"{os.environ['TEST_TABLES']}/totals")]):
+with DAG("consumer", schedule=[Asset(f"{TABLES}/totals"), Asset(name="all orders", uri=f"{TABLES}/orders")]):
     task(lambda: None, task_id="react")()
 
 with DAG("slow"):

@@ -1,0 +1,47 @@
+"""Large builds, with a stand-in for Airflow's answers. test_dbt.py has a small one on a real scheduler."""
+
+from types import SimpleNamespace
+
+import pytest
+from airflow.sdk.exceptions import ErrorType
+from airflow.sdk.execution_time.comms import AssetResult, ErrorResponse
+
+from runlink.airflow.operators import dbt_assets
+from runlink.core.context import RunContext, RunRef
+from runlink.dbt.artifacts import Result
+from runlink.dbt.origin import Origin
+from runlink.dbt.project import load_project
+from runlink.dbt.summary import Summary
+from tests.support.manifests import write_target
+
+
+@pytest.fixture
+def announce(tmp_path, monkeypatch):
+    write_target(tmp_path, {f"m{n:03}": "select 1 as n" for n in range(200)})
+    project = load_project(tmp_path, "postgres://db:5432")
+    origin = Origin(RunContext(RunRef("default", "dag.dbt", "run")), None, project.namespace)
+    summary = Summary("build", origin, 0, False, None, project, {key: Result(key, "success") for key in project.nodes})
+
+    def run(wanted, extras):
+        def answer(question):
+            name = question.uri.rpartition("/")[2]
+            if name not in extras:
+                return ErrorResponse(error=ErrorType.ASSET_NOT_FOUND)
+            return AssetResult(name=name, uri=question.uri, group="asset", extra=extras[name])
+
+        monkeypatch.setattr(dbt_assets, "ask_supervisor", answer)
+        added = {}
+        events = SimpleNamespace(add=lambda asset, extra: added.update({extra["unique_id"][-4:]: asset}))
+        dbt_assets.announce_tables(summary, wanted, events)
+        return added
+
+    return run
+
+
+def test_large_build_announces_few_tables_but_each_that_a_dag_defines(announce):
+    created = announce(["m001"], {})["m001"].extra
+    assert list(announce(True, {"m000": {}, "m001": created})) == ["m000", *(f"m{n}" for n in range(150, 200))]
+
+
+def test_patterns_announce_all_that_match(announce):
+    assert list(announce(["m0*"], {})) == [f"m{n:03}" for n in range(100)]
