@@ -179,3 +179,10 @@ CELLS = st.recursive(
 def test_any_row_gives_valid_events_or_a_clear_error(namespace, sql, columns):
     with suppress(RunlinkError):
         assert len(assert_valid(from_queries(namespace, sql, **columns))) <= 1
+
+
+def test_dbts_tests_are_no_readers():
+    comment = '/* {"app": "dbt", "node_id": "%s"} */ '
+    test = comment % "test.shop.unique_a" + "select 1 from a"
+    model = comment % "model.shop.c" + "create view c as select * from b"
+    assert flows(from_queries(POSTGRES, test, model)) == [(["d.s.b"], ["d.s.c"])]

@@ -20,6 +20,8 @@ MAX_USERS = 20
 
 # dbt builds a model under these names and then swaps it in.
 _DBT_STAND_IN = re.compile(r"__dbt_(?:tmp\d*|backup)$", re.IGNORECASE)
+# dbt's comment on the query of a test or a freshness check. What only checks data is no reader of it.
+_DBT_CHECK = re.compile(r'"node_id": "(?:test|unit_test|source)\.')
 _SESSION_SCHEMA = re.compile(r"\.(?:_SESSION|_script[0-9a-f]+|pg_temp(?:_\d+)?)\.")
 _NO_STATEMENT = Statement("", (), ())
 
@@ -80,6 +82,8 @@ class QueryLog:
         entry = self._source.entry(record)
         if entry is None:
             self.tally.failed += 1
+            return
+        if entry.sql and _DBT_CHECK.search(entry.sql):
             return
         statement = self._statements.read(entry.sql, entry.shape_id) if entry.sql else _NO_STATEMENT
         self.tally.unreadable += statement is None and not entry.reads
