@@ -53,6 +53,15 @@ def test_old_runs_go_and_those_that_recent_ones_may_have_read_stay(store):
     assert days_kept(store, "build") == days_kept(store, "shop") == [3, 4, 5]
 
 
+def test_a_run_does_not_stay_for_sharing_an_instant_with_one_that_must(store):
+    story = Story()
+    for day in range(4):
+        story.run("land", at(days=day), writes=[f"drop_{day}"])
+        story.run("build", at(days=day), ["raw"], ["orders"])
+    prune(story.save(store), at(days=99))
+    assert (days_kept(store, "land"), days_kept(store, "build")) == ([0, 1, 2, 3], [3])
+
+
 def test_last_good_version_stays_with_the_bad_ones_since(store):
     prune(nightly(6, failing={0, 4, 5}).save(store), at(days=99))
     assert days_kept(store, "build") == days_kept(store, "load") == [3, 4, 5]

@@ -53,6 +53,25 @@ def test_brackets_in_text_are_not_nesting():
     assert decode(nested(MAX_NESTING - 1, '"[')).kind == "OTHER"
 
 
+@pytest.mark.parametrize(
+    ("sent", "kept"),
+    [
+        ("postgresql://etl:can@ry@db:5432/shop", "postgresql://etl:***@db:5432/shop"),
+        ("jdbc:postgresql://db/shop?password=canary&ssl=true", "jdbc:postgresql://db/shop?password=***&ssl=true"),
+        (
+            "jdbc:sqlserver://db:1433;user=etl@corp;Password=canary",
+            "jdbc:sqlserver://db:1433;user=etl@corp;Password=***",
+        ),
+        ("abfss://raw@lake.dfs.core.windows.net", None),
+        ("https://registry:8443/image@sha256:ab", None),
+    ],
+)
+def test_password_in_a_url_is_masked_and_the_event_is_then_stable(sent, kept):
+    body = decode(event(inputs=[{"namespace": sent, "name": "orders"}])).body
+    assert json.loads(body)["inputs"][0]["namespace"] == (kept or sent)
+    assert decode(body).body == body
+
+
 def test_longest_names_fit_both_databases(store):
     def text(length):
         return "".join(chr(0x20000 + n * 7919 % 40_000) for n in range(length))

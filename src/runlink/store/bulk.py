@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
 
 _T = TypeVar("_T")
-_KEYS_IN_A_QUERY = 10_000
-
-KEYS: Any = sa.bindparam("keys", expanding=True)
-"""Write `column.in_(KEYS)` in a statement for `for_keys`."""
 
 
 def chunks(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
@@ -22,14 +21,35 @@ def chunks(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
         yield chunk
 
 
-def for_keys(connection: Connection, statement: Any, keys: Iterable[Any], **parameters: Any) -> list[Any]:
-    """Run a statement over any number of keys, and return its rows, if it has any."""
-    rows: list[Any] = []
-    for chunk in chunks(keys, _KEYS_IN_A_QUERY):
-        result = connection.execute(statement, {"keys": chunk, **parameters})
-        if result.returns_rows:
-            rows += result.all()
-    return rows
+class _Among(FunctionElement):  # type: ignore[type-arg]
+    inherit_cache = True
+
+
+@compiles(_Among)
+def _among_on_sqlite(element: _Among, compiler: Any, **options: Any) -> str:
+    column, keys = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"{column} IN (SELECT value FROM json_each({keys}))"
+
+
+@compiles(_Among, "postgresql")
+def _among_on_postgres(element: _Among, compiler: Any, **options: Any) -> str:
+    column, keys = (compiler.process(clause, **options) for clause in element.clauses)
+    kind = _type_name(next(iter(element.clauses)), compiler.dialect)
+    # The subquery hides how many keys there are. Given hundreds, the planner would scan tables that grow with history.
+    return f"{column} = ANY(ARRAY(SELECT CAST(json_array_elements_text(CAST({keys} AS json)) AS {kind})))"
+
+
+def among(column: Any) -> Any:
+    """The condition to write, on an indexed column, in a statement for `rows_for`."""
+    return _Among(column, sa.bindparam("keys"))
+
+
+def rows_for(connection: Connection, statement: Any, keys: Iterable[Any], **parameters: Any) -> list[Any]:
+    """Any number of keys go in one parameter: a placeholder for each would cost more than the look-up does."""
+    listed = list(keys)
+    if not listed:
+        return []
+    return list(connection.execute(statement, {"keys": msgspec.json.encode(listed).decode(), **parameters}).all())
 
 
 def insert(
@@ -55,10 +75,15 @@ def _source(connection: Connection, columns: list[Any], rows: Collection[tuple[A
     if connection.dialect.name == "sqlite":
         return f"VALUES ({', '.join('?' * len(columns))})", list(rows)
     # An array for each column makes one round trip, with either driver.
-    kinds = [column.type.compile(connection.dialect).partition(" ")[0] for column in columns]
+    kinds = [_type_name(column, connection.dialect) for column in columns]
     marker = "%b" if connection.dialect.driver == "psycopg" else "%s"  # Binary arrays need no escaping.
     arrays = ", ".join(f"{marker}::{kind}[]" for kind in kinds)
     return f"SELECT * FROM unnest({arrays})", [tuple(map(list, zip(*rows, strict=True)))]
+
+
+def _type_name(column: Any, dialect: Any) -> str:
+    """Without its collation."""
+    return str(column.type.compile(dialect)).partition(" ")[0]
 
 
 def replace_rest(table: sa.Table, where: str = "true") -> str:

@@ -30,6 +30,10 @@ _POSTGRES_WRITE = (
     f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; "
     f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
 )
+# Hashed keys scatter an answer over thousands of pages, and mapping the file saves copying each. A writer gains little,
+# and would seem to hold the whole file in memory.
+_SQLITE_READ = (f"PRAGMA mmap_size = {2**40}", "BEGIN")
+_SQLITE_WRITE = ("PRAGMA mmap_size = 0", "BEGIN IMMEDIATE")
 _SQLITE_PRAGMAS = ("synchronous = FULL", "cache_size = -65536", "journal_size_limit = 67108864")
 
 
@@ -72,7 +76,8 @@ class Store:
     def reading(self) -> Iterator[Connection]:
         """One snapshot, which no writer blocks or changes."""
         with self._clear_errors(), self._engine.connect() as connection:
-            connection.exec_driver_sql("BEGIN" if self._file else _POSTGRES_READ)
+            for statement in _SQLITE_READ if self._file else [_POSTGRES_READ]:
+                connection.exec_driver_sql(statement)
             yield connection
 
     @contextmanager
@@ -96,7 +101,8 @@ class Store:
     @contextmanager
     def _locked(self) -> Iterator[Connection]:
         with self._clear_errors(), self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._file else _POSTGRES_WRITE)
+            for statement in _SQLITE_WRITE if self._file else [_POSTGRES_WRITE]:
+                connection.exec_driver_sql(statement)
             yield connection
 
     def _check_format(self, connection: Connection) -> None:

@@ -1,5 +1,6 @@
 """Reads the frame of an event, leaving its facets as bytes, and refuses what the store cannot keep."""
 
+import re
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -19,6 +20,11 @@ RunId = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_RUN_ID)]
 Facets = dict[Annotated[str, msgspec.Meta(max_length=500)], msgspec.Raw]
 
 _EVENT_TYPES = {"START", "RUNNING", "COMPLETE", "ABORT", "FAIL", "OTHER"}
+# A cue, and a password in a URL after the pattern's first group. Neither pattern can run past the end of a JSON string.
+_PASSWORDS = {
+    b"@": re.compile(rb'(://[^\s"\\/?#;:@\[]*+:)[^\s"\\/?#;]+(?=@)'),
+    b"assword=": re.compile(rb'([?&;][Pp]assword=)[^\s"\\&;]+'),
+}
 _AS_PARENTHESES = bytes.maketrans(b"[{]}", b"(())")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 
@@ -60,7 +66,7 @@ class Frame(msgspec.Struct, rename="camel", gc=False):
 
 class Event(NamedTuple):
     body: bytes
-    """The event as sent, on one line."""
+    """The event as sent, on one line, with the passwords in its URLs masked."""
     frame: Frame
     at: int
     kind: str
@@ -74,7 +80,7 @@ def decode(raw: bytes) -> Event:
         raise BadEvent(f"the event is larger than {MAX_EVENT_BYTES >> 20} MB")
     try:
         raw.decode()  # The frame's decoder does not look inside facets.
-        body = msgspec.json.format(raw, indent=-1)
+        body = _without_passwords(msgspec.json.format(raw, indent=-1))
         _check_nesting(body)
         frame = _decode_frame(body)
         at = to_micros(parse_time(frame.event_time))
@@ -97,6 +103,14 @@ def decode(raw: bytes) -> Event:
     if b"\\u0000" in body and any("\0" in name for name in _names(frame)):
         raise BadEvent("a name in the event holds a NUL character")
     return Event(body, frame, at, kind)
+
+
+def _without_passwords(body: bytes) -> bytes:
+    """Other producers put connection strings in names and facets, and every reader of the store would see them."""
+    for cue, pattern in _PASSWORDS.items():
+        if cue in body:
+            body = pattern.sub(rb"\1***", body)
+    return body
 
 
 def _names(frame: Frame) -> list[str]:

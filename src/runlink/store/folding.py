@@ -1,10 +1,12 @@
 """The meaning of one event: what it adds to its run, and to what is known of jobs and datasets."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from runlink.store import meanings
 from runlink.store.batch import DECLARATION, Batch
-from runlink.store.decode import MAX_JOB_NAME, DatasetEntry, Event, Facets, JobEntry
+from runlink.store.decode import MAX_JOB_NAME, DatasetEntry, Event, Facets, JobEntry, decode
 from runlink.store.keys import Job, codecs, digest, stamp_of
 from runlink.store.run_state import CHECKED, ENDINGS, READ, Observation, RunState, keep_newest
 
@@ -13,6 +15,14 @@ _METRICS = {"dataQualityMetrics", "dataQuality"}
 _QUALITY = {"dataQualityAssertions", "runlink_checks", *_METRICS}
 _OF_A_WRITE = ("schema", "columnLineage", "runlink_untraced")
 _NO_FACETS: Facets = {}
+
+
+def fold_stored(bodies: Iterable[bytes]) -> Batch:
+    """What these rows of the events table say."""
+    batch = Batch()
+    for body in bodies:
+        fold(batch, decode(codecs.decompress(body)))
+    return batch
 
 
 def fold(batch: Batch, event: Event) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy.engine import Connection
 
 from runlink.store import tables
 from runlink.store.batch import Batch
-from runlink.store.bulk import KEYS, delete, for_keys, insert, replace_rest
+from runlink.store.bulk import among, delete, insert, replace_rest, rows_for
 from runlink.store.database import Store
 from runlink.store.decode import BadEvent, decode
 from runlink.store.folding import fold
@@ -24,8 +24,8 @@ _T = TypeVar("_T")
 _BATCH_EVENTS = 10_000
 _BATCH_BYTES = 20 * 2**20
 
-_KNOWN_FACETS = sa.select(tables.facets.c.id).where(tables.facets.c.id.in_(KEYS))
-_KNOWN_RUNS = sa.select(tables.runs.c.run_id, tables.runs.c.state).where(tables.runs.c.run_id.in_(KEYS))
+_KNOWN_FACETS = sa.select(tables.facets.c.id).where(among(tables.facets.c.id))
+_KNOWN_RUNS = sa.select(tables.runs.c.run_id, tables.runs.c.state).where(among(tables.runs.c.run_id))
 _IF_NEWER = "(excluded.stamp, excluded.facet_id) > (runlink_latest.stamp, runlink_latest.facet_id)"
 _WIDER = """(id) DO UPDATE SET
    first_at = CASE WHEN excluded.first_at < runlink_seen.first_at THEN excluded.first_at ELSE runlink_seen.first_at END,
@@ -92,7 +92,7 @@ def derive(connection: Connection, batch: Batch) -> None:
 
 
 def _write_facets(connection: Connection, batch: Batch) -> None:
-    known = {facet_id for (facet_id,) in for_keys(connection, _KNOWN_FACETS, batch.facets)}
+    known = {facet_id for (facet_id,) in rows_for(connection, _KNOWN_FACETS, batch.facets)}
     new = [(facet_id, *batch.facets[facet_id]) for facet_id in sorted(batch.facets.keys() - known)]
     insert(connection, tables.facets, [(facet_id, codecs.compress(memoryview(raw))) for facet_id, _, raw in new])
     insert(connection, tables.terms, [(key, words) for key, name, raw in new if (words := search_words(name, raw))])
@@ -100,7 +100,7 @@ def _write_facets(connection: Connection, batch: Batch) -> None:
 
 def _write_runs(connection: Connection, batch: Batch) -> None:
     before, after = RunRows(), RunRows()
-    for run_id, packed in for_keys(connection, _KNOWN_RUNS, batch.runs):
+    for run_id, packed in rows_for(connection, _KNOWN_RUNS, batch.runs):
         earlier = unpack(packed)
         before.add(run_id, earlier)
         batch.runs[run_id].merge(earlier)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -10,12 +10,9 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.store import tables
-from runlink.store.batch import Batch
-from runlink.store.bulk import KEYS, chunks, delete, for_keys, insert
+from runlink.store.bulk import among, chunks, delete, insert, rows_for
 from runlink.store.database import Store
-from runlink.store.decode import decode
-from runlink.store.folding import fold
-from runlink.store.keys import codecs
+from runlink.store.folding import fold_stored
 from runlink.store.reads.anchors import OldRun
 from runlink.store.run_rows import RunRows
 from runlink.store.run_state import unpack
@@ -23,11 +20,8 @@ from runlink.store.tables import events, facets, input_sets, latest, observation
 
 _RUNS_IN_A_TRANSACTION = 1000
 
-_STATES = sa.select(runs.c.run_id, runs.c.state).where(runs.c.run_id.in_(KEYS))
-_OF_RUNS = sa.select(events.c.body).where(
-    events.c.at.between(sa.bindparam("first"), sa.bindparam("last")), events.c.run_id.in_(KEYS)
-)
-_AT_TIMES = sa.select(events.c.body).where(events.c.at.in_(KEYS))
+_STATES = sa.select(runs.c.run_id, runs.c.state).where(among(runs.c.run_id))
+_AT_TIMES = sa.select(events.c.body).where(among(events.c.at))
 _UNUSED_RECIPES = recipes.delete().where(
     ~sa.exists().where(*(writes.c[column.name] == column for column in recipes.columns))
 )
@@ -64,7 +58,7 @@ def sweep(store: Store) -> None:
 
 def _still_idle(connection: Connection, chunk: list[OldRun]) -> list[OldRun]:
     """A run that had another event since it was chosen stays."""
-    states = {run_id: unpack(state) for run_id, state in for_keys(connection, _STATES, [run.run_id for run in chunk])}
+    states = {run_id: unpack(state) for run_id, state in rows_for(connection, _STATES, [run.run_id for run in chunk])}
     spans = {run_id: (state.first_at, state.last_at) for run_id, state in states.items()}
     return [run for run in chunk if spans.get(run.run_id, run[:2]) == run[:2]]
 
@@ -72,8 +66,9 @@ def _still_idle(connection: Connection, chunk: list[OldRun]) -> list[OldRun]:
 def _delete(connection: Connection, chunk: list[OldRun]) -> int:
     if not chunk:
         return 0
-    span = {"first": min(run.first_at for run in chunk), "last": max(run.last_at for run in chunk)}
-    batch = _folded(for_keys(connection, _OF_RUNS, [run.run_id for run in chunk], **span))
+    span = events.c.at.between(min(run.first_at for run in chunk), max(run.last_at for run in chunk))
+    of_runs = sa.select(events.c.body).where(span, events.c.run_id.in_([run.run_id for run in chunk]))
+    batch = fold_stored(connection.execute(of_runs).scalars())
     rows = RunRows()
     for run_id, state in batch.runs.items():
         rows.add(run_id, state)
@@ -83,15 +78,9 @@ def _delete(connection: Connection, chunk: list[OldRun]) -> int:
     delete(connection, observations, rows.observations)
     delete(connection, schemas, batch.schemas)
     # Another run may have reported the same schema at the same instant.
-    insert(connection, schemas, _folded(for_keys(connection, _AT_TIMES, {row[1] for row in batch.schemas})).schemas)
+    others = rows_for(connection, _AT_TIMES, {at for _, at, _ in batch.schemas})
+    insert(connection, schemas, fold_stored(body for (body,) in others).schemas)
     return len(batch.runs)
-
-
-def _folded(rows: Iterable[Any]) -> Batch:
-    batch = Batch()
-    for (body,) in rows:
-        fold(batch, decode(codecs.decompress(body)))
-    return batch
 
 
 def _column(connection: Connection, column: Any) -> Iterator[Any]:

@@ -46,7 +46,12 @@ def _table(name: str, *parts: Any, clustered: bool = False) -> sa.Table:
 
 def _partial_index(name: str, where: str, *columns: Any) -> None:
     """A query uses it only by repeating the condition word for word."""
-    sa.Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+    index = sa.Index(name, *columns)
+
+    # Naming a dialect imports it, and PostgreSQL's would take a tenth of each command's time on SQLite.
+    @sa.event.listens_for(columns[0].table, "before_create")
+    def restrict(_: sa.Table, connection: Any, **__: Any) -> None:
+        index.dialect_options[connection.dialect.name]["where"] = sa.text(where)
 
 
 version = _table("version", sa.Column("version_num", sa.String(32), primary_key=True))

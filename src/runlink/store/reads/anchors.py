@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.store.batch import DECLARATION
+from runlink.store.folding import fold_stored
 from runlink.store.keys import to_micros
 
 _OLD_RUNS = sa.text("SELECT run_id, min(at), max(at) FROM runlink_events GROUP BY run_id HAVING max(at) < :before")
@@ -27,11 +28,14 @@ _LAST_SUCCESSES = """
         FROM runlink_runs WHERE outcome = 'succeeded' AND started_at < :before
     ) ranked
     WHERE place = 1"""
-# The shift undoes `keys.stamp_of`.
-_LAST_MENTIONS = """
-    SELECT run_id FROM runlink_events
+_ANCHORS = sa.text(f"{_LAST_WRITES} UNION {_LAST_SUCCESSES}")
+# The shifts undo `keys.stamp_of`.
+_LAST_SEEN = sa.text("SELECT id, last_at FROM runlink_seen WHERE last_at < :before")
+_NEWEST_FACETS = sa.text("SELECT owner_id, stamp FROM runlink_latest WHERE stamp >> 2 < :before")
+_AT_THOSE_TIMES = sa.text(
+    """SELECT run_id, body FROM runlink_events
     WHERE at < :before AND at IN (SELECT last_at FROM runlink_seen UNION SELECT stamp >> 2 FROM runlink_latest)"""
-_ANCHORS = sa.text(f"{_LAST_WRITES} UNION {_LAST_SUCCESSES} UNION {_LAST_MENTIONS}")
+).execution_options(stream_results=True)
 _OLD_PARENTS = sa.text(
     """SELECT child.run_id, parent.run_id FROM runlink_runs child
     JOIN runlink_runs parent ON parent.run_id = child.parent_run_id WHERE parent.started_at < :before"""
@@ -61,6 +65,7 @@ class Anchors:
     def run_ids(self) -> set[str]:
         """The runs behind the graph as it was at the cut, and behind each name, link and newest facet."""
         found = {run_id for (run_id,) in self._rows(_ANCHORS)}
+        found |= self._last_mentions(besides=found)
         return found | {run_id.removeprefix(DECLARATION) for run_id in found}  # A stream declares its own edges.
 
     def old_parents(self) -> dict[str, str]:
@@ -76,6 +81,20 @@ class Anchors:
 
     def dataset_keys(self) -> list[int]:
         return [key for (key,) in self._rows(_DATASETS)]
+
+    def _last_mentions(self, besides: set[str]) -> set[str]:
+        """Unrelated runs can share an instant, so the time alone does not say which event named what."""
+        seen, newest = set(map(tuple, self._rows(_LAST_SEEN))), set(map(tuple, self._rows(_NEWEST_FACETS)))
+        found = set()
+        for run_id, body in self._rows(_AT_THOSE_TIMES):
+            if run_id in besides:
+                continue
+            said = fold_stored([body])
+            names = ((key, last_at) for key, (_, last_at) in said.seen.items())
+            facets = ((owner, stamp) for (owner, _), (stamp, _) in said.latest.items())
+            if not (seen.isdisjoint(names) and newest.isdisjoint(facets)):
+                found.add(run_id)
+        return found
 
     def _rows(self, statement: sa.TextClause) -> Iterable[Any]:
         return self._connection.execute(statement, self._bound)

@@ -13,9 +13,9 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.checks import Check, read_checks
 from runlink.core.names import Dataset
+from runlink.store.bulk import among, rows_for
 from runlink.store.keys import until
 from runlink.store.reads.facets import Facets
-from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.reads.names import Names
 from runlink.store.tables import datasets, observations, writes
 

@@ -7,7 +7,7 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
 from runlink.store.batch import DECLARATION
-from runlink.store.reads.key_sets import among, rows_for
+from runlink.store.bulk import among, rows_for
 from runlink.store.reads.names import Names
 from runlink.store.tables import input_sets, writes
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from runlink.store.bulk import among
 from runlink.store.keys import NOTHING
-from runlink.store.reads.key_sets import among
 from runlink.store.tables import datasets, input_sets, jobs, recipes, runs, writes
 
 Side = Literal["from", "into"]
@@ -35,7 +35,8 @@ def recent_starts() -> Any:
 @cache
 def reachable(side: Side, database: str) -> Any:
     """The nearest datasets by any edge there has ever been. Both databases stop recursing at the limit."""
-    near, far = (input_sets, recipes) if side == "from" else (recipes, input_sets)
+    near, table = (input_sets, recipes) if side == "from" else (recipes, input_sets)
+    far = _sought(table, near, database)
     reach = sa.select(datasets.c.id).where(among(datasets.c.id)).cte(recursive=True)
     step = (
         sa.select(far.c.dataset_id)
@@ -50,16 +51,21 @@ def reachable(side: Side, database: str) -> Any:
 
 
 @cache
-def current_edges(which: Literal["from", "into", "of", "all"]) -> Any:
+def current_edges(which: Literal["from", "into", "of", "all"], database: str) -> Any:
     """Each recipe costs one index seek for its job's best write, however long the history is."""
     bound: Any = sa.bindparam("until")
+    if which == "from":
+        member, recipe = input_sets, _sought(recipes, input_sets, database)
+    else:
+        member, recipe = _sought(input_sets, recipes, database), recipes
+    first, second = (member, recipe) if which == "from" else (recipe, member)
     rival, drop = writes.alias(), writes.alias()
     best = (
         sa.select(rival.c.run_id)
-        .where(rival.c.dataset_id == recipes.c.dataset_id, rival.c.job_id == recipes.c.job_id, rival.c.at <= bound)
+        .where(rival.c.dataset_id == recipe.c.dataset_id, rival.c.job_id == recipe.c.job_id, rival.c.at <= bound)
         .order_by(rival.c.written.desc(), rival.c.at.desc(), rival.c.run_id.desc())
         .limit(1)
-        .correlate(recipes)
+        .correlate(recipe)
         .scalar_subquery()
     )
     dropped = sa.exists().where(
@@ -75,20 +81,20 @@ def current_edges(which: Literal["from", "into", "of", "all"]) -> Any:
         runs.c.outcome == "succeeded",
     )
     tables = (
-        input_sets.join(recipes, recipes.c.inputs_id == input_sets.c.inputs_id)
-        .join(writes, sa.and_(writes.c.run_id == best, writes.c.dataset_id == recipes.c.dataset_id))
-        .join(jobs, jobs.c.id == recipes.c.job_id)
+        first.join(second, recipe.c.inputs_id == member.c.inputs_id)
+        .join(writes, sa.and_(writes.c.run_id == best, writes.c.dataset_id == recipe.c.dataset_id))
+        .join(jobs, jobs.c.id == recipe.c.job_id)
     )
-    key = {"from": input_sets.c.dataset_id, "into": recipes.c.dataset_id, "of": recipes.c.job_id}.get(which)
+    key = {"from": member.c.dataset_id, "into": recipe.c.dataset_id, "of": recipe.c.job_id}.get(which)
     return (
-        sa.select(input_sets.c.dataset_id, recipes.c.dataset_id, jobs.c.id, writes.c.at, writes.c.run_id)
+        sa.select(member.c.dataset_id, recipe.c.dataset_id, jobs.c.id, writes.c.at, writes.c.run_id)
         .add_columns(writes.c.state, writes.c.lineage_id, writes.c.untraced_id, jobs.c.namespace, jobs.c.name)
         .select_from(tables)
         .where(
             sa.true() if key is None else among(key),
-            writes.c.inputs_id == recipes.c.inputs_id,
+            writes.c.inputs_id == recipe.c.inputs_id,
             ~dropped,
-            sa.or_(recipes.c.dataset_id != NOTHING, writes.c.written == 1, ~outlived),
+            sa.or_(recipe.c.dataset_id != NOTHING, writes.c.written == 1, ~outlived),
         )
     )
 
@@ -99,3 +105,13 @@ def dropped(until: int) -> Any:
         later.c.dataset_id == writes.c.dataset_id, later.c.written == 1, later.c.at.between(writes.c.at, until)
     )
     return sa.select(writes.c.dataset_id).where(writes.c.state == _DROPPED, writes.c.at <= until, ~again)
+
+
+def _sought(table: sa.Table, near: sa.Table, database: str) -> Any:
+    """`table`, to join on `inputs_id` by a seek for each row of `near`.
+
+    Before its first ANALYZE, PostgreSQL would turn a plain join round, and read all of `table`.
+    """
+    if database != "postgresql":
+        return table
+    return sa.select(table).where(table.c.inputs_id == near.c.inputs_id).correlate(near).offset(0).lateral()

@@ -13,8 +13,8 @@ from sqlalchemy.engine import Connection
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.store import meanings
+from runlink.store.bulk import among, rows_for
 from runlink.store.keys import Job, codecs, from_micros, job_key
-from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.reads.names import Names
 from runlink.store.tables import SEARCHED, facets, latest, recipes, schemas, terms
 
@@ -100,14 +100,13 @@ class Facets:
         return self._pick(owners, rows_for(self._connection, statement, owners))
 
     def _pick(self, owners: Mapping[int, _Owner], rows: list[Any]) -> dict[_Owner, dict[str, Json]]:
-        newest: dict[_Owner, dict[str, int]] = {}
-        for owner, name, _, key in sorted(rows, key=itemgetter(2, 3)):
-            newest.setdefault(owners[owner], {})[name] = key
-        loaded = self.load(key for keys in newest.values() for key in keys.values())
-        found = {
-            owner: {name: loaded[key] for name, key in keys.items() if loaded[key]} for owner, keys in newest.items()
-        }
-        return {owner: named for owner, named in found.items() if named}
+        newest = {(owners[owner], name): key for owner, name, _, key in sorted(rows, key=itemgetter(2, 3))}
+        loaded = self.load(set(newest.values()))
+        found: dict[_Owner, dict[str, Json]] = {}
+        for (owner, name), key in newest.items():
+            if facet := loaded[key]:
+                found.setdefault(owner, {})[name] = facet
+        return found
 
 
 def entries(facet: Json | None, key: str) -> list[Json]:

@@ -15,11 +15,11 @@ from runlink.core.columns import ColumnInput, ColumnLineage, read_lineage
 from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.store.batch import DECLARATION
+from runlink.store.bulk import rows_for
 from runlink.store.keys import Job, job_key, until
 from runlink.store.reads import edge_queries as queries
 from runlink.store.reads.edge_queries import Side
 from runlink.store.reads.facets import Facets
-from runlink.store.reads.key_sets import rows_for
 from runlink.store.reads.names import Names
 from runlink.store.tables import events
 
@@ -74,12 +74,11 @@ class Graph:
         return self._adjacent("into", targets)
 
     def edges_of(self, wanted: Iterable[Job]) -> list[Edge]:
-        return self._edges(
-            rows_for(self._connection, queries.current_edges("of"), map(job_key, wanted), until=self._until)
-        )
+        return self._edges(self._current("of", map(job_key, wanted)))
 
     def all_edges(self) -> list[Edge]:
-        return self._edges(self._connection.execute(queries.current_edges("all"), {"until": self._until}).all())
+        statement = queries.current_edges("all", self._connection.dialect.name)
+        return self._edges(self._connection.execute(statement, {"until": self._until}).all())
 
     def dropped(self) -> set[Dataset]:
         """The datasets that were dropped, and not written since."""
@@ -111,12 +110,15 @@ class Graph:
             ahead = {name for name in self._ahead(side, missing) if name not in known}
             missing |= ahead
             known |= {name: [] for name in missing}
-            keys = self._names.keys(missing)
-            edges = self._edges(rows_for(self._connection, queries.current_edges(side), keys, until=self._until))
+            edges = self._edges(self._current(side, self._names.keys(missing)))
             self._edges_ahead = edges if len(edges) <= 2 * len(ahead) else []
             for edge in edges:
                 known[(edge.source or edge.target) if side == "from" else edge.target].append(edge)
         return [edge for name in shown for edge in known[name]]
+
+    def _current(self, which: Side | Literal["of"], keys: Iterable[int]) -> list[Any]:
+        statement = queries.current_edges(which, self._connection.dialect.name)
+        return rows_for(self._connection, statement, keys, until=self._until)
 
     def _ahead(self, side: Side, wanted: set[Dataset]) -> set[Dataset]:
         """What a deep walk is likely to ask for next, so that a long chain does not cost a query for each step.
@@ -159,7 +161,7 @@ class Graph:
         recorded = self._names.of_keys(self._names.keys(name for name, group in targets.items() if len(group) > 1))
         spellings = Counter(recorded.values())
         keys = {key: name for key, name in recorded.items() if spellings[name] > 1}
-        rivals = rows_for(self._connection, queries.current_edges("into"), keys, until=self._until)
+        rivals = self._current("into", keys)
         rivals.sort(key=lambda row: (row.state == "written", row.at, row.run_id))
         best = {(keys.get(row[1]), row[2]): row.run_id for row in rivals}
         return [row for row in rows if best.get((keys.get(row[1]), row[2]), row[4]) == row[4]]

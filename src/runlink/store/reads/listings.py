@@ -10,14 +10,14 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
-from runlink.store.bulk import KEYS, for_keys
+from runlink.store.bulk import among, rows_for
 from runlink.store.keys import FOREVER, Job, codecs, dataset_key, from_micros, job_key, to_micros, until
 from runlink.store.tables import datasets, events, jobs, runs, seen
 
 Named = TypeVar("Named", Dataset, Job)
 
 _KINDS: dict[type, tuple[sa.Table, Any]] = {Dataset: (datasets, dataset_key), Job: (jobs, job_key)}
-_SEEN = sa.select(seen).where(seen.c.id.in_(KEYS))
+_SEEN = sa.select(seen).where(among(seen.c.id))
 _NEWEST_RUN = (
     sa.select(runs.c.run_id)
     .where(runs.c.job_id == jobs.c.id)
@@ -25,7 +25,7 @@ _NEWEST_RUN = (
     .limit(1)
     .scalar_subquery()
 )
-_NEWEST_RUNS = sa.select(jobs.c.namespace, jobs.c.name, _NEWEST_RUN).where(jobs.c.id.in_(KEYS))
+_NEWEST_RUNS = sa.select(jobs.c.namespace, jobs.c.name, _NEWEST_RUN).where(among(jobs.c.id))
 
 
 class Span(NamedTuple):
@@ -73,10 +73,10 @@ class Listings:
     def spans(self, wanted: Iterable[Named]) -> dict[Named, Span]:
         """A name that no event gave is left out."""
         keys = {_KINDS[type(name)][1](name): name for name in wanted}
-        return {keys[key]: _span(first, last) for key, first, last in for_keys(self._connection, _SEEN, keys)}
+        return {keys[key]: _span(first, last) for key, first, last in rows_for(self._connection, _SEEN, keys)}
 
     def newest_runs(self, wanted: Iterable[Job]) -> dict[Job, str]:
-        rows = for_keys(self._connection, _NEWEST_RUNS, map(job_key, wanted))
+        rows = rows_for(self._connection, _NEWEST_RUNS, map(job_key, wanted))
         return {Job(namespace, name): run_id for namespace, name, run_id in rows if run_id}
 
     def run_count(self, job: Job) -> int:

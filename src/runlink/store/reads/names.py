@@ -12,8 +12,8 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.errors import RunlinkError
 from runlink.core.names import SCHEMES, Dataset, parse_dataset
+from runlink.store.bulk import among, rows_for
 from runlink.store.keys import ENDING_LENGTH, dataset_key, ending
-from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.tables import datasets, links
 
 _LISTED = 20

@@ -15,7 +15,7 @@ from runlink.core.checks import Check, read_checks
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
-from runlink.store.bulk import KEYS, for_keys
+from runlink.store.bulk import among, rows_for
 from runlink.store.keys import Job, from_micros, job_key, until
 from runlink.store.reads.facets import Facets
 from runlink.store.reads.names import Names
@@ -25,9 +25,9 @@ from runlink.store.tables import jobs, runs
 _RUNS = sa.select(*(c for c in runs.c if c.name != "state"), jobs.c.namespace, jobs.c.name).join_from(
     runs, jobs, jobs.c.id == runs.c.job_id
 )
-_BY_ID = _RUNS.where(runs.c.run_id.in_(KEYS))
-_BY_PARENT = _RUNS.where(runs.c.parent_run_id.in_(KEYS))
-_STATES = sa.select(runs.c.run_id, runs.c.state).where(runs.c.run_id.in_(KEYS))
+_BY_ID = _RUNS.where(among(runs.c.run_id))
+_BY_PARENT = _RUNS.where(among(runs.c.parent_run_id))
+_STATES = sa.select(runs.c.run_id, runs.c.state).where(among(runs.c.run_id))
 _PAGE = 1000
 
 
@@ -69,7 +69,7 @@ class Runs:
         self._rows: dict[str, Any] = {}
 
     def get(self, run_ids: Iterable[str]) -> dict[str, Run]:
-        return {run.run_id: run for run in self._visible(for_keys(self._connection, _BY_ID, set(run_ids)))}
+        return {run.run_id: run for run in self._visible(rows_for(self._connection, _BY_ID, set(run_ids)))}
 
     def resolve(self, text: str) -> Run:
         """The run with this ID, or the only one whose ID starts so."""
@@ -102,7 +102,7 @@ class Runs:
 
     def children(self, run_ids: Iterable[str]) -> list[Run]:
         """In the order in which they started."""
-        found = self._visible(for_keys(self._connection, _BY_PARENT, run_ids))
+        found = self._visible(rows_for(self._connection, _BY_PARENT, run_ids))
         return sorted(found, key=lambda run: (run.started_at, run.job, run.run_id))
 
     def jobs_named(self, name: str) -> list[Job]:
@@ -117,7 +117,7 @@ class Runs:
 
     def details(self, run_ids: Iterable[str], only: Collection[str] | None = None) -> dict[str, RunDetail]:
         """`only` names the run and job facets to load."""
-        states = {run_id: unpack(state) for run_id, state in for_keys(self._connection, _STATES, self.get(run_ids))}
+        states = {run_id: unpack(state) for run_id, state in rows_for(self._connection, _STATES, self.get(run_ids))}
         facet_keys: set[int] = set()
         dataset_keys: set[int] = set()
         for state in states.values():
@@ -153,7 +153,7 @@ class Runs:
             self._rows |= {row.run_id: row for row in rows}
             unsettled = (row for row in rows if row.root_run_id is None or (self._may_read_dag and not row.dag_id))
             parents = {row.parent_run_id for row in unsettled if row.parent_run_id} - self._rows.keys()
-            rows = for_keys(self._connection, _BY_ID, parents)
+            rows = rows_for(self._connection, _BY_ID, parents)
 
     def _ancestry(self, row: Any, settled: Callable[[Any], bool]) -> Any:
         """The nearest of a run and its ancestors that is `settled`, else the highest one known."""

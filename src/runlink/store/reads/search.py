@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
+from runlink.store.bulk import among, rows_for
 from runlink.store.keys import Job, ending
-from runlink.store.reads.key_sets import among, rows_for
 from runlink.store.tables import SEARCHED, datasets, jobs, latest, terms
 
 _JOBS = sa.select(jobs.c.namespace, jobs.c.name).where(among(jobs.c.id))

@@ -12,7 +12,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.checks import Check, read_checks
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
-from runlink.store.bulk import KEYS, for_keys
+from runlink.store.bulk import among, rows_for
 from runlink.store.keys import FOREVER, Job, from_micros, to_micros
 from runlink.store.reads.facets import Facets
 from runlink.store.reads.names import Names
@@ -38,6 +38,8 @@ _READERS = f"""{_WRITE} FROM asked CROSS JOIN runlink_input_sets i CROSS JOIN ru
     AND r.job_id = p.job_id AND r.started_at BETWEEN asked.low AND asked.high
     AND w.run_id = r.run_id AND w.dataset_id = p.dataset_id AND w.inputs_id = p.inputs_id AND w.written + 0 = 1
     AND j.id = p.job_id"""
+_EVER_READ = """SELECT DISTINCT asked.n, i.dataset_id FROM asked CROSS JOIN runlink_recipes p
+    CROSS JOIN runlink_input_sets i WHERE p.dataset_id = asked.id AND i.inputs_id = p.inputs_id"""
 _TIMES = """SELECT asked.n, w.at FROM asked CROSS JOIN runlink_writes w
     WHERE w.dataset_id = asked.id AND w.written = 1 AND w.at BETWEEN asked.low AND asked.high"""
 _FIRST_TIME = """SELECT n, (SELECT min(at) FROM runlink_writes
@@ -51,8 +53,7 @@ _OBSERVATIONS = """SELECT asked.n, o.at, o.run_id, o.facet_id, o.own, o.kind
     WHERE o.dataset_id = asked.id AND o.at BETWEEN asked.low AND asked.high AND {}"""
 _KINDS = {"all": "1 = 1", "checks": "kind <> 'metrics'", "failed": "kind = 'failed'", "metrics": "kind = 'metrics'"}
 _LAST_FAILURES = sa.text(
-    "SELECT dataset_id, max(at) FROM runlink_observations WHERE kind = 'failed' AND at <= :until"
-    " GROUP BY dataset_id"
+    "SELECT dataset_id, max(at) FROM runlink_observations WHERE kind = 'failed' AND at <= :until GROUP BY dataset_id"
 )
 _LAST_FAILED_WRITES = sa.text(
     "SELECT dataset_id, max(at) FROM runlink_writes WHERE state IN ('failed', 'partial') AND at <= :until"
@@ -72,7 +73,7 @@ _FIRST_AND_LAST = sa.text(
 _INPUTS = (
     sa.select(input_sets.c.inputs_id, datasets.c.namespace, datasets.c.name)
     .join_from(input_sets, datasets, datasets.c.id == input_sets.c.dataset_id)
-    .where(input_sets.c.inputs_id.in_(KEYS))
+    .where(among(input_sets.c.inputs_id))
 )
 
 
@@ -174,11 +175,16 @@ class Versions:
         """What each write was made from, apart from its own dataset."""
         writes = list(writes)
         members: dict[int, list[Dataset]] = {w.inputs_key: [] for w in writes if w.inputs_key not in self._inputs}
-        for key, namespace, name in for_keys(self._connection, _INPUTS, members):
+        for key, namespace, name in rows_for(self._connection, _INPUTS, members):
             members[key].append(Dataset(namespace, name))
         shown = self._names.shown(name for names in members.values() for name in names)
         self._inputs |= {key: sorted({shown[name] for name in names}) for key, names in members.items()}
         return {write: [name for name in self._inputs[write.inputs_key] if name != write.dataset] for write in writes}
+
+    def ever_read(self, outputs: Iterable[Dataset]) -> set[Dataset]:
+        """All that any run has made one of these from."""
+        found = self._windows.rows(_EVER_READ, map(Window, outputs))
+        return set(self._names.of_keys({row[1] for rows in found.values() for row in rows}).values())
 
     def observations(
         self, windows: Iterable[Window], kind: Literal["all", "checks", "failed", "metrics"] = "all"
