@@ -1,6 +1,8 @@
 import pytest
 
 from runlink.answers import runs as answers
+from runlink.core import facets
+from runlink.core.checks import Check
 from runlink.core.errors import RunlinkError
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import Story, at, reading
@@ -23,6 +25,18 @@ def test_show_draws_the_tree_with_commits_checks_and_errors_as_text(sqlite_store
         assert part in shown
     assert "not_null(id)" in shown.partition("Checks on orders")[2]
     assert "\x1b" not in shown
+
+
+def test_show_gives_one_folder_for_artifacts_and_a_short_name_for_an_expectation(sqlite_store):
+    story = Story()
+    files = {name: f"s3://kept/1/{name}" for name in ("manifest.json", "run_results.json")}
+    top = story.run("build", at(1), run_facets=facets.custom("runlink_artifacts", files=files))
+    rows = Check("expect_rows", "passed", "daily.expect_rows", tool="great_expectations", suite="daily")
+    story.check("orders", at(2), rows, parent=top)
+    story.save(sqlite_store)
+    shown = runlink("show", top.run.run_id).stdout
+    assert (shown.count("s3://"), "artifacts: s3://kept/1\n" in shown) == (1, True)
+    assert shown.splitlines()[-1] == "  ✓ passed   gx  expect_rows"
 
 
 def test_runs_lists_a_job_by_the_ending_of_its_name(sqlite_store):

@@ -1,5 +1,7 @@
 """Finds the command and turns errors into exit codes."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -49,6 +51,9 @@ def main() -> None:
     if first == "--version":
         print(f"runlink {__version__}")
         return
+    # Imports, batches and answers are many objects and little garbage. Searching them took a fifth of a command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         # Loading only the command asked for keeps start-up short.
         build_app([first] if first in COMMANDS else list(COMMANDS))(prog_name="runlink")

@@ -15,6 +15,7 @@ from runlink.core.checks import Check
 from runlink.store.reads.runs import Run
 
 _SCREENFUL = 50
+_SHORT_TOOLS = {"great_expectations": "gx"}
 _MARKS = {
     "succeeded": ("✓", "green"),
     "passed": ("✓", "green"),
@@ -80,9 +81,10 @@ def _grow(tree: Tree, run: RunTree) -> None:
         tree.add(Text(plain(f"→ {output.name}{rows}"), "dim"))
     for table in run.checked:
         tree.add(Text(plain(f"checked {table.name}: {_tally(table.checks)}"), "dim"))
-    for label, url in run.links.items():
-        if label != "log" or run.outcome == "failed":
-            tree.add(Text(plain(f"{label}: {url}"), "dim"))
+    if "log" in run.links and run.outcome == "failed":
+        tree.add(Text(plain(f"log: {run.links['log']}"), "dim"))
+    for folder in sorted({url.rpartition("/")[0] or url for label, url in run.links.items() if label != "log"}):
+        tree.add(Text(plain(f"artifacts: {folder}"), "dim"))
     for child in run.children:
         _grow(tree.add(_headline(child)), child)
 
@@ -114,14 +116,16 @@ def _checks_by_table(top: RunTree) -> dict[str, list[Check]]:
 
 
 def _check_lines(checks: list[Check]) -> list[Text]:
-    width = max((len(check.tool or "") for check in checks), default=0)
+    tools = [_SHORT_TOOLS.get(check.tool or "", check.tool or "") for check in checks]
+    width = max(map(len, tools), default=0)
     lines = []
-    for check in checks:
+    for check, tool in zip(checks, tools, strict=True):
         mark, style = _MARKS[check.outcome]
-        what = f"{check.assertion}({', '.join(check.columns)})" if check.columns else check.name or check.assertion
+        name = (check.name or check.assertion).removeprefix(f"{check.suite}.")
+        what = f"{check.assertion}({', '.join(check.columns)})" if check.columns else name
         facts = {"expected ": check.expected, "got ": check.actual, "": check.message and _first_lines(check.message)}
         detail = "; ".join(label + value for label, value in facts.items() if value and check.outcome != "passed")
-        rest = f"  {check.tool or '':<{width}}  {what}{f' [{check.batch}]' if check.batch else ''}  {detail}"
+        rest = f"  {tool:<{width}}  {what}{f' [{check.batch}]' if check.batch else ''}  {detail}"
         lines.append(Text.assemble((f"  {mark} {check.outcome:<7}", style), plain(rest.rstrip())))
     return lines
 
