@@ -147,7 +147,6 @@ def _unknown_columns(history: History, edges: list[Edge]) -> list[UnknownColumns
     unknown: dict[object, list[str]] = {}
     for keys in chunks({key for _, _, key in steps if key}, _LINEAGES_AT_ONCE):
         unknown |= {key: lineage.unknown for key, lineage in history.graph().column_lineage(keys).items()}
-        history.facets.forget()
     gaps: dict[tuple[Dataset, str], set[str]] = {}
     for target, job, key in steps:
         if columns := unknown.get(key, ["*"]):

@@ -49,15 +49,12 @@ class Facets:
     def load(self, keys: Iterable[int | None]) -> dict[int, Json]:
         """A facet that is not an object, or is marked `_deleted`, comes back empty."""
         wanted = {key for key in keys if key is not None}
-        decompress = codecs.decompress
-        for key, body in rows_for(self._connection, _BODIES, wanted.difference(self._loaded)):
-            facet = meanings.read(decompress(body), dict)
-            self._loaded[key] = facet if facet and facet.get("_deleted") is not True else {}
+        self._loaded |= {key: unpacked(body) for key, body in self.packed(wanted.difference(self._loaded)).items()}
         return {key: self._loaded.get(key, {}) for key in wanted}
 
-    def forget(self) -> None:
-        """Free what has been loaded, in a pass over the whole store."""
-        self._loaded.clear()
+    def packed(self, keys: Iterable[int]) -> dict[int, bytes]:
+        """For `unpacked`, where facets are large and each is read once."""
+        return dict(map(tuple, rows_for(self._connection, _BODIES, keys)))
 
     def named(self, keys: Mapping[str, tuple[int, int]]) -> dict[str, Json]:
         """Load `{name: (stamp, key)}`."""
@@ -107,6 +104,11 @@ class Facets:
             if facet := loaded[key]:
                 found.setdefault(owner, {})[name] = facet
         return found
+
+
+def unpacked(body: bytes | None) -> Json:
+    facet = meanings.read(body and codecs.decompress(body), dict)
+    return facet if facet and facet.get("_deleted") is not True else {}
 
 
 def entries(facet: Json | None, key: str) -> list[Json]:

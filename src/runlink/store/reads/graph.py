@@ -19,7 +19,7 @@ from runlink.store.bulk import rows_for
 from runlink.store.keys import Job, job_key, until
 from runlink.store.reads import edge_queries as queries
 from runlink.store.reads.edge_queries import Side
-from runlink.store.reads.facets import Facets
+from runlink.store.reads.facets import Facets, unpacked
 from runlink.store.reads.names import Names
 from runlink.store.tables import events
 
@@ -65,6 +65,7 @@ class Graph:
         self._known: dict[Side, dict[Dataset | None, list[Edge]]] = {"from": {}, "into": {}}
         self._queries = 0
         self._edges_ahead: list[Edge] = []
+        self._packed: dict[int, bytes] = {}
 
     def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
         """A job that reads its own output gives an edge with no source."""
@@ -89,8 +90,9 @@ class Graph:
         """By `lineage_key`, with inputs under the names that edges use. A malformed facet is left out."""
         own, likely = _own(keys), _own(edge.lineage_key for edge in self._edges_ahead)
         self._edges_ahead = []
-        loaded = self._facets.load(key for pair in (*own, *likely) for key in pair)
-        read = {key: read_lineage(loaded[key[0]], None if key[1] is None else loaded[key[1]]) for key in own}
+        packed = self._packed
+        packed |= self._facets.packed({key for pair in (*own, *likely) for key in pair if key and key not in packed})
+        read = {key: read_lineage(unpacked(packed.get(key[0])), unpacked(packed.get(key[1]))) for key in own}
         found: dict[Hashable, ColumnLineage] = {key: lineage for key, lineage in read.items() if lineage is not None}
         if not self._names.joins:
             return found
