@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from runlink.answers.impact import impact, path_to, upstream
@@ -234,6 +237,19 @@ def test_a_web_tag_reaches_the_dashboard(sqlite_store, catalog, home):
     (home / "plan.csv").write_text("tag,event,parameter,table,column\nBuy tag,purchase,coupon,raw,discount\n")
     answer = ask(shop(), sqlite_store, impact, "Buy tag", "coupon")
     assert found(answer, "depth") == {"purchase": 1, "raw": 2, "orders": 3, "revenue": 4, "board": 5}
+
+
+def test_the_manuals_catalog_and_tracking_plan_are_walked(sqlite_store, home):
+    manual = (Path(__file__).parents[2] / "docs" / "catalog.md").read_text()
+    *sections, plan = re.findall(r"^```(?:yaml|csv)\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)
+    (home / "catalog.yml").write_text("".join(sections))
+    (home / "plan.csv").write_text(plan)
+    story = Story()
+    story.run("build", at(1), ["analytics.raw.events"], ["analytics.finance.daily_revenue"])
+    answer = ask(story, sqlite_store, impact, "GA4 purchase", "value")
+    owners = {node.name: node.owners for node in answer.datasets}
+    assert owners["analytics.finance.daily_revenue"] == owners["Budget sheet"] == ["finance"]
+    assert owners["crm.targets"] == []
 
 
 def test_a_bare_name_means_the_table_and_not_its_namesakes(sqlite_store, catalog, home):

@@ -70,6 +70,7 @@ def test_commands_work_over_http_as_on_the_database(home, guarded, tmp_path):
     assert runlink_json("impact", "raw", env=remote) == runlink_json("impact", "raw")
     assert {line.decode() for line in story.lines()} <= set(runlink("export", env=remote).stdout.splitlines())
     assert "`read_token`" in runlink("runs", code=2, env=remote | {"RUNLINK_READ_TOKEN": ""}).stderr
+    assert "no /api/v1" in runlink("runs", code=2, env=remote | {"RUNLINK_STORE": f"{guarded.url}/api/v1"}).stderr
 
 
 def test_kill_9_during_ingest_loses_nothing_acknowledged(store):

@@ -1,10 +1,11 @@
 import gzip
+import inspect
 import json
 import re
 
 import pytest
 
-from runlink.answers.ask import QUESTIONS
+from runlink.answers.ask import QUESTIONS, question_named
 from runlink.web.api.events import MAX_BATCH_EVENTS
 from runlink.web.bodies import MAX_BODY_BYTES
 from tests.support.history import Story, at
@@ -86,8 +87,10 @@ def test_every_question_is_answered(client):
     good = events()
     client.post(BATCH, json=good)
     values = {"dataset": "orders", "since": "2026-03-01", "run_id": good[0]["run"]["runId"]}
+    values |= {"project": "shop", "jobs": "build", "tables": "orders"}
     for name in QUESTIONS:
-        answer = client.get(f"/api/v1/answers/{name}", params={} if name == "sla" else values)
+        taken = () if name == "sla" else inspect.signature(question_named(name)).parameters
+        answer = client.get(f"/api/v1/answers/{name}", params={key: values[key] for key in taken if key in values})
         assert answer.status_code == 200, (name, answer.text)
     assert [found["name"] for found in client.get("/api/v1/impact?dataset=raw").json()["datasets"]] == ["orders"]
     assert [found["name"] for found in client.get("/api/v1/upstream?dataset=orders").json()["datasets"]] == ["raw"]
@@ -100,6 +103,7 @@ def test_every_question_is_answered(client):
         ("impact?dataset=ordrs", 404, "The nearest are"),
         ("impact", 400, "`dataset`: Field required"),
         ("impact?dataset=raw&at=noon", 400, "ISO 8601"),
+        ("impact?dataset=raw&colum=id", 400, "No parameter is named 'colum'. It takes: dataset, column"),
         ("impact?dataset=a%00", 400, "NUL"),
         ("answers/runs?limit=0", 400, "positive"),
     ],

@@ -1,7 +1,7 @@
 """Reads from a Runlink server."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
@@ -36,8 +36,12 @@ def stream(settings: Settings, route: str, values: dict[str, Any]) -> Iterator[h
 
 
 def _refusal(settings: Settings, response: httpx.Response) -> str:
+    if response.status_code == httpx.codes.UNAUTHORIZED:
+        return redact(f"{settings.store} needs a valid token for reading. Set `read_token`, or RUNLINK_READ_TOKEN.")
     response.read()
-    try:
-        return str(response.json()["detail"])
-    except (ValueError, LookupError, TypeError):
-        return redact(f"{settings.store} answered {response.status_code}. Is `store` the URL of a Runlink server?")
+    with suppress(ValueError, LookupError, TypeError):
+        if (detail := str(response.json()["detail"])) != httpx.codes.get_reason_phrase(response.status_code):
+            return detail
+    return redact(
+        f"{settings.store} answered {response.status_code}. Is `store` the URL of a Runlink server, with no /api/v1?"
+    )

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, get_args, get_type_hints
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BeforeValidator
 
 from runlink.answers.ask import QUESTIONS, question_named
+from runlink.core.errors import RunlinkError
 from runlink.core.times import parse_time
 from runlink.web.dependencies import CurrentHistory
 from runlink.web.openapi import returns
@@ -33,15 +34,19 @@ def answers_router() -> APIRouter:
 
 
 def _endpoint(question: Callable[..., Any]) -> Callable[..., Response]:
-    def endpoint(**values: Any) -> Response:
-        return json_response(question(values.pop(history.name), **values))
+    def endpoint(request: Request, **values: Any) -> Response:
+        asked_of = values.pop(history.name)
+        # A mistyped parameter, if ignored, would get the answer to another question.
+        if unknown := sorted(request.query_params.keys() - values.keys()):
+            raise RunlinkError(f"No parameter is named {unknown[0][:60]!r}. It takes: {', '.join(values) or 'none'}.")
+        return json_response(question(asked_of, **values))
 
     hints = get_type_hints(question)
     history, *others = (
         parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
         for parameter in inspect.signature(question).parameters.values()
     )
-    parameters = [history.replace(annotation=CurrentHistory)]
+    parameters = [history.replace(name="request", annotation=Request), history.replace(annotation=CurrentHistory)]
     parameters += [parameter.replace(annotation=as_query(hints[parameter.name])) for parameter in others]
     endpoint.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return endpoint
