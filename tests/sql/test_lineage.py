@@ -147,6 +147,8 @@ postgres | select e.value, jsonb_array_elements(b) as j from t, jsonb_each(a) e
     value: t.a/t; j: t.b/t; rows: t.a/join t.b/join
 snowflake | select f.value:id::int as id, b from t, lateral flatten(input => a) f
     ID: t.a/t; B: t.b; rows: t.a/join
+snowflake | select s.* from t, lateral split_to_table(a, ',') s
+    SEQ: t.a/t; INDEX: t.a/t; VALUE: t.a/t; rows: t.a/join
 snowflake | select value, z from elsewhere e, table(flatten(e.a))
     VALUE: elsewhere.a/t; Z: elsewhere.z; rows: elsewhere.a/join
 spark | select k from t lateral view explode(a) e as k, v
@@ -218,6 +220,8 @@ duckdb | select z from read_csv('x.csv')
 duckdb | select a, max(columns('b.*')) from t group by 1
     a: t.a; *: ?; rows: t.a/group
 snowflake | select $1 as k from t
+    K: ?
+snowflake | select identifier($name) as k from t
     K: ?
 snowflake | select d from t match_recognize(order by b measures first(c) as d pattern (x) define x as c > 1)
     *: ?; rows: ?

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 from sqlglot import exp
 
+from runlink.sql.parsing import function_key
 from runlink.sql.relations import NOTHING, Formula, Item, Relation, Rest, Value, changed, combine, step, without
 from runlink.sql.scopes import Scope
 from runlink.sql.traces import (
@@ -35,6 +36,7 @@ _STEERING: dict[type, dict[str, str]] = {
     exp.Order: {"expressions": SORT},
     exp.Window: {"partition_by": WINDOW, "order": WINDOW, "spec": WINDOW},
 }
+_NAMES_A_COLUMN = ("identifier", "dynamicidentifier")
 _PICKS_A_ROW = (exp.FirstValue, exp.Lag, exp.LastValue, exp.Lead, exp.NthValue)
 _MAKES_ROWS = (exp.Explode, exp.ExplodingGenerateSeries, exp.Inline, exp.Unnest)
 _MAKES_ROWS_BY_NAME = re.compile(
@@ -156,7 +158,7 @@ def _reference(node: exp.Expr, scope: Scope) -> Value | None:
         scope.saw_expansion |= isinstance(node, exp.Columns)
         items = _expansion(node, scope)
         return Relation(items).whole_row() if items is not None else _untraceable(node)
-    if isinstance(node, exp.PositionalColumn | exp.DynamicIdentifier) or _is_column_number(node):
+    if isinstance(node, exp.PositionalColumn) or _is_column_number(node) or function_key(node) in _NAMES_A_COLUMN:
         return _untraceable(node)
     return None
 

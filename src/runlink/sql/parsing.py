@@ -32,6 +32,13 @@ def is_snowflake(dialect: Dialect) -> bool:
     return type(dialect).__name__ == "Snowflake"  # Comparing dialects would import this one.
 
 
+def function_key(node: exp.Expr) -> str:
+    """The function's name in small letters and without underscores, whether or not this sqlglot has a class for it."""
+    if isinstance(node, exp.Anonymous):
+        return node.name.lower().replace("_", "")
+    return node.key if isinstance(node, exp.Func) else ""
+
+
 def parse(sql: str, dialect: Dialect) -> list[exp.Expr]:
     if len(sql) > MAX_SQL_LENGTH:
         raise UnreadableSqlError(f"The SQL is longer than {MAX_SQL_LENGTH:,} characters.")

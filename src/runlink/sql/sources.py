@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from sqlglot import exp
 
 from runlink.sql.expressions import value_of
-from runlink.sql.parsing import is_snowflake
+from runlink.sql.parsing import function_key, is_snowflake
 from runlink.sql.pivots import pivoted
 from runlink.sql.relations import Item, Relation, Rest, Value, changed, combine, opaque, renamed, step, without
 from runlink.sql.scopes import Scope
@@ -12,10 +12,7 @@ from runlink.sql.tables import is_named, table_name
 from runlink.sql.traces import FILTER, JOIN, TRANSFORMATION
 
 _GENERATORS = (exp.GenerateSeries, exp.Generator, exp.GenerateDateArray, exp.Explode, exp.Inline, exp.Unnest)
-_FIXED_COLUMNS: dict[type, list[str]] = {
-    exp.Generator: [],
-    exp.SplitToTable: ["seq", "index", "value"],
-}
+_FIXED_COLUMNS: dict[str, list[str]] = {"generator": [], "splittotable": ["seq", "index", "value"]}
 
 
 def add_source(node: exp.Expr, scope: Scope, join: exp.Join | None = None) -> None:
@@ -135,7 +132,7 @@ def _function(call: exp.Expr, holder: exp.Expr, scope: Scope) -> Relation:
     value = value_of(call, scope)
     if not value.inputs and not isinstance(call, _GENERATORS):  # It reads a file, or tables of its own.
         value = replace(value, unknown=True)
-    names = _FIXED_COLUMNS.get(type(call))
+    names = _FIXED_COLUMNS.get(function_key(call))
     if isinstance(call, exp.Explode) and is_snowflake(scope.walk.dialect):
         names = ["seq", "key", "path", "index", "value", "this"]
     columns = Relation([Rest(shared=value)] if names != [] else [], step(JOIN, [value], str(_is_outer(holder))))
