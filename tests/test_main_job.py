@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from dev.cluster import running_airflow
@@ -19,9 +20,17 @@ def incident(tmp_path_factory):
         run_dag(airflow)
         bad_sha = shop.break_revenue()
         root = run_dag(airflow)
+        pages = {user: open_run_page(airflow, root, user) for user in ("viewer", None)}
     env = airflow.env
     runs = {run["job"]: run for run in runlink_json("runs", env=env) if run["root_run_id"] == root}
-    return SimpleNamespace(shop=shop, bad_sha=bad_sha, root=root, env=env, runs=runs, events=exported(env=env))
+    events = exported(env=env)
+    return SimpleNamespace(shop=shop, bad_sha=bad_sha, root=root, env=env, runs=runs, events=events, pages=pages)
+
+
+def open_run_page(airflow, run_id, user):
+    """As a browser does, which has only the login cookie."""
+    headers = {"Accept": "text/html"} | ({"Cookie": f"_token={airflow.token(user)}"} if user else {})
+    return httpx.get(f"{airflow.url}/runlink/run", params={"id": run_id}, headers=headers, timeout=120, trust_env=False)
 
 
 def events_of(incident, job):
@@ -83,3 +92,11 @@ def test_why_names_the_commit_and_the_model(incident, dataset):
     first = runlink_json("why", dataset, env=incident.env)["suspects"][0]
     assert (first["kind"], first["run_id"]) == ("code", incident.runs["model.shop.stg_orders"]["run_id"])
     assert incident.bad_sha[:7] in first["detail"]
+
+
+def test_pages_answer_a_logged_in_user_and_send_others_to_log_in(incident):
+    shown, refused = incident.pages["viewer"], incident.pages[None]
+    assert shown.status_code == 200
+    assert "daily_revenue" in shown.text
+    assert (refused.status_code, refused.text) == (303, "")
+    assert refused.headers["location"].startswith("/api/v2/auth/login?")
