@@ -75,6 +75,12 @@ def test_ingesting_the_uploaded_artifacts_gives_the_same_runs(kitchen, ingested)
     assert runs(ingested) == {run for run in runs(kitchen.build) if run[0] != "dbt.kitchen.build"}
 
 
+def test_ingesting_the_uploaded_artifacts_keeps_the_columns_that_the_run_learnt(kitchen, ingested):
+    live, again = (events.closing("model.kitchen.orders")["outputs"][0] for events in (kitchen.build, ingested))
+    assert again["facets"]["columnLineage"] == live["facets"]["columnLineage"]
+    assert "runlink_untraced" not in again["facets"]
+
+
 def test_every_kind_of_table_is_written(build):
     tables = ("countries", "fct_orders", "converted", "judged", "growing", "priced_v2", "scripted", "history")
     assert build.written() == {f"kitchen.dev.{table}" for table in tables}

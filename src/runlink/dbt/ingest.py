@@ -1,5 +1,6 @@
 """Events from the artifacts of an invocation that is over."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,9 +16,13 @@ from runlink.dbt.checks import tests_by_subject
 from runlink.dbt.column_lineage import trace_project
 from runlink.dbt.events import Events, has_run, is_declared
 from runlink.dbt.execution import Execution, read_execution
+from runlink.dbt.memory import Memory, memory_name
 from runlink.dbt.origin import Origin, invocation_job, recorded_origin
 from runlink.dbt.outcomes import is_failure
-from runlink.dbt.project import Project, load_project, target_folder
+from runlink.dbt.project import Columns, Project, load_project, target_folder
+from runlink.dbt.storage import Storage
+
+log = logging.getLogger(__name__)
 
 
 def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> Iterator[Json]:
@@ -38,7 +43,7 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
     for key, result in results.items():
         if key in project.nodes and not project.nodes[key].code:  # An interrupted dbt saves only its results.
             project.nodes[key].compiled_code = result.compiled_code
-    traced = trace_project(project)
+    traced = trace_project(project, known=_learnt_by_the_run(project, settings) if recorded else None)
     events = Events(project, origin, execution and execution.command, settings.environment, project.columns)
 
     opening, closing = (
@@ -56,6 +61,17 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
         for key, tests in tests_by_subject(project, execution.command).items():
             yield from events.checks(project.nodes[key], tests, results, execution.ended_at)
     yield from closing
+
+
+def _learnt_by_the_run(project: Project, settings: Settings) -> dict[str, Columns]:
+    """Without these columns, the events would say less than those of the run itself, and might replace them."""
+    try:
+        saved = Storage(settings.artifacts).read(memory_name(project.name, project.namespace))
+    except RunlinkError as error:
+        log.warning("Column lineage goes without the source columns that dbt's run found. %s", error)
+        return {}
+    untraceable = (node for key, node in project.nodes.items() if not node.code and key not in project.columns)
+    return Memory.from_bytes(saved).columns_of_all(untraceable)
 
 
 def _own_origin(folder: Path, project: Project, execution: Execution | None, settings: Settings) -> Origin:

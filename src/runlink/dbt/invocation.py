@@ -22,7 +22,7 @@ from runlink.core.times import now
 from runlink.dbt.artifacts import Node, Result, read_catalog, read_manifest
 from runlink.dbt.command import Command, Site
 from runlink.dbt.execution import read_execution
-from runlink.dbt.memory import Memory, digest
+from runlink.dbt.memory import Memory, memory_name
 from runlink.dbt.origin import Origin, invocation_job
 from runlink.dbt.outcomes import EXECUTING_COMMANDS
 from runlink.dbt.process import Runner
@@ -31,7 +31,7 @@ from runlink.dbt.progress import LOG_SETTINGS, Echo, Progress
 from runlink.dbt.project import Columns, Project
 from runlink.dbt.recorder import Recorder
 from runlink.dbt.secrets import Secrets
-from runlink.dbt.storage import Storage, folder_name
+from runlink.dbt.storage import Storage
 from runlink.dbt.summary import Summary
 from runlink.dbt.target import TargetFolder
 from runlink.dbt.uploads import spare_storage, upload
@@ -77,7 +77,7 @@ class Invocation:
             as_json=command.option("log-format") == "json",
         )
         self._target = TargetFolder(site.target_dir, self.secrets)
-        self._memory_name = f".memory/{folder_name(site.project_name)}-{digest(namespace)}.json"
+        self._memory_name = memory_name(site.project_name, namespace)
         self._memory = Memory()
         self._recorder: Recorder | None = None
 

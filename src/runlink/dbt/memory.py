@@ -5,12 +5,14 @@ It lives beside the artifacts, where disposable workers share it. Losing it cost
 
 import hashlib
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from runlink.dbt.artifacts import Node
 from runlink.dbt.project import Columns
+from runlink.dbt.storage import folder_name
 
 DAY = 86_400
 COLUMNS_LAST = 7 * DAY
@@ -45,6 +47,9 @@ class Memory(msgspec.Struct):
         entry = self.columns.get(_table(node))
         return entry.columns if entry and entry.digest == _definition(node) else None
 
+    def columns_of_all(self, nodes: Iterable[Node]) -> dict[str, Columns]:
+        return {node.unique_id: columns for node in nodes if (columns := self.columns_of(node))}
+
     def remember_columns(self, node: Node, columns: Columns) -> None:
         expires = time.time() + (COLUMNS_LAST if columns else DAY)
         self.columns[_table(node)] = _Entry(_definition(node), expires, columns)
@@ -56,6 +61,10 @@ class Memory(msgspec.Struct):
             return False
         self.declarations[node.unique_id] = _Entry(text, time.time() + DECLARATIONS_LAST)
         return True
+
+
+def memory_name(project_name: str, namespace: str) -> str:
+    return f".memory/{folder_name(project_name)}-{digest(namespace)}.json"
 
 
 def digest(value: Any) -> str:

@@ -51,8 +51,7 @@ class Recorder:
         self._declarable = [] if deferred else [node for node in project.nodes.values() if is_declared(node)]
         self._news = {node.unique_id for node in self._declarable if memory.is_news(node, self._essence(node))}
         self._news.update(project.columns)
-        remembered = {key: columns for key, node in project.nodes.items() if (columns := memory.columns_of(node))}
-        project.columns = remembered | self._current
+        project.columns = memory.columns_of_all(project.nodes.values()) | self._current
 
     def catch_up(self, started: Mapping[str, datetime], finished: Mapping[str, Result]) -> None:
         """Record what the log has shown so far, but hold back nodes of which more will be known at the end."""
@@ -151,6 +150,8 @@ class Recorder:
                 self.project.columns[node.unique_id] = found.columns
                 self._memory.remember_columns(node, found.columns)
                 node.compiled_code = node.compiled_sql = None  # Its descendants need only its columns.
+            elif node.kind == "seed" and node.unique_id in self._current:
+                self._memory.remember_columns(node, self._current[node.unique_id])
         emit(batch)
         self._closed.update(node.unique_id for node in nodes)
 
