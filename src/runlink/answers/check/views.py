@@ -33,7 +33,7 @@ def subject(change: Judged) -> str:
 
 
 def description(change: Judged) -> str:
-    macros = f" (with a change to macro {some(change.macros, 3)})" if change.macros else ""
+    macros = f" (the model uses the edited macro {some(change.macros, 3)})" if change.macros else ""
     breaks = f"; still read by {some(change.breaks, 3)}, which will fail to build" if change.breaks else ""
     return change.detail.rstrip(".") + macros + breaks
 
