@@ -6,8 +6,11 @@ import sys
 
 import httpx
 import pytest
+from fastapi import Response
+from fastapi.testclient import TestClient
 
 from dev.cluster import Cluster
+from runlink.airflow.web import AddSlash
 from tests.support.history import Story, at
 
 DAGS = """
@@ -88,6 +91,12 @@ def test_navigation_docs_and_encoded_names_follow_the_prefix(airflow):
     assert plugin["external_views"][0]["href"] == "/team/runlink/"
     assert "/team/runlink/openapi.json" in airflow.get("/runlink/docs").text
     assert get(airflow, "namespaces/postgres%3A%2F%2Fdb%3A5432/datasets/a%2Fb", "admin").json()["name"] == "a/b"
+
+
+@pytest.mark.parametrize(("path", "status"), [("/runlink", 307), ("/runlinks", 204), ("/runlink/", 204)])
+def test_the_prefix_with_no_slash_leads_to_the_pages(path, status):
+    answer = TestClient(AddSlash(Response(status_code=204)), follow_redirects=False).get(path)
+    assert (answer.status_code, answer.headers.get("location")) == (status, "/runlink/" if status == 307 else None)
 
 
 def test_loading_the_plugin_imports_neither_the_app_nor_the_store():

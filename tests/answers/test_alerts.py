@@ -4,6 +4,7 @@ import threading
 from email import message_from_bytes, policy
 
 import pytest
+import requests
 from apprise.plugins import opsgenie, pagerduty, slack
 
 from runlink.answers.alerts import alerts
@@ -114,7 +115,8 @@ def test_a_breaking_schema_change_goes_to_those_who_read_the_column(store, recei
     assert [it.kind for it in send(store, shop, at(5, days=5))] == ["recovery"]
 
 
-def test_a_source_that_nothing_writes_can_break_too(sqlite_store, receiver):
+def test_a_source_that_nothing_writes_can_break_too(sqlite_store, receiver, home):
+    (home / "catalog.yml").write_text(CATALOG.partition("datasets:")[0])
     story = Story()
     story.run("copy", at(1), ["source"], [entry("copy", owner="finance")])
     story.describe("source", at(0), schema={"id": "int", "price": "numeric"})
@@ -172,6 +174,28 @@ def test_pagers_close_on_recovery_and_slack_gets_names_as_text(sqlite_store, rec
     chat = json.dumps([body for channel, body in got if channel.startswith("slack")])
     assert "!channel" in chat
     assert "<!channel" not in chat
+
+
+def test_teams_gets_a_card(sqlite_store, receiver, monkeypatch):
+    post = requests.post  # Apprise knows Teams only over TLS, which the receiver does not speak.
+    monkeypatch.setattr(requests, "post", lambda url, **options: post(url.replace("https:", "http:"), **options))
+    monkeypatch.setenv("FINANCE_URL", f"workflows://{receiver.address}/flow1/signature")
+    story = Story()
+    story.run("load", at(1), [], [entry("[a](b)", owner="finance", tags={"tier": 0})])
+    story.check("[a](b)", at(2), "failed")
+    send(sqlite_store, story, at(3))
+    (card,) = (body["attachments"][0]["content"] for channel, body in receiver.take() if "workflows/flow1" in channel)
+    texts = [block["text"] for block in card["body"] if "text" in block]
+    assert (card["type"], len(texts)) == ("AdaptiveCard", 2)
+    assert "is bad" in texts[0]
+    assert not any("[a](b)" in text for text in texts), texts
+
+
+def test_a_deadline_of_a_dataset_that_never_appeared_is_told_to_its_owner(sqlite_store, receiver, home):
+    rule = "{match: forecast, owner: finance, sla: {ready_by: '0 1 * * *'}}"
+    (home / "catalog.yml").write_text(f"{CATALOG}  - {rule}")
+    send(sqlite_store, Shop(), at(5, days=2))
+    assert titles(receiver) == [("finance", "forecast missed its deadline")]
 
 
 class _Mailbox(socketserver.StreamRequestHandler):

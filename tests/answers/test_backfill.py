@@ -1,3 +1,4 @@
+import json
 import shlex
 from datetime import timedelta
 
@@ -89,10 +90,21 @@ def test_names_are_quoted_for_a_shell(sqlite_store):
     assert "Rerun in this order, in about 11 min:" in lines
 
 
-def test_a_run_with_no_logical_date_is_triggered_anew_and_a_hidden_one_is_left_out(sqlite_store):
+def test_a_task_whose_id_is_part_of_another_is_cleared_by_its_exact_name(store):
+    story = nightly(1)
+    story.run("shop.build.part", at(3), run_facets=task("shop", "build", at(0)))
+    story.run("shop.reload", at(5), run_facets=task("shop", "reload", at(0)))
+    load, build = map(shlex.split, ask(store, story, "raw", at(0)).airflow)
+    assert load[2] == "$AIRFLOW_URL/api/v2/dags/shop/clearTaskInstances"
+    assert json.loads(load[-1]) == {"dag_run_id": "r", "task_ids": ["load"], "only_failed": False, "dry_run": False}
+    assert build[:6] == ["airflow", "tasks", "clear", "shop", "--task-regex", "build"]
+
+
+def test_a_run_with_no_logical_date_is_cleared_by_its_id_and_a_hidden_one_is_left_out(sqlite_store):
     story = Story()
     story.run("load", at(1), [], ["raw"], run_facets=task("open", "load", None) | facets.nominal_time(at(1)))
     story.run("secret.copy", at(2), ["raw"], ["copy"], run_facets=task("secret", "copy", at(0)))
     plan = ask(sqlite_store, story, "raw", at(0), lambda dag: dag == "open")
-    assert (plan.airflow, len(plan.versions)) == (["airflow dags trigger open"], 2)
+    (command,) = plan.airflow
+    assert (json.loads(shlex.split(command)[-1])["dag_run_id"], len(plan.versions)) == ("r", 2)
     assert "secret" not in repr(plan)

@@ -156,6 +156,14 @@ def test_problems_are_grouped_by_cause_with_tier_0_first(store, home):
         ]
 
 
+def test_a_stale_dataset_is_reported_with_its_last_write(sqlite_store, home):
+    (home / "catalog.yml").write_text("datasets: [{match: kpi, sla: {max_age: 26h}}]")
+    story = Story()
+    story.run("kpi", at(2), writes=["kpi"])
+    with reading(story.save(sqlite_store)) as history:
+        assert health(history, at=at(days=9)).problems[0].detail == "no new version since 2026-03-02 02:01 UTC"
+
+
 def test_what_a_hidden_run_said_is_not_shown(sqlite_store):
     story = Story()
     dag = story.dag("secret", at(0))

@@ -73,12 +73,36 @@ def test_rebuilding_a_view_does_not_make_its_data_fresh(sqlite_store, promise):
 
 def test_the_record_does_not_count_a_late_version_twice(store, promise):
     story = Story()
-    for day, hour in [(0, 9), (1, 11), (3, 9), (3, 22), (5, 11), (6, 11), (7, 11)]:
+    for day, hour in [(0, 9), (1, 11), (3, 9), (3, 22), (5, 11), (6, 11)]:
         story.run("build", at(hour, days=day), writes=["revenue"])
-    expected = ["met", "late", "late", "met", "met", "late", "late", "late", "missed"]
+    expected = ["met", "late", "late", "met", "met", "late", "late", "met", "missed"]
     assert verdicts(store, story, at(12, days=8), since=at(0)) == expected
     assert verdicts(store, story, at(12, days=2)) == ["missed"]
-    assert verdicts(store, story, at(12, days=7)) == ["late"]
+    assert verdicts(store, story, at(12, days=6)) == ["late"]
+
+
+def test_a_job_that_always_ends_just_after_the_hour_misses_only_the_deadline_after_its_gap(sqlite_store, promise):
+    promise("ready_by: '0 * * * *'")
+    story = Story()
+    for hour in (0, 1, 2, 4, 5, 6):
+        story.run("build", at(hour, minutes=5), writes=["revenue"])
+    assert verdicts(sqlite_store, story, at(7), since=at(1)) == ["met"] * 3 + ["late"] + ["met"] * 3
+
+
+def test_a_dataset_that_no_event_has_ever_named_misses_its_deadline(sqlite_store, promise):
+    promise(dataset="finance.forecast")
+    for options in ({}, {"dataset": "forecast"}):
+        (it,) = ask(sqlite_store, Shop(), at(11, days=2), **options)
+        assert (it.name, it.status, it.detail) == ("finance.forecast", "missed", "no run has written it")
+
+
+def test_taint_from_an_input_that_has_since_been_dropped_still_counts_in_the_record(store, promise):
+    story = Story()
+    story.run("load", at(1), writes=["old"])
+    story.check("old", at(2), "failed")
+    story.run("build", at(3), ["old"], ["revenue"])
+    story.run("build", at(3, days=1), ["new"], ["revenue"])
+    assert verdicts(store, story, at(11, days=1), since=at(0)) == ["late", "met"]
 
 
 def test_max_age_counts_from_the_last_good_version(store, promise):

@@ -42,6 +42,48 @@ def broken_shop(**options):
     return shop
 
 
+def plain_days(rows):
+    story = Story()
+    for day, count in enumerate(rows):
+        story.run("load", at(1, days=day), [], ["raw"], rows=count)
+        story.run("clean", at(2, days=day), ["raw"], ["clean"])
+        story.run("sum", at(3, days=day), ["clean"], ["revenue"])
+    return story
+
+
+@pytest.mark.parametrize(
+    ("rows", "outcome", "weights"),
+    [
+        ([1000, 450], "passed", ["likely"]),
+        ([1000, 880], "failed", ["possible"]),
+        ([1000, 880], "passed", []),
+        ([1000, 990], "failed", []),
+    ],
+)
+def test_with_two_runs_a_smaller_drop_in_rows_counts_once_the_data_is_known_to_be_wrong(
+    sqlite_store, rows, outcome, weights
+):
+    story = plain_days(rows)
+    story.check("revenue", at(4, days=1), outcome)
+    assert [it.weight for it in ask(sqlite_store, story).suspects if it.kind == "drift"] == weights
+
+
+@pytest.mark.parametrize("days", [1, 5])
+def test_a_failure_upstream_is_named_when_nothing_ran_after_it(sqlite_store, days):
+    story = plain_days([10] * days)
+    story.run("load", at(1, days=days), [], ["raw"], outcome="failed")
+    first = ask(sqlite_store, story).suspects[0]
+    assert (first.kind, first.path) == ("failed_run", ["raw", "clean", "revenue"])
+
+
+def test_a_pipeline_that_ran_only_once_is_suspected_when_it_is_old_or_left_behind(sqlite_store):
+    story = plain_days([10])
+    assert named(ask(sqlite_store, story)) == []
+    assert named(ask(sqlite_store, story, at=at(days=3)))[0] == ("stale_source", "raw")
+    story.run("load", at(5), [], ["raw"])
+    assert named(ask(sqlite_store, story)) == [("missing_run", "clean")]
+
+
 @pytest.mark.parametrize("dataset", ["revenue", "dashboard"])
 def test_the_commit_and_model_two_steps_upstream_come_first(store, dataset):
     shop = broken_shop()

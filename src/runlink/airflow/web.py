@@ -43,6 +43,24 @@ class LazyApp:
             return self._app
 
 
+class AddSlash:
+    """A mount answers only below its prefix, and Airflow's UI takes the bare prefix for a page that it lacks."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._paths = {PREFIX, _root() + PREFIX}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from starlette.responses import RedirectResponse
+
+        app = RedirectResponse(pages_path()) if scope.get("path") in self._paths else self._app
+        await app(scope, receive, send)
+
+
+def root_middlewares() -> list[dict[str, Any]]:
+    return [{"middleware": AddSlash, "name": "Runlink"}]
+
+
 def fastapi_apps() -> list[dict[str, Any]]:
     return [{"app": LazyApp(), "url_prefix": PREFIX, "name": "Runlink"}]
 

@@ -8,6 +8,7 @@ from datetime import datetime
 import msgspec
 
 from runlink.answers.history import History
+from runlink.answers.impact import Contact
 from runlink.answers.profiles import profiles
 from runlink.answers.walk import walk
 from runlink.answers.wording import short
@@ -17,16 +18,6 @@ from runlink.core.names import Dataset
 MAX_AFFECTED = 5000
 _STORAGE = {"table", "view", "file", "topic", "stream", "model"}
 _NO_TIER = 1000
-
-
-class Contact(msgspec.Struct, frozen=True):
-    name: str
-    email: str | None = None
-    slack: str | None = None
-
-    def __str__(self) -> str:
-        ways = ", ".join(way for way in (self.email, self.slack) if way and way != self.name)
-        return f"{self.name} ({ways})" if ways else self.name
 
 
 class Affected(msgspec.Struct):

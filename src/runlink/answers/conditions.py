@@ -30,8 +30,8 @@ class Condition(msgspec.Struct):
 
 def conditions(history: History, tracer: Tracer, known: Mapping[Dataset, Profile]) -> dict[Dataset, Condition]:
     statuses = describe(history, tracer, [(name, tracer.at) for name in known])
-    slas, at = {name: profile.sla for name, profile in known.items() if profile.sla}, now()
-    judged = standings(history, slas, at, damage=Damage(history, at, at)) if slas else []
+    due, at = {name: profile for name, profile in known.items() if profile.sla}, now()
+    judged = standings(history, due, at, damage=Damage(history, at, at, due)) if due else []
     missed = {standing.dataset: standing for standing in judged if standing.status == "missed"}
     return {name: _condition(status, missed.get(name)) for (name, _), status in statuses.items()}
 

@@ -6,14 +6,18 @@ from collections.abc import Iterable
 
 import msgspec
 
+from runlink.answers.health import Status, version_statuses
 from runlink.answers.history import History
 from runlink.answers.runs import MAX_TREE_DEPTH, RunTree, _links, show
 from runlink.answers.why.links import commit_links
+from runlink.core.names import Dataset
 from runlink.store.keys import Job
 from runlink.store.reads.facets import text
 from runlink.store.reads.runs import Run, RunDetail
+from runlink.store.reads.windows import Window
 
 _OTHER_RUNS = 20
+_JUDGED_OUTPUTS = 20
 
 
 class Code(msgspec.Struct):
@@ -34,6 +38,8 @@ class RunReport(msgspec.Struct):
     """By SHA, for the whole tree."""
     recent: list[Run]
     """Of the same job, newest first."""
+    wrong: list[Status]
+    """The versions that it wrote which are bad or tainted."""
 
 
 def run_report(history: History, run_id: str) -> RunReport:
@@ -56,7 +62,15 @@ def run_report(history: History, run_id: str) -> RunReport:
         links | tree.links,
         {sha: url for repository, sha in commits if sha and (url := commit_links(repository, None, sha)[0])},
         history.runs.recent([Job(tree.namespace, tree.job)], _OTHER_RUNS),
+        _wrong_outputs(history, tree),
     )
+
+
+def _wrong_outputs(history: History, run: RunTree) -> list[Status]:
+    names = history.names.shown(Dataset(it.namespace, it.name) for it in run.outputs[:_JUDGED_OUTPUTS]).values()
+    found = history.versions.writes(Window(name, run.started_at, run.ended_at) for name in names if run.ended_at)
+    own = (write for writes in found.values() for write in writes if write.run_id == run.run_id)
+    return [status for status in version_statuses(history, own).values() if status.cause]
 
 
 def errors(history: History, run_ids: Iterable[str | None]) -> dict[str, str]:

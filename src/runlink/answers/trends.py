@@ -11,7 +11,7 @@ import msgspec
 
 from runlink.answers.health.status import Version
 from runlink.answers.history import History
-from runlink.answers.why.measures import _values
+from runlink.answers.why.measures import measured_values
 from runlink.core.names import Dataset
 from runlink.store.reads.windows import Window
 
@@ -39,7 +39,7 @@ def trends(history: History, dataset: Dataset, versions: list[Version]) -> list[
     series: dict[tuple[str, str], dict[datetime, float]] = {}
     for seen in history.versions.observations([window], "metrics")[window]:
         version = versions[bisect_right(times, seen.at) - 1] if versions else None
-        for key, value in _values(seen.metrics, version.row_count if version else None):
+        for key, value in measured_values(seen.metrics, version.row_count if version else None):
             series.setdefault(key, {})[version.at if version and len(versions) > 1 else seen.at] = value
     committed = [(version.at, version.git_sha) for version in versions if version.git_sha]
     commits = [new for old, new in pairwise(committed) if new[1] != old[1]]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from runlink.answers.impact_views import some
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 
@@ -26,7 +27,7 @@ def short(dataset: Dataset | str) -> str:
 
 
 def listing(items: Sequence[str], most: int = 3) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+    return some(items, most)
 
 
 def check_text(check: Check) -> str:
@@ -40,7 +41,3 @@ def check_text(check: Check) -> str:
 def checks_text(checks: Sequence[Check]) -> str:
     others = len(checks) - 1
     return check_text(checks[0]) + (f" (and {others} more check{'s' * (others > 1)})" if others else "")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

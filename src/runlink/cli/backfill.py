@@ -10,8 +10,9 @@ import typer
 from runlink.answers import backfill as answers
 from runlink.answers.ask import ask
 from runlink.answers.backfill import Backfill
+from runlink.answers.impact_views import count
 from runlink.answers.markup import one_line
-from runlink.answers.wording import counted, listing, moment, short, span
+from runlink.answers.wording import listing, moment, span
 from runlink.cli.output import AsJson, At, print_json, time_option
 
 
@@ -31,10 +32,11 @@ def backfill(
 
 def _report(answer: Backfill) -> Iterator[str]:
     period = f"from {moment(answer.since)}" + (f" to {moment(answer.until)}" if answer.until else " on")
-    yield f"Taking {_name(answer.dataset)} as wrong {period}: {counted(len(answer.versions), 'version')} to replace."
+    name = answer.dataset.partition("#")[2]
+    yield f"Taking {name} as wrong {period}: {count(len(answer.versions), 'version')} to replace."
     current = {version.dataset for version in answer.versions if version.is_current}
     for dataset, number in Counter(version.dataset for version in answer.versions).items():
-        yield f"  {_name(dataset)}: {counted(number, 'version')}{', still wrong now' * (dataset in current)}"
+        yield f"  {dataset.partition('#')[2]}: {count(number, 'version')}{', still wrong now' * (dataset in current)}"
     if answer.consumers:
         yield f"Shown in: {listing([it.label for it in answer.consumers], 6)}"
     if hidden := sum(version.run_id is None for version in answer.versions):
@@ -44,13 +46,11 @@ def _report(answer: Backfill) -> Iterator[str]:
     for number, job in enumerate(answer.jobs, 1):
         dates = listing([f"{date:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for date in job.logical_dates], 4)
         took = span(timedelta(seconds=job.estimated_seconds))
-        yield f"  {number}. {job.job}  {counted(job.runs, 'run')}, {took}{dates and f'  for {dates}'}"
+        yield f"  {number}. {job.job}  {count(job.runs, 'run')}, {took}{dates and f'  for {dates}'}"
     if answer.airflow:
         yield from ("", "With Airflow, letting each finish first:", *(f"  {command}" for command in answer.airflow))
+    if any(command.startswith("curl") for command in answer.airflow):
+        yield "For curl, set AIRFLOW_URL, and AIRFLOW_TOKEN to a token from its /auth/token."
     for project, command in answer.dbt.items():
         yield from ("", f"With dbt, in {project or 'its project'} (incremental models need --full-refresh):")
         yield f"  {command}"
-
-
-def _name(dataset: str) -> str:
-    return short(dataset.partition("#")[2])

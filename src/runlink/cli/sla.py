@@ -9,6 +9,7 @@ import typer
 
 from runlink.answers import sla as answers
 from runlink.answers.ask import ask
+from runlink.answers.impact_views import contact_in_words
 from runlink.answers.markup import one_line
 from runlink.answers.sla import Deadline
 from runlink.answers.wording import listing, moment
@@ -42,7 +43,7 @@ def _standings(found: list[Deadline]) -> Iterator[str]:
         if it.affected:
             yield one_line(f"{'':<9}affects {listing([consumer.label for consumer in it.affected], 6)}")
         if it.status == "missed" and it.owners:
-            yield one_line(f"{'':<9}tell {', '.join(map(str, it.owners))}")
+            yield one_line(f"{'':<9}tell {', '.join(map(contact_in_words, it.owners))}")
 
 
 def _record(found: list[Deadline]) -> Iterator[str]:

@@ -2,29 +2,24 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from runlink.answers import why as answers
 from runlink.answers.ask import ask
+from runlink.answers.impact_views import contact_in_words
 from runlink.answers.markup import one_line
 from runlink.answers.why.model import NOTHING_FOUND, Suspect, Why
 from runlink.answers.why.postmortem import postmortem
 from runlink.answers.wording import listing, moment, short
+from runlink.cli.check import Format
 from runlink.cli.output import AsJson, At, print_json, time_option
 
 _SUSPECTS = 8
 _DIFF_LINES = 12
 _STATUS_COLOURS = {"bad": "red", "tainted": "red", "good": "green", "unknown": None}
 _DIFF_COLOURS = {"-": "red", "+": "green"}
-
-
-class Format(StrEnum):
-    text = "text"
-    json = "json"
-    markdown = "markdown"
 
 
 def why(
@@ -55,7 +50,10 @@ def _report(answer: Why) -> Iterator[str]:
         yield f"And {len(answer.suspects) - _SUSPECTS} lesser ones, which --json lists."
     ending = [f"Not known: {gap}" for gap in answer.gaps]
     if answer.cause or answer.status.cause:
-        parts = {"Also affected": [it.label for it in answer.affected], "Tell": list(map(str, answer.tell))}
+        parts = {
+            "Also affected": [it.label for it in answer.affected],
+            "Tell": list(map(contact_in_words, answer.tell)),
+        }
         ending[:0] = [f"{title}: {listing(items, 6)}" for title, items in parts.items() if items]
     yield from ["", *map(one_line, ending)] if ending else ()
 

@@ -133,6 +133,12 @@ def test_run_shows_its_tree_error_checks_and_sql(page, visit, site):
     )
 
 
+def test_run_that_succeeded_says_when_what_it_wrote_is_bad(page, visit):
+    visit("")
+    page.get_by_role("link", name="The run").first.click()
+    expect(page.get_by_text("What it wrote is bad.")).to_be_visible()
+
+
 def test_search_is_reached_by_keyboard_and_a_column_leads_to_its_path(page, visit):
     visit("")
     page.keyboard.press("/")

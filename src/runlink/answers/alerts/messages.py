@@ -9,19 +9,22 @@ from datetime import datetime
 from runlink.answers.alerts.incidents import Incident
 from runlink.answers.audience import Affected, contacts
 from runlink.answers.history import History
+from runlink.answers.impact_views import count
 from runlink.answers.markup import one_line
 from runlink.answers.why import why
-from runlink.answers.wording import counted, listing, moment, short
+from runlink.answers.wording import listing, moment, short
 from runlink.core.redaction import redact
+from runlink.store.reads.names import UnknownDataset
 
 # Chat services read <!channel> and <url|words> as commands, and some turn them back on after escaping.
+# Teams reads [words](url) in a title.
 _INERT = str.maketrans(
     "<>", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}"
 )
 
 
 def as_text(lines: Iterable[str]) -> str:
-    return "\n".join(redact(one_line(line)).translate(_INERT)[:400] for line in lines)
+    return "\n".join(redact(one_line(line)).translate(_INERT).replace("](", "] (")[:400] for line in lines)
 
 
 def body(history: History, incident: Incident, at: datetime) -> str:
@@ -30,7 +33,11 @@ def body(history: History, incident: Incident, at: datetime) -> str:
 
 def _lines(history: History, incident: Incident, at: datetime) -> Iterator[str]:
     yield f"{incident.cause.name}: {incident.detail} ({moment(incident.since)})."
-    answer = why(history, str(incident.subject), at=at if incident.reach is None else incident.since)
+    try:
+        answer = why(history, str(incident.subject), at=at if incident.reach is None else incident.since)
+    except UnknownDataset:
+        yield "No event has named it. If its job does run, check the name in the catalog."
+        return
     if suspect := answer.cause:
         yield f"Top suspect: {short(suspect.name)}: {suspect.detail}."
         if suspect.code and (link := suspect.code.compare_url or suspect.code.commit_url):
@@ -47,4 +54,4 @@ def _lines(history: History, incident: Incident, at: datetime) -> Iterator[str]:
 
 def _reach(affected: list[Affected]) -> Iterator[str]:
     if affected:
-        yield f"Also affects {counted(len(affected), 'dataset')}: {listing([it.label for it in affected], 5)}."
+        yield f"Also affects {count(len(affected), 'dataset')}: {listing([it.label for it in affected], 5)}."

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
+from urllib.parse import quote
 
 from runlink.answers.history import History
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.times import parse_time
+from runlink.store.reads.search import jobs_named
 
 _MAX_ANCESTORS = 10
+_MAX_JOBS = 100_000
 # Where each fact stands in a run's facets: Runlink's own, then the official provider's, then the standard one.
 _PLACES: dict[str, list[tuple[str, ...]]] = {
     "dag": [("runlink_airflow", "dagId"), ("airflow", "dag", "dag_id")],
+    "run": [("runlink_airflow", "dagRunId"), ("airflow", "dagRun", "run_id")],
     "task": [("runlink_airflow", "taskId"), ("airflow", "task", "task_id")],
     "date": [("runlink_airflow", "logicalDate"), ("airflow", "dagRun", "logical_date")],
     "nominal": [("nominalTime", "nominalStartTime")],
@@ -32,6 +37,9 @@ class Origin(NamedTuple):
     logical_date: datetime | None
     project: str | None
     selector: str | None
+    dag_run: str | None
+    has_lookalike: bool
+    """Whether another task of its DAG holds its task's ID, as `reload` holds `load`."""
 
 
 def origins(history: History, run_ids: Collection[str]) -> dict[str, Origin]:
@@ -41,6 +49,7 @@ def origins(history: History, run_ids: Collection[str]) -> dict[str, Origin]:
         level = history.runs.get({run.parent_run_id for run in level.values() if run.parent_run_id} - runs.keys())
         runs = runs | level
     facts = {run_id: dict(_facts(it.run_facets)) for run_id, it in history.runs.details(runs, _FACETS).items()}
+    tasks = {dag: _tasks_of(history, dag) for dag in {known["dag"] for known in facts.values() if "dag" in known}}
     found = {}
     for run_id in runs.keys() & run_ids:
         known, above = facts[run_id], runs[run_id].parent_run_id
@@ -49,20 +58,37 @@ def origins(history: History, run_ids: Collection[str]) -> dict[str, Origin]:
                 known, above = facts[above] | known, runs[above].parent_run_id
         # An Airflow run with no logical date still has a nominal time, by which Airflow cannot find it.
         date = _time(known.get("date" if "dag" in known else "nominal"))
-        found[run_id] = Origin(known.get("dag"), known.get("task"), date, known.get("project"), known.get("selector"))
+        dag, task, project, selector, dag_run = map(known.get, ("dag", "task", "project", "selector", "run"))
+        has_lookalike = bool(dag and task and any(task in other for other in tasks[dag] - {task}))
+        found[run_id] = Origin(dag, task, date, project, selector, dag_run, has_lookalike)
     return found
 
 
+def _tasks_of(history: History, dag: str) -> set[str]:
+    """Jobs under a task, such as a tracked block, are named like tasks, so each job's last run has to say."""
+    named = jobs_named(history.connection, [f"{dag}.".lower()], _MAX_JOBS)
+    last = [run.run_id for job in named if job.name.startswith(f"{dag}.") for run in history.runs.recent([job], 1)]
+    facts = (dict(_facts(it.run_facets)) for it in history.runs.details(last, _FACETS).values())
+    return {known["task"] for known in facts if "task" in known}
+
+
 def airflow_commands(found: Iterable[Origin]) -> list[str]:
-    """One for each date: a range would clear every run in between, of which there may be years."""
-    commands = []
-    for dag, task, date, *_ in sorted(found, key=lambda it: it.logical_date.isoformat() if it.logical_date else ""):
-        if dag and date:
-            options = [*_option("--task-regex", task), "--start-date", date.isoformat(), "--end-date", date.isoformat()]
-            commands.append(["airflow", "tasks", "clear", *_with_dag(dag, options)])
-        elif dag:  # Only a logical date can select a run to clear.
-            commands.append(["airflow", "dags", "trigger", *_with_dag(dag, [])])
-    return list(dict.fromkeys(map(shlex.join, commands)))
+    """One for each DAG run: a range of dates would clear every run in between, of which there may be years."""
+    ordered = sorted(found, key=lambda it: it.logical_date.isoformat() if it.logical_date else "")
+    return list(dict.fromkeys(_clear(it.dag, it) for it in ordered if it.dag and (it.logical_date or it.dag_run)))
+
+
+def _clear(dag: str, place: Origin) -> str:
+    """Airflow's CLI finds a run only by its date, and takes a task's ID as a part of any. Its API is exact."""
+    date = place.logical_date.isoformat() if place.logical_date else ""
+    if date and not place.has_lookalike:
+        options = [*_option("--task-regex", place.task), "--start-date", date, "--end-date", date]
+        return shlex.join(["airflow", "tasks", "clear", *_with_dag(dag, options)])
+    run = {"dag_run_id": place.dag_run} if place.dag_run else {"start_date": date, "end_date": date}
+    body = {**run, "task_ids": place.task and [place.task], "only_failed": False, "dry_run": False}
+    url = f"$AIRFLOW_URL/api/v2/dags/{quote(dag, safe='')}/clearTaskInstances"
+    headers = '-H "Authorization: Bearer $AIRFLOW_TOKEN" -H "Content-Type: application/json"'
+    return f'curl -fsS "{url}" {headers} -d {shlex.quote(json.dumps(body))}'
 
 
 def dbt_command(selectors: Iterable[str]) -> str | None:

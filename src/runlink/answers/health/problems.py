@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from runlink.answers.audience import Affected, described, tier_order
 from runlink.answers.health.status import Status, Viewer, awaited_checks, statuses
 from runlink.answers.history import History
-from runlink.answers.profiles import critical, profiles
-from runlink.answers.sla.standings import Standing, standings
+from runlink.answers.profiles import profiles
+from runlink.answers.sla.standings import Standing, promised, standings
 from runlink.answers.taint.damage import Damage
 from runlink.answers.taint.faults import Fault
 from runlink.answers.taint.spread import Stain
@@ -67,7 +67,28 @@ class _Group:
     fault: Fault | None = None
     attempt: Write | None = None
     missed: Standing | None = None
+    written_at: datetime | None = None
+    """Of the dataset that held up the one that missed."""
     symptoms: dict[Dataset, list[Symptom]] = field(default_factory=dict)
+
+    @property
+    def since(self) -> datetime:
+        if self.fault:
+            return self.fault.since
+        if self.attempt:
+            return self.attempt.at
+        assert self.missed is not None
+        return self.missed.deadline or self.missed.needs_after
+
+
+class Case(NamedTuple):
+    """A problem before it is put into words, which differ by what the viewer may read."""
+
+    cause: Dataset
+    since: datetime
+    tier: int | None
+    ailing: list[Ailing]
+    group: _Group
 
 
 def health(history: History, dataset: str | None = None, at: datetime | None = None, limit: int | None = 100) -> Health:
@@ -78,15 +99,17 @@ def health(history: History, dataset: str | None = None, at: datetime | None = N
         return Health(when, [], 0, statuses(history, [name], at)[name], awaited_checks(history, name, when))
     if limit is not None and limit < 1:
         raise RunlinkError("The limit must be a positive number.")
-    slas = {name: profile.sla for name, profile in critical(history).items() if profile.sla}
-    damage = Damage(history, when, when)
-    groups = _wrong_data(damage, when)
-    _add_failures(history, groups, damage, when)
-    _add_misses(history, groups, damage, standings(history, slas, when, damage=damage), when)
+    return worded(history, diagnose(history, when), when, limit)
 
-    known = profiles(history, {name for group in groups.values() for name in group.symptoms})
-    viewer = Viewer(history, (g.attempt for g in groups.values()), (g.fault for g in groups.values()))
-    problems = []
+
+def diagnose(history: History, at: datetime) -> list[Case]:
+    """Tier 0 first."""
+    damage = Damage(history, at, at)
+    groups = _wrong_data(damage, at)
+    _add_failures(history, groups, damage, at)
+    _add_misses(history, groups, damage, standings(history, promised(history), at, damage=damage), at)
+    known = profiles(history, {name for group in groups.values() for name in group.symptoms}, definitions=False)
+    cases = []
     for cause, group in groups.items():
         ailing = [
             Ailing(**msgspec.structs.asdict(described(name, known[name])), symptoms=symptoms)
@@ -94,9 +117,15 @@ def health(history: History, dataset: str | None = None, at: datetime | None = N
             if not known[name].retired
         ]
         if ailing:
-            problems.append(_problem(cause, group, sorted(ailing, key=lambda it: (it.urgency, it.key)), viewer, limit))
-    problems.sort(key=lambda it: (tier_order(it.tier), -it.count, it.since, it.namespace, it.name))
-    return Health(when, problems[:limit], len(problems))
+            tier = min((it.tier for it in ailing if it.tier is not None), default=None)
+            cases.append(Case(cause, group.since, tier, sorted(ailing, key=lambda it: (it.urgency, it.key)), group))
+    return sorted(cases, key=lambda it: (tier_order(it.tier), -len(it.ailing), it.since, it.cause))
+
+
+def worded(history: History, cases: list[Case], at: datetime, limit: int | None) -> Health:
+    shown = cases[:limit]
+    viewer = Viewer(history, (it.group.attempt for it in shown), (it.group.fault for it in shown))
+    return Health(at, [_problem(case, viewer, limit) for case in shown], len(cases))
 
 
 def _wrong_data(damage: Damage, at: datetime) -> dict[Dataset, _Group]:
@@ -151,7 +180,7 @@ def _add_misses(
         group = next((homes[name] for name in waiting if name in homes), None)
         if group is None:
             first = min(waiting, key=lambda name: (written.get(name, NEVER), name != standing.dataset, name))
-            group = groups.setdefault(first, _Group())
+            group = groups.setdefault(first, _Group(written_at=written.get(first, standing.written_at)))
         group.missed = group.missed or standing
         group.symptoms.setdefault(standing.dataset, []).append("late" if standing.rule == "ready_by" else "stale")
 
@@ -173,18 +202,22 @@ def _waiting(
     return found
 
 
-def _problem(cause: Dataset, group: _Group, ailing: list[Ailing], viewer: Viewer, limit: int | None) -> Problem:
-    tier = min((it.tier for it in ailing if it.tier is not None), default=None)
+def _problem(case: Case, viewer: Viewer, limit: int | None) -> Problem:
+    cause, since, tier, ailing, group = case
     problem = partial(
-        Problem, namespace=cause.namespace, name=cause.name, tier=tier, datasets=ailing[:limit], count=len(ailing)
+        Problem,
+        namespace=cause.namespace,
+        name=cause.name,
+        since=since,
+        tier=tier,
+        datasets=ailing[:limit],
+        count=len(ailing),
     )
     if group.fault:
         fault = viewer.cause(group.fault)
         mended = "" if cause in group.symptoms else "; it is good again, but what was built from it is not"
-        run_id = fault.version.run_id if fault.version else None
-        return problem(kind="bad", since=fault.since, detail=fault.detail + mended, run_id=run_id)
+        return problem(kind="bad", detail=fault.detail + mended, run_id=fault.version.run_id if fault.version else None)
     if attempt := viewer.version(group.attempt):
-        return problem(kind="failed", since=attempt.at, detail="its last run failed", run_id=attempt.run_id)
-    assert group.missed is not None
-    detail = f"no new version since {moment(group.missed.needs_after)}"
-    return problem(kind="late", since=group.missed.deadline or group.missed.needs_after, detail=detail, run_id=None)
+        return problem(kind="failed", detail="its last run failed", run_id=attempt.run_id)
+    detail = f"no new version since {moment(group.written_at)}" if group.written_at else "no run has written it"
+    return problem(kind="late", detail=detail, run_id=None)

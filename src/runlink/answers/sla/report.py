@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
 from typing import Literal
 
 import msgspec
 
-from runlink.answers.audience import Affected, Contact, blast_radius, described
+from runlink.answers.audience import Affected, blast_radius, described
 from runlink.answers.history import History
-from runlink.answers.profiles import critical
-from runlink.answers.sla.standings import Standing, standings
+from runlink.answers.impact import Contact
+from runlink.answers.sla.standings import Standing, promised, standings
 from runlink.answers.sla.timeline import Verdict
 from runlink.answers.taint.damage import Damage
 from runlink.answers.wording import moment, short, span
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.times import as_utc, now
+from runlink.store.reads.names import UnknownDataset
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import Window
 
@@ -54,17 +56,16 @@ def sla(
     when, since = as_utc(at) if at else now(), since and as_utc(since)
     if not all(1970 <= time.year < 3000 for time in (when, since or when)) or (since and since > when):
         raise RunlinkError("The period must start before it ends, and lie between the years 1970 and 2999.")
-    known = critical(history)
-    slas = {name: profile.sla for name, profile in known.items() if profile.sla}
+    known = promised(history)
     if dataset is not None:
-        name = history.resolve(dataset)
-        if name not in slas:
+        name = _resolve(history, dataset, known)
+        if name not in known:
             raise RunlinkError(f"{name.name} has no SLA. Give it an `sla` in {history.settings.catalog.name}.")
-        slas = {name: slas[name]}
-    if not slas:
+        known = {name: known[name]}
+    if not known:
         return []
-    damage = Damage(history, since or when, when)
-    found = standings(history, slas, when, since, damage=damage)
+    damage = Damage(history, since or when, when, known)
+    found = standings(history, known, when, since, damage=damage)
     periods = {
         it: Window(it.dataset, it.needs_after, _judged_at(it, when, since)) for it in found if it.status != "met"
     }
@@ -90,6 +91,13 @@ def sla(
         )
         for it in found
     ]
+
+
+def _resolve(history: History, text: str, due: Iterable[Dataset]) -> Dataset:
+    try:
+        return history.resolve(text)
+    except UnknownDataset:
+        return history.names.resolve(text, set(due))
 
 
 def _judged_at(standing: Standing, at: datetime, since: datetime | None) -> datetime:

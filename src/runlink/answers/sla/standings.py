@@ -8,11 +8,13 @@ from functools import cache
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
+from runlink.answers.graphs import stand_in
 from runlink.answers.history import History
+from runlink.answers.profiles import critical, profiles
 from runlink.answers.sla.clock import deadlines
 from runlink.answers.sla.timeline import Judgement, Timeline, Verdict
 from runlink.answers.taint.damage import Damage
-from runlink.catalog.model import Sla
+from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
 from runlink.store.reads.windows import Window
 
@@ -32,10 +34,18 @@ class Standing(NamedTuple):
     """Of the data that it held at the deadline, good or not."""
 
 
+def promised(history: History) -> dict[Dataset, Profile]:
+    """The datasets with an SLA. One that the catalog names is due even if its job has never reported anything."""
+    named = [rule.pattern for rule in history.catalog.rules if rule.sla and not rule.pattern.is_wild]
+    unreported = profiles(history, (stand_in(it) for it in named if not history.directory.matching(it)))
+    return {name: it for name, it in (critical(history) | unreported).items() if it.sla and not it.retired}
+
+
 def standings(
-    history: History, slas: Mapping[Dataset, Sla], at: datetime, since: datetime | None = None, *, damage: Damage
+    history: History, known: Mapping[Dataset, Profile], at: datetime, since: datetime | None = None, *, damage: Damage
 ) -> list[Standing]:
     """The deadline of the day for each rule of each dataset; with `since`, every deadline from then on."""
+    slas = {name: profile.sla for name, profile in known.items() if profile.sla}
     start = since or at
     due = cache(lambda cron, zone: deadlines(cron, zone, start, at, _RUN_UP))
     starts = {
@@ -52,7 +62,7 @@ def standings(
         rules: list[tuple[Literal["ready_by", "max_age"], timedelta, list[Judgement]]] = []
         if sla.ready_by:
             times = due(sla.ready_by, sla.timezone)
-            judged = list(timeline.ready_by(times, at, began))
+            judged = list(timeline.ready_by(times, at))
             shown = _between(judged, since, at) if since else [_of_the_day(judged, at, began, ZoneInfo(sla.timezone))]
             rules.append(("ready_by", times[-1] - times[-2], shown))
         if sla.max_age:

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 Verdict = Literal["met", "late", "missed", "pending"]
 
-# A version that arrives this soon after a missed deadline is that deadline's, and does not meet the next one too.
-_CATCHING_UP = 0.25
+_EARLY = 0.25
+"""The first part of a period. A version that comes then, and usually does not, is the last period's, running late."""
 
 
 class Judgement(NamedTuple):
@@ -38,10 +38,11 @@ class Timeline:
         """As `written`, unless the data was wrong then."""
         return None if any(since <= at < until for since, until in self._wrong) else self.written(at)
 
-    def ready_by(self, deadlines: list[datetime], at: datetime, began: datetime) -> Iterator[Judgement]:
-        """Each deadline but the first. Nothing is owed for those before the history `began`."""
+    def ready_by(self, deadlines: list[datetime], at: datetime) -> Iterator[Judgement]:
+        """Each deadline but the first."""
         floor = deadlines[0]
-        for deadline, following in zip(deadlines[1:], [*deadlines[2:], at], strict=True):
+        for n, deadline in enumerate(deadlines[1:], 1):
+            following = deadlines[n + 1] if n + 1 < len(deadlines) else at
             written = self.good(min(deadline, at))
             if written and written > floor:
                 yield Judgement(deadline, "met", floor, written)
@@ -52,8 +53,13 @@ class Timeline:
             ]
             ready = next((time for time in times if (self.good(time) or floor) > floor), None)
             yield Judgement(deadline, "pending" if deadline > at else "late" if ready else "missed", floor, ready)
-            owed = ready and deadline >= began and ready - deadline < (following - deadline) * _CATCHING_UP
-            floor = ready if ready and owed else deadline
+            slipped = ready and n > 1 and self._slipped(ready, deadlines[n - 2], deadlines[n - 1], deadline, following)
+            floor = ready if ready and slipped else deadline
+
+    def _slipped(self, ready: datetime, start: datetime, last: datetime, missed: datetime, end: datetime) -> bool:
+        """Whether a version came early in the period after a miss, where the one that met the last deadline did not."""
+        usual = self.written(last)
+        return bool(usual and usual - start > (last - start) * _EARLY and ready - missed < (end - missed) * _EARLY)
 
     def max_age(self, age: timedelta, at: datetime) -> Iterator[Judgement]:
         """Each good version sets a deadline for the next."""

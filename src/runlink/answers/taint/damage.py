@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from runlink.answers.history import History
@@ -16,7 +17,10 @@ MEMORY = timedelta(days=35)
 
 
 class Damage:
-    def __init__(self, history: History, since: datetime, at: datetime) -> None:
+    def __init__(
+        self, history: History, since: datetime, at: datetime, reaching: Iterable[Dataset] | None = None
+    ) -> None:
+        """With `reaching`, only what could have come to those datasets."""
         self.mirrors = Mirrors(history, at)
         self.extent = history.versions.extent(at)
         self.failed_writes = history.versions.last_failed_writes(at)
@@ -25,11 +29,20 @@ class Damage:
         starts: dict[Dataset, datetime] = {}
         for dataset, last in [*history.versions.last_failed_checks(at).items(), *self.failed_writes.items()]:
             starts[dataset] = min(horizon, lapse_before(last), starts.get(dataset, NEVER))
+        within = self._ever_upstream(history, reaching) if starts and reaching is not None else None
+        starts = {dataset: start for dataset, start in starts.items() if within is None or dataset in within}
         found = find_faults(history, self.mirrors, starts, at)
         faults = [fault for faults in found.values() for fault in faults if fault.until > horizon]
         self.stains: dict[Dataset, list[Stain]] = {}
-        for stain in spread(history, self.mirrors, faults, at):
+        for stain in spread(history, self.mirrors, faults, at, within):
             self.stains.setdefault(stain.dataset, []).append(stain)
+
+    def _ever_upstream(self, history: History, datasets: Iterable[Dataset]) -> set[Dataset]:
+        found, level = set[Dataset](), set(datasets)
+        while level:
+            found |= level
+            level = history.versions.ever_read(level).union(*self.mirrors.inputs(level).values()) - found
+        return found
 
     def covering(self, dataset: Dataset, time: datetime) -> list[Stain]:
         return [stain for stain in self.stains.get(dataset, ()) if stain.since <= time < stain.until]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -34,7 +34,9 @@ class Stain:
         return stain is not None
 
 
-def spread(history: History, mirrors: Mirrors, faults: Iterable[Fault], at: datetime) -> list[Stain]:
+def spread(
+    history: History, mirrors: Mirrors, faults: Iterable[Fault], at: datetime, within: Container[Dataset] | None = None
+) -> list[Stain]:
     """The faults themselves and all that they reached, nearest first. Each stain is put down to one fault."""
     level = [Stain(f.dataset, f.write, f.since, f.until, f) for f in sorted(faults, key=lambda fault: fault.order)]
     found: list[Stain] = []
@@ -42,6 +44,7 @@ def spread(history: History, mirrors: Mirrors, faults: Iterable[Fault], at: date
     while level:
         found += level
         reached = [*_built_from(history, mirrors, level, at), *_shown_by(mirrors, level)]
+        reached = [stain for stain in reached if within is None or stain.dataset in within]
         level = []
         for stain in sorted(reached, key=lambda stain: stain.fault.order):
             key = stain.dataset, stain.write and stain.write.run_id, stain.since, stain.until

@@ -10,7 +10,7 @@ from runlink.answers.taint.states import State, Tracer
 from runlink.answers.why.rhythm import is_overdue
 from runlink.store.reads.windows import TICK, Window
 
-MAX_VERSIONS = 1000
+_MAX_VERSIONS = 1000
 _MAX_STATES = 200_000
 
 
@@ -68,13 +68,13 @@ def _newest(state: State) -> State | None:
 
 def _times_to_try(history: History, trail: list[State], at: datetime) -> list[datetime]:
     """Newest first."""
-    versions = history.versions.writes((Window(state.dataset, until=at) for state in trail), MAX_VERSIONS)
+    versions = history.versions.writes((Window(state.dataset, until=at) for state in trail), _MAX_VERSIONS)
     times = {version.at for found in versions.values() for version in found}
     last = trail[-1]
     if last.fault and not last.is_table:  # Its data moves, so it was good when it was last checked.
         (passed,) = history.versions.last_checked([Window(last.dataset, until=last.fault.since - TICK)]).values()
         times = {time for time in times if time < last.fault.since} | {last.fault.since, passed or last.fault.since}
-    return sorted(times, reverse=True)[:MAX_VERSIONS]
+    return sorted(times, reverse=True)[:_MAX_VERSIONS]
 
 
 def _earlier_time(history: History, state: State, now: datetime, patience: timedelta) -> list[datetime]:

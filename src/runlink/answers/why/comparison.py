@@ -90,6 +90,10 @@ class Comparison:
             found = self._inputs(level)
             level = [pair for reading, pair in found.items() if reading not in seen]
             seen.update(found)
+        # The walk stops at what is unchanged, but a run beyond that may have failed since.
+        for state in top.bad.upstream():
+            for input_state in state.inputs:
+                self.readers.setdefault(input_state.dataset, {}).setdefault(state.dataset)
 
     def path(self, dataset: Dataset) -> list[Dataset]:
         path = [dataset]

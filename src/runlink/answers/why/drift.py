@@ -22,7 +22,8 @@ _LEAST_ERRORS = 4
 _DEVIATIONS = 5.5
 _NEAR = 0.07
 # The least change that counts, as a factor: the shorter the history, the larger.
-_LEAST_FACTOR = ((7, 1.05), (4, 1.3), (2, 1.6), (1, 3.0))
+_LEAST_FACTOR = ((7, 1.05), (4, 1.3), (1, 1.5))
+_HINT_FACTOR = 1.1
 
 Point = tuple[datetime, float]
 
@@ -42,10 +43,13 @@ class Drift(NamedTuple):
     """Whether the latest point is still off."""
 
 
-def first_drift(history: Sequence[Point], later: Sequence[Point], measure: Measure) -> Drift | None:
+def first_drift(
+    history: Sequence[Point], later: Sequence[Point], measure: Measure, *, hints: bool = False
+) -> Drift | None:
+    """With `hints`, a short history does not raise the least change that counts so far."""
     points = [*history, *later]
     for n in range(max(1, len(history)), len(points)):
-        expected = _missed_forecast(points[max(0, n - HISTORY) : n + 1], measure)
+        expected = _missed_forecast(points[max(0, n - HISTORY) : n + 1], measure, hints)
         if expected is not None:
             value = points[n][1]
             return Drift(n - len(history), value, expected, (points[-1][1] - expected) / (value - expected) > 0.5)
@@ -64,10 +68,11 @@ def is_steady(history: Sequence[Point], later: Sequence[Point]) -> bool:
     return all(map(is_near, range(len(history), len(points))))
 
 
-def _missed_forecast(points: Sequence[Point], measure: Measure) -> float | None:
+def _missed_forecast(points: Sequence[Point], measure: Measure, hints: bool) -> float | None:
     """What the last point should have been, if it is far from that."""
     *past, value = (value for _, value in points)
-    factor = max(measure.least_factor, next(factor for length, factor in _LEAST_FACTOR if len(past) >= length))
+    least = next(factor for length, factor in _LEAST_FACTOR if len(past) >= length)
+    factor = max(measure.least_factor, min(least, _HINT_FACTOR) if hints else least)
 
     def differs(other: float) -> bool:
         small, large = sorted((abs(value), abs(other)))

@@ -32,7 +32,8 @@ _MEASURES = {
 
 
 class Measures:
-    def __init__(self, history: History, pairs: list[Pair], at: datetime) -> None:
+    def __init__(self, history: History, pairs: list[Pair], at: datetime, *, known_wrong: bool) -> None:
+        """When the data is known to be wrong, a change that is too small to raise an alarm is still worth a look."""
         self.findings: list[Finding] = []
         self.steady: dict[Dataset, set[str]] = {}
         """The kinds of measure that were taken of each dataset, and all found ordinary."""
@@ -48,9 +49,12 @@ class Measures:
         }
         observations = history.versions.observations(windows.values(), "metrics")
         for pair, window in windows.items():
-            self._judge(pair, _series(pair, observations[window]))
+            series = _series(pair, observations[window])
+            found = self._judge(pair, series, hints=False)
+            if found := found or (self._judge(pair, series, hints=True) if known_wrong else None):
+                self.findings.append(found)
 
-    def _judge(self, pair: Pair, series: dict[_Key, dict[datetime, float]]) -> None:
+    def _judge(self, pair: Pair, series: dict[_Key, dict[datetime, float]], *, hints: bool) -> Finding | None:
         good_at = pair.after[0].at - TICK if pair.after else pair.good_read_at or pair.read_at
         drifts: dict[_Key, tuple[datetime, Drift]] = {}
         steady: dict[str, bool] = {}
@@ -59,28 +63,27 @@ class Measures:
             split = bisect_right(points, (good_at, math.inf))
             if earlier := points[:split][-HISTORY:] if split < len(points) else None:
                 later = points[split:][-MAX_CHANGES:]
-                if drift := first_drift(earlier, later, _MEASURES.get(key[0], Measure())):
+                if drift := first_drift(earlier, later, _MEASURES.get(key[0], Measure()), hints=hints):
                     drifts[key] = later[drift.position][0], drift
                 steady[_family(key)] = steady.get(_family(key), True) and not drift and is_steady(earlier, later)
         self.steady[pair.dataset] = {family for family, held in steady.items() if held}
-        if drifts:
-            # When the rows change, every sum and count does.
-            keys = sorted(drifts, key=lambda key: (bool(key[1]), key[0] != _NULLS, key))
-            began = min(time for time, _ in drifts.values())
-            more = f" (and {len(keys) - 1} more)" if len(keys) > 1 else ""
-            self.findings.append(
-                Finding(
-                    "drift",
-                    pair.dataset,
-                    0.75 if any(drift.lasts for _, drift in drifts.values()) else 0.3,
-                    _describe(keys[0], drifts[keys[0]][1]) + more,
-                    next((version for version in pair.after if version.at == began), pair.bad.version),
-                    frozenset(column.lower() for _, column in keys) if keys[0][1] else None,
-                    at=began,
-                    shows_harm=True,
-                    metrics=frozenset(map(_family, drifts)),
-                )
-            )
+        if not drifts:
+            return None
+        # When the rows change, every sum and count does.
+        keys = sorted(drifts, key=lambda key: (bool(key[1]), key[0] != _NULLS, key))
+        began = min(time for time, _ in drifts.values())
+        more = f" (and {len(keys) - 1} more)" if len(keys) > 1 else ""
+        return Finding(
+            "drift",
+            pair.dataset,
+            0.75 if not hints and any(drift.lasts for _, drift in drifts.values()) else 0.3,
+            _describe(keys[0], drifts[keys[0]][1]) + more,
+            next((version for version in pair.after if version.at == began), pair.bad.version),
+            frozenset(column.lower() for _, column in keys) if keys[0][1] else None,
+            at=began,
+            shows_harm=not hints,
+            metrics=frozenset(map(_family, drifts)),
+        )
 
 
 def _weeks_before(time: datetime) -> datetime:
@@ -99,12 +102,13 @@ def _series(pair: Pair, observations: list[Observation]) -> dict[_Key, dict[date
     for seen in observations:
         version = versions[bisect_right(times, seen.at) - 1] if versions else None
         if not (version and seen.own and seen.run_id != version.run_id):
-            for key, value in _values(seen.metrics, version.row_count if version else None):
+            for key, value in measured_values(seen.metrics, version.row_count if version else None):
                 series.setdefault(key, {})[version.at if version else seen.at] = value
     return series
 
 
-def _values(metrics: Json, written: int | None) -> Iterator[tuple[_Key, float]]:
+def measured_values(metrics: Json, written: int | None) -> Iterator[tuple[_Key, float]]:
+    """The numbers of a `dataQualityMetrics` facet, with null counts as rates."""
     whole = dict(_numbers(metrics))
     yield from (((_NAMES.get(name, name), ""), value) for name, value in whole.items())
     columns = metrics.get("columnMetrics")

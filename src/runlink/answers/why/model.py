@@ -8,13 +8,16 @@ from typing import Literal
 
 import msgspec
 
-from runlink.answers.audience import Affected, Contact
+from runlink.answers.audience import Affected
 from runlink.answers.health.status import Status, Version
+from runlink.answers.impact import Contact
 from runlink.core.names import Dataset
 from runlink.store.reads.versions import Write
 
 Kind = Literal["code", "inputs", "schema", "failed_run", "skipped_run", "missing_run", "stale_source", "check", "drift"]
 """Within one dataset, each of these can explain those after it."""
+
+STALLS = ("failed_run", "skipped_run", "missing_run", "stale_source")
 
 NOTHING_FOUND = "Nothing that was recorded upstream explains a wrong number."
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from runlink.answers.audience import Affected
+from runlink.answers.impact_views import contact_in_words
 from runlink.answers.markup import code, escape, fenced, table
 from runlink.answers.why.model import NOTHING_FOUND, Suspect, Why
 from runlink.answers.wording import moment, short
@@ -63,7 +64,7 @@ def _impact(answer: Why) -> Iterator[str]:
     if len(answer.affected) > _ROWS:
         yield f"And {len(answer.affected) - _ROWS:,} more."
     if answer.tell:
-        yield f"Tell: {escape(', '.join(map(str, answer.tell)))}."
+        yield f"Tell: {escape(', '.join(map(contact_in_words, answer.tell)))}."
 
 
 def _affected(it: Affected) -> tuple[str, ...]:

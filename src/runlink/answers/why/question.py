@@ -10,13 +10,15 @@ from runlink.answers.health.status import Status, Viewer, checks_of, describe
 from runlink.answers.history import History
 from runlink.answers.taint.states import State, Tracer
 from runlink.answers.walk import Walk
-from runlink.answers.why.baseline import MAX_VERSIONS, Baseline, find_baseline, given_baseline
+from runlink.answers.why.baseline import Baseline, find_baseline, given_baseline
 from runlink.answers.why.code_changes import code_findings
 from runlink.answers.why.comparison import Comparison, Pair
+from runlink.answers.why.holdups import holdup_findings
 from runlink.answers.why.measures import Measures
-from runlink.answers.why.model import Finding, Suspect, Why
+from runlink.answers.why.model import STALLS, Finding, Suspect, Why
 from runlink.answers.why.ranking import Ranked, Scene, rank
 from runlink.answers.why.relevance import bears_on, feeding
+from runlink.answers.why.rhythm import is_overdue
 from runlink.answers.why.run_trouble import check_findings, run_findings
 from runlink.answers.why.shape_changes import input_findings, schema_findings
 from runlink.answers.wording import listing, moment, short
@@ -52,7 +54,7 @@ def why(
         raise RunlinkError(f"{name.name} had no version yet at {moment(good_at)}. Give a later time.")
     comparison = Comparison(history, tracer, Pair(bad, baseline.good, when, baseline.at, patience=_PATIENCE))
     narrowed = _narrow(history, tracer, comparison, column)
-    ranked = _ranked(history, tracer, comparison, baseline, narrowed)
+    ranked = _ranked(history, tracer, comparison, baseline, narrowed, bool(good_at) or bad.status != "good")
 
     writes = [write for pair in comparison.pairs for write in (pair.bad.version, pair.old, pair.last_attempt) if write]
     good = baseline.anchor.version if baseline.anchor else None
@@ -64,7 +66,8 @@ def why(
     gaps = [*_baseline_gaps(history, tracer, bad, baseline, good_at), *_graph_gaps(comparison, narrowed)]
     if hidden := len({write.run_id for write in writes} - viewer.visible):
         gaps.append(f"You may not read {hidden} of the runs upstream, so their code and errors were not compared.")
-    if not at and extent and now() - extent[1] > timedelta(days=2):
+    due_in_silence = is_overdue(comparison.top.times, now(), _PATIENCE) and not comparison.top.overdue
+    if not at and extent and (due_in_silence or now() - extent[1] > timedelta(days=2)):
         gaps.append(f"Nothing at all has been recorded since {moment(extent[1])}.")
     return Why(
         dataset=str(name),
@@ -92,10 +95,15 @@ def _narrow(history: History, tracer: Tracer, comparison: Comparison, column: st
 
 
 def _ranked(
-    history: History, tracer: Tracer, comparison: Comparison, baseline: Baseline, narrowed: Walk | None
+    history: History,
+    tracer: Tracer,
+    comparison: Comparison,
+    baseline: Baseline,
+    narrowed: Walk | None,
+    known_wrong: bool,
 ) -> list[Ranked]:
     pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
-    measures = Measures(history, pairs, tracer.at)
+    measures = Measures(history, pairs, tracer.at, known_wrong=known_wrong)
     findings = [
         *code_findings(history, pairs),
         *input_findings(history, pairs),
@@ -104,6 +112,8 @@ def _ranked(
         *check_findings(history, pairs, tracer.at),
         *measures.findings,
     ]
+    stalled = {it.dataset for it in findings if it.kind in STALLS}
+    findings += [it for it in holdup_findings(history, comparison.top) if it.dataset not in stalled]
     findings = [finding for finding in findings if not narrowed or bears_on(finding, narrowed)]
     failed: dict[Dataset, frozenset[str] | None] = {}
     for finding in findings:
@@ -161,7 +171,7 @@ def _baseline_gaps(
     history: History, tracer: Tracer, bad: State, baseline: Baseline, good_at: datetime | None
 ) -> Iterator[str]:
     if not baseline.good:
-        which = "earlier version" if bad.status == "good" else f"good version (of up to {MAX_VERSIONS:,} tried)"
+        which = "earlier version" if bad.status == "good" else "good version"
         yield f"There is no {which} to compare with."
     elif good_at:
         if baseline.good is bad:

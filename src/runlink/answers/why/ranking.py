@@ -9,7 +9,7 @@ from functools import cache
 from typing import Literal, get_args
 
 from runlink.answers.why.code_changes import SAME_SQL, SHARED_COMMIT
-from runlink.answers.why.model import Finding, Kind
+from runlink.answers.why.model import STALLS, Finding, Kind
 from runlink.core.names import Dataset
 
 _KINDS = get_args(Kind)
@@ -17,7 +17,6 @@ _CONVINCING = 0.33
 _WEAK = 0.1
 # A person made these, so nothing upstream is their cause.
 _DELIBERATE = ("code", "inputs")
-_STALLS = ("failed_run", "skipped_run", "missing_run", "stale_source")
 
 
 @dataclass
@@ -61,7 +60,7 @@ def rank(findings: list[Finding], scene: Scene) -> list[Ranked]:
         best = max(
             (score for cause, score in causes.items() if _explains(cause, it.finding, reach(cause.dataset))), default=0
         )
-        if best and it.score >= _WEAK:
+        if best and (it.score >= _WEAK or (it.finding.kind == "check" and it.finding.shows_harm)):
             it.score, it.is_effect = min(it.score, best) * 0.6, True
             causes[it.finding] = best  # What this explains, its own cause does.
         elif it.score >= _CONVINCING:
@@ -81,7 +80,7 @@ def _score(finding: Finding, scene: Scene, harms: list[Finding], reach: set[Data
     hurt_columns = {column for harm in harms for column in harm.columns or ()}
     unproven = finding.kind == "code" and finding.columns is not None and not scene.is_traced(finding)
     drifted_below = {metric for harm in harms if harm.dataset in reach for metric in harm.metrics}
-    unmoved = finding.kind not in _STALLS and dataset not in harmed and drifted_below & scene.steady.get(dataset, set())
+    unmoved = finding.kind not in STALLS and dataset not in harmed and drifted_below & scene.steady.get(dataset, set())
     doubts = (
         (0.18, finding.kind == "check" and dataset in scene.asked),  # That is the question, not an answer.
         (0.3, not scene.could_fail_a_check(finding)),
@@ -111,10 +110,10 @@ def _explains(cause: Finding, effect: Finding, reach: set[Dataset]) -> bool:
         return cause.kind == "code" and cause.dataset == effect.dataset and cause.columns is None
     if effect.kind == "schema":
         return cause.kind == "schema" or (cause.kind in _DELIBERATE and cause.dataset == effect.dataset)
-    if effect.kind in _STALLS:
+    if effect.kind in STALLS:
         # A run is held up by a failure or a failed check before it, or broken by its own code or its inputs' columns.
         breaks = cause.kind == "schema" or (cause.kind in _DELIBERATE and cause.dataset == effect.dataset)
-        return cause.kind in (*_STALLS, "check") or (breaks and effect.kind == "failed_run")
+        return cause.kind in (*STALLS, "check") or (breaks and effect.kind == "failed_run")
     return cause.kind != "check" or cause.shows_harm
 
 

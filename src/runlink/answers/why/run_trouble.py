@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from runlink.answers.health.status import checks_of, shown_check
@@ -30,22 +30,31 @@ _ATTEMPTS: dict[str, tuple[Kind, float, str]] = {
 
 
 def run_findings(history: History, pairs: list[Pair]) -> Iterator[Finding]:
-    attempts = {pair: write for pair in pairs if (write := _first_of_streak(pair) or _never_made_up(pair))}
-    details = history.runs.details((write.run_id for write in attempts.values()), ("errorMessage", "runlink_outcome"))
+    weights: dict[Write, float] = {}
+    for pair in pairs:
+        if write := _first_of_streak(pair) or _never_made_up(pair):
+            weights[write] = max(weights.get(write, 0), 0.5 if _is_doubtful(write, pair) else 1)
+    yield from attempt_findings(history, weights)
     next_versions = history.versions.replaced((pair.dataset, pair.read_at) for pair in pairs if pair.overdue)
-    for pair, write in attempts.items():
-        kind, strength, what = _ATTEMPTS[write.state]
-        # It may have been an extra run, or one that had nothing to do; or later runs may have covered for it.
-        doubtful = not pair.last_attempt or (kind != "failed_run" and len(pair.times) > 2 and not pair.overdue)
-        yield Finding(
-            kind, pair.dataset, strength / (2 if doubtful else 1), what + _why(details.get(write.run_id)), write
-        )
     for pair in pairs:
         if pair.overdue and (not pair.last_attempt or pair.last_attempt.state == "running"):
             yield _overdue(pair, next_versions[pair.dataset, pair.read_at], pair is pairs[0])
         elif pairs[0].bad.status != "good" and not pair.last_attempt and _was_written_once(pair):
-            kind = "missing_run" if pair.bad.inputs else "stale_source"
+            kind: Kind = "missing_run" if pair.bad.inputs else "stale_source"
             yield Finding(kind, pair.dataset, 0.25, "written for the good version, and not since", pair.old)
+
+
+def attempt_findings(history: History, weights: Mapping[Write, float]) -> Iterator[Finding]:
+    details = history.runs.details((write.run_id for write in weights), ("errorMessage", "runlink_outcome"))
+    for write, weight in weights.items():
+        kind, strength, what = _ATTEMPTS[write.state]
+        yield Finding(kind, write.dataset, strength * weight, what + _why(details.get(write.run_id)), write)
+
+
+def _is_doubtful(attempt: Write, pair: Pair) -> bool:
+    """It may have been an extra run, or one that had nothing to do; or later runs may have covered for it."""
+    failed = _ATTEMPTS[attempt.state][0] == "failed_run"
+    return not pair.last_attempt or (not failed and len(pair.times) > 2 and not pair.overdue)
 
 
 def check_findings(history: History, pairs: list[Pair], at: datetime) -> Iterator[Finding]:

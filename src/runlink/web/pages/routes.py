@@ -1,11 +1,12 @@
 """A route for each page."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from runlink.answers.health import health
+from runlink.answers.coverage import Coverage, coverage
+from runlink.answers.health.problems import Case, diagnose, worded
 from runlink.answers.impact import DEFAULT_LIMIT, impact, upstream
 from runlink.answers.neighbourhood import BOTH, neighbourhood
 from runlink.answers.overview import overview
@@ -30,13 +31,36 @@ Everything = Annotated[bool, Query(alias="all")]
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
 
+class _Surveyors(NamedTuple):
+    health: Surveyor[list[Case]]
+    coverage: Surveyor[Coverage]
+
+
+def _surveyors(request: Request) -> _Surveyors:
+    if not hasattr(request.app.state, "surveyors"):
+        health = Surveyor(lambda history: diagnose(history, now()), patience=3)
+        request.app.state.surveyors = _Surveyors(health, Surveyor(coverage, patience=0.2))
+    surveyors: _Surveyors = request.app.state.surveyors
+    return surveyors
+
+
 @router.get("/")
-def home_page(history: CurrentHistory) -> Response:
+def home_page(request: Request, history: CurrentHistory, backend: CurrentBackend) -> Response:
     latest = runs(history, limit=300)
     tops = [run for run in latest if run.run_id == run.root_run_id] or latest
-    answer = health(history, limit=30)
-    failures = errors(history, (problem.run_id for problem in answer.problems if problem.kind == "failed"))
-    return page("home", health=answer, errors=failures, runs=tops[:8], extent=history.versions.extent())
+    survey, updating = _surveyors(request).health.latest(backend)
+    answer = worded(history, survey.answer, survey.at, 30) if survey else None
+    failed = [problem.run_id for problem in answer.problems if problem.kind == "failed"] if answer else []
+    is_kept, extent = bool(survey and survey.keep_until), history.versions.extent()
+    return page(
+        "home",
+        health=answer,
+        errors=errors(history, failed),
+        runs=tops[:8],
+        extent=extent,
+        updating=updating,
+        is_kept=is_kept,
+    )
 
 
 @router.get("/datasets")
@@ -108,9 +132,7 @@ def sla_page(history: CurrentHistory, period: Literal["today", "week"] = "today"
 
 @router.get("/coverage")
 def coverage_page(request: Request, _: CurrentViewer, backend: CurrentBackend) -> Response:
-    if not hasattr(request.app.state, "surveyor"):
-        request.app.state.surveyor = Surveyor()
-    survey, updating = request.app.state.surveyor.latest(backend)
+    survey, updating = _surveyors(request).coverage.latest(backend)
     return page("coverage", survey=survey, updating=updating, rows=ROWS)
 
 
