@@ -1,11 +1,12 @@
 """Facets that say less than they seem to."""
 
+from runlink.answers.impact import impact
 from runlink.answers.profiles import profiles
 from runlink.core import facets
 from runlink.core.checks import Check, check_facets
 from runlink.core.events import Run, dataset_entry
 from runlink.store.reads.windows import Window
-from tests.support.history import Story, at, reading, table
+from tests.support.history import Story, at, entry, reading, table
 
 
 def observations(history):
@@ -44,3 +45,15 @@ def test_login_from_a_query_log_does_not_own_the_table(store):
     with reading(story.save(store)) as history:
         found = profiles(history, [table("copied"), table("built")])
     assert [len(found[table(name)].owners) for name in ("copied", "built")] == [0, 1]
+
+
+def test_query_log_is_a_gap_only_where_no_job_reports_columns(sqlite_store):
+    story, inferred = Story(), facets.custom("runlink_evidence", evidence="inferred")
+    story.describe("raw", at(0), schema={"used": "int", "unused": "int"})
+    story.run("model", at(1), reads=["raw"], writes=[entry("built", columns={"used": ["raw.used"]})])
+    story.declare("the model's query", at(2), reads=["raw"], writes=["built"], job_facets=inferred)
+    story.declare("another query", at(2), reads=["raw"], writes=["copied"], job_facets=inferred)
+
+    with reading(story.save(sqlite_store)) as history:
+        assert [node.name for node in impact(history, "raw", "unused").datasets] == ["copied"]
+        assert [node.name for node in impact(history, "raw", "used").datasets] == ["built", "copied"]

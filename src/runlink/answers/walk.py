@@ -87,6 +87,13 @@ def walk(
 _Frontier = dict[Dataset, dict[str, Evidence]]
 
 
+def _echoes(edges: list[Edge]) -> set[Edge]:
+    """A query log also sees the queries of jobs that report their columns. Its edge there is no gap."""
+    logged = [edge for edge in edges if edge.run_id is None and edge.evidence in ("inferred", "stale")]
+    traced = {edge[:2] for edge in edges if edge.lineage_key} if logged else ()
+    return {edge for edge in logged if edge.lineage_key is None and edge[:2] in traced}
+
+
 class _Walker:
     def __init__(
         self,
@@ -118,8 +125,11 @@ class _Walker:
             parts = frontier[near]
             if ROWS in parts:  # Its columns can reach nothing more.
                 parts = {part: parts[part] for part in (ROWS, TABLE) if part in parts}
+            echoes = _echoes(self._edges[near]) if parts.keys() != {TABLE} else ()
             for edge in self._edges[near]:
                 for part, evidence in parts.items():
+                    if part != TABLE and edge in echoes:
+                        continue
                     far, beyond = self._cross(edge, near, part)
                     if not beyond or not self._has_room(far, level):
                         continue
