@@ -29,6 +29,7 @@ def prepare(group: str) -> Path:
         _run(python, "-m", "uv", *install, "--editable", ".", "--group", group)
         done.touch()
     os.environ["PATH"] = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command that a test runs would compile Runlink anew.
     return python.parent
 
 

@@ -28,6 +28,7 @@ class Shop:
     def __init__(self, folder: Path) -> None:
         self.dags, self.project = folder / "dags", folder / "shop"
         self.env = {"SHOP_PROJECT": str(self.project), "SHOP_DB": str(folder / "shop.duckdb")}
+        self.env["RUNLINK_CATALOG"] = str(self.project / "catalog.yml")
         self.dags.mkdir(parents=True)
         shutil.copy(CHECKOUT / "dags" / "shop.py", self.dags)
         shutil.copytree(CHECKOUT / "dev" / "shop", self.project, ignore=shutil.ignore_patterns("target", "logs"))
@@ -80,7 +81,8 @@ def main() -> None:
             tell(airflow, shop)
             if serve:
                 _say(f"Open {airflow.url}/runlink/ and log in as admin, with the password admin. Ctrl-C stops it.")
-                print(f"Or ask from another terminal:\n  RUNLINK_HOME={airflow.home} {RUNLINK} --help", flush=True)
+                settings = f"RUNLINK_HOME={airflow.home} RUNLINK_CATALOG={shop.env['RUNLINK_CATALOG']}"
+                print(f"Or ask from another terminal:\n  {settings} {RUNLINK} --help", flush=True)
                 while True:
                     time.sleep(3600)
 

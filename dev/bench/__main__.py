@@ -1,10 +1,13 @@
 """Runs every benchmark, one after another: python -m dev.bench [NAME...]. Keep the machine otherwise idle."""
 
+import os
 import subprocess
 import sys
 
 BENCHMARKS = ("listener", "delivery", "dbt_ingest", "dbt_build", "gx", "ingest", "impact", "check", "why", "pages")
 
+# The peers are installed with their bytecode, so the checkout must be free to write its own.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 failed = []
 for name in sys.argv[1:] or BENCHMARKS:
     print(f"\n== {name}", flush=True)

@@ -8,7 +8,7 @@ import msgspec
 
 from runlink.answers.health import Status, version_statuses
 from runlink.answers.history import History
-from runlink.answers.runs import MAX_TREE_DEPTH, RunTree, _links, show
+from runlink.answers.runs import MAX_TREE_DEPTH, RunTree, links_of, show
 from runlink.answers.why.links import commit_links
 from runlink.core.names import Dataset
 from runlink.store.keys import Job
@@ -53,7 +53,7 @@ def run_report(history: History, run_id: str) -> RunReport:
     links: dict[str, str] = {}
     inherited = history.runs.details(ancestors, ["runlink_airflow", "runlink_artifacts"])
     for key in reversed(ancestors):
-        links |= _links(inherited[key].run_facets)
+        links |= links_of(inherited[key].run_facets)
     commits = {(run.repository, run.git_sha) for run in tree.walk()}
     return RunReport(
         tree,

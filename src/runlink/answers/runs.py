@@ -102,7 +102,7 @@ def _node(run: Run, detail: RunDetail) -> RunTree:
         outputs=[Output(*name, rows) for name, rows in detail.outputs.items()],
         checked=[CheckedDataset(*name, checks) for name, checks in detail.checks.items()],
         other_checks=[check for check in read_checks(facets.get("test")) if check.name not in on_datasets],
-        links=_links(facets),
+        links=links_of(facets),
     )
 
 
@@ -110,7 +110,7 @@ def _count(value: object) -> int | None:
     return value if type(value) is int and value >= 0 else None
 
 
-def _links(facets: dict[str, Json]) -> dict[str, str]:
+def links_of(facets: dict[str, Json]) -> dict[str, str]:
     files = facets.get("runlink_artifacts", {}).get("files")
     links = {"log": facets.get("runlink_airflow", {}).get("logUrl"), **(files if isinstance(files, dict) else {})}
     return {label: url for label, url in links.items() if isinstance(url, str)}

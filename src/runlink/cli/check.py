@@ -1,7 +1,6 @@
 """`runlink check`."""
 
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,16 +10,10 @@ from runlink.answers import impact_views
 from runlink.answers.check import gate, views
 from runlink.answers.check.approvals import DEFAULT_PATH
 from runlink.answers.markup import one_line
-from runlink.cli.output import AsJson, print_json
+from runlink.cli.output import AsJson, Format, print_json
 
 _AFFECTED_SHOWN = 50
 _COLOURS = {"blocked": "red", "approved": "green"}
-
-
-class Format(StrEnum):
-    text = "text"
-    json = "json"
-    markdown = "markdown"
 
 
 def check(

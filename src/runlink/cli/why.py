@@ -13,8 +13,7 @@ from runlink.answers.markup import one_line
 from runlink.answers.why.model import NOTHING_FOUND, Suspect, Why
 from runlink.answers.why.postmortem import postmortem
 from runlink.answers.wording import listing, moment, short
-from runlink.cli.check import Format
-from runlink.cli.output import AsJson, At, print_json, time_option
+from runlink.cli.output import AsJson, At, Format, print_json, time_option
 
 _SUSPECTS = 8
 _DIFF_LINES = 12
