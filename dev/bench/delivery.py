@@ -14,7 +14,7 @@ from dev.bench.harness import median_seconds, report
 from runlink import track
 from runlink.core.settings import load_settings
 from runlink.delivery.destinations.typed import typed_event
-from runlink.delivery.emit import leave_to_airflow
+from runlink.delivery.emit import COLLECTED
 from runlink.delivery.outbox import Outbox
 from runlink.delivery.sender import Sender, catch_up
 from tests.support.backend import Backend
@@ -54,7 +54,7 @@ def theirs(config: dict[str, str], events: list[object]) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ["RUNLINK_HOME"] = home
-        leave_to_airflow()
+        os.environ[COLLECTED] = "1"
         outbox = Outbox(load_settings().home)
         lines = tracked_events(outbox)
         report("catch_up on an empty outbox", median_seconds(partial(catch_up, load_settings()), 99) * 1000, "ms")

@@ -124,6 +124,11 @@ def test_each_ending_closes_the_try_with_its_reason(site, task, ending):
     assert run.facets["sourceCodeLocation"]["version"] == site.sha
 
 
+def test_run_that_a_killed_task_had_open_fails_with_it(site):
+    assert site.runs("killed_inside")[0].ending == ("failed", False, "Its task ended while it ran.")
+    assert site.runs("finished_first")[0].types == ["START", "COMPLETE"]
+
+
 def test_timeout_is_a_failure(site):
     assert site.runs("endings.too_slow")[0].ending[2].startswith("AirflowTaskTimeout")
 

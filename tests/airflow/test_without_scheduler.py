@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -10,10 +11,15 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from airflow.listeners.listener import ListenerManager
 from airflow.models import DagRun
 from airflow.sdk import Connection
+from sqlalchemy import create_engine, text
+from sqlalchemy.orm import Session
 
 from dev.cluster import Cluster
+from runlink.airflow import compat, official, relay
+from runlink.airflow.collector import Collector
 from runlink.airflow.ledger import Ledger
 from runlink.airflow.listener import listener
 from runlink.airflow.provider import OPTIONS
@@ -35,6 +41,12 @@ def airflow(tmp_path):
     with closing(Cluster(tmp_path, Path(__file__).parent / "dags/alone", {"RUNLINK_GIT_SHA": "abc123"})) as cluster:
         cluster.migrate()
         yield cluster
+
+
+@pytest.fixture
+def session(airflow):
+    with Session(create_engine(f"sqlite:///{airflow.folder}/airflow.db")) as session:
+        yield session
 
 
 def dag_run(number=0, dag_id="shop"):
@@ -64,7 +76,7 @@ def test_dags_test_records_the_whole_tree_and_keeps_tasks_apart(airflow):
 
 def test_unwritable_home_and_broken_transport_are_logged_and_fail_no_task(airflow):
     airflow.env |= {"RUNLINK_HOME": str(airflow.folder / "passwords.json/home"), "RUNLINK_TRANSPORT": "{"}
-    done = airflow.cli("dags", "test", "fine")
+    done = airflow.cli("dags", "test", "fine")  # Its task also uses the macros of the official provider, which is off.
     assert "Runlink could not record" in done.stdout + done.stderr
 
 
@@ -123,6 +135,48 @@ def test_hook_that_cannot_write_logs_and_returns(home, caplog):
     home.write_text("a file, not a folder")
     listener.on_dag_run_running(dag_run())
     assert "Runlink could not record lineage in on_dag_run_running" in caplog.text
+
+
+def test_variables_stop_at_their_limit_while_the_scheduler_cannot_collect_them(home, session, monkeypatch):
+    home.write_text("a file, not a folder")
+    monkeypatch.setattr(relay, "MOST_WAITING", 2)
+    keys = [f"{relay.PREFIX}task.{number}" for number in range(4)] + ["a user's"]
+    session.execute(
+        text("insert into variable (key, val, is_encrypted) values (:key, '', 0)"), [{"key": k} for k in keys]
+    )
+    with pytest.raises(NotADirectoryError):
+        Collector(load_settings()).step(session)
+    assert session.scalars(text("select key from variable order by id")).all() == [*keys[:2], "a user's"]
+
+
+def test_finished_run_is_not_recorded_again_under_a_new_namespace(home, session, monkeypatch):
+    run = DagRun(dag_id="shop", run_id="a", run_type="manual", run_after=AT, start_date=AT, state="success")
+    session.add(run)
+    session.commit()
+    listener.on_dag_run_success(run, "success")
+    monkeypatch.setenv("RUNLINK_NAMESPACE", "renamed")
+    collector = Collector(load_settings())
+    collector.step(session)
+    collector.resign()
+    assert [event["job"]["namespace"] for event in waiting(home)] == ["default", "default"]
+
+
+def test_airflows_own_answer_stands_when_its_listener_manager_has_changed(monkeypatch):
+    monkeypatch.setattr(ListenerManager, "has_listeners", property(lambda self: "Airflow's"))
+    compat.allow_end_from_trigger(listener)
+    assert ListenerManager.__new__(ListenerManager).has_listeners == "Airflow's"
+    monkeypatch.delattr(ListenerManager, "has_listeners")
+    compat.allow_end_from_trigger(listener)
+    assert not hasattr(ListenerManager, "has_listeners")
+
+
+def test_official_provider_that_has_changed_is_left_alone(monkeypatch):
+    changed = SimpleNamespace()
+    for module in ("adapter", "openlineage"):
+        monkeypatch.setitem(sys.modules, f"airflow.providers.openlineage.plugins.{module}", changed)
+    official.mute_in_thread("any")
+    official.keep_macros({"any": str})
+    assert vars(changed) == {}
 
 
 def test_disabled_records_nothing(home, monkeypatch):

@@ -112,7 +112,7 @@ def test_killed_task_is_closed_by_the_scheduler(site):
     assert [site.runs(f"fleet.{task}")[0].ending[0] for task in ("killed", "after_failure")] == ["failed", "skipped"]
 
 
-@pytest.mark.parametrize("job", ["fleet", "fleet.spawns", "fleet.after_failure"])
+@pytest.mark.parametrize("job", ["fleet", "fleet.spawns", "fleet.after_failure", "step_1"])
 def test_git_bundle_gives_the_commit_and_the_repository(site, job):
     source = site.runs(job)[0].facets["sourceCodeLocation"]
     assert (source["version"], source["url"], source["path"]) == (site.sha, site.repository, "fleet.py")

@@ -39,7 +39,7 @@ def test_healthy_set_up_passes_and_is_left_untouched(home, monkeypatch):
 def test_problem_exits_1_and_shows_its_fix_but_no_password(monkeypatch):
     monkeypatch.setenv("RUNLINK_STORE", f"postgresql://me:canary@127.0.0.1:{free_port()}/lineage")
     shown = runlink("doctor", code=1).stdout
-    assert "Fix: Start it, or correct the `store` setting." in shown
+    assert "Fix: Check the `store` setting, and that what it names is up." in shown
     assert "canary" not in shown
 
 

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openlineage.client.uuid import generate_static_uuid
 
+from runlink.core import facets
 from runlink.core.context import RunContext, RunRef, current_run, derive_run_id, inside_run, nested, set_process_run
+from runlink.core.events import Run
 
 AT = datetime(2027, 1, 1, tzinfo=UTC)
 DAG, TASK, CHILD = (RunRef("https://a.test/b", name, derive_run_id(AT, name)) for name in ("dag", "dag.task", "child"))
@@ -37,6 +39,13 @@ def test_malformed_variable_means_no_parent_and_a_warning(monkeypatch, caplog, n
     monkeypatch.setenv(name, value)
     assert nested(CHILD) == RunContext(CHILD)
     assert "malformed" in caplog.text
+
+
+def test_note_from_a_child_process_keeps_the_runs_engine_which_runs_under_it_do_not_take(monkeypatch):
+    engine = facets.engine("Airflow", "3.3.2")
+    monkeypatch.setenv("OPENLINEAGE_CONTEXT", RunContext(TASK, engine=engine).to_env()["OPENLINEAGE_CONTEXT"])
+    assert Run(current_run()).noted(AT)["run"]["facets"] == engine
+    assert "processing_engine" not in Run(nested(CHILD)).started(AT)["run"]["facets"]
 
 
 def test_block_wins_over_the_task_which_every_thread_shares():

@@ -65,6 +65,14 @@ def test_clone_of_a_local_mirror_names_the_real_remote_without_its_password(repo
     assert find_source(tmp_path / "clone").url == "https://git.test/dags.git"
 
 
+def test_version_of_an_airflow_bundle_is_no_part_of_the_checkout_around_it(repo):
+    commit(repo)
+    git(repo, "clone", "--bare", repo, "bundle/bare")
+    git(repo / "bundle/bare", "remote", "set-url", "origin", "https://me:canary@git.test/dags.git")
+    found = find_source(repo / "bundle/versions" / ("a" * 40) / "dags/shop.py")
+    assert found == Source("a" * 40, "https://git.test/dags.git", "dags/shop.py")
+
+
 @pytest.mark.parametrize(
     ("remote", "url"),
     [

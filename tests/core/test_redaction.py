@@ -46,6 +46,9 @@ def test_secrets_are_masked(text, safe):
         ("DETAIL:  Failing row contains (1, canary).\nnext", "DETAIL:  Failing row contains ***\nnext"),
         ('invalid input syntax for type integer: "canary"', "invalid input syntax for type integer: ***"),
         ("LINE 1: insert into t values ('canary')", "LINE 1: ***"),
+        ("LINE 1: ...canary', nmae)", "LINE 1: ***"),
+        ("LINE 2: (4111, nmae)", "LINE 2: ***"),
+        ("Invalid Date 'canary' is not recognized", "Invalid Date '***' is not recognized"),
         ('CONTEXT:  COPY t, line 2, column a: "canary"', "CONTEXT:  COPY t, line 2, column a: ***"),
         ("Duplicate entry 'canary' for key 'PRIMARY'", "Duplicate entry '***' for key 'PRIMARY'"),
         ("Incorrect integer value: 'canary' for column 'a'", "Incorrect integer value: '***' for column 'a'"),
@@ -77,6 +80,7 @@ def test_errors_lose_the_rows_and_commands_that_they_quote(text, safe):
         'password authentication failed for user "me"',
         "missing bearer authentication",
         'relation "orders" does not exist',
+        'LINE 14:     sum(amout) as total_2 from "shop"."orders"',
         "Syntax error at line 3: unexpected end",
     ],
 )
@@ -114,14 +118,14 @@ def test_known_secrets_are_masked_but_do_not_rename_datasets(monkeypatch):
 PIECES = [
     *("://", "a:", "@", "://a:", "'", '"', "\\", "\n", " ", "--", "/*", "$a$", "$", "-", "?", "a", "1"),
     *("password", "password '", "Command '", "Key (", "Key (a)=(", "value '", "input_value=", "Bearer ", "COPY "),
-    *("invalid input syntax for", "-----BEGIN PRIVATE KEY-----", "[SQL: ", "hooks.slack.com/"),
+    *("invalid input syntax for", "-----BEGIN PRIVATE KEY-----", "[SQL: ", "hooks.slack.com/", "LINE 1: "),
 ]
 
 
 @pytest.mark.parametrize("piece", PIECES)
 def test_repetitive_text_does_not_stall(piece):
     """A pattern that is not linear would run into the test's timeout on this much."""
-    cues = "@ sig pass )=( value ' died with ' "
+    cues = "@ sig pass )=( line value ' died with ' "
     text = cues + piece * (200_000 // len(piece))
     assert redact(text).startswith("@ sig pass")
     assert without_values(text).startswith("@ sig pass")

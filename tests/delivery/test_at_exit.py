@@ -1,7 +1,6 @@
 import subprocess
 import sys
 
-from runlink.delivery.emit import leave_to_airflow
 from tests.delivery.sample import by_run, drain, stored
 from tests.support.backend import HANG, Reply
 
@@ -40,8 +39,7 @@ def test_backend_that_hangs_does_not_keep_the_producer_from_exiting(backend, mon
 
 
 def test_child_of_a_task_starts_no_store(home, outbox, monkeypatch):
-    monkeypatch.setenv("RUNLINK_OUTBOX_COLLECTED", "")
-    leave_to_airflow()
+    monkeypatch.setenv("RUNLINK_OUTBOX_COLLECTED", "1")
     produce(1)
     assert len(outbox.take().events) == 2
     assert not (home / "lineage.db").exists()

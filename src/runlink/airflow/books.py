@@ -10,7 +10,7 @@ from runlink.airflow.causes import causes_facet
 from runlink.airflow.compat import conf
 from runlink.airflow.endings import EndedTry, Ending, Marking
 from runlink.airflow.ledger import Page
-from runlink.airflow.runs import TryKey, dag_ref, dag_source, describe_dag_run, describe_try, reopen, task_ref
+from runlink.airflow.runs import TryKey, closing_event, dag_ref, dag_source, describe_dag_run, describe_try, task_ref
 from runlink.core import facets
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
@@ -24,7 +24,7 @@ def overtime() -> timedelta:
 
 def close_open_run(page: Page, run_id: str, at: datetime, ending: Ending) -> None:
     if start := page.start_of(run_id):
-        page.record([_closing(start, at, ending)])
+        page.record([closing_event(start, at, *ending)])
 
 
 class DagRunBooks:
@@ -56,7 +56,7 @@ class DagRunBooks:
         if "jobDependencies" not in start["run"]["facets"]:  # A triggering task can leave its note after the start.
             start["run"]["facets"] |= causes_facet(self.session, self._settings.namespace, self._dag_run)
         ending = ending or endings.of_recorded_dag_run(self._dag_run, self._markings)
-        self.page.record([_closing(start, self._dag_run.end_date or now(), ending)])
+        self.page.record([closing_event(start, self._dag_run.end_date or now(), *ending)])
 
     def close_try(
         self, key: TryKey, operator: str | None, started_at: datetime | None, ended_at: datetime, ending: Ending
@@ -94,11 +94,11 @@ class DagRunBooks:
         self, key: TryKey, operator: str | None, started_at: datetime, ended_at: datetime, ending: Ending
     ) -> list[Json]:
         if start := self.page.start_of(self.try_id(key)):
-            return [_closing(start, ended_at, ending)]
+            return [closing_event(start, ended_at, *ending)]
         owners = self._task_owners.get(key.task_id) if "," in (self._owners or "") else self._owners
         run = describe_try(self._settings, self._dag_run, key, operator, owners, self._source)
         start = run.started(started_at)
-        return [start, _closing(start, ended_at, ending)]
+        return [start, closing_event(start, ended_at, *ending)]
 
     @cached_property
     def _source(self) -> Json:
@@ -123,9 +123,3 @@ class DagRunBooks:
     @cached_property
     def _markings(self) -> list[Marking]:
         return records.markings(self.session, self._dag_run)
-
-
-def _closing(start: Json, at: datetime, ending: Ending) -> Json:
-    """Dated after the START even for a task that took no time, since backends order events by their time."""
-    at = max(at, datetime.fromisoformat(start["eventTime"]) + timedelta(milliseconds=1))
-    return reopen(start).closed(at, ending.outcome, ending.reason, wrote=ending.wrote)

@@ -10,10 +10,12 @@ from runlink.airflow.ledger import Ledger
 from runlink.airflow.reconcile import Reconciler
 from runlink.core.settings import Settings
 from runlink.delivery.outbox import Outbox
+from runlink.delivery.queue import QueueFull
 
 _REST_RATIO = 9
 """However many DAG runs are in progress, reconciling takes at most a tenth of the time."""
 _OUTDATED_SECONDS = 600
+_TRIM_SECONDS = 60
 
 
 class Collector:
@@ -22,10 +24,19 @@ class Collector:
         self._ledger = Ledger(settings)
         self._outbox = Outbox(settings.home, settings.outbox_limit)
         self._reconciler: Reconciler | None = None
-        self._rested_at = 0.0
+        self._rested_at = self._trim_at = 0.0
 
     def step(self, session: Any) -> bool:
         """Collect what workers sent, then reconcile. Returns whether more is waiting."""
+        try:
+            return self._step(session)
+        except (OSError, QueueFull):
+            if time.monotonic() >= self._trim_at:
+                self._trim_at = time.monotonic() + _TRIM_SECONDS
+                relay.trim(session)
+            raise
+
+    def _step(self, session: Any) -> bool:
         lease = self._ledger.lease
         if records.leading_scheduler_host(session) not in (None, get_hostname()):  # type: ignore[no-untyped-call]
             self._stand_by()

@@ -2,15 +2,12 @@
 
 import os
 import pkgutil
-import sys
-import threading
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cache, wraps
-from importlib import import_module
-from importlib.util import find_spec
+from functools import cache
 from typing import Any, Literal
 
+from runlink.airflow import official
 from runlink.airflow.compat import conf
 from runlink.core import names
 from runlink.core.facets import Json
@@ -19,7 +16,6 @@ from runlink.core.redaction import redact_json, without_values
 Phase = Literal["start", "pause", "complete", "failure"]
 
 THREAD = "runlink-extraction"
-_OFFICIAL = "airflow.providers.openlineage"
 _FALLBACKS: dict[Phase, tuple[str, ...]] = {
     "start": ("start",),
     "complete": ("complete", "start"),
@@ -54,7 +50,7 @@ def extract(task_instance: Any, phase: Phase) -> Found:
     for step in _FALLBACKS[phase]:
         method = getattr(extractor, _EXTRACTOR_METHODS[step], None) if extractor else getattr(task, _method(step), None)
         if method:
-            _mute_official_provider()
+            official.mute_in_thread(THREAD)
             lineage = method() if step == "start" else method(task_instance)
             return _read(lineage, problems) if lineage else Found(problems=problems)
     return Found(problems=problems)
@@ -112,22 +108,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple | set):
         return [_plain(item) for item in value]
     return value.value if isinstance(value, Enum) else value
-
-
-def _mute_official_provider() -> None:
-    """Asked for their lineage, some operators also emit a run for each query, through the official provider.
-
-    When it is on, it asks them too, and the runs would be doubled. When it is off, they would be printed in the log.
-    """
-    if _OFFICIAL not in sys.modules and not find_spec(_OFFICIAL):
-        return
-    adapter = import_module(f"{_OFFICIAL}.plugins.adapter").OpenLineageAdapter
-    if hasattr(emit := adapter.emit, "muted_for_runlink"):
-        return
-
-    @wraps(emit)
-    def emit_unless_asked_by_runlink(self: Any, event: Any, *more: Any, **options: Any) -> Any:
-        return event if threading.current_thread().name == THREAD else emit(self, event, *more, **options)
-
-    emit_unless_asked_by_runlink.muted_for_runlink = True  # type: ignore[attr-defined]
-    adapter.emit = emit_unless_asked_by_runlink

@@ -6,6 +6,7 @@ under `home`/airflow, for each DAG run in progress:
     watch.json       the DAG run, once the scheduler answers for it
     RUN_ID.open      the run's START
     RUN_ID.closed    the same file, once the run has ended
+    RUN_ID.children  the runs that a try has open under it
 
 An event is in the outbox before it is marked here, so a crash can repeat an event but not lose one.
 """
@@ -21,9 +22,12 @@ from typing import Any
 
 import msgspec
 
+from runlink.airflow.runs import closing_event
+from runlink.core.events import Outcome, is_closing
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
 from runlink.delivery.lease import Lease
+from runlink.delivery.open_runs import left_open
 from runlink.delivery.outbox import Outbox, encode
 
 Append = Callable[[Sequence[Json]], None]
@@ -32,6 +36,7 @@ Append = Callable[[Sequence[Json]], None]
 class Watch(msgspec.Struct, frozen=True):
     dag_id: str
     run_id: str
+    namespace: str
     since: datetime | None
     """For a cleared DAG run: tries that ended before this were recorded on a page that is gone."""
 
@@ -46,7 +51,7 @@ class Page:
         news = [event for event in map(self._as_news, events) if event]
         if not news:
             return
-        self._append(news)
+        self._append([each for event in news for each in (*self._orphans(event), event)])
         with suppress(OSError):  # The events are safe, and at worst the reconciler repeats them.
             if not self.folder.is_dir():
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -61,16 +66,19 @@ class Page:
     def is_closed(self, run_id: str) -> bool:
         return (self.folder / f"{run_id}.closed").exists()
 
+    def children(self, run_id: str) -> Path:
+        return self.folder / f"{run_id}.children"
+
     def open_runs(self) -> list[str]:
         return [path.stem for path in self.folder.glob("*.open")]
 
-    def watch(self, dag_run: Any) -> None:
+    def watch(self, dag_run: Any, namespace: str) -> None:
         """Have the reconciler see this DAG run through to its end."""
         if not self.watched():
             since = dag_run.queued_at if dag_run.clear_number else None
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / "watch.json").write_bytes(
-                msgspec.json.encode(Watch(dag_run.dag_id, dag_run.run_id, since), enc_hook=str)
+                msgspec.json.encode(Watch(dag_run.dag_id, dag_run.run_id, namespace, since), enc_hook=str)
             )
 
     def watched(self) -> Watch | None:
@@ -90,11 +98,20 @@ class Page:
         facets = {key: facet for key, facet in run["facets"].items() if key != "runlink_outcome"}
         return event | {"eventType": "OTHER", "run": run | {"facets": facets}}
 
+    def _orphans(self, event: Json) -> list[Json]:
+        """Endings for the runs that went down with a try. One that succeeded may have left work running on purpose."""
+        if not is_closing(event) or event["run"]["facets"]["runlink_outcome"]["wrote"]:
+            return []
+        run_id, at = event["run"]["runId"], datetime.fromisoformat(event["eventTime"])
+        outcome: Outcome = "failed" if event["eventType"] == "FAIL" else "aborted"
+        starts = (start for start in left_open(self.children(run_id)) if start["run"]["runId"] != run_id)
+        return [closing_event(start, at, outcome, "Its task ended while it ran.") for start in starts]
+
     def _mark(self, event: Json) -> None:
         run_id = event["run"]["runId"]
         if event["eventType"] == "START":
             (self.folder / f"{run_id}.open").write_bytes(encode([event]))
-        elif event["eventType"] in ("COMPLETE", "FAIL", "ABORT"):
+        elif is_closing(event):
             try:
                 (self.folder / f"{run_id}.open").replace(self.folder / f"{run_id}.closed")
             except FileNotFoundError:

@@ -29,7 +29,7 @@ def root_parent_id(task_instance: Any = None) -> str:
 
 
 def job_namespace(task_instance: Any = None) -> str:
-    return _run(task_instance).run.namespace
+    return load_settings().namespace
 
 
 def job_name(task_instance: Any = None) -> str:
@@ -66,6 +66,7 @@ _SPARK_PROPERTIES = {
     "spark.openlineage.rootParentRunId": root_run_id,
 }
 MACROS = [*_VARIABLES.values(), *_SPARK_PROPERTIES.values()]
+OFFICIAL_MACROS = {f"lineage_{macro.__name__}": macro for macro in MACROS if macro is not context}
 
 
 def lineage_env() -> dict[str, str]:

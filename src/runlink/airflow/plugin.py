@@ -2,12 +2,13 @@
 
 from airflow.plugins_manager import AirflowPlugin
 
-from runlink.airflow import compat, web
+from runlink.airflow import compat, official, web
 from runlink.airflow.links import LineageLink
 from runlink.airflow.listener import listener
-from runlink.airflow.macros import MACROS
+from runlink.airflow.macros import MACROS, OFFICIAL_MACROS
 
 compat.allow_end_from_trigger(listener)
+official.keep_macros(OFFICIAL_MACROS)
 
 
 class RunlinkPlugin(AirflowPlugin):

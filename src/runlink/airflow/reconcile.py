@@ -1,6 +1,7 @@
 """Closes the runs for which no hook fires, from Airflow's records."""
 
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -53,6 +54,9 @@ class Reconciler:
     def _balance(self, session: Any, page: Page, run: Any, tries: list[EndedTry]) -> bool:
         """Returns whether the DAG run is over, with nothing left to wait for."""
         books = DagRunBooks(self._settings, page, run, session)
+        if _is_over(run) and not page.start_of(books.dag_run_id, even_if_closed=True) and (watch := page.watched()):
+            # If the namespace has changed since it ran, it must not be recorded a second time under the new one.
+            books = DagRunBooks(replace(self._settings, namespace=watch.namespace), page, run, session)
         if run.state != "queued":
             books.open_dag_run()
         settled = books.close_tries(tries)
@@ -68,7 +72,7 @@ class Reconciler:
         if self._last_step and known and moment < last + _SWEEP_EVERY:
             return last
         for run in records.begun_dag_runs(session, last - _SLACK):
-            self._ledger.page(run.dag_id, run.run_id).watch(run)
+            self._ledger.page(run.dag_id, run.run_id).watch(run, self._settings.namespace)
         self._ledger.sweep_mark.touch()
         _remove_stray_pages(self._ledger)
         return last

@@ -27,6 +27,7 @@ _OWN, _SPOOLED = f"{PREFIX}task.", f"{PREFIX}events."
 _DESCRIPTION = "Lineage events on their way to the scheduler, which removes this."
 _SPOOL_SECONDS = 10
 BATCH = 50
+MOST_WAITING = 50_000
 
 
 def send(events: Sequence[Json]) -> None:
@@ -71,6 +72,18 @@ def collect(session: Any, ledger: Ledger, outbox: Outbox) -> int:
             session.execute(delete(Variable).where(Variable.id == parcel.id))
         session.commit()
     return len(parcels)
+
+
+def trim(session: Any) -> None:
+    """Keep Airflow's database from filling up while nothing can be collected. As in the outbox, the newest are lost."""
+    from airflow.models.variable import Variable
+    from sqlalchemy import delete, select
+
+    ours = Variable.key.startswith(PREFIX)
+    if first := session.scalar(select(Variable.id).where(ours).order_by(Variable.id).offset(MOST_WAITING).limit(1)):
+        session.execute(delete(Variable).where(ours, Variable.id >= first).execution_options(synchronize_session=False))
+        session.commit()
+        log.warning("More than %d Variables named %s* wait, so the newest events are dropped.", MOST_WAITING, PREFIX)
 
 
 def _put(kind: str, data: bytes) -> None:

@@ -5,6 +5,8 @@ database row or the copy that a task is handed: they have the same fields.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import quote
 from uuid import UUID
@@ -14,11 +16,13 @@ from airflow import __version__ as airflow_version
 from runlink.airflow.compat import conf
 from runlink.core import facets
 from runlink.core.context import RunContext, RunRef, derive_run_id
-from runlink.core.events import Run
+from runlink.core.events import Outcome, Run
 from runlink.core.facets import Json
 from runlink.core.git import Source, is_sha, resolve_source
 from runlink.core.settings import Settings
 from runlink.core.times import as_utc
+
+_ENGINE = facets.engine("Airflow", airflow_version)
 
 
 class TryKey(NamedTuple):
@@ -45,13 +49,12 @@ def task_ref(namespace: str, dag_run: Any, key: TryKey) -> RunRef:
 
 
 def dag_context(namespace: str, dag_run: Any) -> RunContext:
-    return RunContext(
-        dag_ref(namespace, dag_run), named_run(dag_run.conf, "parent"), named_run(dag_run.conf, "rootParent")
-    )
+    parent, root = named_run(dag_run.conf, "parent"), named_run(dag_run.conf, "rootParent")
+    return RunContext(dag_ref(namespace, dag_run), parent, root, _ENGINE)
 
 
 def task_context(namespace: str, dag_run: Any, key: TryKey) -> RunContext:
-    return dag_context(namespace, dag_run).child(task_ref(namespace, dag_run, key))
+    return replace(dag_context(namespace, dag_run).child(task_ref(namespace, dag_run, key)), engine=_ENGINE)
 
 
 def named_run(settings: Any, role: str) -> RunRef | None:
@@ -91,11 +94,14 @@ def describe_try(
     )
 
 
-def reopen(start: Json) -> Run:
-    """The run that a START event describes."""
+def closing_event(start: Json, at: datetime, outcome: Outcome, reason: str | None, wrote: bool = False) -> Json:
+    """Dated after the START even for a task that took no time, since backends order events by their time."""
+    at = max(at, datetime.fromisoformat(start["eventTime"]) + timedelta(milliseconds=1))
     job, run = start["job"], start["run"]
     context = RunContext(RunRef(job["namespace"], job["name"], run["runId"]))
-    return Run(context, run["facets"], job["facets"], start["inputs"], start["outputs"])
+    return Run(context, run["facets"], job["facets"], start["inputs"], start["outputs"]).closed(
+        at, outcome, reason, wrote=wrote
+    )
 
 
 def _run_id(dag_run: Any, key: str) -> str:
@@ -107,7 +113,6 @@ def _run_facets(settings: Settings, dag_run: Any, page: str = "", **place: Any) 
     base = (conf.get("api", "base_url", fallback=None) or "http://localhost:8080").rstrip("/")
     return (
         facets.nominal_time(dag_run.data_interval_start or logical_date or dag_run.run_after, dag_run.data_interval_end)
-        | facets.engine("Airflow", airflow_version)
         | facets.environment(settings.environment)
         | facets.custom(
             "runlink_airflow",

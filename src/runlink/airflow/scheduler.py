@@ -19,7 +19,7 @@ from runlink.delivery.emit import emit
 def start_dag_run(settings: Settings, dag_run: Any) -> None:
     if not _on_standby(settings):
         books = _books(settings, dag_run)
-        books.page.watch(dag_run)
+        books.page.watch(dag_run, settings.namespace)
         books.open_dag_run()
 
 
@@ -31,7 +31,7 @@ def end_dag_run(settings: Settings, dag_run: Any, outcome: Outcome, message: str
     books = _books(settings, dag_run)
     # The API server may have a disk that nothing delivers. If so, the reconciler finds this ending.
     if not _on_standby(settings) and (ending != endings.by_hand(outcome) or books.page.start_of(books.dag_run_id)):
-        books.page.watch(dag_run)
+        books.page.watch(dag_run, settings.namespace)
         books.close_dag_run(ending)
 
 

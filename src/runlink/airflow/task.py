@@ -18,10 +18,10 @@ from runlink.core import facets
 from runlink.core.context import set_process_run
 from runlink.core.events import Outcome, Run
 from runlink.core.facets import Json
-from runlink.core.git import public_url
 from runlink.core.settings import Settings, load_settings, setting
 from runlink.core.times import now
 from runlink.delivery.emit import COLLECTED, emit
+from runlink.delivery.open_runs import OPEN_RUNS
 from runlink.delivery.outbox import Outbox
 
 
@@ -91,9 +91,6 @@ class TaskTry:
 
     def _source(self) -> Json:
         source = dag_source(self._settings, self.task_instance.task.dag.fileloc, getattr(self._bundle, "version", None))
-        if source and (url := getattr(self._bundle, "repo_url", None)):  # A git bundle's checkout has no .git.
-            file = os.path.relpath(self.task_instance.task.dag.fileloc, getattr(self._bundle, "repo_path", "."))
-            source = source._replace(url=public_url(str(url)), path=file)
         return facets.source_code(source)
 
     def _become_current(self) -> None:
@@ -101,8 +98,11 @@ class TaskTry:
         inherited = self._run.context.to_env()
         if self._in_process:
             compat.forget_hook_lineage()
+        elif self._beside_scheduler:
+            page = self._ledger.page(self._server.dag_run.dag_id, self._server.dag_run.run_id)
+            inherited |= {COLLECTED: "1", OPEN_RUNS: str(page.children(self._run.context.run.run_id))}
         else:
-            inherited |= {COLLECTED: "1"} | ({} if self._beside_scheduler else self._writable_home())
+            inherited |= {COLLECTED: "1"} | self._writable_home()
         set_process_run(self._run.context)
         self._undo.callback(set_process_run, None)
         self._undo.callback(_set_environment, {name: os.environ.get(name) for name in inherited})

@@ -93,11 +93,11 @@ def _destinations(settings: Settings) -> Iterator[Finding]:
 def _reach(routes: Routes, name: str, settings: Settings) -> Finding:
     try:
         if name == STORE and not settings.store_is_remote and not store_exists(settings.store):
-            return Finding(name, "ok", f"{routes.explain(settings.store)} will start with the first event")
+            return Finding(name, "ok", f"{routes.explain(settings.store.removeprefix('sqlite:///'))} is not made yet")
         with closing(routes.connect(name)) as destination:
             return Finding(name, "ok", destination.check())
     except Exception as error:  # noqa: BLE001 - A transport may raise anything.
-        fix = f"Start it, or correct the `{name.partition('.')[0]}` setting. Events wait in the outbox meanwhile."
+        fix = f"Check the `{name.partition('.')[0]}` setting, and that what it names is up. Events wait meanwhile."
         return Finding(name, "problem", routes.explain(error), fix)
 
 
@@ -156,14 +156,14 @@ def _other_listener(settings: Settings) -> Iterator[Finding]:
     switch = _official_listener_switch()
     namespace = airflow_setting("openlineage", "namespace") or os.environ.get("OPENLINEAGE_NAMESPACE") or "default"
     detail = f"The official OpenLineage listener is on too, through {switch}."
-    turn_off = "set `disabled = True` under [openlineage]."
+    turn_off = f"remove {switch}."
     if switch is None:
         yield Finding("listeners", "ok", "the official OpenLineage listener is off")
     elif namespace != settings.namespace:
         fix = f"Unset Runlink's `namespace`, or {turn_off}"
         yield Finding("listeners", "problem", f"{detail} Its namespace, {namespace}, differs: runs are doubled.", fix)
     else:
-        fix = f"To pay for one listener only, move its transport to Runlink's `transport`, and {turn_off}"
+        fix = f"To pay for one listener only, copy its transport to Runlink's `transport`, and {turn_off}"
         yield Finding("listeners", "warning", f"{detail} Both report each task, under one run ID.", fix)
 
 

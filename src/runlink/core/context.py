@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 from uuid import UUID
@@ -32,12 +33,15 @@ class RunRef(NamedTuple):
         return "/".join(self)
 
 
-class RunContext(NamedTuple):
+@dataclass(frozen=True)
+class RunContext:
     """A run and its place in the tree. A run at the top has neither parent nor root."""
 
     run: RunRef
     parent: RunRef | None = None
     root: RunRef | None = None
+    engine: dict[str, Any] = field(default_factory=dict, compare=False)
+    """The run's `processing_engine` facet. DataHub needs it on every event, also on one that other code adds."""
 
     @property
     def top(self) -> RunRef:
@@ -48,8 +52,11 @@ class RunContext(NamedTuple):
 
     def to_env(self) -> dict[str, str]:
         """The variables that make this run the parent of any OpenLineage producer in a child process."""
+        parent = self.run.to_json() | {"root": self.top.to_json()}
+        if self.engine:
+            parent["run"]["facets"] = self.engine
         return {
-            "OPENLINEAGE_CONTEXT": json.dumps({"parent": {**self.run.to_json(), "root": self.top.to_json()}}),
+            "OPENLINEAGE_CONTEXT": json.dumps({"parent": parent}),
             "OPENLINEAGE_PARENT_ID": str(self.run),
             "OPENLINEAGE_ROOT_PARENT_ID": str(self.top),
         }
@@ -99,10 +106,13 @@ def new_run_id(instant: datetime) -> str:
 
 
 def _inherited_run() -> RunContext | None:
+    engine = {}
     try:
         if text := os.environ.get("OPENLINEAGE_CONTEXT"):
             parent = json.loads(text)["parent"]
             run, root = RunRef.from_json(parent), RunRef.from_json(parent.get("root") or parent)
+            if facet := (parent["run"].get("facets") or {}).get("processing_engine"):
+                engine = {"processing_engine": dict(facet)}
         elif text := os.environ.get("OPENLINEAGE_PARENT_ID"):
             run, root = _parse_ref(text), _parse_ref(os.environ.get("OPENLINEAGE_ROOT_PARENT_ID") or text)
         else:
@@ -110,7 +120,7 @@ def _inherited_run() -> RunContext | None:
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         log.warning("OPENLINEAGE_CONTEXT or OPENLINEAGE_PARENT_ID is malformed, so this run has no parent.")
         return None
-    return RunContext(run, None, None if root == run else root)
+    return RunContext(run, None, None if root == run else root, engine)
 
 
 def _parse_ref(text: str) -> RunRef:

@@ -22,6 +22,10 @@ _CLOSING_EVENTS: dict[Outcome, str] = {
 }
 
 
+def is_closing(event: Json) -> bool:
+    return event.get("eventType") in _CLOSING_EVENTS.values()
+
+
 def dataset_entry(
     dataset: Dataset, about: Json | None = None, *, read: Json | None = None, wrote: Json | None = None
 ) -> Json:
@@ -70,9 +74,10 @@ class Run:
 
     def _event(self, kind: str, at: datetime, more_facets: Json) -> Json:
         namespace, job, run_id = self.context.run
+        run_facets = facets.parent(self.context) | self.context.engine | self.run_facets | more_facets
         return {
             "eventType": kind,
-            "run": {"runId": run_id, "facets": facets.parent(self.context) | self.run_facets | more_facets},
+            "run": {"runId": run_id, "facets": run_facets},
             **job_event(namespace, job, at, self.job_facets, self.inputs, self.outputs),
             "schemaURL": _schema_url("RunEvent"),
         }

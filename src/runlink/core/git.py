@@ -30,7 +30,10 @@ def find_source(path: str | os.PathLike[str]) -> Source | None:
     while not os.access(f"{folder}/.git", os.F_OK):
         if not folder:
             return None
-        folder = folder.rpartition("/")[0]
+        above, _, name = folder.rpartition("/")
+        if above.endswith("/versions") and is_sha(name):
+            return _bundle_source(Path(folder), Path(real))
+        folder = above
     return _checkout_source(Path(folder or "/"), Path(real))
 
 
@@ -51,6 +54,11 @@ def public_url(remote: str) -> str:
     return Path(remote).absolute().as_uri()
 
 
+def _bundle_source(top: Path, path: Path) -> Source:
+    """Airflow keeps each version of a git bundle in `versions/SHA`, without its .git, beside a `bare` mirror."""
+    return _source(top.name, _remote(top.parent.parent / "bare"), top, path)
+
+
 def _checkout_source(top: Path, path: Path) -> Source | None:
     git_dir = top / (_read(top / ".git").removeprefix("gitdir:").strip() or ".git")
     common = git_dir / _read(git_dir / "commondir")  # A worktree shares its refs with the main checkout.
@@ -65,12 +73,12 @@ def _checkout_source(top: Path, path: Path) -> Source | None:
     remote = _remote(common)
     if remote and remote.startswith("/"):  # Airflow's git bundles are clones of a local mirror.
         remote = _remote(Path(remote)) or remote
-    return Source(
-        sha,
-        public_url(remote) if remote else top.as_uri(),
-        path.relative_to(top).as_posix() if path != top else None,
-        ref.removeprefix("refs/heads/") if ref else None,
-    )
+    return _source(sha, remote, top, path, ref.removeprefix("refs/heads/") if ref else None)
+
+
+def _source(sha: str, remote: str | None, top: Path, path: Path, branch: str | None = None) -> Source:
+    file = path.relative_to(top).as_posix() if path != top else None
+    return Source(sha, public_url(remote) if remote else top.as_uri(), file, branch)
 
 
 def _remote(git_dir: Path) -> str | None:

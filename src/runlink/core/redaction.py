@@ -39,7 +39,7 @@ _SECRETS = [
     _Rule(_SECRET_CUES, rf"""({_SECRET_WORD}["']?\s{{0,4}}(?:=>|[=:])\s{{0,4}}){_QUOTED}""", f"'{MASK}'"),
     _Rule(_SECRET_CUES, rf"((?:password|secret|_token|_key|_key_id)\s{{1,4}})(?='){_CLOSED_QUOTES}", f"'{MASK}'"),
     _Rule(_SECRET_CUES, rf"({_SECRET_WORD}=|(?:password|api[_-]?key): )[^\s&;'\"]+"),
-    _Rule(("--",), rf"((?<!\S)--[\w-]{{0,20}}{_SECRET_WORD} (?!-))[^\s'\"]+"),
+    _Rule(("--",), rf"(--(?<!\S--)[\w-]{{0,20}}{_SECRET_WORD} (?!-))[^\s'\"]+"),
 ]
 _VALUES = [
     _Rule(
@@ -47,7 +47,8 @@ _VALUES = [
         r"(?s)(\bCommand )'.*?(?:'(?= returned non-zero| timed out after| died with)|\Z)",
     ),
     _Rule(("[sql: ", "[parameters: "), r"(?s)(\[(?:SQL|parameters): ).*", f"{MASK}]"),
-    _Rule(("line ",), r"(?-i:(\bLINE \d+: ))[^\n]*"),
+    # A database quotes part of the statement, cut anywhere. With no string, number or comment it holds no value.
+    _Rule(("line ",), r"(?-i:(\bLINE \d+: ))(?=[^\n]*?(?:['$]|--|/\*|\b\d))[^\n]*"),
     _Rule((")=(",), r"(\bKey \([^=\n]{0,500}\)=\()[^\n]*?(?=\) (?:already|is not|is still|conflicts)|\n|\Z)"),
     _Rule(("failing row", "key value is", "row values"), r"(Failing row contains |key value is |Row Values: )[^\n]*"),
     _Rule(("copy ",), r"(\bCOPY [\w.]++, line \d++(?:, column \w++)?: )[^\n]*"),
@@ -60,7 +61,19 @@ _VALUES = [
     _Rule(("invalid literal", "to float"), r"(invalid literal for int\(\) with base \d+: |string to float: )[^\n]*"),
     _Rule(("input_value=",), r"(\binput_value=)[^\n]*?(?=, input_type=|\n|\Z)"),
     _Rule(
-        ("duplicate", "convert", "cast", "parse", "value", "recognized", "field format"),
+        # Not "cast" or "value" alone: most SQL has those, and this pattern is slow.
+        (
+            "duplicate ",
+            "could not ",
+            "cannot cast",
+            "field format",
+            "value '",
+            'value "',
+            "value: ",
+            "' is ",
+            '" is ',
+            "of the type",
+        ),
         r"(\b(?:Duplicate (?:entry|key)|duplicate key|Could not (?:convert|parse) string|Cannot cast|field format:"
         r"|(?:Incorrect|Numeric|Boolean|converting the|Truncated incorrect) (?:\w{1,12} )?value:?"
         rf"|(?:Date|Time|Timestamp|value)(?= {_CLOSED_QUOTES} (?:is not recognized|is out of range|of the type))) )"

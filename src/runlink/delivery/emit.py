@@ -1,8 +1,8 @@
 """The one call by which every producer hands over its events.
 
 Outside Airflow, a process that emitted delivers the outbox as it exits, unless a sender is alive. A task must not: its
-worker may be about to vanish, along with any store that it started. So Airflow's processes call `leave_to_airflow()`.
-It sets RUNLINK_OUTBOX_COLLECTED=1, which their child processes inherit.
+worker may be about to vanish, along with any store that it started. So the listener sets
+RUNLINK_OUTBOX_COLLECTED=1 in a task, and its child processes inherit that.
 """
 
 import atexit
@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.settings import load_settings
+from runlink.delivery.open_runs import note_open_runs
 from runlink.delivery.outbox import Outbox
 
 log = logging.getLogger(__name__)
@@ -33,13 +34,9 @@ def emit(events: Sequence[Json]) -> None:
         if events and not settings.disabled:
             _used = Outbox(settings.home, settings.outbox_limit)
             _used.append(events)
+            note_open_runs(events)
     except Exception as error:  # noqa: BLE001 - The caller is someone's pipeline.
         log.warning("Runlink could not record %d events: %s", len(events), error)
-
-
-def leave_to_airflow() -> None:
-    """Stop this process and its children from delivering the outbox on their own."""
-    os.environ[COLLECTED] = "1"
 
 
 def is_left_to_airflow() -> bool:

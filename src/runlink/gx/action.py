@@ -61,7 +61,9 @@ class LineageAction(ValidationAction):
             return None
         try:
             job = {"namespace": build["namespace"], "name": build["job"]}
-            return RunContext(RunRef.from_json({"job": job, "run": {"runId": build["run_id"]}}))
+            run = RunRef.from_json({"job": job, "run": {"runId": build["run_id"]}})
+            # The build ran as a task too, so its engine is that of this one.
+            return RunContext(run, engine=current.engine if (current := current_run()) else {})
         except (LookupError, TypeError, ValueError, AttributeError):
             log.warning(
                 "attach_to is not what a DbtLineageOperator returns, so it is ignored. Pass the task's .output."

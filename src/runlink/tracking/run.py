@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from platform import python_version
 
@@ -91,10 +91,9 @@ class TrackedRun:
             elif columns:
                 self.add_output(next(iter(self._outputs)), columns=columns)
         with self._forgiving():
-            self._run.run_facets = facets.engine("Python", python_version())
             self._run.job_facets = facets.job_type("PYTHON", "JOB")
             settings = load_settings()
-            self._run.run_facets |= facets.environment(settings.environment)
+            self._run.run_facets = facets.environment(settings.environment)
             # Code in a notebook or from `python -c` has no file.
             place = caller if Path(caller).is_file() else Path.cwd()
             self._run.job_facets |= facets.source_code(resolve_source(place, settings.git_sha))
@@ -162,6 +161,7 @@ def _tracking(
     job: str, namespace: str | None, caller: str, inputs: Datasets, outputs: Datasets, columns: Columns | None
 ) -> Iterator[TrackedRun]:
     context = nested(RunRef(namespace or _default_namespace(), job, new_run_id(now())))
+    context = replace(context, engine=facets.engine("Python", python_version()))
     run = TrackedRun(context)
     run._start(caller, inputs, outputs, columns)
     try:

@@ -23,4 +23,13 @@ with DAG("alone"):
     writes() >> fails() >> EmptyOperator(task_id="never")
 
 with DAG("fine"):
-    task(lambda: None, task_id="work")()
+
+    @task
+    def work(official, ours):
+        assert official == ours
+
+    work(
+        "{{ macros.OpenLineageProviderPlugin.lineage_job_namespace() }}"
+        " {{ macros.OpenLineageProviderPlugin.lineage_parent_id(ti) }}",
+        "default {{ macros.runlink.parent_id(ti) }}",
+    )

@@ -12,6 +12,8 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
 from airflow.sdk import DAG, Asset, BaseOperator, task
 
+from runlink import track
+
 RETRY = {"retries": 1, "retry_delay": timedelta(0)}
 # Airflow fails a task that is queued again before its executor has reported the last process.
 PAUSE = timedelta(seconds=10)
@@ -47,7 +49,10 @@ with DAG("endings", default_args={"owner": "data-eng"}):
 
     @task
     def killed():
-        os.kill(os.getpid(), signal.SIGKILL)
+        with track("killed_inside"):
+            with track("finished_first"):
+                pass
+            os.kill(os.getpid(), signal.SIGKILL)
 
     @task(execution_timeout=timedelta(seconds=0.2))
     def too_slow():
