@@ -14,9 +14,6 @@ from runlink.core.settings import setting
 DEFAULT = Notify()
 """Stands for the destination of alerts that have no other."""
 
-# What lets a service close, on recovery, the incident that it opened.
-_INCIDENT_OPTIONS = {"pagerduty": {"action": "map", "dedup": "{key}"}, "opsgenie": {"alias": "{key}"}}
-
 
 def label(target: Notify) -> str:
     return f"conn:{target.conn}" if target.conn else f"env:{target.env}" if target.env else "default"
@@ -50,18 +47,25 @@ class Channels:
 
     def send(self, url: str, key: str, title: str, body: str, *, recovered: bool) -> None:
         import apprise
+        from apprise.plugins.pagerduty import NotifyPagerDuty
 
+        from runlink.answers.alerts.pagerduty import page
+
+        # What lets a service close, on recovery, the incident that it opened.
+        incident = f"runlink-{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:16]}"
         sender = apprise.Apprise(asset=apprise.AppriseAsset(storage_path=str(self._storage), app_id="Runlink"))
-        if not sender.add(_with_incident(url, key)):
+        if not sender.add(_with_alias(url, incident)):
             raise RunlinkError("Apprise does not accept the URL. Try it with `apprise --dry-run`.")
-        kind = apprise.NotifyType.SUCCESS if recovered else apprise.NotifyType.FAILURE
-        if not sender.notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT):
+        if isinstance(service := sender[0], NotifyPagerDuty):
+            sent = page(service, incident, title, body, recovered=recovered)
+        else:
+            kind = apprise.NotifyType.SUCCESS if recovered else apprise.NotifyType.FAILURE
+            sent = bool(sender.notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT))
+        if not sent:
             raise RunlinkError("The service refused it or did not answer. The next pass tries again.")
 
 
-def _with_incident(url: str, key: str) -> str:
-    name = f"runlink-{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:16]}"
-    for option, value in _INCIDENT_OPTIONS.get(url.partition("://")[0].lower(), {}).items():
-        if f"{option}=" not in url.partition("?")[2]:
-            url += f"{'&' if '?' in url else '?'}{option}={value.format(key=name)}"
+def _with_alias(url: str, incident: str) -> str:
+    if url.lower().startswith("opsgenie://") and "alias=" not in url.partition("?")[2]:
+        return f"{url}{'&' if '?' in url else '?'}alias={incident}"
     return url
