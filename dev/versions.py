@@ -73,7 +73,7 @@ def passes(row: Row, wheel: Path) -> bool:
     where = subprocess.check_output([python, "-c", "import runlink; print(runlink.__file__)"], env=env, cwd=CHECKOUT)
     if not Path(where.decode()).is_relative_to(airflow.parent):
         sys.exit(f"The tests would import {where.decode().strip()}, and not the wheel.")
-    test = [python, "-m", "pytest", "-qx", "--tb=short", "-p", "no:cacheprovider", "tests/test_main_job.py"]
+    test = [str(python), "-m", "pytest", "-qx", "--tb=short", "-p", "no:cacheprovider", "tests/test_main_job.py"]
     return subprocess.run(test, env=env, cwd=CHECKOUT, check=False).returncode == 0
 
 
