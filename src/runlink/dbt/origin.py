@@ -1,6 +1,5 @@
 """Whose invocation it is. dbt copies `DBT_ENV_CUSTOM_ENV_*` into its artifacts, so they can be placed again later."""
 
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -27,7 +26,7 @@ class Origin(NamedTuple):
             "RUNLINK_RUN_ID": self.context.run.run_id,
             "RUNLINK_ROOT_RUN_ID": self.context.top.run_id,
             "RUNLINK_GIT_SHA": self.source.sha if self.source else None,
-            "RUNLINK_ORIGIN": json.dumps(self),
+            "RUNLINK_ORIGIN": msgspec.json.encode(self).decode(),
         }
         return {_PREFIX + name: value for name, value in values.items() if value}
 
