@@ -35,6 +35,7 @@ _STOP_SECONDS = 5
 def keep_alive() -> Callable[[], None]:
     """Start the sidecar, and again whenever it dies. Returns the function that stops it."""
     stopping = threading.Event()
+    gc.freeze()  # A collection in either process would touch, and so copy, every page that they share.
     # A fork is ready at once and shares the scheduler's memory, but is safe only before the scheduler's work begins.
     process = _start("fork" if sys.platform == "linux" else "spawn")
 
@@ -79,7 +80,6 @@ def _start(method: str) -> Any:
 
 
 def _serve(scheduler: int) -> None:
-    gc.freeze()  # A collection would touch, and so copy, every page that is shared with the scheduler.
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
