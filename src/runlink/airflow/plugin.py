@@ -16,6 +16,7 @@ class RunlinkPlugin(AirflowPlugin):
     listeners = [listener]
     macros = MACROS
     fastapi_apps = web.fastapi_apps()
+    fastapi_root_middlewares = web.root_middlewares()
     external_views = web.external_views()
     global_operator_extra_links = [LineageLink()]
     # Hooks report their lineage only when some plugin offers to read it.
