@@ -12,7 +12,7 @@ _PLUGINS = "airflow.providers.openlineage.plugins"
 
 def keep_macros(macros: Mapping[str, Callable[..., str]]) -> None:
     """With no transport, that provider withdraws its macros, which would fail each task whose template uses one."""
-    with suppress(ImportError, AttributeError):
+    with suppress(Exception):  # Its import reads its settings, and Airflow reports a fault in those itself.
         plugin = import_module(f"{_PLUGINS}.openlineage").OpenLineageProviderPlugin
         plugin.macros = plugin.macros or [_named(name, macro) for name, macro in macros.items()]
 
