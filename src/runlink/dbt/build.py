@@ -17,7 +17,7 @@ from runlink.core.settings import Settings
 from runlink.dbt import workspace
 from runlink.dbt.command import Command, Site, find_executable, locate
 from runlink.dbt.connections import target_from
-from runlink.dbt.invocation import Invocation
+from runlink.dbt.invocation import Invocation, Watcher
 from runlink.dbt.memory import digest
 from runlink.dbt.options import Options
 from runlink.dbt.process import Runner, describe_exit
@@ -34,11 +34,17 @@ _STATE_FILES = ("manifest.json", "run_results.json", "sources.json")
 
 class Build:
     def __init__(
-        self, options: Options, settings: Settings, echo: Echo, open_storage: Callable[[str], Storage] = Storage
+        self,
+        options: Options,
+        settings: Settings,
+        echo: Echo,
+        open_storage: Callable[[str], Storage] = Storage,
+        watcher: Watcher | None = None,
     ) -> None:
         self._options = options
         self._settings = settings
         self._echo = echo
+        self._watcher = watcher
         self._open_storage = open_storage
         self._storage = open_storage(settings.artifacts)
         self._runner = Runner(options.project_dir, os.environ | {k: str(v) for k, v in options.env.items()})
@@ -114,6 +120,7 @@ class Build:
             namespace=self._options.namespace,
             storage=self._storage,
             task=task,
+            watcher=self._watcher,
         )
         if self._options.deps:
             progress = Progress(self._echo)

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -39,6 +39,9 @@ from runlink.delivery.emit import emit
 
 log = logging.getLogger(__name__)
 
+Watcher = Callable[[Project, Iterable[str]], None]
+"""Told from time to time, in another thread and only while dbt runs, which nodes have started."""
+
 _PAUSE_SECONDS = 1.0
 _CATALOG_SECONDS = 120
 
@@ -56,6 +59,7 @@ class Invocation:
         namespace: str | None = None,
         storage: Storage | None = None,
         task: Run | None = None,
+        watcher: Watcher | None = None,
     ) -> None:
         """`task` is the run that the nodes go under. Without one, the invocation is a run of its own."""
         self.command = command
@@ -68,6 +72,7 @@ class Invocation:
         self._settings = settings
         self._storage = storage or Storage(settings.artifacts)
         self._task = task
+        self._watcher = watcher
         own = RunRef(settings.namespace, invocation_job(site.project_name, command.name), new_run_id(now()))
         namespace = namespace or namespace_of(site.target, command.working_dir, site.profile_name)
         self._origin = Origin(task.context if task else nested(own), source, namespace)
@@ -125,6 +130,8 @@ class Invocation:
                     self._new_recorder(project)
         if self._recorder:
             self._recorder.catch_up(started, finished)
+            if self._watcher and not self._progress.over.is_set():
+                self._watcher(self._recorder.project, started)
 
     def _conclude(self, summary: Summary) -> None:
         with _harmless("read dbt's artifacts"):

@@ -22,9 +22,12 @@ def announce(tmp_path, monkeypatch):
     origin = Origin(RunContext(RunRef("default", "dag.dbt", "run")), None, project.namespace)
     summary = Summary("build", origin, 0, False, None, project, {key: Result(key, "success") for key in project.nodes})
 
-    def run(wanted, extras):
+    def run(wanted, extras, early=()):
+        asked = []
+
         def answer(question):
             name = question.uri.rpartition("/")[2]
+            asked.append(name)
             if name not in extras:
                 return ErrorResponse(error=ErrorType.ASSET_NOT_FOUND)
             return AssetResult(name=name, uri=question.uri, group="asset", extra=extras[name])
@@ -32,7 +35,11 @@ def announce(tmp_path, monkeypatch):
         monkeypatch.setattr(dbt_assets, "ask_supervisor", answer)
         added = {}
         events = SimpleNamespace(add=lambda asset, extra: added.update({extra["unique_id"][-4:]: asset}))
-        dbt_assets.announce_tables(summary, wanted, events)
+        announcer = dbt_assets.Announcer(wanted)
+        announcer.look_up(project, (key for key in project.nodes if key[-4:] in early))
+        assert asked == list(early)
+        announcer.announce(summary, events)
+        assert len(asked) == len(set(asked))
         return added
 
     return run
@@ -45,3 +52,7 @@ def test_large_build_announces_few_tables_but_each_that_a_dag_defines(announce):
 
 def test_patterns_announce_all_that_match(announce):
     assert list(announce(["m0*"], {})) == [f"m{n:03}" for n in range(100)]
+
+
+def test_table_looked_up_during_the_build_keeps_its_dags_name(announce):
+    assert announce(True, {"m003": {}}, early=["m002", "m003"])["m003"].name == "m003"

@@ -120,11 +120,13 @@ class DbtLineageOperator(BaseOperator):
     def execute(self, context: Any) -> dict[str, Any]:
         # Imported here, so that parsing a DAG stays quick.
         from runlink.airflow.operators import dbt_task as task
-        from runlink.airflow.operators.dbt_assets import announce_tables
+        from runlink.airflow.operators.dbt_assets import Announcer
         from runlink.dbt.build import Build
 
         options, settings = self._options(), task.settings_with(self.artifacts)
-        self._build = Build(options, settings, self._echo, task.storage_opener(self.artifacts_conn_id))
+        announcer = Announcer(self.assets) if self.assets and "outlet_events" in context else None
+        open_storage = task.storage_opener(self.artifacts_conn_id)
+        self._build = Build(options, settings, self._echo, open_storage, announcer.look_up if announcer else None)
         resume, save_as = task.attempt_names(context) if self.resume_on_retry else (None, None)
         source = task.project_source(settings, options.project_dir, self.git_sha, context)
         summary = self._build.run(source, task.current_task_run(), resume=resume, save_as=save_as)
@@ -134,8 +136,8 @@ class DbtLineageOperator(BaseOperator):
             raise RunlinkError(summary.error())
         if self.fail_on_empty and summary.ran_nothing:
             raise RunlinkError(f"dbt {summary.command} ran zero nodes. Check select, exclude and selector.")
-        if self.assets and "outlet_events" in context:
-            announce_tables(summary, self.assets, context["outlet_events"][self._alias])
+        if announcer:
+            announcer.announce(summary, context["outlet_events"][self._alias])
         return summary.to_json()
 
     def on_kill(self) -> None:

@@ -1,7 +1,7 @@
 """Asset events for the tables that dbt built, so that DAGs can be scheduled on a model."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -22,42 +22,53 @@ _MADE_HERE: dict[str, Any] = {"created_by": "runlink"}
 """The `extra` of an asset that an event of ours created. A DAG that defines the asset replaces it."""
 
 
-def announce_tables(summary: Summary, wanted: bool | Sequence[str], alias_events: Any) -> None:
-    project = summary.project
-    if project is None:
-        return
-    patterns = ["*"] if isinstance(wanted, bool) else [wanted] if isinstance(wanted, str) else wanted
-    built = project.in_build_order(project.nodes[key] for key in sorted(summary.written()))
-    chosen = (node for node in built if any(fnmatchcase(node.name, pattern) for pattern in patterns))
-    assets = _as_airflow_has_them(dict(_assets(project, chosen)))
-    surplus = list(assets)[:-ALWAYS_ANNOUNCED] if wanted is True else []
-    left_out = {key for key in surplus if assets[key].extra == _MADE_HERE}
-    if left_out:
-        log.info("%d tables get no asset event, since no DAG defines an Asset with their URI.", len(left_out))
-    for key, asset in assets.items():
-        if key not in left_out:
-            alias_events.add(asset, extra={"unique_id": key, "run_id": summary.origin.context.run.run_id})
+class Announcer:
+    def __init__(self, wanted: bool | Sequence[str]) -> None:
+        self._is_default = wanted is True
+        self._patterns = ["*"] if isinstance(wanted, bool) else [wanted] if isinstance(wanted, str) else wanted
+        self._assets: dict[str, Asset | None] = {}
+        self._airflow_answers = True
 
+    def look_up(self, project: Project, keys: Iterable[str]) -> None:
+        """Each table takes a request, so call this as nodes start and little is left for the end."""
+        for node in (project.nodes[key] for key in keys if key in project.nodes and key not in self._assets):
+            is_wanted = node.is_table and any(fnmatchcase(node.name, pattern) for pattern in self._patterns)
+            asset = _asset(project, node) if is_wanted else None
+            self._assets[node.unique_id] = asset and self._as_airflow_has_it(asset)
 
-def _assets(project: Project, nodes: Iterable[Node]) -> Iterator[tuple[str, Asset]]:
-    """Under the URI that Airflow's providers use for a table."""
-    for node in nodes:
-        namespace, name = project.dataset(node)
-        separator = "/" if "://" in namespace else "://"
-        try:
-            yield node.unique_id, Asset(namespace + separator + name.replace(".", "/"), extra=_MADE_HERE)
-        except ValueError as error:  # A provider can refuse a URI of its scheme.
-            log.warning("%s gets no asset event: %s", node.unique_id, error)
-
-
-def _as_airflow_has_them(assets: dict[str, Asset]) -> dict[str, Asset]:
-    """An event triggers a DAG only if it has the asset's name too, and the DAG may have chosen any."""
-    found = {}
-    try:
+    def announce(self, summary: Summary, alias_events: Any) -> None:
+        project = summary.project
+        if project is None:
+            return
+        built = [node.unique_id for node in project.in_build_order(project.nodes[k] for k in sorted(summary.written()))]
+        self.look_up(project, built)
+        assets = {key: asset for key in built if (asset := self._assets[key])}
+        surplus = list(assets)[:-ALWAYS_ANNOUNCED] if self._is_default else []
+        left_out = {key for key in surplus if assets[key].extra == _MADE_HERE}
+        if left_out:
+            log.info("%d tables get no asset event, since no DAG defines an Asset with their URI.", len(left_out))
         for key, asset in assets.items():
-            answer = ask_supervisor(GetAssetByUri(uri=asset.uri))
-            if isinstance(answer, AssetResult):
-                found[key] = Asset(name=answer.name, uri=answer.uri, extra=answer.extra or {})
-    except AirflowRuntimeError as error:
-        log.warning("Airflow did not say which assets it has, so DAGs that wait for one may not start: %s", error)
-    return assets | found
+            if key not in left_out:
+                alias_events.add(asset, extra={"unique_id": key, "run_id": summary.origin.context.run.run_id})
+
+    def _as_airflow_has_it(self, asset: Asset) -> Asset:
+        """An event triggers a DAG only if it has the asset's name too, and the DAG may have chosen any."""
+        try:
+            answer = ask_supervisor(GetAssetByUri(uri=asset.uri)) if self._airflow_answers else None
+        except AirflowRuntimeError as error:
+            log.warning("Airflow did not say which assets it has, so DAGs that wait for one may not start: %s", error)
+            answer, self._airflow_answers = None, False
+        if isinstance(answer, AssetResult):
+            return Asset(name=answer.name, uri=answer.uri, extra=answer.extra or {})
+        return asset
+
+
+def _asset(project: Project, node: Node) -> Asset | None:
+    """Under the URI that Airflow's providers use for a table."""
+    namespace, name = project.dataset(node)
+    separator = "/" if "://" in namespace else "://"
+    try:
+        return Asset(namespace + separator + name.replace(".", "/"), extra=_MADE_HERE)
+    except ValueError as error:  # A provider can refuse a URI of its scheme.
+        log.warning("%s gets no asset event: %s", node.unique_id, error)
+        return None
