@@ -27,7 +27,7 @@ from runlink.core.events import Outcome, is_closing
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
 from runlink.delivery.lease import Lease
-from runlink.delivery.open_runs import left_open
+from runlink.delivery.open_runs import abandoned
 from runlink.delivery.outbox import Outbox, encode
 
 Append = Callable[[Sequence[Json]], None]
@@ -44,6 +44,8 @@ class Watch(msgspec.Struct, frozen=True):
 class Page:
     def __init__(self, folder: Path, append: Append) -> None:
         self.folder = folder
+        self._stopped = folder / "stopped"
+        """The ending of each try that had runs under it and did not succeed."""
         self._append = append
 
     def record(self, events: Sequence[Json]) -> None:
@@ -51,12 +53,24 @@ class Page:
         news = [event for event in map(self._as_news, events) if event]
         if not news:
             return
-        self._append([each for event in news for each in (*self._orphans(event), event)])
+        self._append(news)
         with suppress(OSError):  # The events are safe, and at worst the reconciler repeats them.
             if not self.folder.is_dir():
                 self.folder.mkdir(parents=True, exist_ok=True)
             for event in news:
                 self._mark(event)
+            if any(map(is_closing, news)):
+                self.close_orphans()
+
+    def close_orphans(self) -> None:
+        """End the runs that went down with a try. A try that was ended from outside takes a while to die."""
+        for path in self._stopped.glob("*"):
+            if ending := self._read(f"{self._stopped.name}/{path.name}", Json):
+                at = datetime.fromisoformat(ending["eventTime"])
+                outcome: Outcome = "failed" if ending["eventType"] == "FAIL" else "aborted"
+                for start in abandoned(self.children(path.name)):
+                    if start["run"]["runId"] != path.name:
+                        self._append([closing_event(start, at, outcome, "Its task ended while it ran.")])
 
     def start_of(self, run_id: str, *, even_if_closed: bool = False) -> Json | None:
         """The START of a run that is open."""
@@ -98,15 +112,6 @@ class Page:
         facets = {key: facet for key, facet in run["facets"].items() if key != "runlink_outcome"}
         return event | {"eventType": "OTHER", "run": run | {"facets": facets}}
 
-    def _orphans(self, event: Json) -> list[Json]:
-        """Endings for the runs that went down with a try. One that succeeded may have left work running on purpose."""
-        if not is_closing(event) or event["run"]["facets"]["runlink_outcome"]["wrote"]:
-            return []
-        run_id, at = event["run"]["runId"], datetime.fromisoformat(event["eventTime"])
-        outcome: Outcome = "failed" if event["eventType"] == "FAIL" else "aborted"
-        starts = (start for start in left_open(self.children(run_id)) if start["run"]["runId"] != run_id)
-        return [closing_event(start, at, outcome, "Its task ended while it ran.") for start in starts]
-
     def _mark(self, event: Json) -> None:
         run_id = event["run"]["runId"]
         if event["eventType"] == "START":
@@ -116,6 +121,10 @@ class Page:
                 (self.folder / f"{run_id}.open").replace(self.folder / f"{run_id}.closed")
             except FileNotFoundError:
                 (self.folder / f"{run_id}.closed").touch()
+            # One that succeeded may have left work running on purpose.
+            if not event["run"]["facets"]["runlink_outcome"]["wrote"] and self.children(run_id).is_dir():
+                self._stopped.mkdir(exist_ok=True)
+                (self._stopped / run_id).write_bytes(encode([event]))
 
     def _read(self, name: str, kind: Any) -> Any:
         try:

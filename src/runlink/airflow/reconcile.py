@@ -46,6 +46,7 @@ class Reconciler:
             with self._boundary():
                 if run and name not in self._settled and self._balance(session, page, run, tries.get(run.id, [])):
                     self._settled[name] = _stamp(run)
+                page.close_orphans()
             # A page outlives its DAG run, so that neither a late hook nor the next sweep takes the run for a new one.
             if not run or (name in self._settled and (run.end_date or moment) < swept - _SLACK - overtime()):
                 self._retire(page, moment)

@@ -1,13 +1,15 @@
 """The runs that a task has open under it, so that whoever closes a killed task can close them too.
 
 The task names a folder in RUNLINK_OPEN_RUNS. It holds the START of each run that the task or a child process has not
-yet ended.
+yet ended. That process keeps the file locked: while it lives, only it knows how the run ends.
 """
 
+import fcntl
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -17,6 +19,8 @@ from runlink.delivery.outbox import encode
 
 OPEN_RUNS = "RUNLINK_OPEN_RUNS"
 
+_locked: dict[str, BinaryIO] = {}
+
 
 def note_open_runs(events: Sequence[Json]) -> None:
     if not (folder := os.environ.get(OPEN_RUNS)):
@@ -25,14 +29,22 @@ def note_open_runs(events: Sequence[Json]) -> None:
     with suppress(OSError):  # The events themselves are safe.
         for run_id in closed:
             Path(folder, run_id).unlink(missing_ok=True)
+            if file := _locked.pop(run_id, None):
+                file.close()
         for event in events:
-            if event.get("eventType") == "START" and event["run"]["runId"] not in closed:
+            run_id = event["run"]["runId"] if event.get("eventType") == "START" else None
+            if run_id and run_id not in closed and run_id not in _locked:
                 Path(folder).mkdir(exist_ok=True)
-                Path(folder, event["run"]["runId"]).write_bytes(encode([event]))
+                file = _locked[run_id] = Path(folder, run_id).open("wb", buffering=0)  # noqa: SIM115
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.write(encode([event]))
 
 
-def left_open(folder: Path) -> Iterator[Json]:
-    """The START of each run that is still open."""
+def abandoned(folder: Path) -> Iterator[Json]:
+    """The START of each run whose process is gone. It is forgotten once the caller asks for the next."""
     for path in folder.glob("*"):
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            yield msgspec.json.decode(path.read_bytes())
+        with suppress(FileNotFoundError, BlockingIOError, msgspec.DecodeError), path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if path.exists():  # Its process may have ended it just now.
+                yield msgspec.json.decode(file.read())
+                path.unlink()
