@@ -42,13 +42,13 @@ def why(
     """What differs between the dataset at `at` and its last good version, or the one current at `good_at`."""
     name = history.resolve(dataset)
     at, good_at = at and as_utc(at), good_at and as_utc(good_at)
-    if good_at and good_at >= (at or now()):
-        raise RunlinkError("The time at which it was good must be earlier than the time at which it is wrong.")
-    tracer = Tracer(history, at)
-    bad = tracer.state(name)
     extent = history.versions.extent()
     # With no time given, lateness is measured to the newest event, or a history loaded from a file would all be late.
     when = at or (extent[1] if extent else now())
+    if good_at and good_at >= (at or max(when, now())):
+        raise RunlinkError("The time at which it was good must be earlier than the time at which it is wrong.")
+    tracer = Tracer(history, at)
+    bad = tracer.state(name)
     baseline = given_baseline(tracer, bad, good_at) if good_at else find_baseline(history, tracer, bad, when, _PATIENCE)
     if good_at and bad.version and not baseline.anchor:
         raise RunlinkError(f"{name.name} had no version yet at {moment(good_at)}. Give a later time.")
