@@ -161,15 +161,15 @@ def test_file_in_s3_is_named_by_bucket_and_key(context, validate, monkeypatch):
     server.start()
     try:
         client = boto3.client("s3", **options)
-        client.create_bucket(Bucket="lake")
-        client.put_object(Bucket="lake", Key="raw/orders.csv", Body=b"id\n1\n")
-        source = context.data_sources.add_pandas_s3("lake", bucket="lake", boto3_options=options)
+        client.create_bucket(Bucket="landing")
+        client.put_object(Bucket="landing", Key="raw/orders.csv", Body=b"id\n1\n")
+        source = context.data_sources.add_pandas_s3("landing", bucket="landing", boto3_options=options)
         event = validate(
             source.add_csv_asset("orders", s3_prefix="raw/").add_batch_definition_path("one", "orders.csv")
         )
     finally:
         server.stop()
-    assert names(event) == ["s3://lake#raw/orders.csv"]
+    assert names(event) == ["s3://landing#raw/orders.csv"]
     assert "canary" not in str(event)
 
 
