@@ -70,7 +70,7 @@ class Cluster:
 
     def __init__(self, folder: Path, dags: Path, env: Mapping[str, str] | None = None) -> None:
         self.folder = folder = folder.absolute()
-        self.port = _free_port()
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "RUNLINK_"))}
         self.env = {
@@ -250,7 +250,7 @@ def running_airflow(
         cluster.close()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

@@ -23,10 +23,9 @@ from typing import Any, NamedTuple
 import psutil
 import psycopg
 
-from dev.cluster import BIN, Cluster, running_airflow
+from dev.cluster import BIN, Cluster, free_port, running_airflow
 from tests.support.backend import Backend, Reply
 from tests.support.cli import exported
-from tests.support.needs import free_port
 from tests.support.postgres import running_postgres
 
 TRIES_IN_A_DAG_RUN = 25

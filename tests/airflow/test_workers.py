@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from dev.cluster import Cluster, run_path
+from dev.cluster import Cluster, free_port, run_path
 from tests.support.backend import Backend
 from tests.support.cli import exported
-from tests.support.needs import free_port, program
+from tests.support.needs import program
 from tests.support.runs import closed_runs, commit, runs_of
 
 DISPOSABLE_DISK = """

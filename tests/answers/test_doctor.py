@@ -2,12 +2,12 @@ import json
 
 import pytest
 
+from dev.cluster import free_port
 from runlink.answers.doctor import examine
 from runlink.delivery.emit import emit
 from tests.delivery.sample import drain, pair
 from tests.support.backend import Backend
 from tests.support.cli import runlink, runlink_json
-from tests.support.needs import free_port
 
 SHA = "ab" * 20
 

@@ -10,11 +10,11 @@ from moto.server import ThreadedMotoServer
 from sqlalchemy import event as engine_event
 from sqlalchemy.engine import Engine, make_url
 
+from dev.cluster import free_port
 from runlink.core.checks import read_checks
 from runlink.gx import LineageAction
 from runlink.gx.databases import place_of
 from tests.support.checkpoints import ORDERS, checkpoint, checks, frame_batch, metrics, names
-from tests.support.needs import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore:`schema_name` is deprecated")
 

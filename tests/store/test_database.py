@@ -9,13 +9,13 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from dev.cluster import free_port
 from runlink.core.errors import RunlinkError
 from runlink.store import migrations, tables
 from runlink.store.database import Store, StoreError
 from runlink.store.export import export
 from runlink.store.ingest import ingest
 from tests.support.history import new_store_url
-from tests.support.needs import free_port
 from tests.support.snapshot import random_story, snapshot
 
 # A store of each released format, as `sqlite3 lineage.db .dump` writes it. Never change one.

@@ -16,7 +16,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-from tests.support.needs import free_port
+from dev.cluster import free_port
 
 HANG = "hang"
 """Take the request, and answer only by closing the connection when the backend stops."""

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
@@ -25,9 +24,3 @@ def corpus_folder():
 def program(name, *also_in):
     path = os.pathsep.join([*map(str, also_in), os.environ["PATH"]])
     return shutil.which(name, path=path) or missing(f"{name} is not installed")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

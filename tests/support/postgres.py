@@ -11,7 +11,8 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.needs import free_port, program
+from dev.cluster import free_port
+from tests.support.needs import program
 
 
 @dataclass

@@ -6,6 +6,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from openlineage.client.serde import Serde
 from openlineage.client.transport import Transport, get_default_factory
 
+from dev.cluster import free_port
 from runlink.core.events import dataset_event, job_event
 from runlink.core.names import Dataset
 from runlink.core.times import now
@@ -14,7 +15,6 @@ from runlink.delivery.emit import emit
 from runlink.delivery.status import status
 from tests.delivery.sample import drain, pair, pairs
 from tests.support.backend import Backend
-from tests.support.needs import free_port
 from tests.support.spec import assert_valid
 
 
