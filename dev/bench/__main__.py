@@ -4,7 +4,19 @@ import os
 import subprocess
 import sys
 
-BENCHMARKS = ("listener", "delivery", "dbt_ingest", "dbt_build", "gx", "ingest", "impact", "check", "why", "pages")
+BENCHMARKS = (
+    "listener",
+    "delivery",
+    "dbt_ingest",
+    "dbt_build",
+    "gx",
+    "ingest",
+    "impact",
+    "check",
+    "why",
+    "pages",
+    "wide",
+)
 
 # The peers are installed with their bytecode, so the checkout must be free to write its own.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
