@@ -83,6 +83,10 @@ def test_inputs_carry_their_transformation(dialect, sql, expected):
 
 
 @cases("""
+duckdb | select * rename (a as b, b as a) from t
+    b: t.a; a: t.b; c: t.c
+redshift | select *, a + 1 as z exclude b, c from t
+    a: t.a; z: t.a/t
 duckdb | select * exclude (a) replace (b + c as b) rename (c as d) from t
     b: t.b/t t.c/t; d: t.c
 bigquery | select t.* except (b, c), u.x from t join u on t.a = u.y
@@ -121,6 +125,12 @@ snowflake | with r as (select a from t union all select x from u join r on r.a =
     A: t.a u.x; rows: t.a/join u.x/join u.y/join
 duckdb | select a, b from t union all select y, 1 from u order by b limit 1
     a: t.a u.y; b: t.b; rows: t.b/sort
+duckdb | select a from t union all select b from t union all select c from t union select x from u union select y from u
+    a: t.a t.b t.c u.x u.y; rows: t.a/group t.b/group t.c/group u.x/group u.y/group
+duckdb | select a from t where b union all by name select c from t union all by name select x as a, y as c from u
+    a: t.a u.x; c: t.c u.y; rows: t.b/filter
+duckdb | select a from t except select b from t except select x from u
+    a: t.a; rows: t.a/filter t.b/filter u.x/filter
 duckdb | select a from t union select x from u
     a: t.a u.x; rows: t.a/group u.x/group
 duckdb | select a from t except select x from u

@@ -9,6 +9,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,6 +24,7 @@ _TRACES_OF_ONE_TEXT = 4
 _LOCK_WAIT_SECONDS = 0.5
 _CREATE = "CREATE TABLE IF NOT EXISTS traces (key BLOB PRIMARY KEY, day INTEGER, size INTEGER, entry BLOB)"
 _READ = "SELECT day, entry FROM traces WHERE key = ?"
+_SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _TRIM = """DELETE FROM traces WHERE rowid IN (
     SELECT id FROM (SELECT rowid AS id, sum(size) OVER (ORDER BY day DESC, rowid DESC) AS total FROM traces)
     WHERE total > ?)"""
@@ -58,7 +60,8 @@ class TraceCache:
             rows = [(key, self._today, len(entry), entry) for key, entry in self._fresh.items()]
             with self._tolerating_faults(), self._database:
                 self._database.executemany("INSERT OR REPLACE INTO traces VALUES (?, ?, ?, ?)", rows)
-                self._database.execute(_TRIM, [MAX_BYTES])
+                if self._database.execute(_SIZE).fetchone()[0] > MAX_BYTES:  # Trimming reads every row.
+                    self._database.execute(_TRIM, [MAX_BYTES])
         if self._database:
             self._database.close()
 
@@ -105,6 +108,7 @@ def _digest(value: object) -> bytes:
     return hashlib.sha256(msgspec.msgpack.encode(value)).digest()[:20]
 
 
+@cache
 def _code_version() -> bytes:
     """Changes with this package and with sqlglot, since either can change a trace."""
     sqlglot = find_spec("sqlglot")

@@ -238,20 +238,32 @@ def _members(struct: Value) -> list[Item]:
 def _modified(items: list[Item], star: exp.Star, scope: Scope) -> list[Item]:
     if pattern := star.args.get("ilike"):
         items = _matching(items, pattern)
-    for column in star.args.get("except_") or []:
-        source = scope.source(column.text("table").lower())
-        one = scope.walk.column_of(source or Relation(items), scope.walk.spelling(column.this))
-        items = (
-            [item for item in items if item is not one]
-            if source and one in items
-            else without(items, {column.name.lower()})
+    if columns := star.args.get("except_"):
+        items = _excluding(items, columns, scope)
+    if aliases := star.args.get("replace"):
+        items = _swapped(
+            items, {each.alias.lower(): value_of(each, scope).named(_name(each, scope)) for each in aliases}
         )
-    for alias in star.args.get("replace") or []:
-        items = _swapped(items, alias.alias, value_of(alias, scope).named(_name(alias, scope)))
-    for alias in star.args.get("rename") or []:
-        old = scope.walk.column_of(Relation(items), _name(alias.this, scope))
-        items = _swapped(items, alias.this.name, old.named(_name(alias, scope)))
+    if aliases := star.args.get("rename"):
+        before = Relation(items)
+        olds = ((scope.walk.column_of(before, _name(each.this, scope)), each) for each in aliases)
+        items = _swapped(items, {each.this.name.lower(): old.named(_name(each, scope)) for old, each in olds})
     return items
+
+
+def _excluding(items: list[Item], columns: list[exp.Expr], scope: Scope) -> list[Item]:
+    """A qualified name takes out that table's column alone, and a bare one all columns of the name."""
+    whole, present = Relation(items), set(items)
+    singled_out: set[Item] = set()
+    keys: set[str] = set()
+    for column in columns:
+        source = scope.source(column.text("table").lower())
+        found = scope.walk.column_of(source or whole, scope.walk.spelling(column.this))
+        if source and found in present:
+            singled_out.add(found)
+        else:
+            keys.add(column.name.lower())
+    return without((item for item in items if item not in singled_out), keys)
 
 
 def _matching(items: list[Item], pattern: exp.Expr) -> list[Item]:
@@ -263,14 +275,15 @@ def _matching(items: list[Item], pattern: exp.Expr) -> list[Item]:
     ]
 
 
-def _swapped(items: list[Item], name: str, new: Value) -> list[Item]:
-    key = name.lower()
-    for place, item in enumerate(items):
-        if isinstance(item, Value) and item.name.lower() == key:
-            return [*items[:place], new, *items[place + 1 :]]
-    items = without(items, {key})
+def _swapped(items: list[Item], news: dict[str, Value]) -> list[Item]:
+    """Put each new value in the place of the column with that lower-case name, all at once."""
+    unplaced = news.keys() - {item.name.lower() for item in items if isinstance(item, Value)}
+    waiting = dict(news)
+    items = [
+        waiting.pop(item.name.lower(), item) if isinstance(item, Value) else item for item in without(items, unplaced)
+    ]
     for place, item in enumerate(items):
         if isinstance(item, Rest):
-            items[place] = replace(item, replaced=item.replaced | {new.name.lower(): new})
+            items[place] = replace(item, replaced=item.replaced | {new.name.lower(): new for new in waiting.values()})
             return items
-    return [*items, new]
+    return [*items, *waiting.values()]

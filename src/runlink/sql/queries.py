@@ -5,10 +5,12 @@ from sqlglot import exp
 
 from runlink.sql.expressions import items_of, value_of
 from runlink.sql.pivots import pivoted
-from runlink.sql.relations import Item, Relation, Rest, Value, changed, combine, opaque, renamed, step
+from runlink.sql.relations import Item, Relation, Value, as_value, combine, opaque, renamed, step, without
 from runlink.sql.scopes import Clause, Scope
 from runlink.sql.sources import add_joins, add_source, column_list, source_of
+from runlink.sql.tables import reads_itself
 from runlink.sql.traces import FILTER, GROUP_BY, SORT
+from runlink.sql.unions import set_operation
 
 _CLAUSES = {
     "prewhere": (FILTER, Clause.WHERE),
@@ -35,7 +37,7 @@ def relation_of(node: exp.Expr, outer: Scope) -> Relation:
     if isinstance(node, exp.Select):
         return _select(node, scope)
     if isinstance(node, exp.SetOperation):
-        return _narrowed(_set_operation(node, scope), node, scope)
+        return _narrowed(set_operation(node, scope), node, scope)
     if isinstance(node, exp.Subquery):
         return _narrowed(relation_of(node.this, scope), node, scope)
     if isinstance(node, exp.Values):
@@ -54,16 +56,10 @@ def _define(ctes: exp.With, scope: Scope) -> None:
         name, body = cte.alias.lower(), cte.this
         if cte.args.get("scalar"):
             scope.ctes[name] = body
-        elif (ctes.recursive or scope.walk.habits.implies_recursive) and _reads_itself(cte):
+        elif (ctes.recursive or scope.walk.habits.implies_recursive) and reads_itself(cte):
             _recurse(cte, scope)
         else:
             scope.ctes[name] = renamed(relation_of(body, scope), column_list(cte, scope))
-
-
-def _reads_itself(cte: exp.CTE) -> bool:
-    body, name = cte.this.unnest(), cte.alias.lower()
-    tables = body.expression.find_all(exp.Table) if isinstance(body, exp.Union) else ()
-    return any(not table.db and table.name.lower() == name for table in tables)
 
 
 def _recurse(cte: exp.CTE, scope: Scope) -> None:
@@ -103,6 +99,8 @@ def _select(node: exp.Select, scope: Scope) -> Relation:
         if isinstance(entry, exp.Alias) and isinstance(made[0], Value):
             scope.aliases[entry.alias.lower()] = made[0]
     scope.aliases = {item.name.lower(): item for item in items if isinstance(item, Value)} | scope.aliases
+    if excluded := {column.name.lower() for column in node.args.get("exclude") or []}:  # Redshift's, after the list.
+        items, keys = without(items, excluded), without(keys, excluded)
     _add_clauses(node, scope, Relation(items), Relation(keys))
     return Relation(items, _in_turn(scope.steps))
 
@@ -125,18 +123,14 @@ def _add_clauses(node: exp.Expr, scope: Scope, output: Relation, ungrouped: Rela
         if not isinstance(clause, exp.Expr):
             continue
         if isinstance(clause, exp.Distinct) and not clause.args.get("on"):
-            values = _each(output)
+            values = output.values()
         elif isinstance(clause, exp.Group) and clause.args.get("all"):
-            values = _each(ungrouped)
+            values = ungrouped.values()
         elif isinstance(clause, exp.Group) and not any(flag is True for flag in clause.args.values()):
             values = [_key(part, scope, output) for part in clause.iter_expressions()]
         else:
             values = [_key(clause, scope, output)]
         scope.steps.append(step(use, values, key))
-
-
-def _each(relation: Relation) -> list[Value]:
-    return [item if isinstance(item, Value) else Relation([item]).whole_row() for item in relation.items]
 
 
 def _key(node: exp.Expr, scope: Scope, output: Relation) -> Value:
@@ -147,9 +141,8 @@ def _key(node: exp.Expr, scope: Scope, output: Relation) -> Value:
     if isinstance(node, exp.Var) and node.name.upper() == "ALL":
         return output.whole_row()
     if isinstance(node, exp.Literal) and node.is_int:
-        before = output.items[: int(node.name)]
-        if before and len(before) == int(node.name) and not any(isinstance(item, Rest) for item in before):
-            return _each(Relation(before[-1:]))[0]
+        if 0 < (place := int(node.name)) <= output.placed:
+            return as_value(output.items[place - 1])
         return Value(unknown=True, recipe=node.name)
     return value_of(node, scope)
 
@@ -159,57 +152,3 @@ def _values(node: exp.Values, scope: Scope) -> Relation:
     columns = [combine([value_of(cell, scope) for cell in cells]) for cells in zip(*rows, strict=False)]
     names = [scope.walk.habits.fold(f"column{place + 1}") for place in range(len(columns))]
     return Relation([value.named(name) for value, name in zip(columns, names, strict=True)], Value(recipe=len(rows)))
-
-
-def _set_operation(node: exp.SetOperation, scope: Scope) -> Relation:
-    chain = [node]  # Flattened, since macros union hundreds of tables.
-    while isinstance(chain[-1].this, exp.SetOperation):
-        chain.append(chain[-1].this)
-    result = relation_of(chain[-1].this, scope)
-    for operation in reversed(chain):
-        right = relation_of(operation.expression, scope)
-        both = Relation((_by_name if operation.args.get("by_name") else _by_position)(result, right))
-        steps = [result.rows, right.rows]
-        if not isinstance(operation, exp.Union):
-            steps.append(step(FILTER, _each(both), f"{operation.key} {operation.args.get('distinct')}"))
-        elif operation.args.get("distinct"):
-            steps.append(step(GROUP_BY, _each(both), "union"))
-        result = Relation(result.items if isinstance(operation, exp.Except) else both.items, combine(steps))
-    return result
-
-
-def _by_position(left: Relation, right: Relation) -> list[Item]:
-    aligned = len(left.items) == len(right.items) and len(left.rests) == len(right.rests) <= 1
-    aligned = aligned and all(type(a) is type(b) for a, b in zip(left.items, right.items, strict=True))
-    missing = Value(unknown=True, recipe=tuple(right.items))
-    items: list[Item] = []
-    for mine, theirs in zip(left.items, right.items, strict=False):
-        if isinstance(mine, Value) and isinstance(theirs, Value):
-            items.append(combine([mine, theirs], name=mine.name))
-        elif aligned and isinstance(mine, Rest) and isinstance(theirs, Rest):
-            items += _plus([mine], theirs.shared if _same_columns(mine, theirs) else Value(unknown=True, recipe=theirs))
-        else:
-            break
-    if not aligned and not left.rests and not right.rests:  # One of the schemas must be out of date.
-        return _plus(left.items, missing)
-    return items + _plus(left.items[len(items) :], missing)
-
-
-def _same_columns(left: Rest, right: Rest) -> bool:
-    return (left.table, left.excluded) == (right.table, right.excluded) and not left.replaced and not right.replaced
-
-
-def _by_name(left: Relation, right: Relation) -> list[Item]:
-    def matched(item: Item, other: Relation) -> list[Item]:
-        if isinstance(item, Value) and (match := other.find(item.name)):
-            return [combine([item, match], name=item.name)]
-        return _plus([item], Value(unknown=bool(other.rests) or isinstance(item, Rest)))
-
-    extra = [item for item in right.items if isinstance(item, Rest) or not left.find(item.name)]
-    return [
-        new for side, other in ((left.items, right), (extra, left)) for item in side for new in matched(item, other)
-    ]
-
-
-def _plus(items: list[Item], more: Value) -> list[Item]:
-    return changed(items, lambda value: combine([value, more], name=value.name))

@@ -109,10 +109,22 @@ class Relation:
             found = found or rest.find(key)
         return found
 
+    @property
+    def placed(self) -> int:
+        """How many columns, from the first, have a known position."""
+        return self.items.index(self.rests[0]) if self.rests else len(self.items)
+
+    def values(self) -> list[Value]:
+        return list(map(as_value, self.items))
+
     def whole_row(self) -> Value:
         """All columns as one value."""
         parts = [item if isinstance(item, Value) else _all_of(item) for item in self.items]
         return replace(combine(parts), members=self)
+
+
+def as_value(item: Item) -> Value:
+    return item if isinstance(item, Value) else Relation([item]).whole_row()
 
 
 def _all_of(rest: Rest) -> Value:
@@ -151,8 +163,7 @@ def renamed(relation: Relation, names: Sequence[str]) -> Relation:
     """Apply a column list such as `t(a, b)`, which names columns by position."""
     if not names:
         return relation
-    items = relation.items
-    placed = items.index(relation.rests[0]) if relation.rests else len(items)
+    items, placed = relation.items, relation.placed
     first: list[Item] = [item.named(name) for item, name in zip(items, names[:placed]) if isinstance(item, Value)]  # noqa: B905
     if len(names) <= placed:
         return Relation(first + items[len(names) :], relation.rows)

@@ -1,12 +1,13 @@
 """The real tables that SQL reads and writes."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 
 from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse
-from runlink.sql.traces import TableName
+from runlink.sql.traces import Habits, TableName, habits_of
 
 __all__ = ["TableName", "UnreadableSqlError", "statement_tables", "tables_read", "tables_written"]
 
@@ -30,7 +31,7 @@ def statement_tables(sql: str, dialect: str | None) -> tuple[list[TableName], li
         targets = {id(table): table for table in _targets(statement)}
         if not targets and not isinstance(statement, exp.Query | exp.Copy):
             continue
-        sources = [table for table in _real_tables(statement) if id(table) not in targets]
+        sources = [table for table in _real_tables(statement, habits_of(dialect)) if id(table) not in targets]
         aliases = {table.alias.lower(): table for table in sources if isinstance(statement, exp.Update | exp.Delete)}
         for target in targets.values():
             table = target if target.db else aliases.get(target.name.lower(), target)
@@ -48,29 +49,37 @@ def table_name(table: exp.Table, dialect: Dialect) -> TableName:
     )
 
 
-def _real_tables(statement: exp.Expr) -> Iterator[exp.Table]:
-    """Tables, without CTEs, table functions and mentions of an alias."""
-    for table in statement.find_all(exp.Table):
-        if is_named(table) and not _is_cte(table) and not table.find_ancestor(exp.Lock, exp.Reference, exp.Hint):
-            yield table
-
-
 def is_named(table: exp.Table) -> bool:
     return isinstance(table.this, exp.Identifier | exp.Dot)
 
 
-def _is_cte(table: exp.Table) -> bool:
-    if table.db:
-        return False
-    name = table.name.lower()
-    inside: exp.Expr = table
-    while node := inside.parent:
-        if isinstance(node, exp.With):
-            visible = node.expressions if node.recursive else node.expressions[: inside.index]
-        else:
-            ctes = node.args.get("with_")
-            visible = ctes.expressions if ctes and ctes is not inside else []
-        if any(cte.alias.lower() == name for cte in visible):
+def reads_itself(cte: exp.CTE) -> bool:
+    """Whether it has the form of a recursive CTE."""
+    body, name = cte.this.unnest(), cte.alias.lower()
+    tables = body.expression.find_all(exp.Table) if isinstance(body, exp.Union) else ()
+    return any(not table.db and table.name.lower() == name for table in tables)
+
+
+def _real_tables(statement: exp.Expr, habits: Habits) -> Iterator[exp.Table]:
+    """Tables, without CTEs, table functions and mentions of an alias."""
+    ctes: defaultdict[str, list[exp.CTE]] = defaultdict(list)
+    for cte in statement.find_all(exp.CTE):
+        ctes[cte.alias.lower()].append(cte)
+    for node in statement.walk(prune=lambda node: isinstance(node, exp.Lock | exp.Reference | exp.Hint)):
+        if isinstance(node, exp.Table) and is_named(node):
+            namesakes = [] if node.db else ctes[node.name.lower()]
+            if not any(_is_visible(cte, node, habits) for cte in namesakes):
+                yield node
+
+
+def _is_visible(cte: exp.CTE, inside: exp.Expr, habits: Habits) -> bool:
+    clause = cte.parent
+    while isinstance(clause, exp.With) and (node := inside.parent):
+        if node is clause:
+            if inside is cte and habits.implies_recursive and reads_itself(cte):
+                return True
+            return clause.recursive or (cte.index or 0) < (inside.index or 0)
+        if node is clause.parent:
             return True
         inside = node
     return False
