@@ -42,7 +42,7 @@ def trace_project(
     wanted = project.nodes if nodes is None else {node.unique_id: node for node in nodes}
     schemas = Schemas(project, {**project.columns, **(known or {})})
     with TraceCache(cache_path()) as cache:
-        order = project.in_build_order(with_ancestors(project, wanted.values()))
+        order = project.in_build_order(_with_ancestors(schemas, wanted.values()))
         models = [trace_model(node, schemas, cache) for node in order if is_traceable(node)]
     return {key: lineage for key, lineage in describe(models, schemas).items() if key in wanted}
 
@@ -55,14 +55,16 @@ def is_traceable(node: Node) -> bool:
     return node.kind in ("model", "snapshot") and node.is_table and bool(node.code)
 
 
-def with_ancestors(project: Project, nodes: Iterable[Node]) -> list[Node]:
+def _with_ancestors(schemas: Schemas, nodes: Iterable[Node]) -> list[Node]:
+    """Up to the tables whose columns are known and that have no SQL to say otherwise."""
     found = {node.unique_id: node for node in nodes}
     waiting = list(found.values())
     while waiting:
         for key in waiting.pop().needs:
-            if key not in found and key in project.nodes:
-                found[key] = project.nodes[key]
-                waiting.append(found[key])
+            if key not in found and (parent := schemas.project.nodes.get(key)):
+                found[key] = parent
+                if parent.code or not schemas.listed(parent):
+                    waiting.append(parent)
     return list(found.values())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from runlink.core import names
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
-from runlink.dbt.project import Columns, Project
+from runlink.dbt.project import Columns, Project, name_key
 from runlink.sql.traces import Schema, SchemaOf, TableName, Trace, habits_of
 
 # Where a bare table name is looked for. Other warehouses start in the target's schema.
@@ -20,8 +20,7 @@ class Schemas:
         self.project = project
         self.fold = habits_of(project.dialect).fold
         self._known = known
-        self._by_name = {_key(project.parts(node)): node for node in project.nodes.values() if node.is_table}
-        self._nodes = {project.dataset(node): node for node in self._by_name.values()}
+        self._by_name, self._nodes = project.tables
         self._schemas: dict[Dataset, Schema] = {}
 
     def node(self, table: Dataset) -> Node | None:
@@ -38,22 +37,22 @@ class Schemas:
     def table(self, reader: Node, name: TableName) -> Dataset:
         """The dataset that a name in this node's SQL stands for."""
         own = self.project.parts(reader)
-        if node := self._by_name.get(_key(name)) or self._parent_named(reader, name):
+        if node := self._by_name.get(name_key(name)) or self._parent_named(reader, name):
             return self.project.dataset(node)
         if len(name) == 1 and re.search(r"[./]", name[0]):  # DuckDB reads a file by its name.
             return names.from_location(name[0]) if re.match(r"/|\w+://", name[0]) else Dataset("file", name[0])
         if len(name) == 1 and (schema := _DEFAULT_SCHEMAS.get(self.project.dialect or "")):
             name = (schema, *name)
         name = own[: max(len(own) - len(name), 0)] + name
-        node = self._by_name.get(_key(name))
+        node = self._by_name.get(name_key(name))
         return self.project.dataset(node) if node else names.table(self.project.namespace, *name)
 
     def _parent_named(self, reader: Node, name: TableName) -> Node | None:
         """Adapters may leave the database out of a reference, and `--defer` points one at another schema."""
-        key = _key(name)
+        key = name_key(name)
         parents = [node for node in self.project.parents(reader) if node.is_table]
-        alike = [node for node in parents if _key(self.project.parts(node))[-1] == key[-1]]
-        shortened = [node for node in alike if _key(self.project.parts(node))[-len(key) :] == key[-3:]]
+        alike = [node for node in parents if name_key(self.project.parts(node))[-1] == key[-1]]
+        shortened = [node for node in alike if name_key(self.project.parts(node))[-len(key) :] == key[-3:]]
         moved = [node for node in alike if node.relation_name and node.relation_name not in (reader.sql or "")]
         matches = (shortened if len(key) > 1 else []) or moved
         return matches[0] if len(matches) == 1 else None
@@ -110,7 +109,3 @@ def distinct(first: Iterable[str], more: Iterable[str]) -> tuple[str, ...]:
     first = tuple(first)
     taken = {name.lower() for name in first}
     return first + tuple({name.lower(): name for name in more if name.lower() not in taken}.values())
-
-
-def _key(parts: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(part.lower() for part in parts)

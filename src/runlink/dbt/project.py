@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runlink.core import names
 from runlink.core.errors import RunlinkError
@@ -16,6 +16,12 @@ Columns = dict[str, str | None]
 """Names, in order, and their types where known."""
 
 CONSUMERS = ("exposure", "metric", "semantic_model", "saved_query")
+
+
+class Tables(NamedTuple):
+    by_name: dict[tuple[str, ...], Node]
+    """By `name_key`."""
+    by_dataset: dict[Dataset, Node]
 
 
 class Project:
@@ -42,6 +48,12 @@ class Project:
         places = [(bool(node.setting("schema")), self.parts(node)[:-1]) for node in models]
         return "/".join((self.namespace, *min(places, default=(False, ()))[1]))
 
+    @cached_property
+    def tables(self) -> Tables:
+        """Kept, since a build asks every second. Set `namespace` first."""
+        by_name = {name_key(self.parts(node)): node for node in self.nodes.values() if node.is_table}
+        return Tables(by_name, {self.dataset(node): node for node in by_name.values()})
+
     def parts(self, node: Node) -> tuple[str, ...]:
         """The unquoted database, schema and name of a node's table, without those that the warehouse lacks."""
         database = node.database if self.warehouse.has_database else None
@@ -63,6 +75,7 @@ class Project:
         node.database, node.schema, node.alias = like.database, like.schema, like.alias
         node.relation_name = like.relation_name
         self._datasets.pop(node.unique_id, None)
+        vars(self).pop("tables", None)
 
     def parents(self, node: Node) -> list[Node]:
         """What a node reads. An ephemeral model or a function stands for its own parents."""
@@ -145,6 +158,10 @@ def target_folder(path: Path) -> Path:
     raise RunlinkError(
         f"There is no manifest.json in {path}. Name dbt's target folder, after `dbt compile` or a build."
     )
+
+
+def name_key(parts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(str.lower, parts))
 
 
 def _owners(value: Any) -> list[dict[str, str]]:

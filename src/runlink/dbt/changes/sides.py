@@ -17,7 +17,7 @@ from runlink.dbt.changes.templates import Templates, raw_code
 from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
 from runlink.dbt.column_schemas import Schemas
 from runlink.dbt.origin import recorded_origin
-from runlink.dbt.project import Columns, Project, load_project, target_folder
+from runlink.dbt.project import Columns, Project, load_project, name_key, target_folder
 from runlink.sql.cache import TraceCache
 
 _DOTTED_NAME = re.compile(r"""\b(?:from|join)\s+(?:[\w"`-]+\.)?["`]?(\w+)["`]?\.["`]?(\w+)""", re.IGNORECASE)
@@ -64,7 +64,7 @@ class Side:
 
     @cached_property
     def _by_short_name(self) -> dict[tuple[str, ...], Node]:
-        return {tuple(map(str.lower, self.project.parts(node)[-2:])): node for node in self.tables.values()}
+        return {name_key(self.project.parts(node)[-2:]): node for node in self.tables.values()}
 
     def parents(self, node: Node) -> list[Node]:
         """With those of the project's tables that the node names without `ref`."""
