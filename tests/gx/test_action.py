@@ -112,7 +112,17 @@ def test_several_suites_and_checkpoints_on_one_table_all_survive(context, task, 
 
     _, last = emitted()
     assert {c.suite: c.outcome for c in checks(last)} == {"first": "passed", "second": "failed", "third": "passed"}
-    assert metrics(last) == {"rowCount": 2, "columnMetrics": {"id": {"max": 2}}}
+
+
+def test_metrics_of_an_earlier_checkpoint_do_not_pass_for_those_of_later_data(context, task, emitted):
+    batch = frame_batch(context)
+    checkpoint(context, batch, rows(2), "before", datasets=NAMED).run(ROWS)
+    highest = [gxe.ExpectColumnMaxToBeBetween(column="id", max_value=2)]
+    checkpoint(context, batch, highest, "after", datasets=NAMED).run({"dataframe": pd.DataFrame({"id": [1]})})
+    assert list(map(metrics, emitted())) == [
+        {"rowCount": 2, "columnMetrics": {}},
+        {"columnMetrics": {"id": {"max": 1}}},
+    ]
 
 
 def test_failure_is_not_repeated_once_it_has_been_checked_again(context, task, emitted):

@@ -121,6 +121,7 @@ def test_sqlite_table_is_named_by_its_file(context, validate, tmp_path, monkeypa
     ("url", "expected"),
     [
         ("snowflake://me:pw@Org-Account/shop/sales?role=r", "snowflake://org-account#SHOP.SALES.ORDERS"),
+        ("snowflake://me:pw@xy123.eu-west-1/shop/sales", "snowflake://xy123.eu-west-1.aws#SHOP.SALES.ORDERS"),
         ("snowflake://me:pw@org-account?database=shop&schema=sales", "snowflake://org-account#SHOP.SALES.ORDERS"),
         ("bigquery://project/sales?credentials_path=/k.json", "bigquery#project.sales.orders"),
         ("databricks://token:pw@x.example:443?catalog=shop&schema=sales", "databricks://x.example#shop.sales.orders"),

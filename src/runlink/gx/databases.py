@@ -64,7 +64,7 @@ def _databricks(url: URL, schema: str | None) -> Place:
 
 def _snowflake(url: URL, schema: str | None) -> Place:
     database, named_schema = _server(url, _option(url, "schema") or schema).levels
-    return Place(f"snowflake://{url.host}", (database or _option(url, "database"), named_schema))
+    return Place(server_namespace("snowflake", url.host), (database or _option(url, "database"), named_schema))
 
 
 def _sqlite(url: URL, schema: str | None) -> Place:

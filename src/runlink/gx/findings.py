@@ -30,8 +30,6 @@ class Validation(NamedTuple):
 class _Found:
     earlier: list[Check] = field(default_factory=list)
     latest: list[Check] = field(default_factory=list)
-    metrics: Metrics = field(default_factory=dict)
-    partition: dict[str, str] = field(default_factory=dict)
 
     def add(self, validations: list[Validation]) -> None:
         new = [check for validation in validations for check in validation.checks]
@@ -39,19 +37,13 @@ class _Found:
         redone = set(map(_identity, new))
         carried = [*self.earlier, *self.latest][-MAX_CARRIED_CHECKS:]
         self.earlier, self.latest = [check for check in carried if _identity(check) not in redone], new
-        for validation in validations:
-            self._add_metrics(validation)
-
-    def _add_metrics(self, validation: Validation) -> None:
-        # One facet describes one set of rows: the whole dataset if it was measured, else the latest slice.
-        if validation.partition == self.partition:
-            self.metrics |= validation.metrics
-        elif validation.metrics and (self.partition or not self.metrics):
-            self.metrics, self.partition = dict(validation.metrics), validation.partition
 
 
 class Findings:
-    """In most backends a facet replaces its earlier namesake, so each event repeats what the run found before."""
+    """In most backends a facet replaces its earlier namesake, so each event repeats the run's earlier checks.
+
+    It repeats no metrics: the table may have been written since, and they would pass for the new version's.
+    """
 
     def __init__(self) -> None:
         self._found: defaultdict[Dataset | None, _Found] = defaultdict(_Found)
@@ -67,7 +59,7 @@ class Findings:
             found = self._found[dataset]
             found.add(added)
             if dataset:
-                read = check_facets(found.latest, found.earlier) | _metric_facets(found)
+                read = check_facets(found.latest, found.earlier) | _metric_facets(added)
                 inputs.append(dataset_entry(dataset, read=read))
             else:
                 run_facets = run_check_facet([*found.earlier, *found.latest])
@@ -78,17 +70,21 @@ def _identity(check: Check) -> tuple[str | None, ...]:
     return check.name, check.batch, check.expected
 
 
-def _metric_facets(found: _Found) -> Json:
-    if not found.metrics:
+def _metric_facets(validations: list[Validation]) -> Json:
+    """One facet describes one set of rows: the whole dataset if it was measured, else the last slice."""
+    measuring = [validation for validation in validations if validation.metrics]
+    if not measuring:
         return {}
+    partition = measuring[-1].partition if all(validation.partition for validation in measuring) else {}
     fields: Json = {"columnMetrics": {}}
-    for (*path, key), value in found.metrics.items():
+    metrics = {path: value for each in measuring if each.partition == partition for path, value in each.metrics.items()}
+    for (*path, key), value in metrics.items():
         holder = fields
         for step in path:
             holder = holder.setdefault(step, {})
         holder[key] = value
     measured = facets.standard("DataQualityMetricsInputDatasetFacet", **fields)
-    if not found.partition:
+    if not partition:
         return measured
-    condition = {"type": "partition", "partitions": [{"dimensions": found.partition}]}
+    condition = {"type": "partition", "partitions": [{"dimensions": partition}]}
     return measured | facets.standard("BaseSubsetDatasetFacet", inputCondition=condition)
