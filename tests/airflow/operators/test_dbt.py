@@ -232,12 +232,17 @@ def test_selection_that_matches_nothing_writes_nothing_and_can_fail(execute, duc
     assert take_events(home).written() == set()
 
 
-def test_project_in_a_git_bundle_has_the_bundles_commit(duck, home):
-    bundle = SimpleNamespace(
-        path=duck.parent / "dags", repo_path=duck.parent, version="b" * 40, repo_url="git@example.com:data/shop"
-    )
-    source = project_source(load_settings(), duck, None, {"ti": SimpleNamespace(bundle_instance=bundle)})
+def test_project_in_a_git_bundle_has_the_bundles_commit(tmp_path, home):
+    files = {"bare/config": '[remote "origin"]\nurl = git@example.com:data/shop'}
+    version = write_files(tmp_path / "bundle", files) / "versions" / ("b" * 40)
+    bundle = SimpleNamespace(path=version / "dags", repo_path=version, version="b" * 40)
+    source = project_source(load_settings(), version / "project", None, {"ti": SimpleNamespace(bundle_instance=bundle)})
     assert source[:3] == ("b" * 40, "ssh://example.com/data/shop", "project")
+
+
+def test_project_in_a_bundle_with_no_checkout_has_the_bundles_version(duck, home):
+    bundle = SimpleNamespace(path=duck.parent, version="b" * 40)
+    assert project_source(load_settings(), duck, None, {"ti": SimpleNamespace(bundle_instance=bundle)}).sha == "b" * 40
     assert project_source(load_settings(), duck, None, {}) is None
 
 

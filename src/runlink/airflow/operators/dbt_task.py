@@ -5,14 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from airflow import __version__ as airflow_version
 from airflow.sdk import BaseHook, ObjectStoragePath
 
 from runlink.airflow.runs import dag_source
-from runlink.core import facets
 from runlink.core.context import current_run
 from runlink.core.events import Run
-from runlink.core.git import Source, find_source, public_url, resolve_source
+from runlink.core.git import Source, find_source, resolve_source
 from runlink.core.settings import Settings, load_settings, setting
 from runlink.dbt.connections import Connection
 from runlink.dbt.storage import Storage
@@ -25,7 +23,7 @@ def settings_with(artifacts: str | None) -> Settings:
 
 def current_task_run() -> Run | None:
     context = current_run()
-    return Run(context, facets.engine("Airflow", airflow_version)) if context else None
+    return Run(context) if context else None
 
 
 def read_connection(conn_id: str) -> Connection:
@@ -68,10 +66,6 @@ def project_source(settings: Settings, project_dir: Path, sha: str | None, conte
     if own and not (of_dag and (of_dag.url, of_dag.sha) == (own.url, own.sha)):
         return own
     bundle = getattr(context.get("ti"), "bundle_instance", None)
-    root = Path(getattr(bundle, "repo_path", bundle.path)).resolve() if bundle else None
-    if bundle is None or root is None or not project_dir.is_relative_to(root):
-        return resolve_source(project_dir, settings.git_sha)
-    source = dag_source(settings, str(project_dir), bundle.version)
-    if source and (url := getattr(bundle, "repo_url", None)):
-        return source._replace(url=public_url(str(url)), path=project_dir.relative_to(root).as_posix())
-    return source
+    if bundle and project_dir.is_relative_to(Path(getattr(bundle, "repo_path", bundle.path)).resolve()):
+        return dag_source(settings, str(project_dir), bundle.version)
+    return resolve_source(project_dir, settings.git_sha)
