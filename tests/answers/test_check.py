@@ -97,6 +97,11 @@ def test_a_model_that_hard_codes_its_parent_is_found(gate):
     assert not gate(stage("spare", "-spare as spare"), project).blocked
 
 
+def test_deleting_a_model_reaches_one_that_still_hard_codes_it(gate):
+    project = {"stage": STAGE, "mart": critical("select id from db.analytics.stage")}
+    assert gate({"stage": None}, project).blocked
+
+
 def test_each_change_is_judged_on_its_own(gate):
     verdict = gate(stage("amount, status, spare", "-amount as amount, status"))
     assert [(change.column, change.status) for change in verdict.changes] == [
@@ -112,6 +117,14 @@ def test_patterns_protect_datasets_that_are_not_tier_0(gate, tmp_path):
     assert gate(edits, catalog=tmp_path / "catalog.yml").blocked
     assert not gate(edits, catalog=tmp_path / "catalog.yml", namespace="postgres://other:5432").blocked
     assert gate(edits, protect=["typo"]).notes == ["No dataset matches these protected patterns: typo."]
+
+
+def test_a_catalog_that_guards_nothing_is_pointed_out(gate, tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNLINK_CATALOG", "catalog.yml")
+    assert gate(stage(", spare", "")).notes == ["There is no catalog at catalog.yml, so none of its tiers count."]
+    rules = "{match: prod.copy, tier: 0}, {match: mart, tier: 0}, {match: prod.stage, tier: 1}"
+    (tmp_path / "catalog.yml").write_text(f"datasets: [{rules}]")
+    assert gate(stage(", spare", "")).notes == ["No dataset matches these protected patterns: prod.copy."]
 
 
 def test_a_dashboard_removed_by_the_same_change_is_still_named(gate):
@@ -208,6 +221,16 @@ def test_the_walk_goes_on_through_the_store_by_column(gate, recorded):
         ([f"{WAREHOUSE}#ml.scores"], "sign-off by science")
     ]
     assert affected(gate(stage(", amount", ""), project)) == ["copy", "stage"]
+
+
+def test_the_walk_passes_to_and_fro_when_the_store_has_no_dbt_runs(gate, sqlite_store):
+    story = Story()
+    story.run("audit", at(1), reads=["db.analytics.stage"])
+    story.run("spark.score", at(2), reads=["db.analytics.copy"], writes=["db.raw.raw_scores"])
+    story.run("spark.export", at(3), reads=["db.analytics.ranked"], writes=[entry("feed", tags={"tier": 0})])
+    story.save(sqlite_store)
+    project = {"stage": STAGE, "copy": COPY, "ranked": "select score from {raw_scores}"}
+    assert [change.guarded for change in gate(stage(", spare", ""), project).changes] == [[f"{WAREHOUSE}#feed"]]
 
 
 def test_no_store_is_started(gate, home):

@@ -12,7 +12,7 @@ from runlink.catalog.model import Owner
 DEFAULT_PATH = Path("runlink-approvals.yml")
 _PROSE = ("migration_plan", "backfill_estimate")
 _SYNONYMS = {"changes": "change", "sign_off": "signed_off_by", "approved_by": "signed_off_by"}
-_PLACEHOLDER = re.compile(r"\W*(todo|tbd|fixme)?\W*", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"\W*+(todo|tbd|fixme)?\W*", re.IGNORECASE)
 
 
 class Approval(NamedTuple):

@@ -20,7 +20,7 @@ from runlink.catalog.patterns import Pattern
 from runlink.catalog.profiles import Profile
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
-from runlink.core.settings import load_settings
+from runlink.core.settings import load_settings, setting
 from runlink.dbt.changes.comparison import Comparison
 from runlink.dbt.changes.model import Change
 from runlink.dbt.changes.sides import Sides
@@ -65,7 +65,8 @@ def check(
     if catalog and not catalog.is_file():
         raise RunlinkError(f"There is no catalog file at {catalog}.")
     signed = read_approvals(approvals or DEFAULT_PATH) if approvals or DEFAULT_PATH.exists() else {}
-    rules, patterns = load_catalog(catalog or settings.catalog), [Pattern(text.strip()) for text in protect]
+    catalog = catalog or settings.catalog
+    rules, patterns = load_catalog(catalog), [Pattern(text.strip()) for text in protect]
     with TraceCache(cache_path()) as cache:
         comparison = Comparison(Sides(base, head, namespace, cache))
         risky = [change for change in comparison.changes if change.kind != "additive"]
@@ -86,7 +87,7 @@ def check(
         affected,
         sorted({step.edge.job.name for step in walked.steps if step.edge.target is None}),
         [Contact(owner.name, owner.email, owner.slack) for owner in owners.values()],
-        _notes(comparison, landscape, walked, patterns),
+        _notes(comparison, landscape, walked, catalog),
     )
 
 
@@ -159,7 +160,7 @@ def _node(name: Dataset, reached: Reached, profile: Profile, is_assumed: bool) -
     )
 
 
-def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, protected: Sequence[Pattern]) -> list[str]:
+def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, catalog: Path) -> list[str]:
     sides = comparison.sides
     models = (node for node in sides.head.tables.values() if node.kind == "model")
     never_compiled = [
@@ -173,9 +174,11 @@ def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, protected
         "Not compiled, so a changed variable would not show, and a walk goes on by table": never_compiled,
         "Compiled as incremental on one side only. Compile both with --full-refresh": comparison.half_incremental,
         "Column lineage is partial here, so the walk assumed the worst": gaps,
-        "No dataset matches these protected patterns": [it.text for it in protected if not landscape.matching(it)],
+        "No dataset matches these protected patterns": landscape.idle_guards(),
     }
     notes = [f"{sentence}: {listing(names)}." for sentence, names in subjects.items() if names]
+    if setting("catalog") and not catalog.exists():
+        notes.append(f"There is no catalog at {catalog}, so none of its tiers count.")
     if landscape.is_in_store is False:
-        notes.append("The store knows none of the changed tables, so only the project and the catalog were walked.")
+        notes.append("The store knows none of the affected tables, so only the project and the catalog were walked.")
     return notes

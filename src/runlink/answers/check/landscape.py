@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from runlink.answers.ask import ask
 from runlink.answers.check.surroundings import Link, Surroundings, is_job_of, surroundings
 from runlink.answers.graphs import CuratedGraph, ListedGraph
+from runlink.answers.walk import walk
 from runlink.catalog.model import Catalog
 from runlink.catalog.patterns import Pattern, qualified
 from runlink.catalog.profiles import Profile, merge_profile
@@ -26,7 +27,7 @@ from runlink.store.database import store_exists
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge
 
-_CHANGES_IN_A_REQUEST = 50
+_TABLES_IN_A_REQUEST = 50
 
 
 def has_store(settings: Settings) -> bool:
@@ -44,7 +45,7 @@ class Landscape:
         protected: Sequence[Pattern],
         settings: Settings,
     ) -> None:
-        self._comparison, self._catalog, self._protected = comparison, catalog, protected
+        self._comparison, self._catalog, self._protected, self._settings = comparison, catalog, protected, settings
         self._sides = sides = comparison.sides
         self._nodes: dict[Dataset, list[tuple[Side, Node]]] = {}
         for side in (sides.base, sides.head):
@@ -60,13 +61,13 @@ class Landscape:
         self._stored_names: dict[Dataset, set[Dataset]] = {}
         self._ours: dict[Dataset, Dataset] = {}
         self._links: list[Link] = []
+        self._own_edges = list(self._project_edges())
+        self._assemble()
         self.is_in_store: bool | None = None
-        """Whether the store knows any of the changed tables. None when there is no store, or nothing to ask."""
+        """Whether the store knows any of the tables reached. None when there is no store, or nothing to ask."""
         if changes and has_store(settings):
-            self._read_store(changes, settings)
-        edges = [*self._project_edges(settings.namespace), *self._store_edges()]
-        self._everything = sorted({*self._nodes, *self._stored, *catalog.assets})
-        self.graph = CuratedGraph(ListedGraph(edges, cache(self._lineage)), catalog, self)
+            self._read_store({change.dataset for change in changes})
+            self.is_in_store = bool(self._stored)
 
     def matching(self, pattern: Pattern) -> list[Dataset]:
         piece = pattern.longest_piece
@@ -74,6 +75,16 @@ class Landscape:
             name for name in self._everything if self._catalog.aliases or self._stored or piece in name.name.lower()
         ]
         return [name for name, names in self.groups(near).items() if any(map(pattern.matches, names))]
+
+    def idle_guards(self) -> list[str]:
+        """The patterns that should guard a dataset and match none. The store may hold those of the catalog."""
+        idle = [pattern.text for pattern in self._protected if not self.matching(pattern)]
+        guards = [rule for rule in self._catalog.rules if rule.tier == 0 or rule.protected]
+        if guards and not self.is_in_store:
+            names = (name for group in self.groups(self._everything).values() for name in group)
+            used = {rule.pattern for rule in self._catalog.rules_for(names)}
+            idle += (rule.pattern.text for rule in guards if rule.pattern not in used)
+        return idle
 
     def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
         return {name: self._names(name) for name in wanted}
@@ -102,15 +113,23 @@ class Landscape:
             names += [other for known in names for other in aliases.others(known)]
         return tuple(dict.fromkeys(names))
 
-    def _project_edges(self, namespace: str) -> Iterator[Edge]:
-        """A consumer that the change takes out of the project may well still exist, so it keeps its edges."""
+    def _assemble(self) -> None:
+        self._everything = sorted({*self._nodes, *self._stored, *self._catalog.assets})
+        listed = ListedGraph([*self._own_edges, *self._store_edges()], cache(self._lineage))
+        self.graph = CuratedGraph(listed, self._catalog, self)
+
+    def _project_edges(self) -> Iterator[Edge]:
         base, head = self._sides.base, self._sides.head
+        gone = {name for name, versions in self._nodes.items() if versions[-1][0] is base}
         for name, versions in self._nodes.items():
-            for side, node in versions:
-                if side is head or (node.kind in CONSUMERS and node.unique_id not in head.project.nodes):
-                    key = node.unique_id if node.is_table else None
-                    for parent in (head if side is head else base).parents(node):
-                        yield Edge(side.dataset(parent), name, Job(namespace, node.unique_id), "declared", None, key)
+            side, node = versions[-1]
+            # A consumer that the change takes out of the project may well still exist, so it keeps its edges.
+            if side is head or node.kind in CONSUMERS:
+                sources = list(map(side.dataset, side.parents(node)))
+                if side is head and gone:  # It may still name a deleted table, without `ref`.
+                    sources += sorted(gone.intersection(map(base.dataset, base.parents(node))))
+                job, key = Job(self._settings.namespace, node.unique_id), node.unique_id if node.is_table else None
+                yield from (Edge(source, name, job, "declared", None, key) for source in sources)
 
     def _lineage(self, key: Hashable) -> ColumnLineage | None:
         if isinstance(key, str):
@@ -124,15 +143,22 @@ class Landscape:
             {k: ours(v) for k, v in lineage.fields.items()}, ours(lineage.rows), lineage.unknown
         )
 
-    def _read_store(self, changes: Sequence[Change], settings: Settings) -> None:
-        base, namespace = self._sides.base, self._sides.namespace
-        wanted = sorted({change.dataset for change in changes})
-        size = _CHANGES_IN_A_REQUEST if settings.store_is_remote else len(wanted)
-        self.is_in_store = False
-        for batch in (wanted[start : start + size] for start in range(0, len(wanted), size)):
-            jobs = {node.unique_id for name in batch for _, node in self._nodes[name]}
-            tables = (str(name) if namespace else name.name for name in batch)
-            self._take_in(ask(surroundings, base.project.name, "\n".join(sorted(jobs)), "\n".join(tables)))
+    def _read_store(self, changed: set[Dataset]) -> None:
+        """The store may lack the project's own edges, so it is asked again about the tables that they lead to."""
+        asked: set[Dataset] = set()
+        wanted = sorted(changed)
+        while wanted:
+            size = _TABLES_IN_A_REQUEST if self._settings.store_is_remote else len(wanted)
+            for start in range(0, len(wanted), size):
+                self._take_in(self._surroundings(wanted[start : start + size]))
+            asked.update(wanted, self._stored)
+            self._assemble()
+            wanted = sorted((walk(self.graph, dict.fromkeys(changed)).reached.keys() & self._nodes.keys()) - asked)
+
+    def _surroundings(self, names: Sequence[Dataset]) -> Surroundings:
+        jobs = {node.unique_id for name in names for _, node in self._nodes[name]}
+        tables = (str(name) if self._sides.namespace else name.name for name in names)
+        return ask(surroundings, self._sides.base.project.name, "\n".join(sorted(jobs)), "\n".join(tables))
 
     def _take_in(self, found: Surroundings) -> None:
         """The store's name for one of the project's tables is found by the job that writes it, or else by its name."""
@@ -148,7 +174,6 @@ class Landscape:
             self._stored.setdefault(ours, []).append(profile)
             self._stored_names.setdefault(ours, set()).update(names)
         self._links += found.links
-        self.is_in_store = self.is_in_store or bool(found.profiles)
 
     def _store_edges(self) -> Iterator[Edge]:
         """Without those inside the project, which describe it as it was."""
