@@ -84,6 +84,27 @@ def test_deadlines_that_are_missed_for_one_reason_make_one_message(sqlite_store,
     assert send(sqlite_store, shop, at(13, days=3)) == []
 
 
+def test_late_data_that_then_comes_wrong_is_told_again(sqlite_store, receiver):
+    story, revenue = Story(), entry("revenue", owner="finance", tags={"tier": 0})
+    story.run("build", at(1), [], [revenue])
+    send(sqlite_store, story, at(11, days=1))
+    story.run("build", at(12, days=1), [], [revenue])
+    story.check("revenue", at(12, days=1, minutes=5), "failed")
+    for hour in (13, 14):
+        send(sqlite_store, story, at(hour, days=1))
+    assert [title for _, title in titles(receiver)] == ["revenue missed its deadline", "revenue is bad"]
+
+
+def test_a_table_that_stays_late_does_not_hide_the_next_fault(sqlite_store, receiver):
+    story, revenue = Story(), entry("revenue", owner="finance", tags={"tier": 0})
+    story.run("copy", at(0), ["revenue"], [entry("orders", owner="finance")])
+    for day, outcome in enumerate(["passed", "failed", "passed", "failed"]):
+        story.run("build", at(1, days=day), [], [revenue])
+        story.check("revenue", at(2, days=day), outcome)
+        send(sqlite_store, story, at(12, days=day))
+    assert [title for _, title in titles(receiver)] == ["revenue is bad"] * 2
+
+
 def test_a_job_that_never_starts_is_told_with_its_dashboards(sqlite_store, receiver):
     (notice,) = send(sqlite_store, Shop(), at(10, days=3, minutes=1))
     assert "Top suspect: raw: not written since 2026-03-04 01:01 UTC" in notice.body
@@ -125,6 +146,18 @@ def test_a_source_that_nothing_writes_can_break_too(sqlite_store, receiver, home
     assert send(sqlite_store, story, at(days=9)) == []
 
 
+def test_a_break_whose_readers_have_no_owner_goes_to_the_default(sqlite_store, receiver, home, monkeypatch):
+    (home / "catalog.yml").unlink()
+    story = Story()
+    story.run("copy", at(1), ["source"], ["copy"])
+    story.describe("source", at(0), schema={"id": "int", "price": "numeric"})
+    story.describe("source", at(2), schema={"id": "int"})
+    assert send(sqlite_store, story, at(3)) == []
+    monkeypatch.setenv("RUNLINK_ALERT_URL", receiver.url("all"))
+    send(sqlite_store, story, at(3))
+    assert titles(receiver) == [("all", "source broke price")]
+
+
 def test_a_second_pass_at_the_same_time_and_a_dry_run_send_nothing(store, receiver):
     shop = broken_shop()
     with AlertLog(store).lease():
@@ -159,7 +192,7 @@ def test_pagers_close_on_recovery_and_slack_gets_names_as_text(sqlite_store, rec
     monkeypatch.setitem(opsgenie.OPSGENIE_API_LOOKUP, "us", f"{base}/opsgenie")
     monkeypatch.setattr(slack.NotifySlack, "webhook_url", f"{base}/slack")
 
-    monkeypatch.setenv("FINANCE_URL", "pagerduty://key@api opsgenie://key slack://T1/B1/token")
+    monkeypatch.setenv("FINANCE_URL", "pagerduty://key@api,opsgenie://key, slack://T1/B1/token")
     story, table = Story(), entry("<!channel>", owner="finance", tags={"tier": 0})
     story.run("load", at(1), [], [table])
     story.check("<!channel>", at(2), "failed")

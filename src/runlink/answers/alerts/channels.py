@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from runlink.core.settings import setting
 
 DEFAULT = Notify()
 """Stands for the destination of alerts that have no other."""
+
+# A comma can also be a part of a URL, as in a list of recipients.
+_COMMA_BETWEEN_URLS = re.compile(r",(?=\s|\w+://)")
 
 
 def label(target: Notify) -> str:
@@ -41,9 +45,9 @@ class Channels:
         else:
             text = setting("alert_url") or ""
             advice = "There is nobody to tell. Give the owners `notify` in the catalog, or set RUNLINK_ALERT_URL."
-        if not text.split():
-            raise RunlinkError(advice)
-        return text.split()
+        if urls := _COMMA_BETWEEN_URLS.sub(" ", text).split():
+            return urls
+        raise RunlinkError(advice)
 
     def send(self, url: str, key: str, title: str, body: str, *, recovered: bool) -> None:
         import apprise

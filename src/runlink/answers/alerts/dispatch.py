@@ -92,7 +92,13 @@ class _Pass:
             yield from self._announce(incident)
         concerns = frozenset().union(*(incident.concerns for incident in found))
         for told in list(self._told.values()):
-            if told.concerns.isdisjoint(concerns):
+            lasting = told.concerns & concerns
+            # A new version is good only until its checks have run, and a note now might have to be taken back.
+            if lasting == told.concerns or awaited_checks(self._history, told.cause, self._at):
+                continue
+            if lasting:  # What is well again is news when it next goes wrong.
+                self._remember(msgspec.structs.replace(told, concerns=lasting))
+            else:
                 yield from self._close(told)
 
     def _announce(self, incident: Incident) -> Iterator[Notice]:
@@ -106,17 +112,16 @@ class _Pass:
                 continue
             for position, url in enumerate(urls):
                 told = _Told(incident.key, target, position, title, incident.cause, incident.since, incident.concerns)
-                if earlier := self._told.get(told.key):
-                    self._remember(msgspec.structs.replace(earlier, concerns=earlier.concerns | incident.concerns))
+                earlier = self._told.get(told.key)
+                told.concerns |= earlier.concerns if earlier else frozenset()
+                if earlier and not earlier.concerns.isdisjoint(incident.gravest):
+                    self._remember(msgspec.structs.replace(earlier, concerns=told.concerns))
                 elif not incident.concerns <= self._known_to(target, position):
                     yield from self._send(told, url, Notice("alert", title, text(), label(target), "planned"))
 
     def _close(self, told: _Told) -> Iterator[Notice]:
         if told.incident.startswith("schema ") and told.since < self._at - SCHEMA_NEWS:
             self._forget(told)
-            return
-        # A new version is good only until its checks have run, and a note now might have to be taken back.
-        if awaited_checks(self._history, told.cause, self._at):
             return
         text = as_text([f"{told.cause.name}: the problem that began at {moment(told.since)} is over."])
         notice = Notice("recovery", f"Recovered: {told.title}", text, label(told.target), "planned")
@@ -153,8 +158,11 @@ class _Pass:
         known = profiles(self._history, incident.audience)
         owners = [owner for dataset in incident.audience for owner in known[dataset].owners]
         targets = [target for owner in owners for target in owner.notify]
-        unreachable = self._channels.has_default and not all(owner.notify for owner in owners)
-        return list(dict.fromkeys([*targets, *([DEFAULT] if unreachable or not targets else [])]))
+        if self._channels.has_default:
+            needs_default = not owners or not all(owner.notify for owner in owners)
+        else:  # The pass then fails and says so, unless this is a schema change that reaches nobody's data.
+            needs_default = not targets and bool(incident.audience)
+        return list(dict.fromkeys([*targets, *[DEFAULT] * needs_default]))
 
     def _known_to(self, target: Notify, position: int) -> frozenset[str]:
         """As a repair moves down a pipeline the cause moves with it, and that is no news."""

@@ -38,6 +38,11 @@ class Incident(NamedTuple):
     reach: list[Affected] | None = None
     """Of a schema change. For the others `why` works it out."""
 
+    @property
+    def gravest(self) -> frozenset[str]:
+        """Wrong data is news even to those who know that it is late."""
+        return frozenset(it for it in self.concerns if it.startswith("wrong ")) or self.concerns
+
 
 def incidents(history: History, at: datetime) -> list[Incident]:
     return [*_problems(history, at), *_schema_breaks(history, at)]
@@ -77,8 +82,7 @@ def _schema_breaks(history: History, at: datetime) -> Iterator[Incident]:
                 key = f"schema {dataset} {' '.join(sorted(change.broken))}"
                 title = f"{short(dataset)} broke {listing(change.broken)}"
                 audience = [it.key for it in reach if it.owners]
-                if audience:
-                    yield Incident(key, title, dataset, str(change), when, frozenset([key]), dataset, audience, reach)
+                yield Incident(key, title, dataset, str(change), when, frozenset([key]), dataset, audience, reach)
 
 
 def _schemas(history: History, dataset: Dataset, since: datetime, at: datetime) -> list[tuple[datetime, int]]:
