@@ -1,7 +1,7 @@
 """The generated warehouse on a bad day: a copy of its store, with a second day of runs ingested.
 
 Each part of `_PARTS` is rebuilt at a new commit, under one DAG run, and its fault taints all that follows. Three wide
-tables are added, with a column for each 50 datasets of the store.
+tables are added, with a column for each 50 datasets of the store, and deadlines at the ends of the chain and fan-out.
 """
 
 import hashlib
@@ -29,6 +29,11 @@ from runlink.store.ingest import ingest
 BAD_DAY = FIRST_DAY + timedelta(days=1)
 CHAIN_END = "prod.chain.step_1000"
 WIDE_TOP, WIDE_MIDDLE, WIDE_END = (f"prod.wide.features_{step}" for step in range(3))
+
+_MORE_RULES = f"""\
+  - {{match: "{CHAIN_END}", sla: {{ready_by: "0 6 * * *"}}}}
+  - {{match: "prod.reports.report_*00", sla: {{ready_by: "0 6 * * *"}}}}
+"""
 
 Recipe = tuple[str, list[Dataset]]
 
@@ -64,6 +69,8 @@ def incident_home(datasets: int) -> Path:
         draft = shutil.copytree(calm, home.with_name(f"{home.name}.draft"))
         with Store(f"sqlite:///{draft / 'lineage.db'}") as store:
             assert not ingest(store, map(msgspec.json.encode, _events(datasets))).rejected
+        with (draft / "catalog.yml").open("a") as catalog:
+            catalog.write(_MORE_RULES)
         draft.rename(home)
     return home
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
 import msgspec
@@ -10,7 +10,7 @@ import msgspec
 from runlink.answers.history import History
 from runlink.answers.impact import Contact
 from runlink.answers.profiles import profiles
-from runlink.answers.walk import walk
+from runlink.answers.walk import Walk, walk
 from runlink.answers.wording import short
 from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
@@ -66,10 +66,25 @@ def blast_radius(
     history: History, dataset: Dataset, at: datetime | None, columns: Collection[str] | None = None
 ) -> tuple[list[Affected], bool]:
     """A dataset and all that is downstream of it, most urgent first; and whether the list was cut short."""
-    found = walk(history.graph(at), {dataset: columns}, limit=MAX_AFFECTED)
-    known = profiles(history, found.reached)
-    listed = [described(name, known[name]) for name in found.reached]
-    return sorted(listed, key=lambda it: (it.urgency, found.reached[it.key].depth, it.key)), found.truncated
+    return blast_radii(history, {dataset: columns}, at)[dataset]
+
+
+def blast_radii(
+    history: History, starts: Mapping[Dataset, Collection[str] | None], at: datetime | None
+) -> dict[Dataset, tuple[list[Affected], bool]]:
+    """The `blast_radius` of each start's columns. What several reach is read once."""
+    graph = history.graph(at)
+    graph.edges_from(starts)
+    walks = {start: walk(graph, {start: columns}, limit=MAX_AFFECTED) for start, columns in starts.items()}
+    known = profiles(history, {name for found in walks.values() for name in found.reached}, definitions=False)
+    listed = {name: described(name, profile) for name, profile in known.items()}
+    urgency = {name: it.urgency for name, it in listed.items()}
+
+    def in_order(found: Walk) -> list[Affected]:
+        order = sorted((urgency[name], reached.depth, name) for name, reached in found.reached.items())
+        return [listed[name] for _, _, name in order]
+
+    return {start: (in_order(found), found.truncated) for start, found in walks.items()}
 
 
 def contacts(affected: Iterable[Affected]) -> list[Contact]:

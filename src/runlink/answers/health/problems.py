@@ -17,7 +17,6 @@ from runlink.answers.profiles import profiles
 from runlink.answers.sla.standings import Standing, promised, standings
 from runlink.answers.taint.damage import Damage
 from runlink.answers.taint.faults import Fault
-from runlink.answers.taint.spread import Stain
 from runlink.answers.walk import walk
 from runlink.answers.wording import moment
 from runlink.core.errors import RunlinkError
@@ -130,22 +129,27 @@ def worded(history: History, cases: list[Case], at: datetime, limit: int | None)
 
 def _wrong_data(damage: Damage, at: datetime) -> dict[Dataset, _Group]:
     groups: dict[Dataset, _Group] = {}
+    firsts: dict[Fault, Fault] = {}
     for dataset in sorted(damage.stains):
         if stains := damage.covering(dataset, at):
-            fault = min((_first_fault(damage, stain) for stain in stains), key=lambda fault: fault.order)
+            fault = min((_first_fault(damage, stain.fault, firsts) for stain in stains), key=lambda fault: fault.order)
             group = groups.setdefault(fault.dataset, _Group(fault))
             group.fault = max(fault, group.fault or fault, key=lambda fault: fault.order)
             group.symptoms[dataset] = ["bad" if any(stain.parent is None for stain in stains) else "tainted"]
     return groups
 
 
-def _first_fault(damage: Damage, stain: Stain) -> Fault:
-    """A bad version that was built from another has the same cause."""
-    fault, seen = stain.fault, {stain.fault.dataset}
-    while earlier := [s.fault for s in damage.covering(fault.dataset, fault.since) if s.fault.dataset not in seen]:
+def _first_fault(damage: Damage, fault: Fault, known: dict[Fault, Fault]) -> Fault:
+    """A bad version that was built from another has the same cause. Adds each fault on the way to `known`."""
+    way = {fault.dataset: fault}
+    while fault not in known:
+        earlier = [it.fault for it in damage.covering(fault.dataset, fault.since) if it.fault.dataset not in way]
+        if not earlier:
+            break
         fault = min(earlier, key=lambda fault: fault.order)
-        seen.add(fault.dataset)
-    return fault
+        way[fault.dataset] = fault
+    known |= dict.fromkeys(way.values(), known.get(fault, fault))
+    return known[fault]
 
 
 def _add_failures(history: History, groups: dict[Dataset, _Group], damage: Damage, at: datetime) -> None:

@@ -166,16 +166,10 @@ def awaited_checks(history: History, dataset: Dataset, at: datetime) -> list[str
     return sorted(awaited)
 
 
-def written_at(state: State) -> datetime | None:
-    behind = [it for it in state.upstream(through_tables=False) if it.version]
-    leaves = (it for it in behind if it.is_table or not any(s.version for s in it.upstream(through_tables=False)[1:]))
-    return min((it.version.at for it in leaves if it.version), default=None)
-
-
 def _status(state: State, checks: list[Check], attempt: Write | None, viewer: Viewer) -> Status:
     outcomes = {check.outcome for check in checks}
     checked: Checked = next((outcome for outcome in _WORST_FIRST if outcome in outcomes), "unchecked")
-    fault, written = state.fault or state.source, written_at(state)
+    fault, written = state.fault or state.source, state.written_at
     known = fault or written or checked != "unchecked"
     if fault:
         label = "bad" if state.fault else f"tainted by {short(fault.dataset)}"

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import datetime
-from functools import cache
 from typing import Literal
 
 import msgspec
 
-from runlink.answers.audience import Affected, blast_radius, described
+from runlink.answers.audience import Affected, blast_radii, described
 from runlink.answers.history import History
 from runlink.answers.impact import Contact
 from runlink.answers.sla.standings import Standing, promised, standings
@@ -70,12 +69,7 @@ def sla(
         it: Window(it.dataset, it.needs_after, _judged_at(it, when, since)) for it in found if it.status != "met"
     }
     attempts = history.versions.last(periods.values(), "attempts")
-
-    @cache
-    def affected(start: Dataset) -> list[Affected]:
-        reached, _ = blast_radius(history, start, at)
-        return [it for it in reached if it.key != start and (it.is_consumer or it.tier == 0)]
-
+    affected = _affected(history, {it.dataset for it in found if it.status == "missed"}, at)
     return [
         Deadline(
             str(it.dataset),
@@ -87,10 +81,17 @@ def sla(
             _detail(it, damage, periods[it].until, attempts[periods[it]]) if it in periods else "",
             known[it.dataset].tier,
             described(it.dataset, known[it.dataset]).owners,
-            affected(it.dataset) if it.status == "missed" else [],
+            affected[it.dataset] if it.status == "missed" else [],
         )
         for it in found
     ]
+
+
+def _affected(history: History, missed: set[Dataset], at: datetime | None) -> dict[Dataset, list[Affected]]:
+    return {
+        start: [it for it in reached if (it.is_consumer or it.tier == 0) and it.key != start]
+        for start, (reached, _) in blast_radii(history, dict.fromkeys(missed), at).items()
+    }
 
 
 def _resolve(history: History, text: str, due: Iterable[Dataset]) -> Dataset:

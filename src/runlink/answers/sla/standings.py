@@ -14,6 +14,7 @@ from runlink.answers.profiles import critical, profiles
 from runlink.answers.sla.clock import deadlines
 from runlink.answers.sla.timeline import Judgement, Timeline, Verdict
 from runlink.answers.taint.damage import Damage
+from runlink.answers.taint.mirrors import lowest
 from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
 from runlink.store.reads.windows import Window
@@ -94,7 +95,6 @@ def _timelines(
     history: History, damage: Damage, starts: Mapping[Dataset, datetime], at: datetime
 ) -> Iterator[tuple[Dataset, Timeline]]:
     behind = damage.mirrors.behind(starts)
-    behind |= damage.mirrors.behind(set().union(*behind.values()))
     earliest: dict[Dataset, datetime] = {}
     for dataset, start in starts.items():
         for name in behind[dataset]:
@@ -104,7 +104,6 @@ def _timelines(
     for window, version in history.versions.last(Window(n, until=start) for n, start in earliest.items()).items():
         times[window.dataset][:0] = [version.at] if version else []
     for dataset in sorted(starts):
-        # Building a view again does not make its data newer, unless nothing behind it is known to be written.
-        tables = [name for name in behind[dataset] if not any(times[other] for other in behind[name] - {name})]
+        tables = lowest(damage.mirrors.inputs(behind[dataset]), [name for name in behind[dataset] if times[name]])
         wrong = [(stain.since, stain.until) for stain in damage.stains.get(dataset, ())]
-        yield dataset, Timeline([times[name] for name in tables if times[name]], wrong)
+        yield dataset, Timeline([times[name] for name in tables], wrong)

@@ -40,8 +40,12 @@ class Damage:
     def _ever_upstream(self, history: History, datasets: Iterable[Dataset]) -> set[Dataset]:
         found, level = set[Dataset](), set(datasets)
         while level:
+            level |= history.versions.ever_reached(level, "into") - found
             found |= level
-            level = history.versions.ever_read(level).union(*self.mirrors.inputs(level).values()) - found
+            # The store's own edges were followed to their end, but for those of second names and of the catalog.
+            renamed = [name for name, names in history.names.groups(level).items() if names[1:]]
+            stated = self.mirrors.inputs(level).values() if history.catalog.links else ()
+            level = history.versions.ever_reached(renamed, "into").union(*stated) - found
         return found
 
     def covering(self, dataset: Dataset, time: datetime) -> list[Stain]:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
+from typing import TypeVar
 
+from runlink.answers.graphs import ListedGraph
 from runlink.answers.history import History, HistoryGraph
+from runlink.answers.taint.progress import Progress
 from runlink.core.names import Dataset
 from runlink.store.reads.facets import text
 from runlink.store.reads.windows import NEVER, Window
+
+_T = TypeVar("_T")
 
 # Such an edge comes from a run, so its target is a table that was tried and never built.
 _FROM_RUNS = ("observed", "stale")
@@ -24,6 +29,7 @@ class Mirrors:
         self._is_view: dict[Dataset, bool] = {}
         self._inputs: dict[Dataset, list[Dataset]] = {}
         self._over: dict[Dataset, list[Dataset]] = {}
+        self._kept: ListedGraph | None = None
 
     @cached_property
     def graph(self) -> HistoryGraph:
@@ -52,12 +58,16 @@ class Mirrors:
             self._inputs |= {dataset: sorted(found.get(dataset, ())) for dataset in new}
         return {dataset: self._inputs[dataset] for dataset in datasets}
 
+    def keep_to(self, datasets: Collection[Dataset]) -> None:
+        """From now on `over` finds only these, and so need not read all the edges of a table that thousands read."""
+        self._kept = ListedGraph(self.graph.edges_into(datasets), lambda _: None)
+
     def over(self, datasets: Collection[Dataset]) -> dict[Dataset, list[Dataset]]:
         """The mirrors that show each dataset directly."""
         if new := {dataset for dataset in datasets if dataset not in self._over}:
-            edges = [(edge.source, edge.target, edge.evidence) for edge in self.graph.edges_from(new) if edge.target]
-            views = self.views({target for _, target, _ in edges if target})
-            possible = {target for _, target, how in edges if target and (target in views or how not in _FROM_RUNS)}
+            edges = [(edge.target, edge.evidence) for edge in (self._kept or self.graph).edges_from(new) if edge.target]
+            views = self.views({target for target, _ in edges})
+            possible = {target for target, evidence in edges if target in views or evidence not in _FROM_RUNS}
             self._over |= {dataset: [] for dataset in new}
             for mirror, sources in sorted(self.inputs(possible).items()):
                 for source in new.intersection(sources):
@@ -67,11 +77,29 @@ class Mirrors:
     def behind(self, datasets: Iterable[Dataset]) -> dict[Dataset, set[Dataset]]:
         """Each dataset with all that it shows, through any number of mirrors."""
         found = {dataset: {dataset} for dataset in datasets}
-        frontiers = {dataset: {dataset} for dataset in found}
-        while frontiers:
-            inputs = self.inputs(set().union(*frontiers.values()))
-            for dataset, frontier in list(frontiers.items()):
-                frontiers[dataset] = {source for name in frontier for source in inputs[name]} - found[dataset]
-                found[dataset] |= frontiers[dataset]
-            frontiers = {dataset: frontier for dataset, frontier in frontiers.items() if frontier}
+        level, met, progress = set(found), set(found), Progress(self._history.versions, "into")
+        while level:
+            self.inputs(progress.enter(level))
+            level = set[Dataset]().union(*self.inputs(level).values()) - met
+            met |= level
+        for dataset, shown in found.items():
+            pending = [dataset]
+            while pending:
+                new = [source for source in self._inputs[pending.pop()] if source not in shown]
+                shown.update(new)
+                pending += new
         return found
+
+
+def lowest(inputs: Mapping[_T, Iterable[_T]], written: Collection[_T]) -> list[_T]:
+    """Those that were written, and show nothing else that was. Building a view again does not make its data newer."""
+    readers: dict[_T, list[_T]] = {}
+    for mirror, sources in inputs.items():
+        for source in sources:
+            readers.setdefault(source, []).append(mirror)
+    above, pending = set[_T](), list(written)
+    while pending:
+        new = readers.pop(pending.pop(), ())
+        above.update(new)
+        pending += new
+    return [it for it in written if it not in above]

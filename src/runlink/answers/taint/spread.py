@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
 from runlink.answers.history import History
 from runlink.answers.taint.faults import Fault
 from runlink.answers.taint.mirrors import Mirrors
+from runlink.answers.taint.progress import Progress
 from runlink.core.names import Dataset
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import NEVER, TICK, Window
@@ -27,43 +28,84 @@ class Stain:
     """Where it came from."""
     parent: Stain | None = None
 
-    def follows(self, dataset: Dataset) -> bool:
-        stain: Stain | None = self
-        while stain and stain.dataset != dataset:
-            stain = stain.parent
-        return stain is not None
-
 
 def spread(
-    history: History, mirrors: Mirrors, faults: Iterable[Fault], at: datetime, within: Container[Dataset] | None = None
+    history: History, mirrors: Mirrors, faults: Iterable[Fault], at: datetime, within: set[Dataset] | None = None
 ) -> list[Stain]:
     """The faults themselves and all that they reached, nearest first. Each stain is put down to one fault."""
     level = [Stain(f.dataset, f.write, f.since, f.until, f) for f in sorted(faults, key=lambda fault: fault.order)]
+    if level and within is not None:
+        mirrors.keep_to(within)
     found: list[Stain] = []
     seen: set[object] = set()
+    progress, readers = Progress(history.versions, "from"), _Readers(history, mirrors, at, within)
     while level:
         found += level
-        reached = [*_built_from(history, mirrors, level, at), *_shown_by(mirrors, level)]
-        reached = [stain for stain in reached if within is None or stain.dataset in within]
+        if ahead := progress.enter([stain.dataset for stain in level]):
+            readers.load_ahead(ahead if within is None else ahead & within, level)
+        reached = [*_built_from(history, mirrors, readers.of(level), at), *_shown_by(mirrors, level)]
         level = []
         for stain in sorted(reached, key=lambda stain: stain.fault.order):
             key = stain.dataset, stain.write and stain.write.run_id, stain.since, stain.until
             # A loop is followed once round, as it is upstream.
-            if key not in seen and not (stain.parent and stain.parent.follows(stain.dataset)):
+            if key not in seen and not progress.closes_loop(stain.dataset, stain.parent):
                 seen.add(key)
                 level.append(stain)
     return found
 
 
-def _built_from(history: History, mirrors: Mirrors, stains: list[Stain], at: datetime) -> Iterator[Stain]:
-    windows = {stain: Window(stain.dataset, stain.since, min(at, stain.until - TICK)) for stain in stains}
-    readers = history.versions.readers(windows.values())
-    writes = {write for found in readers.values() for write in found if write.at <= at}
+class _Readers:
+    """The versions made from a dataset while it was stained."""
+
+    def __init__(self, history: History, mirrors: Mirrors, at: datetime, within: set[Dataset] | None) -> None:
+        self._versions = history.versions
+        self._mirrors = mirrors
+        self._at = at
+        self._within = within
+        self._ahead: dict[Dataset, dict[Window, list[Write]]] = {}
+
+    def of(self, stains: list[Stain]) -> dict[Stain, list[Write]]:
+        windows = {stain: Window(stain.dataset, stain.since, min(self._at, stain.until - TICK)) for stain in stains}
+        known = {window: found for window in windows.values() if (found := self._foreseen(window)) is not None}
+        known |= self._versions.readers((it for it in windows.values() if it not in known), self._within)
+        return {stain: [write for write in known[window] if write.at <= self._at] for stain, window in windows.items()}
+
+    def load_ahead(self, datasets: set[Dataset], stains: list[Stain]) -> None:
+        # A stain ends later with each step, since each job runs after the one before.
+        spans = {(it.since, it.until + min(it.until - it.since, NEVER - it.until)) for it in stains}
+        windows = (Window(name, since, min(until, self._at)) for name in datasets for since, until in _merged(spans))
+        found = self._versions.readers(windows, self._within)
+        for window, writes in found.items():
+            self._ahead.setdefault(window.dataset, {})[window] = writes
+        built = {(write.dataset, write.at) for writes in found.values() for write in writes}
+        self._versions.replaced(built)
+        self._mirrors.over(datasets)
+        self._mirrors.views({dataset for dataset, _ in built})
+
+    def _foreseen(self, window: Window) -> list[Write] | None:
+        for wider, writes in self._ahead.get(window.dataset, {}).items():
+            if wider.since <= window.since and window.until <= wider.until:
+                return [write for write in writes if window.since <= write.started_at <= window.until]
+        return None
+
+
+def _merged(spans: Iterable[tuple[datetime, datetime]]) -> list[tuple[datetime, datetime]]:
+    merged: list[tuple[datetime, datetime]] = []
+    for since, until in sorted(spans):
+        if merged and since <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(until, merged[-1][1])
+        else:
+            merged.append((since, until))
+    return merged
+
+
+def _built_from(history: History, mirrors: Mirrors, readers: dict[Stain, list[Write]], at: datetime) -> Iterator[Stain]:
+    writes = [write for found in readers.values() for write in found]
     views = mirrors.views({write.dataset for write in writes})
     shown = mirrors.inputs(views)
     ends = history.versions.replaced((write.dataset, write.at) for write in writes)
-    for stain, window in windows.items():
-        for write in (write for write in readers[window] if write in writes):
+    for stain, found in readers.items():
+        for write in found:
             end = ends[write.dataset, write.at] if ends[write.dataset, write.at] <= at else NEVER
             if write.dataset not in views:
                 yield Stain(write.dataset, write, write.at, end, stain.fault, stain)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
 from runlink.answers.history import History
 from runlink.answers.taint.faults import Fault, find_faults, lapse_before
-from runlink.answers.taint.mirrors import Mirrors
+from runlink.answers.taint.mirrors import Mirrors, lowest
+from runlink.answers.taint.progress import Progress
 from runlink.core.names import Dataset
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, NEVER, Window
@@ -28,7 +29,8 @@ class State:
     reads_at: datetime
     """The time whose data it holds of its inputs."""
     fault: Fault | None
-    found_through: State | None
+    parent: State | None
+    """The reader through which it was found."""
     inputs: list[State] = field(default_factory=list)
     source: Fault | None = None
     """The earliest fault upstream."""
@@ -36,6 +38,13 @@ class State:
     @property
     def status(self) -> Literal["good", "bad", "tainted"]:
         return "bad" if self.fault else "tainted" if self.source else "good"
+
+    @property
+    def written_at(self) -> datetime | None:
+        """For a view or a dashboard, that of the oldest table behind it."""
+        shown = {state: [] if state.is_table else state.inputs for state in self.upstream(through_tables=False)}
+        written = {state: state.version.at for state in shown if state.version}
+        return min((written[state] for state in lowest(shown, written)), default=None)
 
     def upstream(self, *, through_tables: bool = True) -> list[State]:
         """This state and all that it was built from, nearest first."""
@@ -55,14 +64,13 @@ class _Read(NamedTuple):
 
 
 class Tracer:
-    """Knows only what had been recorded by `at`. Each step upstream costs a few queries, however wide it is."""
+    """Knows only what had been recorded by `at`. A step upstream costs at most a few queries, however wide."""
 
     def __init__(self, history: History, at: datetime | None = None) -> None:
         self.at = at or NEVER
         self.mirrors = Mirrors(history, self.at)
         self._history = history
         self._states: dict[object, State] = {}
-        self._met: set[Dataset] = set()
         self._faults: dict[Dataset, tuple[datetime, list[Fault]]] = {}
 
     def __len__(self) -> int:
@@ -71,66 +79,80 @@ class Tracer:
     def states(self, moments: Iterable[Moment]) -> dict[Moment, State]:
         """Each dataset as it was at its time, with everything upstream."""
         reads = [_Read(None, *moment) for moment in dict.fromkeys(moments)]
-        roots, level = self._find(reads)
+        progress = Progress(self._history.versions, "into")
+        roots, level = self._find(reads, progress)
         added: list[State] = []
         while level:
             added += level
-            _, level = self._find(list(self._reads_of(level)))
+            _, level = self._find(self._reads_of(level), progress)
         _pass_on_faults(added)
         return {(read.dataset, read.at): state for read, state in zip(reads, roots, strict=True)}
 
     def state(self, dataset: Dataset, at: datetime | None = None) -> State:
         return self.states([(dataset, at or self.at)])[dataset, at or self.at]
 
-    def _reads_of(self, states: list[State]) -> Iterator[_Read]:
-        built = self._history.versions.inputs(state.version for state in states if state.version)
+    def _reads_of(self, states: list[State]) -> list[_Read]:
+        versions = self._history.versions
+        versions.load_inputs([state.version for state in states if state.version])
         declared = self.mirrors.inputs({state.dataset for state in states if not state.version})
-        for state in states:
-            for source in built[state.version] if state.version else declared[state.dataset]:
-                yield _Read(state, source, state.reads_at)
+        return [
+            _Read(state, source, state.reads_at)
+            for state in states
+            for source in (versions.inputs_of(state.version) if state.version else declared[state.dataset])
+        ]
 
-    def _find(self, reads: list[_Read]) -> tuple[list[State], list[State]]:
+    def _find(self, reads: list[_Read], progress: Progress) -> tuple[list[State], list[State]]:
         """The state of each read, and those among them that are new."""
-        windows = [Window(read.dataset, until=read.at) for read in reads]
+        datasets = {read.dataset for read in reads}
+        if ahead := progress.enter(datasets):
+            self._load_ahead(ahead, {read.at for read in reads})
+        windows = [Window(dataset, DAWN, at) for _, dataset, at in reads]
         versions = self._history.versions.last(windows)
-        views = self.mirrors.views({window.dataset for window, version in versions.items() if version})
+        views = self.mirrors.views(datasets)
         self._load_faults(versions)
         found, new = [], []
         for (reader, dataset, at), window in zip(reads, windows, strict=True):
             version, fault = versions[window], self._fault(dataset, at)
             table = version if dataset not in views else None
             key = (dataset, table.run_id, fault and fault.since) if table else (dataset, at)
-            if key not in self._states:
-                if dataset in self._met and _is_downstream(dataset, reader):
+            state = self._states.get(key)
+            if state is None:
+                if progress.closes_loop(dataset, reader, levels_back=1):
                     continue  # A loop is followed once round, or one bad version would taint it for ever.
-                self._met.add(dataset)
                 reads_at = table.started_at if table else at
-                self._states[key] = State(dataset, version, table is not None, reads_at, fault, reader)
-                new.append(self._states[key])
-            found.append(self._states[key])
+                state = self._states[key] = State(dataset, version, table is not None, reads_at, fault, reader)
+                new.append(state)
+            found.append(state)
             if reader:
-                reader.inputs.append(self._states[key])
+                reader.inputs.append(state)
         return found, new
 
+    def _load_ahead(self, datasets: set[Dataset], times: set[datetime]) -> None:
+        versions = self._history.versions.preload(datasets, max(times), len(times) + 1)
+        self._history.versions.load_inputs(versions)
+        self.mirrors.views(datasets)
+        self._load_faults_since({version.dataset: version.at for version in versions})
+
     def _load_faults(self, versions: dict[Window, Write | None]) -> None:
-        checked = self._history.versions.last_checked(window for window, version in versions.items() if not version)
+        unwritten = [window for window, version in versions.items() if not version]
+        checked = self._history.versions.last_checked(unwritten) if unwritten else {}
         starts: dict[Dataset, datetime] = {}
         for window, version in versions.items():
             start = version.at if version else lapse_before(checked[window] or DAWN)
-            if window.dataset not in self._faults or start < self._faults[window.dataset][0]:
-                starts[window.dataset] = min(start, starts.get(window.dataset, start))
-        for dataset, faults in find_faults(self._history, self.mirrors, starts, self.at).items():
-            self._faults[dataset] = starts[dataset], faults
+            starts[window.dataset] = min(start, starts.get(window.dataset, start))
+        self._load_faults_since(starts)
+
+    def _load_faults_since(self, starts: dict[Dataset, datetime]) -> None:
+        known = self._faults
+        if starts := {name: start for name, start in starts.items() if name not in known or start < known[name][0]}:
+            for dataset, faults in find_faults(self._history, self.mirrors, starts, self.at).items():
+                known[dataset] = starts[dataset], faults
 
     def _fault(self, dataset: Dataset, at: datetime) -> Fault | None:
-        faults = self._faults[dataset][1]
-        return next((f for f in faults if f.since <= at and (at < f.until or f.until == NEVER)), None)
-
-
-def _is_downstream(dataset: Dataset, reader: State | None) -> bool:
-    while reader and reader.dataset != dataset:
-        reader = reader.found_through
-    return reader is not None
+        for fault in self._faults[dataset][1]:
+            if fault.since <= at and (at < fault.until or fault.until == NEVER):
+                return fault
+        return None
 
 
 def _pass_on_faults(states: list[State]) -> None:
@@ -139,7 +161,8 @@ def _pass_on_faults(states: list[State]) -> None:
     for state in states:
         for source in state.inputs:
             readers.setdefault(source, []).append(state)
-            seeds += [(fault, state) for fault in (source.source, source.fault) if fault]
+            if source.source or source.fault:
+                seeds += [(fault, state) for fault in (source.source, source.fault) if fault]
     for fault, start in sorted(seeds, key=lambda seed: seed[0].order):
         pending = [start]
         while pending:

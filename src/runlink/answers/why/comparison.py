@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from runlink.answers.history import History
+from runlink.answers.taint.progress import Progress
 from runlink.answers.taint.states import State, Tracer
 from runlink.answers.why.drift import HISTORY
 from runlink.answers.why.rhythm import is_overdue, usual_gap
@@ -79,9 +80,13 @@ class Comparison:
         self._tracer = tracer
         seen: set[object] = set()
         listed: set[object] = set()
-        level = [top]
+        level, changes = [top], 0
+        progress = Progress(history.versions, "into")
         while level:
+            if ahead := progress.enter([pair.dataset for pair in level]):
+                self._load_ahead(ahead, max(pair.read_at for pair in level), changes)
             self._load(level)
+            changes = max(len(pair.after) + len(pair.attempts) for pair in level)
             for pair in level:
                 key = pair.dataset, pair.bad.version, pair.old, pair.bad.fault, pair.last_attempt, pair.overdue
                 if key not in listed:
@@ -100,6 +105,11 @@ class Comparison:
         while path[-1] != self.top.dataset:
             path.append(next(iter(self.readers[path[-1]])))
         return path
+
+    def _load_ahead(self, datasets: set[Dataset], until: datetime, changes: int) -> None:
+        """`changes` is how many runs each is likely to have had since its good version."""
+        self._history.versions.preload(datasets, until, HISTORY + changes + 1)
+        self._history.versions.preload(datasets, until, changes + 1, "attempts")
 
     def _load(self, pairs: list[Pair]) -> None:
         versions = self._history.versions
@@ -124,7 +134,8 @@ class Comparison:
             if (pair.last_attempt or pair.overdue) and (write := pair.bad.version or pair.last_attempt)
         }
         names = self._history.versions.inputs(write for write, _ in stalled.values())
-        unread = self._tracer.states((name, at) for write, at in stalled.values() for name in names[write])
+        moments = [(name, at) for write, at in stalled.values() for name in names[write]]
+        unread = self._tracer.states(moments) if moments else {}
         found: dict[object, Pair] = {}
         for pair in pairs:
             reads = []

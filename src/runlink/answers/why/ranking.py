@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache
+from functools import reduce
+from operator import or_
 from typing import Literal, get_args
 
 from runlink.answers.why.code_changes import SAME_SQL, SHARED_COMMIT
@@ -47,26 +48,75 @@ class Scene:
     """Whether column lineage leads from it to a failed check further down."""
 
 
+class _Reach:
+    """What each dataset feeds, itself included. Sets are bits, since those of a long chain hold its length squared."""
+
+    def __init__(self, readers: Mapping[Dataset, Iterable[Dataset]]) -> None:
+        self.bit = {dataset: 1 << place for place, dataset in enumerate(readers)}
+        self.below = dict(self.bit)
+        growing = True
+        while growing:
+            before = dict(self.below)
+            for dataset, fed in readers.items():
+                self.below[dataset] = reduce(or_, map(self.below.__getitem__, fed), self.below[dataset])
+            growing = self.below != before
+
+    def bits(self, datasets: Iterable[Dataset]) -> int:
+        return reduce(or_, map(self.bit.__getitem__, datasets), 0)
+
+
+class _Harm:
+    """Where the data is known to be wrong, as bits of a `_Reach`."""
+
+    def __init__(self, findings: list[Finding], reach: _Reach) -> None:
+        harms = [finding for finding in findings if finding.shows_harm]
+        self.datasets = {harm.dataset for harm in harms}
+        self.bits = reach.bits(self.datasets)
+        self.further_down = reduce(or_, (reach.below[name] & ~reach.bit[name] for name in self.datasets), 0)
+        self.columns = {column for harm in harms for column in harm.columns or ()}
+        self.drifted = {harm.dataset for harm in harms if harm.kind == "drift"}
+        self.by_metric: dict[str, int] = {}
+        for harm in harms:
+            self.by_metric |= {name: self.by_metric.get(name, 0) | reach.bit[harm.dataset] for name in harm.metrics}
+
+
+class _Causes:
+    """The findings that can explain later ones, each with its score."""
+
+    def __init__(self, reach: _Reach) -> None:
+        self._reach = reach
+        self._own: dict[Dataset, list[tuple[Finding, float]]] = {}
+        # Beyond their own datasets, causes that are alike in these explain the same, so one stands for all.
+        self._alike: dict[tuple[float, Kind, bool], tuple[Finding, int]] = {}
+
+    def add(self, cause: Finding, score: float) -> None:
+        self._own.setdefault(cause.dataset, []).append((cause, score))
+        first, below = self._alike.get((score, cause.kind, cause.shows_harm), (cause, 0))
+        self._alike[score, cause.kind, cause.shows_harm] = first, below | self._reach.below[cause.dataset]
+
+    def best_for(self, effect: Finding) -> float:
+        bit = self._reach.bit[effect.dataset]
+        above = [(cause, score) for (score, _, _), (cause, below) in self._alike.items() if below & bit]
+        candidates = [*above, *self._own.get(effect.dataset, ())]
+        return max((score for cause, score in candidates if _explains(cause, effect)), default=0)
+
+
 def rank(findings: list[Finding], scene: Scene) -> list[Ranked]:
-    reach = cache(lambda dataset: _downstream(dataset, scene.readers))
-    harms = [finding for finding in findings if finding.shows_harm]
-    harmed = {finding.dataset for finding in harms}
-    past_harm = {name for dataset in harmed for name in reach(dataset) - {dataset}}
-    ranked = [Ranked(it, _score(it, scene, harms, reach(it.dataset), past_harm)) for it in findings]
+    reach = _Reach(scene.readers)
+    harm, causes = _Harm(findings, reach), _Causes(reach)
+    ranked = [Ranked(it, _score(it, scene, harm, reach)) for it in findings]
     # Upstream first, so that a cause's score is settled before it is used on its effects.
-    ranked.sort(key=lambda it: (-len(reach(it.finding.dataset)), it.finding.dataset, _place(it.finding, scene)))
-    causes: dict[Finding, float] = {}
+    sizes = {dataset: below.bit_count() for dataset, below in reach.below.items()}
+    ranked.sort(key=lambda it: (-sizes[it.finding.dataset], it.finding.dataset, _place(it.finding, scene)))
     for it in ranked:
-        best = max(
-            (score for cause, score in causes.items() if _explains(cause, it.finding, reach(cause.dataset))), default=0
-        )
-        if best and (it.score >= _WEAK or (it.finding.kind == "check" and it.finding.shows_harm)):
+        matters = it.score >= _WEAK or (it.finding.kind == "check" and it.finding.shows_harm)
+        if matters and (best := causes.best_for(it.finding)):
             it.score, it.is_effect = min(it.score, best) * 0.6, True
-            causes[it.finding] = best  # What this explains, its own cause does.
+            causes.add(it.finding, best)  # What this explains, its own cause does.
         elif it.score >= _CONVINCING:
-            causes[it.finding] = it.score
+            causes.add(it.finding, it.score)
     ranked.sort(key=lambda it: -round(it.score, 6))
-    return _condensed(ranked, harmed)
+    return _condensed(ranked, harm.datasets)
 
 
 def _place(finding: Finding, scene: Scene) -> int:
@@ -74,37 +124,33 @@ def _place(finding: Finding, scene: Scene) -> int:
     return len(_KINDS) if finding.kind == "check" and finding.dataset in scene.asked else _KINDS.index(finding.kind)
 
 
-def _score(finding: Finding, scene: Scene, harms: list[Finding], reach: set[Dataset], past_harm: set[Dataset]) -> float:
-    dataset, began = finding.dataset, finding.began
-    harmed = {harm.dataset for harm in harms}
-    hurt_columns = {column for harm in harms for column in harm.columns or ()}
+def _score(finding: Finding, scene: Scene, harm: _Harm, reach: _Reach) -> float:
+    dataset, began, below = finding.dataset, finding.began, reach.below[finding.dataset]
+    is_past_harm = bool(reach.bit[dataset] & harm.further_down)
     unproven = finding.kind == "code" and finding.columns is not None and not scene.is_traced(finding)
-    drifted_below = {metric for harm in harms if harm.dataset in reach for metric in harm.metrics}
-    unmoved = finding.kind not in STALLS and dataset not in harmed and drifted_below & scene.steady.get(dataset, set())
+    moved_below = any(harm.by_metric.get(metric, 0) & below for metric in scene.steady.get(dataset, ()))
+    unmoved = moved_below and finding.kind not in STALLS and dataset not in harm.datasets
     doubts = (
         (0.18, finding.kind == "check" and dataset in scene.asked),  # That is the question, not an answer.
         (0.3, not scene.could_fail_a_check(finding)),
         (0.3, bool(began and scene.onset and began > scene.onset and not finding.shows_harm)),
         (0.85, unproven),  # It changed some columns only, and no lineage says that they matter.
-        (0.75, unproven and bool(hurt_columns) and hurt_columns.isdisjoint(finding.columns or ())),
+        (0.75, unproven and bool(harm.columns) and harm.columns.isdisjoint(finding.columns or ())),
         (0.6, finding.kind == "drift" and dataset in scene.derived),  # Most likely something unrecorded caused it.
-        (0.4, bool(unmoved)),  # What moved further down was measured here too, and had not.
-        (0.6, finding.kind in _DELIBERATE and dataset in past_harm),  # Its input was wrong already.
-        (1.3, dataset in harmed and dataset not in past_harm and _is_where_harm_starts(finding, harms)),
+        (0.4, unmoved),  # What moved further down was measured here too, and had not.
+        (0.6, finding.kind in _DELIBERATE and is_past_harm),  # Its input was wrong already.
+        # Drift, unlike a check that fails at the end of a pipeline, shows the step where the fault came in.
+        (1.3, dataset in harm.drifted and not is_past_harm),
     )
-    score = finding.strength * (0.5 + 0.5 * len(harmed & reach) / len(harmed) if harmed else 1)
+    score = finding.strength * (0.5 + 0.5 * (harm.bits & below).bit_count() / len(harm.datasets) if harm.bits else 1)
     for factor, applies in doubts:
         score *= factor if applies else 1
     return score
 
 
-def _is_where_harm_starts(finding: Finding, harms: list[Finding]) -> bool:
-    """A check that fails at the end of a pipeline says little of the step where the fault came in."""
-    return any(harm.dataset == finding.dataset and harm.kind == "drift" for harm in harms)
-
-
-def _explains(cause: Finding, effect: Finding, reach: set[Dataset]) -> bool:
-    if effect.dataset not in reach or effect.kind == "code":
+def _explains(cause: Finding, effect: Finding) -> bool:
+    """Given that the effect's dataset is the cause's, or downstream of it."""
+    if effect.kind == "code":
         return False
     if effect.kind == "inputs":
         return cause.kind == "code" and cause.dataset == effect.dataset and cause.columns is None
@@ -115,15 +161,6 @@ def _explains(cause: Finding, effect: Finding, reach: set[Dataset]) -> bool:
         breaks = cause.kind == "schema" or (cause.kind in _DELIBERATE and cause.dataset == effect.dataset)
         return cause.kind in (*STALLS, "check") or (breaks and effect.kind == "failed_run")
     return cause.kind != "check" or cause.shows_harm
-
-
-def _downstream(dataset: Dataset, readers: Mapping[Dataset, Mapping[Dataset, None]]) -> set[Dataset]:
-    found, pending = {dataset}, [dataset]
-    while pending:
-        new = readers[pending.pop()].keys() - found
-        found |= new
-        pending += new
-    return found
 
 
 def _condensed(ranked: list[Ranked], harmed: set[Dataset]) -> list[Ranked]:

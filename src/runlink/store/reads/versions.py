@@ -14,6 +14,7 @@ from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, rows_for
 from runlink.store.keys import FOREVER, Job, from_micros, to_micros
+from runlink.store.reads.edge_queries import Side, reachable
 from runlink.store.reads.facets import Facets
 from runlink.store.reads.names import Names
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window, Windows
@@ -27,6 +28,8 @@ _NEWEST = f"""{_WRITE} FROM asked CROSS JOIN runlink_writes w CROSS JOIN runlink
     AND w.at BETWEEN {{start}} AND asked.high"""
 _NTH_NEWEST = """coalesce((SELECT at FROM runlink_writes w WHERE dataset_id = asked.id AND {which}
     AND at BETWEEN asked.low AND asked.high ORDER BY at DESC LIMIT 1 OFFSET :skip), asked.low)"""
+Which = Literal["versions", "attempts", "partial"]
+
 _WHICH = {
     "versions": "written = 1",
     "attempts": "written = 0 AND w.state NOT IN ('declared', 'inferred')",
@@ -34,12 +37,12 @@ _WHICH = {
 }
 _READERS = f"""{_WRITE} FROM asked CROSS JOIN runlink_input_sets i CROSS JOIN runlink_recipes p
     CROSS JOIN runlink_runs r CROSS JOIN runlink_writes w CROSS JOIN runlink_jobs j
-    WHERE i.dataset_id = asked.id AND p.inputs_id = i.inputs_id
+    WHERE i.dataset_id = asked.id AND p.inputs_id = i.inputs_id AND {{kept}}
     AND r.job_id = p.job_id AND r.started_at BETWEEN asked.low AND asked.high
     AND w.run_id = r.run_id AND w.dataset_id = p.dataset_id AND w.inputs_id = p.inputs_id AND w.written + 0 = 1
     AND j.id = p.job_id"""
-_EVER_READ = """SELECT DISTINCT asked.n, i.dataset_id FROM asked CROSS JOIN runlink_recipes p
-    CROSS JOIN runlink_input_sets i WHERE p.dataset_id = asked.id AND i.inputs_id = p.inputs_id"""
+# With IS TRUE, both databases look each row up in one set, where they might join the whole list to each.
+_KEPT = "(p.dataset_id IN (SELECT id FROM kept)) IS TRUE"
 _TIMES = """SELECT asked.n, w.at FROM asked CROSS JOIN runlink_writes w
     WHERE w.dataset_id = asked.id AND w.written = 1 AND w.at BETWEEN asked.low AND asked.high"""
 _FIRST_TIME = """SELECT n, (SELECT min(at) FROM runlink_writes
@@ -104,6 +107,23 @@ class Observation(NamedTuple):
     metrics: Json
 
 
+class _Newest(NamedTuple):
+    """Some of a dataset's newest writes up to a time."""
+
+    until: datetime
+    writes: list[Write]
+    are_all: bool
+
+    def within(self, window: Window, limit: int | None) -> list[Write] | None:
+        """None when older or newer writes than these may belong."""
+        _, since, until = window
+        if until > self.until:
+            return None
+        found = [write for write in self.writes if since <= write.at <= until]
+        is_whole = self.are_all or self.writes[-1].at < since or (limit is not None and len(found) >= limit)
+        return found[:limit] if is_whole else None
+
+
 class Versions:
     """A method that takes windows makes one query, however many there are, and has a key for each in its result."""
 
@@ -114,6 +134,8 @@ class Versions:
         self._windows = Windows(connection, names)
         self._inputs: dict[int, list[Dataset]] = {}
         self._checks: dict[int, list[Check]] = {}
+        self._preloaded: dict[str, dict[Dataset, _Newest]] = {which: {} for which in _WHICH}
+        self._replaced: dict[tuple[Dataset, datetime], datetime] = {}
 
     def history(
         self,
@@ -132,16 +154,30 @@ class Versions:
         return sorted(found, key=lambda write: (write.at, write.run_id), reverse=True)[:limit]
 
     def writes(
-        self,
-        windows: Iterable[Window],
-        limit: int | None = None,
-        which: Literal["versions", "attempts", "partial"] = "versions",
+        self, windows: Iterable[Window], limit: int | None = None, which: Which = "versions"
     ) -> dict[Window, list[Write]]:
         """Newest first."""
-        start = "asked.low" if limit is None else _NTH_NEWEST.format(which=_WHICH[which])
-        sql = _NEWEST.format(which=_WHICH[which], start=start)
-        found = self._windows.rows(sql, windows, skip=max(0, min(limit or 1, FOREVER) - 1))
-        return {window: _newest(window.dataset, rows)[:limit] for window, rows in found.items()}
+        found: dict[Window, list[Write]] = {}
+        unknown, preloaded = [], self._preloaded[which]
+        for window in windows:
+            known = preloaded[window.dataset].within(window, limit) if window.dataset in preloaded else None
+            found[window] = known or []
+            if known is None:
+                unknown.append(window)
+        if unknown:
+            start = "asked.low" if limit is None else _NTH_NEWEST.format(which=_WHICH[which])
+            sql = _NEWEST.format(which=_WHICH[which], start=start)
+            rows = self._windows.rows(sql, unknown, skip=max(0, min(limit or 1, FOREVER) - 1))
+            found |= {window: _newest(window.dataset, its)[:limit] for window, its in rows.items()}
+        return found
+
+    def preload(
+        self, datasets: Iterable[Dataset], until: datetime, limit: int, which: Which = "versions"
+    ) -> list[Write]:
+        """Fetch the newest writes of each, from which `writes` then answers what it can with no query."""
+        found = self.writes((Window(dataset, until=until) for dataset in datasets), limit, which)
+        self._preloaded[which] |= {it.dataset: _Newest(until, its, len(its) < limit) for it, its in found.items()}
+        return [write for writes in found.values() for write in writes]
 
     def last(
         self, windows: Iterable[Window], which: Literal["versions", "attempts"] = "versions"
@@ -155,13 +191,15 @@ class Versions:
 
     def replaced(self, moments: Iterable[tuple[Dataset, datetime]]) -> dict[tuple[Dataset, datetime], datetime]:
         """When the first version after each moment was written, or `NEVER`."""
-        windows = {(dataset, at): Window(dataset, at + TICK) for dataset, at in moments}
-        found = self._windows.rows(_FIRST_TIME, windows.values())
-        return {moment: min(_times(found[window]), default=NEVER) for moment, window in windows.items()}
+        moments, known = list(moments), self._replaced
+        if windows := {it: Window(it[0], it[1] + TICK) for it in moments if it not in known}:
+            found = self._windows.rows(_FIRST_TIME, windows.values())
+            known |= {moment: min(_times(found[window]), default=NEVER) for moment, window in windows.items()}
+        return {moment: known[moment] for moment in moments}
 
-    def readers(self, windows: Iterable[Window]) -> dict[Window, list[Write]]:
-        """The versions of other datasets, made from this one by runs that started in the window. Oldest first."""
-        found = self._windows.rows(_READERS, windows)
+    def readers(self, windows: Iterable[Window], only: Iterable[Dataset] | None = None) -> dict[Window, list[Write]]:
+        """The versions of other datasets, or of `only` these, made from one by runs that started in its window."""
+        found = self._windows.rows(_READERS.format(kept="1 = 1" if only is None else _KEPT), windows, only or ())
         named = self._names.of_keys({row[-1] for rows in found.values() for row in rows})
         return {
             window: sorted(
@@ -174,17 +212,26 @@ class Versions:
     def inputs(self, writes: Iterable[Write]) -> dict[Write, list[Dataset]]:
         """What each write was made from, apart from its own dataset."""
         writes = list(writes)
-        members: dict[int, list[Dataset]] = {w.inputs_key: [] for w in writes if w.inputs_key not in self._inputs}
-        for key, namespace, name in rows_for(self._connection, _INPUTS, members):
-            members[key].append(Dataset(namespace, name))
-        shown = self._names.shown(name for names in members.values() for name in names)
-        self._inputs |= {key: sorted({shown[name] for name in names}) for key, names in members.items()}
-        return {write: [name for name in self._inputs[write.inputs_key] if name != write.dataset] for write in writes}
+        self.load_inputs(writes)
+        return {write: self.inputs_of(write) for write in writes}
 
-    def ever_read(self, outputs: Iterable[Dataset]) -> set[Dataset]:
-        """All that any run has made one of these from."""
-        found = self._windows.rows(_EVER_READ, map(Window, outputs))
-        return set(self._names.of_keys({row[1] for rows in found.values() for row in rows}).values())
+    def load_inputs(self, writes: Iterable[Write]) -> None:
+        """For `inputs_of`."""
+        members: dict[int, list[Dataset]] = {w.inputs_key: [] for w in writes if w.inputs_key not in self._inputs}
+        if members:
+            for key, namespace, name in rows_for(self._connection, _INPUTS, members):
+                members[key].append(Dataset(namespace, name))
+            shown = self._names.shown(name for names in members.values() for name in names)
+            self._inputs |= {key: sorted({shown[name] for name in names}) for key, names in members.items()}
+
+    def inputs_of(self, write: Write) -> list[Dataset]:
+        return [name for name in self._inputs[write.inputs_key] if name != write.dataset]
+
+    def ever_reached(self, starts: Iterable[Dataset], side: Side, most: int = FOREVER) -> set[Dataset]:
+        """The nearest datasets by any edge that there has ever been. An edge from a second name is not followed."""
+        statement = reachable(side, self._connection.dialect.name)
+        rows = rows_for(self._connection, statement, self._names.keys(starts), most=most)
+        return set(self._names.of_keys(key for (key,) in rows).values())
 
     def observations(
         self, windows: Iterable[Window], kind: Literal["all", "checks", "failed", "metrics"] = "all"

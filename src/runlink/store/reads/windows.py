@@ -21,8 +21,8 @@ TICK = timedelta(microseconds=1)
 
 _COLUMNS = ("n", "id", "low", "high")
 _ASKED = {
-    "sqlite": ("json_extract(value, '$[{}]')", "json_each(:asked)"),
-    "postgresql": ("CAST(value ->> {} AS bigint)", "jsonb_array_elements(CAST(:asked AS jsonb))"),
+    "sqlite": ("json_extract(value, '$[{}]')", "json_each(:{})"),
+    "postgresql": ("CAST(value ->> {} AS bigint)", "jsonb_array_elements(CAST(:{} AS jsonb))"),
 }
 
 
@@ -39,24 +39,28 @@ class Windows:
         self._connection = connection
         self._names = names
         self._key = cache(dataset_key)
+        self._micros = cache(to_micros)
 
-    def rows(self, sql: str, windows: Iterable[Window], **parameters: Any) -> dict[Window, list[Any]]:
-        """Run SQL over a table `asked(n, id, low, high)`, and return each window's rows.
+    def rows(
+        self, sql: str, windows: Iterable[Window], kept: Iterable[Dataset] = (), **parameters: Any
+    ) -> dict[Window, list[Any]]:
+        """Run SQL over the tables `asked(n, id, low, high)` and `kept(id)`, and return each window's rows.
 
         The SQL selects `n` first. It joins to `asked` with CROSS JOIN, which makes SQLite keep the order as written.
         """
         found: dict[Window, list[Any]] = {window: [] for window in windows}
         if not found:
             return found
-        groups = self._names.groups(window.dataset for window in found)
+        groups, key, micros = self._names.groups(window.dataset for window in found), self._key, self._micros
         asked = [
-            (n, self._key(name), to_micros(since), to_micros(until))
+            (n, key(name), micros(since), micros(until))
             for n, (dataset, since, until) in enumerate(found)
             for name in groups[dataset]
         ]
-        statement = _statement(sql, self._connection.dialect.name)
+        parameters["asked"] = msgspec.json.encode(asked).decode()
+        parameters["kept"] = msgspec.json.encode([[key] for key in self._names.keys(kept)]).decode()
         lists = list(found.values())
-        for row in self._connection.execute(statement, {"asked": msgspec.json.encode(asked).decode(), **parameters}):
+        for row in self._connection.execute(_statement(sql, self._connection.dialect.name), parameters).all():
             lists[row[0]].append(row)
         return found
 
@@ -65,4 +69,5 @@ class Windows:
 def _statement(sql: str, dialect: str) -> Any:
     element, source = _ASKED[dialect]
     columns = ", ".join(f"{element.format(index)} AS {name}" for index, name in enumerate(_COLUMNS))
-    return sa.text(f"WITH asked AS (SELECT {columns} FROM {source}) {sql}")
+    kept = f"SELECT {element.format(0)} AS id FROM {source.format('kept')}"
+    return sa.text(f"WITH asked AS (SELECT {columns} FROM {source.format('asked')}), kept AS ({kept}) {sql}")
