@@ -11,7 +11,9 @@ from dev.bench.dbt_projects import NAMESPACE, write_project
 from dev.bench.harness import RUNLINK, corpus, median_seconds, peer_environment, report
 
 REPEATS = 3
-FIRST_RUNS = ("colibri_trino_v12", "zendesk_bigquery_v12", "quickbooks_postgres_v12")
+FIRST_RUNS = {"colibri_trino_v12": "trino", "zendesk_bigquery_v12": "bigquery", "quickbooks_postgres_v12": "postgres"}
+# No first run can take less. The collector is off, as nearly as it is in the command.
+FLOOR = "import gc; gc.disable(); import sqlglot.dialects.{}; gc.freeze()"
 # What dbt-ol does once dbt has exited, with the events printed rather than sent.
 DBT_OL = """
 import sys
@@ -56,6 +58,8 @@ def first_run(scratch, name):
     )
     ours = median_seconds(lambda: ingest(target, tempfile.mkdtemp(dir=scratch)), REPEATS)
     report(f"First run, {name}", ours, "s", peer=("dbt-colibri", peer), target="2x")
+    floor = median_seconds(lambda: run(sys.executable, "-c", FLOOR.format(FIRST_RUNS[name])), REPEATS)
+    report("  its floor: Python, importing sqlglot and the dialect", floor, "s", peer=("dbt-colibri", peer))
 
 
 def rerun(scratch, models):

@@ -1,4 +1,4 @@
-"""What `LineageAction` adds to a checkpoint of 200 expectations, and whether it queries the data.
+"""What `LineageAction` adds to checkpoints of 200 and 2,000 expectations, and whether it queries the data.
 
 There is no peer to time: OpenLineage's own action raises on GX 1.x.
 """
@@ -16,6 +16,7 @@ from dev.bench.harness import report
 COLUMNS = [f"c{index}" for index in range(40)]
 ROWS = 1000  # Few, so that GX's own time is as short as it gets.
 REPEATS = 3
+NAMED = {"frame": "postgres://db:5432#shop.public.orders"}
 
 
 def expectations():
@@ -39,7 +40,7 @@ def measure(what, context, batch, parameters):
     suite = context.suites.add(gx.ExpectationSuite(name=what, expectations=list(expectations())))
     validation = context.validation_definitions.add(gx.ValidationDefinition(name=what, data=batch, suite=suite))
     checkpoint = context.checkpoints.add(gx.Checkpoint(name=what, validation_definitions=[validation]))
-    action = LineageAction(datasets={"frame": "postgres://db:5432#shop.public.orders"})
+    action = LineageAction(datasets=NAMED)
     alone, added, queries = [], [], []
     event.listen(Engine, "before_cursor_execute", lambda *call: queries.append(call[2]))
     own_queries = 0
@@ -59,9 +60,48 @@ def measure(what, context, batch, parameters):
     report(f"{what}: queries by the action", own_queries, "", target="0")
 
 
+def measure_operator(columns):
+    """One expectation for each column. The task's CPU time, but for building and validating, counts as Runlink's."""
+    import great_expectations as gx
+    import pandas as pd
+    from great_expectations.expectations import ExpectColumnMaxToBeBetween
+
+    from runlink.airflow.operators import CheckpointLineageOperator
+
+    spent = []
+
+    class TimedValidation(gx.ValidationDefinition):
+        def run(self, **options):
+            start = time.process_time()
+            result = super().run(**options)
+            spent.append(time.process_time() - start)
+            return result
+
+    def build(context):
+        start = time.process_time()
+        context.variables.progress_bars = {"globally": False}
+        asset = context.data_sources.add_pandas("frames").add_dataframe_asset("frame")
+        wanted = [ExpectColumnMaxToBeBetween(column=column, max_value=ROWS) for column in columns]
+        suite = context.suites.add(gx.ExpectationSuite(name="wide", expectations=wanted))
+        validation = TimedValidation(name="wide", data=asset.add_batch_definition_whole_dataframe("all"), suite=suite)
+        checkpoint = gx.Checkpoint(name="wide", validation_definitions=[context.validation_definitions.add(validation)])
+        spent.append(time.process_time() - start)
+        return checkpoint
+
+    frame = pd.DataFrame({column: range(10) for column in columns})
+    task = CheckpointLineageOperator(task_id="check", checkpoint=build, dataframe=lambda: frame, datasets=NAMED)
+    start = time.process_time()
+    assert task.execute({})["success"]
+    added = time.process_time() - start - sum(spent)
+    what = f"The operator, {len(columns):,} columns"
+    report(f"{what}: GX's validation", spent[1] * 1000, "ms")
+    report(f"{what}: all else, the action included", 100 * added / spent[1], "%", target="under 5%")
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"RUNLINK_HOME": folder, "RUNLINK_OUTBOX_COLLECTED": "1", "GX_ANALYTICS_ENABLED": "false"}
+        os.environ |= {"AIRFLOW_HOME": folder, "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
         import great_expectations as gx
         import pandas as pd
 
@@ -74,6 +114,8 @@ def main():
         measure("pandas", context, frames.add_batch_definition_whole_dataframe("all"), {"dataframe": frame})
         tables = context.data_sources.add_sqlite("shop", connection_string=f"sqlite:///{database}")
         measure("SQLite", context, tables.add_table_asset("orders").add_batch_definition_whole_table("all"), {})
+        for width in (200, 2000):
+            measure_operator([f"c{index}" for index in range(width)])
 
 
 if __name__ == "__main__":
