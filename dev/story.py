@@ -22,6 +22,10 @@ GOOD_RUNS = 2
 _AUTHOR = b"Runlink demo <demo@example.com>"
 
 
+def copy_project(folder: Path) -> Path:
+    return shutil.copytree(CHECKOUT / "dev" / "shop", folder, ignore=shutil.ignore_patterns("target", "logs"))
+
+
 class Shop:
     """The example DAG and its dbt project, each in a git repository of its own."""
 
@@ -31,7 +35,7 @@ class Shop:
         self.env["RUNLINK_CATALOG"] = str(self.project / "catalog.yml")
         self.dags.mkdir(parents=True)
         shutil.copy(CHECKOUT / "dags" / "shop.py", self.dags)
-        shutil.copytree(CHECKOUT / "dev" / "shop", self.project, ignore=shutil.ignore_patterns("target", "logs"))
+        copy_project(self.project)
         for repository in (self.dags, self.project):
             porcelain.init(repository).close()
             porcelain.remote_add(repository, "origin", f"https://github.com/example/{repository.name}.git")
@@ -56,14 +60,17 @@ def run_dag(airflow: Cluster) -> str:
     return str(ended[-1]["run_id"])
 
 
-def tell(airflow: Cluster, shop: Shop) -> None:
+def tell(airflow: Cluster, shop: Shop) -> str:
+    """Print the story, and return the ID of the run that went wrong."""
     for number in range(1, GOOD_RUNS + 1):
         _say(f"Run {number} of the DAG (load, dbt build, GX checkpoint), with the models at {shop.good_sha[:7]}")
         run_dag(airflow)
     _say(f"Commit {shop.break_revenue()[:7]} changes a staging model, and the DAG runs again. Every task is green.")
-    _demonstrate(airflow, "show", run_dag(airflow))
+    bad_run = run_dag(airflow)
+    _demonstrate(airflow, "show", bad_run)
     _demonstrate(airflow, "why", "revenue_dashboard")
     _demonstrate(airflow, "impact", "raw.orders", "--column", "discount_amount")
+    return bad_run
 
 
 def main() -> None:

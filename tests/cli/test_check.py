@@ -2,15 +2,13 @@
 
 import json
 import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from dev.story import copy_project
 from tests.support.cli import runlink
 
-SHOP = Path(__file__).parents[2] / "dev" / "shop"
 EDITS = {
     "base": {},
     "renamed": {"models/marts/orders.sql": ("orders.discount_amount,", "orders.discount_amount as discount,")},
@@ -25,7 +23,7 @@ EDITS = {
 def versions(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     for name, edits in EDITS.items():
-        project = shutil.copytree(SHOP, folder / name, ignore=shutil.ignore_patterns("target", "logs"))
+        project = copy_project(folder / name)
         for path, (old, new) in edits.items():
             (project / path).write_text((project / path).read_text().replace(old, new))
         env = os.environ | {"SHOP_DB": str(folder / f"{name}.duckdb")}
