@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from runlink.answers.alerts import alerts
+from runlink.answers.alerts import Notice, alerts
 from runlink.answers.alerts.channels import Channels
 from runlink.cli.output import AsJson, At, print_json
 from runlink.core.settings import load_settings
@@ -22,11 +22,12 @@ def alert(
     notices = alerts(settings, Channels(settings.home), at, dry_run=dry_run)
     if as_json:
         print_json(notices)
-    elif not notices:
-        print("Nothing new to tell.")
-    for notice in () if as_json else notices:
-        typer.echo(f"{typer.style(notice.status, fg=_COLOURS[notice.status])} to {notice.to}: {notice.title}")
-        lines = notice.body.splitlines() if notice.status != "sent" else []
-        for line in [*lines, *([notice.error] if notice.error else [])]:
-            print(f"  {line}")
+    else:
+        typer.echo("\n".join(map(_in_words, notices)) or "Nothing new to tell.")
     raise typer.Exit(any(notice.status == "failed" for notice in notices))
+
+
+def _in_words(notice: Notice) -> str:
+    heading = f"{typer.style(notice.status, fg=_COLOURS[notice.status])} to {notice.to}: {notice.title}"
+    body = notice.body.splitlines() if notice.status != "sent" else []
+    return "\n  ".join(filter(None, [heading, *body, notice.error]))

@@ -81,8 +81,7 @@ class Landscape:
         idle = [pattern.text for pattern in self._protected if not self.matching(pattern)]
         guards = [rule for rule in self._catalog.rules if rule.tier == 0 or rule.protected]
         if guards and not self.is_in_store:
-            names = (name for group in self.groups(self._everything).values() for name in group)
-            used = {rule.pattern for rule in self._catalog.rules_for(names)}
+            used = {rule.pattern for name in self._everything for rule in self._catalog.rules_for(self._names(name))}
             idle += (rule.pattern.text for rule in guards if rule.pattern not in used)
         return idle
 
