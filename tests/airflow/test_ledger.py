@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
 
@@ -38,7 +39,7 @@ def test_child_run_is_failed_only_if_its_process_dies_without_ending_it(
         if is_killed:
             child.kill()
         child.communicate(b"\n")
-    page.close_orphans()
-    page.close_orphans()
+    page.close_orphans(timedelta(0))
+    page.close_orphans(timedelta(0))
 
     assert [event["job"]["name"] for event in recorded if event["eventType"] == "FAIL"] == endings

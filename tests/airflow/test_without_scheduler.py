@@ -14,11 +14,11 @@ import pytest
 from airflow.listeners.listener import ListenerManager
 from airflow.models import DagRun
 from airflow.sdk import Connection
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
 from dev.cluster import Cluster
-from runlink.airflow import compat, official, relay
+from runlink.airflow import compat, official
 from runlink.airflow.collector import Collector
 from runlink.airflow.ledger import Ledger
 from runlink.airflow.listener import listener
@@ -135,18 +135,6 @@ def test_hook_that_cannot_write_logs_and_returns(home, caplog):
     home.write_text("a file, not a folder")
     listener.on_dag_run_running(dag_run())
     assert "Runlink could not record lineage in on_dag_run_running" in caplog.text
-
-
-def test_variables_stop_at_their_limit_while_the_scheduler_cannot_collect_them(home, session, monkeypatch):
-    home.write_text("a file, not a folder")
-    monkeypatch.setattr(relay, "MOST_WAITING", 2)
-    keys = [f"{relay.PREFIX}task.{number}" for number in range(4)] + ["a user's"]
-    session.execute(
-        text("insert into variable (key, val, is_encrypted) values (:key, '', 0)"), [{"key": k} for k in keys]
-    )
-    with pytest.raises(NotADirectoryError):
-        Collector(load_settings()).step(session)
-    assert session.scalars(text("select key from variable order by id")).all() == [*keys[:2], "a user's"]
 
 
 def test_finished_run_is_not_recorded_again_under_a_new_namespace(home, session, monkeypatch):

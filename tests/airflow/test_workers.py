@@ -6,6 +6,7 @@ The worker and the API server each have a home of their own, as they would on ot
 import json
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +20,8 @@ from tests.support.cli import exported
 from tests.support.needs import program
 from tests.support.runs import closed_runs, commit, runs_of
 
+ORPHANED = "Its task ended while it ran."
+PRESENCE = "runlink.collected_at"
 DISPOSABLE_DISK = """
 import os, pathlib, shutil
 from airflow.listeners import hookimpl
@@ -78,7 +81,9 @@ def site(tmp_path_factory, postgres):
         worker = ["worker", "--concurrency", "1", "--skip-serve-logs", "--without-mingle", "--without-gossip"]
         airflow.start("celery", *worker, env={"RUNLINK_HOME": str(folder / "worker"), "C_FORCE_ROOT": "1"})
         airflow.until(airflow.is_up, "the API server")
-        airflow.wait("fleet", airflow.trigger("fleet"))
+        airflow.api("POST", "variables", {"key": "answer", "value": "42"})
+        for dag_id in ("midway", "fleet"):
+            airflow.wait(dag_id, airflow.trigger(dag_id))
 
         def sent_by(producer):
             return [event for event in list(backend.events) if producer in event["producer"]]
@@ -91,6 +96,17 @@ def site(tmp_path_factory, postgres):
             sent_by=sent_by,
             runs=lambda job, count=1: closed_runs(airflow, lambda: sent_by("urn:runlink"), job, count),
         )
+
+
+def sidecar_of(airflow):
+    children = psutil.Process(airflow.processes["scheduler"].pid).children()
+    [sidecar] = [child for child in children if "-- runlink" in " ".join(child.cmdline())]
+    return sidecar
+
+
+def parcels(site):
+    keys = (variable["key"] for variable in site.airflow.api("GET", "variables")["variables"])
+    return [key for key in keys if key.startswith("runlink.outbox.")]
 
 
 def test_retried_task_keeps_both_tries_and_what_each_emitted(site):
@@ -110,6 +126,19 @@ def test_worker_that_cannot_write_its_home_loses_nothing(site):
 
 def test_killed_task_is_closed_by_the_scheduler(site):
     assert [site.runs(f"fleet.{task}")[0].ending[0] for task in ("killed", "after_failure")] == ["failed", "skipped"]
+
+
+def test_task_killed_along_with_its_disk_keeps_what_it_emitted_and_its_open_runs_fail(site):
+    assert site.runs("finished_first")[0].ending == ("succeeded", True, None)
+    assert [site.runs(job)[0].ending for job in ("outer", "inner")] == [("failed", False, ORPHANED)] * 2
+    assert site.runs("outer")[0].parent == site.runs("midway.evicted")[0].run_id
+
+
+@pytest.mark.parametrize("task", ["asks", "asks_from_another_python"])
+def test_events_leave_a_running_task_without_disturbing_its_own_requests(site, task):
+    [run] = site.runs(f"midway.{task}")
+    assert run.ending == ("succeeded", True, None)
+    assert {each.ending[0] for each in site.runs("asking") if each.parent == run.run_id} == {"succeeded"}
 
 
 @pytest.mark.parametrize("job", ["fleet", "fleet.spawns", "fleet.after_failure", "step_1"])
@@ -135,7 +164,7 @@ def test_official_provider_names_the_same_runs(site):
     site.airflow.until(
         lambda: {"fleet", "triggered"} <= {job for _, job, _ in identities("apache/airflow")}, "its runs"
     )
-    theirs = {each for each in identities("apache/airflow") if not each[1].startswith("marked")}
+    theirs = {each for each in identities("apache/airflow") if not each[1].startswith(("marked", "midway"))}
     assert len(theirs) == 11
     assert theirs <= identities("urn:runlink")
 
@@ -154,11 +183,24 @@ def test_every_event_reaches_the_schedulers_store_and_nothing_stays_behind(site)
     site.runs("fleet"), site.runs("fleet.killed"), site.runs("fleet.after_failure"), site.runs("triggered.work")
     site.airflow.until(lambda: all(run.closing for run in runs_of(site.sent_by("urn:runlink"))), "every run's end")
     stored = runs_of(exported(env=site.airflow.env))
-    assert len([run for run in stored if not run.job.startswith("marked")]) == 17
+    assert len([run for run in stored if not run.job.startswith(("marked", "asking"))]) == 24
     assert [(run.job, run.types) for run in stored if len(run.types) != 2] == []
     assert "lineage.db" not in (site.folder / "worker.seen").read_text()
     assert not (site.folder / "api").exists()
-    site.airflow.until(lambda: not site.airflow.api("GET", "variables")["variables"], "the removal of every parcel")
+    site.airflow.until(lambda: not parcels(site), "the removal of every parcel")
+
+
+def test_workers_make_no_variables_once_no_scheduler_has_collected_for_an_hour(site):
+    airflow, sidecar = site.airflow, sidecar_of(site.airflow)
+    sidecar.suspend()
+    try:
+        airflow.api("PATCH", f"variables/{PRESENCE}", {"key": PRESENCE, "value": str(int(time.time()) - 3601)})
+        run_id = airflow.trigger("uncollected")
+        assert airflow.wait("uncollected", run_id) == "success"
+        assert parcels(site) == []
+    finally:
+        sidecar.resume()
+    assert "No scheduler has collected events for an hour" in airflow.task_log("uncollected", run_id, "work")
 
 
 def test_second_scheduler_stands_by_and_takes_over_when_the_first_stops(site):
@@ -166,8 +208,7 @@ def test_second_scheduler_stands_by_and_takes_over_when_the_first_stops(site):
     elsewhere = {"RUNLINK_HOME": str(home), "AIRFLOW__CORE__HOSTNAME_CALLABLE": "platform.machine"}
     airflow.start("scheduler", "--skip-serve-logs", env=elsewhere, name="second")
     airflow.until((home / "airflow/standby").exists, "the second scheduler's standby")
-    first = airflow.processes["scheduler"]
-    [sidecar] = [child for child in psutil.Process(first.pid).children() if "-- runlink" in " ".join(child.cmdline())]
+    first, sidecar = airflow.processes["scheduler"], sidecar_of(airflow)
     first.terminate()
     first.wait(120)
     airflow.stop("scheduler")

@@ -1,18 +1,21 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
 from decimal import Decimal
+from pathlib import Path
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runlink.delivery import dead_letters
 from runlink.delivery.emit import emit
 from runlink.delivery.lease import Lease
 from runlink.delivery.outbox import Outbox
-from tests.delivery.sample import pair, pairs, sending
+from tests.delivery.sample import drain, pair, pairs, sending
 from tests.support.backend import eventually
 
 
@@ -30,6 +33,16 @@ def test_events_are_carried_to_another_outbox_in_order(outbox, tmp_path):
         outbox.acknowledge(parcel)
     assert waiting(scheduler) == events
     assert waiting(outbox) == []
+
+
+def test_outbox_of_the_first_release_is_delivered_whole(backend, outbox):
+    shutil.copytree(Path(__file__).parent / "frozen/outbox", outbox.folder)
+    assert [letter.reason for letter in dead_letters.read(outbox, "transport")] == ["The backend answered 400."]
+    drain()
+    dead_letters.replay(outbox, "transport")
+    drain()
+    sent = [(event["job"]["name"], event["eventType"]) for event in backend.events]
+    assert sent == [("begun", "COMPLETE"), ("new", "START"), ("new", "COMPLETE"), ("refused", "START")]
 
 
 def test_events_stay_until_they_are_acknowledged(outbox):

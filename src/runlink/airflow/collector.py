@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.utils.net import get_hostname
 
-from runlink.airflow import records, relay
+from runlink.airflow import inbox, records
 from runlink.airflow.ledger import Ledger
 from runlink.airflow.reconcile import Reconciler
 from runlink.core.settings import Settings
@@ -15,25 +15,28 @@ from runlink.delivery.queue import QueueFull
 _REST_RATIO = 9
 """However many DAG runs are in progress, reconciling takes at most a tenth of the time."""
 _OUTDATED_SECONDS = 600
-_TRIM_SECONDS = 60
+_UPKEEP_SECONDS = 60
 
 
 class Collector:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._ledger = Ledger(settings)
-        self._outbox = Outbox(settings.home, settings.outbox_limit)
+        self._inbox = inbox.Inbox(self._ledger, Outbox(settings.home, settings.outbox_limit))
         self._reconciler: Reconciler | None = None
-        self._rested_at = self._trim_at = 0.0
+        self._rested_at = self._presence_at = self._trim_at = 0.0
 
     def step(self, session: Any) -> bool:
         """Collect what workers sent, then reconcile. Returns whether more is waiting."""
+        if time.monotonic() >= self._presence_at:
+            inbox.show_presence(session)
+            self._presence_at = time.monotonic() + _UPKEEP_SECONDS
         try:
             return self._step(session)
         except (OSError, QueueFull):
             if time.monotonic() >= self._trim_at:
-                self._trim_at = time.monotonic() + _TRIM_SECONDS
-                relay.trim(session)
+                self._trim_at = time.monotonic() + _UPKEEP_SECONDS
+                inbox.trim(session)
             raise
 
     def _step(self, session: Any) -> bool:
@@ -49,7 +52,7 @@ class Collector:
             self._reconciler = Reconciler(self._settings, self._ledger)
         lease.beat()
         # What workers have reported comes first, or the reconciler would take their tasks for killed.
-        if relay.collect(session, self._ledger, self._outbox) == relay.BATCH:
+        if self._inbox.collect(session) == inbox.BATCH:
             return True
         if (began := time.monotonic()) >= self._rested_at:
             self._reconciler.step(session)

@@ -21,9 +21,17 @@ def mask(text: str) -> str:
     return str(secrets_masker.redact(text))
 
 
+def base_url() -> str:
+    return str(conf.get("api", "base_url", fallback=None) or "http://localhost:8080").rstrip("/")
+
+
+def supervisor_comms() -> Any:
+    return import_module("airflow.sdk.execution_time.task_runner").SUPERVISOR_COMMS
+
+
 def ask_supervisor(message: Any) -> Any:
     """Send a request from a task to Airflow."""
-    return import_module("airflow.sdk.execution_time.task_runner").SUPERVISOR_COMMS.send(message)
+    return supervisor_comms().send(message)
 
 
 def collected_hook_lineage() -> Any:

@@ -7,6 +7,8 @@ under `home`/airflow, for each DAG run in progress:
     RUN_ID.open      the run's START
     RUN_ID.closed    the same file, once the run has ended
     RUN_ID.children  the runs that a try has open under it
+    RUN_ID.relayed   the same for a try on another machine, as far as its events have arrived
+    stopped/RUN_ID   the ending of a try that began and did not succeed
 
 An event is in the outbox before it is marked here, so a crash can repeat an event but not lose one.
 """
@@ -14,9 +16,10 @@ An event is in the outbox before it is marked here, so a crash can repeat an eve
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +48,6 @@ class Page:
     def __init__(self, folder: Path, append: Append) -> None:
         self.folder = folder
         self._stopped = folder / "stopped"
-        """The ending of each try that had runs under it and did not succeed."""
         self._append = append
 
     def record(self, events: Sequence[Json]) -> None:
@@ -59,18 +61,27 @@ class Page:
                 self.folder.mkdir(parents=True, exist_ok=True)
             for event in news:
                 self._mark(event)
-            if any(map(is_closing, news)):
-                self.close_orphans()
+            # One that starts as it ends never ran, unless it failed: its own START may still be on its way.
+            unbegun = {event["run"]["runId"] for event in news if event["eventType"] == "START"}
+            for event in filter(is_closing, news):
+                if event["eventType"] == "FAIL" or event["run"]["runId"] not in unbegun:
+                    self._note_stop(event)
 
-    def close_orphans(self) -> None:
-        """End the runs that went down with a try. A try that was ended from outside takes a while to die."""
+    def close_orphans(self, patience: timedelta) -> bool:
+        """End the runs that went down with a try. Returns whether it is too early to know them all.
+
+        A try that was ended from outside takes a while to die. On this machine its locks show when it has. On another,
+        it has `patience` in which to end its own runs.
+        """
+        is_early = False
         for path in self._stopped.glob("*"):
-            if ending := self._read(f"{self._stopped.name}/{path.name}", Json):
-                at = datetime.fromisoformat(ending["eventTime"])
-                outcome: Outcome = "failed" if ending["eventType"] == "FAIL" else "aborted"
-                for start in abandoned(self.children(path.name)):
-                    if start["run"]["runId"] != path.name:
-                        self._append([closing_event(start, at, outcome, "Its task ended while it ran.")])
+            here, elsewhere = self.children(path.name), self.relayed(path.name)
+            self._close_under(path.name, here)
+            if time.time() - path.stat().st_mtime >= patience.total_seconds():
+                self._close_under(path.name, elsewhere)
+            elif here.is_dir() or elsewhere.is_dir():
+                is_early = True
+        return is_early
 
     def start_of(self, run_id: str, *, even_if_closed: bool = False) -> Json | None:
         """The START of a run that is open."""
@@ -82,6 +93,17 @@ class Page:
 
     def children(self, run_id: str) -> Path:
         return self.folder / f"{run_id}.children"
+
+    def relayed(self, run_id: str) -> Path:
+        return self.folder / f"{run_id}.relayed"
+
+    def relayed_places(self) -> Iterator[tuple[str, Path]]:
+        """Each try and each open run under one, with the try's `relayed` folder."""
+        for path in self.folder.glob("*.*"):
+            if path.suffix in (".open", ".closed"):
+                yield path.stem, self.relayed(path.stem)
+            elif path.suffix == ".relayed":
+                yield from ((child.name, path) for child in path.glob("*"))
 
     def open_runs(self) -> list[str]:
         return [path.stem for path in self.folder.glob("*.open")]
@@ -121,10 +143,22 @@ class Page:
                 (self.folder / f"{run_id}.open").replace(self.folder / f"{run_id}.closed")
             except FileNotFoundError:
                 (self.folder / f"{run_id}.closed").touch()
-            # One that succeeded may have left work running on purpose.
-            if not event["run"]["facets"]["runlink_outcome"]["wrote"] and self.children(run_id).is_dir():
-                self._stopped.mkdir(exist_ok=True)
-                (self._stopped / run_id).write_bytes(encode([event]))
+
+    def _note_stop(self, ending: Json) -> None:
+        run_id, facets = ending["run"]["runId"], ending["run"]["facets"]
+        # A try that succeeded may have left work running on purpose.
+        if not facets["runlink_outcome"]["wrote"]:
+            self._stopped.mkdir(exist_ok=True)
+            (self._stopped / run_id).write_bytes(encode([{key: ending[key] for key in ("eventType", "eventTime")}]))
+            self._close_under(run_id, self.children(run_id))
+
+    def _close_under(self, run_id: str, folder: Path) -> None:
+        if folder.is_dir() and (ending := self._read(f"{self._stopped.name}/{run_id}", Json)):
+            at = datetime.fromisoformat(ending["eventTime"])
+            outcome: Outcome = "failed" if ending["eventType"] == "FAIL" else "aborted"
+            for start in abandoned(folder):
+                if start["run"]["runId"] != run_id:
+                    self._append([closing_event(start, at, outcome, "Its task ended while it ran.")])
 
     def _read(self, name: str, kind: Any) -> Any:
         try:
@@ -157,8 +191,10 @@ class Ledger:
         for page in self.pages():
             page.remove()
 
+    def page_of(self, event: Json) -> Page:
+        place = event["run"]["facets"]["runlink_airflow"]
+        return self.page(place["dagId"], place["dagRunId"])
+
     def record(self, events: Sequence[Json]) -> None:
         """Record events of one DAG run."""
-        if events:
-            place = events[0]["run"]["facets"]["runlink_airflow"]
-            self.page(place["dagId"], place["dagRunId"]).record(events)
+        self.page_of(events[0]).record(events)

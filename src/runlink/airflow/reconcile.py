@@ -30,7 +30,7 @@ class Reconciler:
         """Finished DAG runs that have been read in full, as they then were."""
 
     def step(self, session: Any) -> None:
-        moment = now()
+        moment, patience = now(), overtime()
         swept = self._sweep(session, moment)
         pages = {
             RunName(watch.dag_id, watch.run_id): page for page in self._ledger.pages() if (watch := page.watched())
@@ -39,17 +39,19 @@ class Reconciler:
         self._settled = {name: was for name, was in self._settled.items() if was == _stamp(runs.get(name))}
         running = [run.id for run in runs.values() if not _is_over(run)]
         over = [run.id for name, run in runs.items() if _is_over(run) and name not in self._settled]
-        recent = self._last_step and self._last_step - _SLACK - overtime()
+        recent = self._last_step and self._last_step - _SLACK - patience
         tries = records.ended_tries(session, running, recent) | records.ended_tries(session, over)
         for name, page in pages.items():
             run = runs.get(name)
             with self._boundary():
                 if run and name not in self._settled and self._balance(session, page, run, tries.get(run.id, [])):
                     self._settled[name] = _stamp(run)
-                page.close_orphans()
-            # A page outlives its DAG run, so that neither a late hook nor the next sweep takes the run for a new one.
-            if not run or (name in self._settled and (run.end_date or moment) < swept - _SLACK - overtime()):
-                self._retire(page, moment)
+                # A page outlives its DAG run, or a late hook or the next sweep would take the run for a new one.
+                is_spent = not run or (name in self._settled and (run.end_date or moment) < swept - _SLACK - patience)
+                for run_id in page.open_runs() if is_spent else ():
+                    close_open_run(page, run_id, moment, endings.DELETED)
+                if not page.close_orphans(patience) and is_spent:
+                    page.remove()
         self._last_step = moment
 
     def _balance(self, session: Any, page: Page, run: Any, tries: list[EndedTry]) -> bool:
@@ -77,12 +79,6 @@ class Reconciler:
         self._ledger.sweep_mark.touch()
         _remove_stray_pages(self._ledger)
         return last
-
-    @staticmethod
-    def _retire(page: Page, moment: datetime) -> None:
-        for run_id in page.open_runs():
-            close_open_run(page, run_id, moment, endings.DELETED)
-        page.remove()
 
 
 def _remove_stray_pages(ledger: Ledger) -> None:

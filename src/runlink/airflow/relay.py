@@ -1,102 +1,136 @@
 """The route through Airflow, for a task that does not share a disk with the scheduler.
 
-Events wait in Airflow's database as Variables until the scheduler collects them. An XCom would not do: Airflow wipes
-those when the next try starts, and at each poke of a sensor.
+Events wait in Airflow's database as Variables until the scheduler's inbox collects them. An XCom would not do: Airflow
+wipes those when the next try starts, and at each poke of a sensor.
 """
 
 import base64
 import fcntl
-import logging
 import os
+import threading
 import time
 import zlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
-import msgspec
-
-from runlink.airflow.compat import ask_supervisor
-from runlink.airflow.ledger import Ledger
+from runlink.airflow.compat import ask_supervisor, supervisor_comms
+from runlink.airflow.errors import Boundary
+from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
+from runlink.core.settings import load_settings
+from runlink.delivery.lease import try_lock
 from runlink.delivery.outbox import Outbox, encode
 
-log = logging.getLogger(__name__)
-
 PREFIX = "runlink.outbox."
-_OWN, _SPOOLED = f"{PREFIX}task.", f"{PREFIX}events."
-_DESCRIPTION = "Lineage events on their way to the scheduler, which removes this."
-_SPOOL_SECONDS = 10
-BATCH = 50
-MOST_WAITING = 50_000
+PRESENCE = "runlink.collected_at"
+"""The Variable that says when a scheduler last looked for events. The first worker makes it."""
+_OWN, _EMITTED = f"{PREFIX}task.", f"{PREFIX}events."
+_LONGEST_ABSENCE = 3600
+_PARCELS_PER_LOOK = 1000
+_POLL_SECONDS = 0.25
+_RETRY_SECONDS = 10
+_FINISH_SECONDS = 10
 
 
-def send(events: Sequence[Json]) -> None:
-    """Send a try's own events, which pass through the scheduler's ledger."""
-    _put(_OWN, encode(events))
+class Relay:
+    """One try's end of the route. It also carries what other tasks left in the worker's outbox."""
 
+    def __init__(self) -> None:
+        self._allowance = 0
+        self._finishing = threading.Event()
+        self._follower: threading.Thread | None = None
 
-def send_spooled(outbox: Outbox) -> None:
-    """Send what operators and child processes have emitted on this worker, including those of a killed task."""
-    if outbox.new.is_empty() or outbox.has_live_sender():
-        return
-    deadline = time.monotonic() + _SPOOL_SECONDS
-    with (outbox.folder / "relay.lock").open("a") as lock:
+    def send(self, events: Sequence[Json]) -> None:
+        """Send the try's own events. Its end follows what it emitted, and a START that could not go at once."""
+        if self._follower:
+            self._empty(_outbox(), _FINISH_SECONDS)
+        self._put(_OWN, encode(events))
+
+    def follow(self) -> None:
+        """Send what operators and child processes emit while the task runs, since its disk may die with it."""
+        from runlink.airflow import channel
+
+        if not self._follower:
+            channel.share(supervisor_comms())
+            self._follower = threading.Thread(target=self._follow, args=[_outbox()], name="runlink-relay", daemon=True)
+            self._follower.start()
+
+    def finish(self) -> None:
+        self._finishing.set()
+        if self._follower:
+            self._follower.join(_FINISH_SECONDS)
+        self._empty(_outbox(), _FINISH_SECONDS)
+
+    def _follow(self, outbox: Outbox) -> None:
+        from runlink.airflow import channel
+
+        boundary, pause = Boundary("Runlink keeps its events on this worker for now."), _POLL_SECONDS
+        while not self._finishing.wait(pause):
+            pause = _RETRY_SECONDS
+            with boundary():
+                if outbox.new.is_empty():
+                    pause = _POLL_SECONDS
+                elif channel.is_safe_to_ask():
+                    self._empty(outbox, _POLL_SECONDS)
+                    pause = _POLL_SECONDS
+
+    def _empty(self, outbox: Outbox, seconds: float) -> None:
+        if outbox.new.is_empty() or outbox.has_live_sender():
+            return
+        deadline = time.monotonic() + seconds
         # Without waiting its turn, a task could end and take the disk with it while another is still sending.
-        while not _locked(lock) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        while parcel := outbox.take():
-            _put(_SPOOLED, parcel.data)
-            outbox.acknowledge(parcel)
-            if time.monotonic() > deadline:
-                break
+        with _locked(outbox.folder / "relay.lock", deadline) as is_ours:
+            for parcel in outbox.new.parcels() if is_ours else ():
+                self._put(_EMITTED, parcel.data)
+                outbox.acknowledge(parcel)
+                if time.monotonic() > deadline:
+                    break
+
+    def _put(self, kind: str, data: bytes) -> None:
+        if self._allowance <= 0:
+            _require_collector()
+            self._allowance = _PARCELS_PER_LOOK
+        self._allowance -= 1
+        _set(kind + os.urandom(12).hex(), pack(data), "Lineage events for the scheduler, which removes this.")
 
 
-def collect(session: Any, ledger: Ledger, outbox: Outbox) -> int:
-    """Move the oldest parcels from Airflow's database to the outbox. Returns how many there were."""
-    from airflow.models.variable import Variable
-    from sqlalchemy import delete, select
-
-    waiting = select(Variable).where(Variable.key.startswith(PREFIX)).order_by(Variable.id).limit(BATCH)
-    parcels = session.scalars(waiting).all()
-    for parcel in parcels:
-        try:
-            data = zlib.decompress(base64.b64decode(parcel.val))
-            if parcel.key.startswith(_OWN):
-                ledger.record(msgspec.json.Decoder().decode_lines(data))
-            else:
-                outbox.append_bytes(data)
-        except (zlib.error, ValueError, LookupError, TypeError):
-            log.warning("The Variable %s holds no readable events, and is renamed to unreadable.*", parcel.key)
-            parcel.key = f"unreadable.{parcel.key}"[:250]
-        else:
-            session.execute(delete(Variable).where(Variable.id == parcel.id))
-        session.commit()
-    return len(parcels)
+def pack(lines: bytes) -> str:
+    return base64.b64encode(zlib.compress(lines, 3)).decode()
 
 
-def trim(session: Any) -> None:
-    """Keep Airflow's database from filling up while nothing can be collected. As in the outbox, the newest are lost."""
-    from airflow.models.variable import Variable
-    from sqlalchemy import delete, select
-
-    ours = Variable.key.startswith(PREFIX)
-    if first := session.scalar(select(Variable.id).where(ours).order_by(Variable.id).offset(MOST_WAITING).limit(1)):
-        session.execute(delete(Variable).where(ours, Variable.id >= first).execution_options(synchronize_session=False))
-        session.commit()
-        log.warning("More than %d Variables named %s* wait, so the newest events are dropped.", MOST_WAITING, PREFIX)
+def unpack(value: str) -> bytes:
+    return zlib.decompress(base64.b64decode(value))
 
 
-def _put(kind: str, data: bytes) -> None:
+def _require_collector() -> None:
+    """Nothing else would keep Variables from piling up under a scheduler that lacks Runlink."""
+    from airflow.sdk.execution_time.comms import GetVariable
+
+    seen = getattr(ask_supervisor(GetVariable(key=PRESENCE)), "value", None) or ""
+    if not seen.isdecimal():
+        _set(PRESENCE, str(int(time.time())), "When a scheduler last looked for lineage events from workers.")
+    elif time.time() - int(seen) > _LONGEST_ABSENCE:
+        raise RunlinkError("No scheduler has collected events for an hour. Install and enable Runlink there.")
+
+
+def _set(key: str, value: str, description: str) -> None:
     # Variable.set would first ask every secrets backend about the key.
     from airflow.sdk.execution_time.comms import PutVariable
 
-    value = base64.b64encode(zlib.compress(data, 3)).decode()
-    ask_supervisor(PutVariable(key=kind + os.urandom(12).hex(), value=value, description=_DESCRIPTION))
+    ask_supervisor(PutVariable(key=key, value=value, description=description))
 
 
-def _locked(file: Any) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _outbox() -> Outbox:
+    return Outbox(load_settings().home)
+
+
+@contextmanager
+def _locked(path: Path, deadline: float) -> Iterator[bool]:
+    with path.open("a") as file:
+        while not (is_ours := try_lock(file.fileno())) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        try:
+            yield is_ours
+        finally:  # Closing it is not enough, if the task has forked meanwhile.
+            try_lock(file.fileno(), fcntl.LOCK_UN)

@@ -13,7 +13,7 @@ from uuid import UUID
 
 from airflow import __version__ as airflow_version
 
-from runlink.airflow.compat import conf
+from runlink.airflow.compat import base_url
 from runlink.core import facets
 from runlink.core.context import RunContext, RunRef, derive_run_id
 from runlink.core.events import Outcome, Run
@@ -110,7 +110,6 @@ def _run_id(dag_run: Any, key: str) -> str:
 
 def _run_facets(settings: Settings, dag_run: Any, page: str = "", **place: Any) -> Json:
     logical_date = dag_run.logical_date
-    base = (conf.get("api", "base_url", fallback=None) or "http://localhost:8080").rstrip("/")
     return (
         facets.nominal_time(dag_run.data_interval_start or logical_date or dag_run.run_after, dag_run.data_interval_end)
         | facets.environment(settings.environment)
@@ -119,7 +118,7 @@ def _run_facets(settings: Settings, dag_run: Any, page: str = "", **place: Any) 
             dagId=dag_run.dag_id,
             dagRunId=dag_run.run_id,
             logicalDate=as_utc(logical_date).isoformat() if logical_date else None,
-            logUrl=f"{base}/dags/{quote(dag_run.dag_id)}/runs/{quote(dag_run.run_id)}{page}",
+            logUrl=f"{base_url()}/dags/{quote(dag_run.dag_id)}/runs/{quote(dag_run.run_id)}{page}",
             **place,
         )
     )

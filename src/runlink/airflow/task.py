@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from runlink.airflow import compat, relay
+from runlink.airflow import compat
 from runlink.airflow.datasets import with_datasets
 from runlink.airflow.errors import Boundary, describe_error
 from runlink.airflow.extractors import Phase
 from runlink.airflow.ledger import Ledger
+from runlink.airflow.relay import Relay
 from runlink.airflow.runs import TryKey, dag_source, describe_try
 from runlink.core import facets
 from runlink.core.context import set_process_run
 from runlink.core.events import Outcome, Run
 from runlink.core.facets import Json
-from runlink.core.settings import Settings, load_settings, setting
+from runlink.core.settings import Settings, setting
 from runlink.core.times import now
 from runlink.delivery.emit import COLLECTED, emit
 from runlink.delivery.open_runs import OPEN_RUNS
@@ -34,7 +35,8 @@ class TaskTry:
         self._in_process = self._bundle is None  # As under `airflow dags test`.
         self._ledger = ledger = Ledger(settings, emit if self._in_process else None)
         # Chosen once, or the try's end could overtake its start.
-        self._beside_scheduler = ledger.lease.has_live_holder() and os.access(ledger.folder, os.W_OK)
+        self._is_local = self._in_process or (ledger.lease.has_live_holder() and os.access(ledger.folder, os.W_OK))
+        self._relay = Relay()
         self._undo = ExitStack()
         self._started = self._ended = self._terminated = False
         task = task_instance.task
@@ -46,11 +48,12 @@ class TaskTry:
         """Called before each `execute`, so again after a deferral and for each poke."""
         self._become_current()
         self._notice_termination()
-        if self._server.task_reschedule_count or self._server.next_method:
-            return
-        self._run = with_datasets(self._run, self.task_instance, "start")
-        self._record([self._start_event()])
-        self._started = True
+        if not (self._server.task_reschedule_count or self._server.next_method):
+            self._run = with_datasets(self._run, self.task_instance, "start")
+            self._record([self._start_event()])
+            self._started = True
+        if not self._is_local:
+            self._relay.follow()
 
     def end(self, outcome: Outcome, error: BaseException | str | None = None) -> None:
         if self._ended:
@@ -74,16 +77,15 @@ class TaskTry:
                 self.end("skipped")
             elif not self._ended and compat.collected_hook_lineage():  # It will resume in a process that knows nothing.
                 self._record([_progress(with_datasets(self._run, self.task_instance, "pause"))])
-            if not self._in_process and not self._beside_scheduler:
-                relay.send_spooled(Outbox(load_settings().home))
+            if not self._is_local:
+                self._relay.finish()
 
     def _start_event(self) -> Json:
         resumed_from = getattr(self._server, "start_date", None)
         return self._run.started(resumed_from or self.task_instance.start_date)
 
     def _record(self, events: Sequence[Json]) -> None:
-        is_local = self._in_process or self._beside_scheduler
-        routes = [self._ledger.record, relay.send] if is_local else [relay.send, emit]
+        routes = [self._ledger.record, self._relay.send] if self._is_local else [self._relay.send, emit]
         with Boundary("Runlink could not hand over its events, and tries another route.")():
             routes[0](events)
             return
@@ -98,11 +100,11 @@ class TaskTry:
         inherited = self._run.context.to_env()
         if self._in_process:
             compat.forget_hook_lineage()
-        elif self._beside_scheduler:
+        elif self._is_local:
             page = self._ledger.page(self._server.dag_run.dag_id, self._server.dag_run.run_id)
             inherited |= {COLLECTED: "1", OPEN_RUNS: str(page.children(self._run.context.run.run_id))}
         else:
-            inherited |= {COLLECTED: "1"} | self._writable_home()
+            inherited |= {COLLECTED: "1"} | self._relayed_home()
         set_process_run(self._run.context)
         self._undo.callback(set_process_run, None)
         self._undo.callback(_set_environment, {name: os.environ.get(name) for name in inherited})
@@ -113,11 +115,11 @@ class TaskTry:
             where = {"RUNLINK_HOME": str(self._settings.home), "RUNLINK_NAMESPACE": self._settings.namespace}
             task.env = where | inherited | task.env
 
-    def _writable_home(self) -> dict[str, str]:
-        """On a read-only image or under `run_as_user`, events wait in a temporary folder until the task ends."""
-        folder = Outbox(self._settings.home).new.folder
-        nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
-        if nearest.is_dir() and os.access(nearest, os.W_OK):
+    def _relayed_home(self) -> dict[str, str]:
+        """Events wait in a temporary folder if `home` is read-only, or has a sender that would bypass the ledger."""
+        outbox = Outbox(self._settings.home)
+        nearest = next(path for path in (outbox.new.folder, *outbox.new.folder.parents) if os.access(path, os.F_OK))
+        if nearest.is_dir() and os.access(nearest, os.W_OK) and not outbox.has_live_sender():
             return {}
         home = self._undo.enter_context(tempfile.TemporaryDirectory(prefix="runlink-"))
         staying = {key: str(getattr(self._settings, key)) for key in ("store", "artifacts", "catalog")}

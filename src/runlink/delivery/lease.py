@@ -24,7 +24,7 @@ class Lease:
     def acquire(self) -> bool:
         self._lock.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o666)
-        if _is_taken(descriptor, fcntl.LOCK_EX):
+        if not try_lock(descriptor):
             os.close(descriptor)
             return False
         if self._beating_host() == os.uname().nodename:
@@ -62,7 +62,7 @@ class Lease:
             return host is not None
         try:
             with self._lock.open("rb") as lock:
-                return _is_taken(lock.fileno(), fcntl.LOCK_SH, if_unknown=True)
+                return not try_lock(lock.fileno(), fcntl.LOCK_SH, if_unknown=False)
         except OSError:
             return False
 
@@ -79,14 +79,14 @@ class Lease:
         _held.discard(self)
 
 
-def _is_taken(descriptor: int, mode: int, *, if_unknown: bool = False) -> bool:
+def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX, *, if_unknown: bool = True) -> bool:
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
-        return True
+        return False
     except OSError:  # The volume has no locks. Two senders on it repeat events, and lose none.
         return if_unknown
-    return False
+    return True
 
 
 def _forget_in_child() -> None:

@@ -1,14 +1,19 @@
 """Tasks for a worker that has a disk of its own, and loses it after each task."""
 
 import os
+import shutil
 import signal
+import subprocess
 import sys
+import time
 from datetime import timedelta
+from pathlib import Path
 
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.providers.standard.operators.python import ExternalPythonOperator
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
-from airflow.sdk import DAG, Asset, BaseOperator, get_parsing_context, task
+from airflow.sdk import DAG, Asset, BaseOperator, Variable, get_parsing_context, task
 
 from runlink import track
 
@@ -61,6 +66,56 @@ with DAG("fleet"):
     )
     RunsQueries(task_id="queries")
     TriggerDagRunOperator(task_id="triggers", trigger_dag_id="triggered")
+
+with DAG("midway"):
+
+    @task
+    def evicted():
+        home = Path(os.environ["RUNLINK_HOME"])
+        with track("outer"):
+            with track("finished_first"):
+                pass
+            with track("inner"):
+                while any(home.glob("outbox/new/*.jsonl")):
+                    time.sleep(0.1)
+                shutil.rmtree(home)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def ask_while_emitting():
+        import os
+        import time
+
+        from airflow.sdk import Variable
+
+        from runlink import track
+
+        until = time.monotonic() + 1
+        while time.monotonic() < until:
+            with track("asking"):
+                assert Variable.get("answer") == "42", os.getpid()
+
+    @task(execution_timeout=timedelta(minutes=1))
+    def asks():
+        """The task, a fork and a command that reads its input all have Airflow's socket, while the relay uses it."""
+        with subprocess.Popen(["head", "-c1"], stdout=subprocess.PIPE) as reader:
+            ask_while_emitting()
+            reader.kill()
+            assert reader.stdout.read() == b""
+        if not (fork := os.fork()):
+            try:
+                os._exit(any(Variable.get("answer") != "42" for _ in range(20)))
+            finally:
+                os._exit(1)
+        ask_while_emitting()
+        assert os.waitpid(fork, 0)[1] == 0
+
+    evicted(), asks()
+    ExternalPythonOperator(
+        task_id="asks_from_another_python", python=sys.executable, python_callable=ask_while_emitting
+    )
+
+with DAG("uncollected"):
+    BashOperator(task_id="work", bash_command="true")
 
 with DAG("triggered"):
     EmptyOperator(task_id="work")
