@@ -20,6 +20,11 @@ from runlink.delivery.sender import Sender, catch_up
 from tests.support.backend import Backend
 
 RUNS = 250
+BACKENDS = [
+    ("with a batch route", True, 0),
+    ("without one", False, 0),
+    ("without one, that answers in 5 ms", False, 5),
+]
 
 
 def tracked_events(outbox: Outbox) -> list[bytes]:
@@ -34,7 +39,9 @@ def tracked_events(outbox: Outbox) -> list[bytes]:
     return events
 
 
-def serve(backend: Backend) -> None:
+def serve(backend: Backend, milliseconds: float) -> None:
+    if milliseconds:
+        backend.fault = lambda _: time.sleep(milliseconds / 1000)
     backend.start()
     time.sleep(600)
 
@@ -63,15 +70,16 @@ def main() -> None:
         def each(action: Callable[[], None]) -> float:
             return median_seconds(action, 3) / len(lines) * 1000
 
-        for batches in (False, True):
+        for what, batches, delay in BACKENDS:
             backend = Backend(batches=batches)
-            server = multiprocessing.get_context("fork").Process(target=serve, args=[backend], daemon=True)
+            server = multiprocessing.get_context("fork").Process(target=serve, args=[backend, delay], daemon=True)
             server.start()
             time.sleep(1)
             os.environ |= {"RUNLINK_STORE": "none", "RUNLINK_TRANSPORT": backend.transport()}
             peers = {kind: each(partial(theirs, backend.config(type=kind), typed)) for kind in ("http", "async_http")}
-            what = f"an event to a backend {'with' if batches else 'without'} a batch route"
-            report(what, each(partial(ours, outbox, plain)), "ms", peer=min(peers.items(), key=lambda peer: peer[1]))
+            figure = each(partial(ours, outbox, plain))
+            for peer in peers.items():
+                report(f"an event to a backend {what}", figure, "ms", peer=peer, target="2x")
             server.terminate()
 
 

@@ -70,8 +70,10 @@ class Backend:
         eventually(lambda: len(self.events) >= count)
         return self.events
 
-    def start(self):
-        self._server = server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
+    def start(self, tls=None):
+        self._server = server = _Server(("127.0.0.1", self.port), _Handler)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.backend, server.stopped, server.connections = self, threading.Event(), []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         return self
@@ -101,6 +103,10 @@ class Backend:
         summary = {"received": len(faults), "successful": len(faults) - len(failed), "failed": len(failed)}
         report = {"status": "partial_success" if failed else "success", "summary": summary, "failed_events": failed}
         return Reply(200, body=json.dumps(report).encode()) if is_batch else 201
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # At the default, a client that opens many connections waits a second for some.
 
 
 class _Handler(BaseHTTPRequestHandler):

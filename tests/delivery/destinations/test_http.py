@@ -1,4 +1,7 @@
 import json
+import ssl
+import subprocess
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -10,8 +13,9 @@ from runlink.delivery import dead_letters
 from runlink.delivery.destinations.store import store_events
 from runlink.delivery.emit import emit
 from runlink.delivery.status import status
-from tests.delivery.sample import drain, pair, pairs
-from tests.support.backend import Reply
+from tests.delivery.sample import by_run, drain, pair, pairs, sending
+from tests.support.backend import Backend, Reply, eventually
+from tests.support.needs import program
 
 
 @pytest.fixture
@@ -90,6 +94,60 @@ def test_transports_own_options_are_used(backend, monkeypatch):
     drain()
     post = backend.posts[0]
     assert (post.path, post.headers["Content-Encoding"], post.headers["X-Team"]) == ("/in", "gzip", "data")
+
+
+def test_credentials_and_query_of_the_url_go_through_the_environments_proxy(backend, monkeypatch):
+    nobody = Backend().url
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", backend.url)
+    monkeypatch.setenv("RUNLINK_TRANSPORT", backend.transport(url=nobody.replace("//", "//me:pw@"), endpoint="in?a=1"))
+    emit(pair()[:1])
+    drain()
+    (post,) = backend.posts
+    assert (post.path, post.headers["Authorization"]) == (f"{nobody}/in?a=1", "Basic bWU6cHc=")
+
+
+def test_certificate_is_checked(backend, outbox, monkeypatch, tmp_path):
+    pem, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([program("openssl"), *request.split(), "-out", pem, "-keyout", key], check=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem, key)
+    backend.stop()
+    backend.start(tls)
+    monkeypatch.setenv("RUNLINK_TRANSPORT", backend.transport(url=backend.url.replace("http", "https")))
+    emit(events := pair())
+    assert drain() == {}
+    assert "CERTIFICATE_VERIFY_FAILED" in status(outbox, "transport").problem
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(pem))
+    drain()
+    assert backend.events == events
+
+
+def test_backlog_goes_over_several_connections_in_order_within_each_run(backend):
+    meeting = threading.Barrier(4, timeout=60)
+    backend.fault = lambda event: event["job"]["name"] in ("job5", "job6", "job7", "job8") and meeting.wait() < 0
+    emit(events := pairs(20))
+    assert drain() == {"transport": 40}
+    assert (by_run(backend.events), meeting.broken) == (by_run(events), False)
+
+
+def test_one_connection_keeps_the_order_of_everything(backend, monkeypatch):
+    monkeypatch.setenv("RUNLINK_TRANSPORT", backend.transport(max_concurrent_requests=1))
+    emit(events := pairs(20))
+    drain()
+    assert backend.events == events
+
+
+@pytest.mark.parametrize("code", [429, 500, 503])
+def test_failure_amid_a_backlog_repeats_nothing_and_a_refusal_is_set_aside(backend, outbox, code):
+    emit(events := pairs(30))
+    failures = [code, code]
+    backend.fault = lambda event: (event == events[20] and failures and failures.pop()) or (event == events[41] and 400)
+    with sending():
+        eventually(lambda: not outbox.is_waiting("transport"))
+    assert by_run(backend.events) == by_run(events[:41] + events[42:])
+    assert [letter.decoded() for letter in dead_letters.read(outbox, "transport")] == [events[41]]
 
 
 def test_server_as_store_gets_gzip_with_the_token_and_names_bad_events(server, outbox):

@@ -37,6 +37,8 @@ class Doubtful(RunlinkError):
 
 class Destination(ABC):
     batch_size = 1000
+    connections = 1
+    """How many threads may `send` at once, when `batch_size` is 1."""
 
     @abstractmethod
     def send(self, events: Sequence[bytes]) -> Receipt:

@@ -14,11 +14,13 @@ from openlineage.client.utils import import_from_string
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.delivery.destinations.base import Destination, Doubtful, Receipt, Refused, Unavailable
+from runlink.delivery.destinations.connections import Answer
 from runlink.delivery.destinations.http import Endpoint, HttpDestination, failure
 from runlink.delivery.destinations.typed import typed_event
 from runlink.delivery.transports import members
 
 _FLUSH_SECONDS = 60
+_CONNECTIONS = 8
 # One request at a time keeps order through the producer's own retries.
 _KAFKA_DEFAULTS = {"message.timeout.ms": 30_000, "max.in.flight.requests.per.connection": 1}
 _SEND_AT_ONCE = {"async_transport_rules": {}, "retry": {"total": 0, "raise_on_status": False}}
@@ -45,7 +47,8 @@ class ClientDestination(Destination):
             if count:  # The event that failed comes first in the next batch, and its error is raised then.
                 return Receipt(count)
             if isinstance(error, requests.HTTPError) and error.response is not None:
-                if isinstance(meaning := failure(error.response, "The backend"), Refused):
+                answer = Answer(error.response.status_code, error.response.headers, error.response.content)
+                if isinstance(meaning := failure(answer, "The backend"), Refused):
                     return Receipt(1, [(0, str(meaning))])
                 raise meaning from None
             raise
@@ -134,6 +137,7 @@ def _http(config: Json) -> Destination:
             batch=config.get("batch"),
             verify=(tls and tls.ca_cert_path) or parsed.verify,
             cert=tls.as_requests_cert() if tls else None,
+            connections=max(1, int(config.get("max_concurrent_requests", _CONNECTIONS))),
         )
     )
 
