@@ -64,6 +64,24 @@ def test_it_ends_where_the_dataset_passed_its_checks_again(sqlite_store):
     assert len(ask(sqlite_store, shop, "stg", at(days=1), until=at(days=3)).versions) == 8
 
 
+def test_it_ends_there_however_many_versions_have_come_since(sqlite_store):
+    story = Story()
+    for hour in range(80):
+        story.run("load", at(hour), [], ["raw"])
+        story.check("raw", at(hour, minutes=5), "failed" if hour == 1 else "passed")
+    plan = ask(sqlite_store, story, "raw", at(1))
+    assert (plan.until, len(plan.versions)) == (at(2, minutes=1), 1)
+
+
+def test_a_task_that_ran_at_a_commit_is_rerun_at_the_latest_one(sqlite_store):
+    story = Story()
+    build = story.run("build", at(1), run_facets=task("shop", "build", at(0)), sha="a" * 40)
+    story.run("model.raw", at(1), [], ["raw"], parent=build)
+    (command,) = ask(sqlite_store, story, "raw", at(0)).airflow
+    body = json.loads(shlex.split(command)[-1])
+    assert (body["dag_run_id"], body["task_ids"], body["run_on_latest_version"]) == ("r", ["build"], True)
+
+
 def test_a_job_comes_after_all_that_it_reads_even_if_it_ran_first(sqlite_store):
     story = Story()
     story.run("load", at(1), [], ["raw"])

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from functools import cache, partial
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from runlink.answers.history import History
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.times import parse_time
+from runlink.store.reads.listings import Listings
 from runlink.store.reads.search import jobs_named
 
 _MAX_ANCESTORS = 10
@@ -25,6 +27,7 @@ _PLACES: dict[str, list[tuple[str, ...]]] = {
     "task": [("runlink_airflow", "taskId"), ("airflow", "task", "task_id")],
     "date": [("runlink_airflow", "logicalDate"), ("airflow", "dagRun", "logical_date")],
     "nominal": [("nominalTime", "nominalStartTime")],
+    "bundle_version": [("airflow", "taskInstance", "dag_bundle_version")],
     "project": [("runlink_dbt", "project")],
     "selector": [("runlink_dbt", "selector")],
 }
@@ -38,6 +41,8 @@ class Origin(NamedTuple):
     project: str | None
     selector: str | None
     dag_run: str | None
+    is_pinned: bool
+    """Whether it ran at a known version of its DAG, to which Airflow may keep when it is cleared."""
     has_lookalike: bool
     """Whether another task of its DAG holds its task's ID, as `reload` holds `load`."""
 
@@ -48,8 +53,11 @@ def origins(history: History, run_ids: Collection[str]) -> dict[str, Origin]:
     for _ in range(_MAX_ANCESTORS):
         level = history.runs.get({run.parent_run_id for run in level.values() if run.parent_run_id} - runs.keys())
         runs = runs | level
-    facts = {run_id: dict(_facts(it.run_facets)) for run_id, it in history.runs.details(runs, _FACETS).items()}
-    tasks = {dag: _tasks_of(history, dag) for dag in {known["dag"] for known in facts.values() if "dag" in known}}
+    facts = {run_id: dict(_facts(facets)) for run_id, facets in history.runs.run_facets(runs, _FACETS).items()}
+    for run_id, known in facts.items():
+        if "dag" in known and (sha := runs[run_id].git_sha):
+            known["bundle_version"] = sha
+    tasks_of = cache(partial(_tasks_of, history))
     found = {}
     for run_id in runs.keys() & run_ids:
         known, above = facts[run_id], runs[run_id].parent_run_id
@@ -59,16 +67,17 @@ def origins(history: History, run_ids: Collection[str]) -> dict[str, Origin]:
         # An Airflow run with no logical date still has a nominal time, by which Airflow cannot find it.
         date = _time(known.get("date" if "dag" in known else "nominal"))
         dag, task, project, selector, dag_run = map(known.get, ("dag", "task", "project", "selector", "run"))
-        has_lookalike = bool(dag and task and any(task in other for other in tasks[dag] - {task}))
-        found[run_id] = Origin(dag, task, date, project, selector, dag_run, has_lookalike)
+        is_pinned = "bundle_version" in known
+        has_lookalike = bool(dag and task and not is_pinned and any(it != task and task in it for it in tasks_of(dag)))
+        found[run_id] = Origin(dag, task, date, project, selector, dag_run, is_pinned, has_lookalike)
     return found
 
 
 def _tasks_of(history: History, dag: str) -> set[str]:
     """Jobs under a task, such as a tracked block, are named like tasks, so each job's last run has to say."""
     named = jobs_named(history.connection, [f"{dag}.".lower()], _MAX_JOBS)
-    last = [run.run_id for job in named if job.name.startswith(f"{dag}.") for run in history.runs.recent([job], 1)]
-    facts = (dict(_facts(it.run_facets)) for it in history.runs.details(last, _FACETS).values())
+    last = Listings(history.connection).newest_runs(job for job in named if job.name.startswith(f"{dag}."))
+    facts = (dict(_facts(facets)) for facets in history.runs.run_facets(last.values(), _FACETS).values())
     return {known["task"] for known in facts if "task" in known}
 
 
@@ -79,13 +88,14 @@ def airflow_commands(found: Iterable[Origin]) -> list[str]:
 
 
 def _clear(dag: str, place: Origin) -> str:
-    """Airflow's CLI finds a run only by its date, and takes a task's ID as a part of any. Its API is exact."""
+    """Airflow's CLI finds a run only by date, takes a task's ID as a part of any, and reruns a bundle's old code."""
     date = place.logical_date.isoformat() if place.logical_date else ""
-    if date and not place.has_lookalike:
+    if date and not (place.has_lookalike or place.is_pinned):
         options = [*_option("--task-regex", place.task), "--start-date", date, "--end-date", date]
         return shlex.join(["airflow", "tasks", "clear", *_with_dag(dag, options)])
     run = {"dag_run_id": place.dag_run} if place.dag_run else {"start_date": date, "end_date": date}
     body = {**run, "task_ids": place.task and [place.task], "only_failed": False, "dry_run": False}
+    body |= {"run_on_latest_version": True} if place.is_pinned else {}
     url = f"$AIRFLOW_URL/api/v2/dags/{quote(dag, safe='')}/clearTaskInstances"
     headers = '-H "Authorization: Bearer $AIRFLOW_TOKEN" -H "Content-Type: application/json"'
     return f'curl -fsS "{url}" {headers} -d {shlex.quote(json.dumps(body))}'

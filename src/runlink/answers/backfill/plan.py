@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from graphlib import CycleError, TopologicalSorter
+from itertools import takewhile
 from statistics import median
 
 import msgspec
@@ -14,6 +15,7 @@ from runlink.answers.backfill.commands import Origin, airflow_commands, dbt_comm
 from runlink.answers.health.status import version_statuses
 from runlink.answers.history import History
 from runlink.answers.profiles import profiles
+from runlink.answers.taint.damage import Damage
 from runlink.answers.taint.faults import Fault
 from runlink.answers.taint.mirrors import Mirrors
 from runlink.answers.taint.spread import spread
@@ -78,7 +80,7 @@ def backfill(
     if until and as_utc(until) <= since:
         raise RunlinkError("--until must be later than --since.")
     own = history.versions.history(name, since, latest)
-    end = as_utc(until) if until else _mended(history, own[:_EXAMINED_VERSIONS], at)
+    end = as_utc(until) if until else _mended(history, own, at)
     mirrors = Mirrors(history, latest)
     stains = spread(history, mirrors, [Fault(name, None, since, end)], latest)
     spoiled = {*(write for write in own if write.at < end), *(stain.write for stain in stains if stain.write)}
@@ -112,12 +114,13 @@ def backfill(
 
 def _mended(history: History, newest_first: list[Write], at: datetime | None) -> datetime:
     """The first version that passed its checks after the last that was known to be wrong."""
-    passed = NEVER
-    for write, status in version_statuses(history, newest_first, at).items():
-        if status.status != "good":
-            return passed
-        passed = write.at if status.checked == "passed" else passed
-    return NEVER
+    if not newest_first:
+        return NEVER
+    oldest = newest_first[-1]
+    damage = Damage(history, oldest.at, as_utc(at) if at else NEVER, [oldest.dataset])
+    right = list(takewhile(lambda write: not damage.covering(write.dataset, write.at), newest_first))
+    judged = version_statuses(history, right[-_EXAMINED_VERSIONS:] if right != newest_first else [], at)
+    return min((write.at for write, status in judged.items() if status.checked == "passed"), default=NEVER)
 
 
 def _needs(history: History, mirrors: Mirrors, by_job: Mapping[Job, list[Write]]) -> dict[Job, set[Job]]:

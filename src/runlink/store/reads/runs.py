@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
 from datetime import datetime
+from itertools import starmap
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,15 +17,17 @@ from runlink.core.checks import Check, read_checks
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
-from runlink.store.bulk import among, rows_for
+from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import Job, from_micros, job_key, until
 from runlink.store.reads.facets import Facets
 from runlink.store.reads.names import Names
 from runlink.store.run_state import READ, RunState, unpack
 from runlink.store.tables import jobs, runs
 
-_RUNS = sa.select(*(c for c in runs.c if c.name != "state"), jobs.c.namespace, jobs.c.name).join_from(
-    runs, jobs, jobs.c.id == runs.c.job_id
+_RUNS = (
+    sa.select(runs.c.run_id, jobs.c.namespace, jobs.c.name, runs.c.outcome, runs.c.parent_run_id, runs.c.root_run_id)
+    .add_columns(runs.c.git_sha, runs.c.started_at, runs.c.ended_at, runs.c.dag_id)
+    .join_from(runs, jobs, jobs.c.id == runs.c.job_id)
 )
 _BY_ID = _RUNS.where(among(runs.c.run_id))
 _BY_PARENT = _RUNS.where(among(runs.c.parent_run_id))
@@ -49,6 +53,19 @@ class Run(msgspec.Struct):
     ended_at: datetime | None
 
 
+class _Row(msgspec.Struct, gc=False):
+    run_id: str
+    namespace: str
+    job: str
+    outcome: str
+    parent_run_id: str | None
+    root_run_id: str | None
+    git_sha: str | None
+    started_at: int
+    ended_at: int | None
+    dag_id: str | None
+
+
 class RunDetail(NamedTuple):
     run_facets: dict[str, Json]
     job_facets: dict[str, Json]
@@ -66,10 +83,13 @@ class Runs:
         self._names = names
         self._facets = facets
         self._may_read_dag = may_read_dag
-        self._rows: dict[str, Any] = {}
+        self._rows: dict[str, _Row] = {}
+        self._seen: dict[str, Run] = {}
 
     def get(self, run_ids: Iterable[str]) -> dict[str, Run]:
-        return {run.run_id: run for run in self._visible(rows_for(self._connection, _BY_ID, set(run_ids)))}
+        wanted = set(run_ids)
+        self._visible(tuples_for(self._connection, _BY_ID, wanted.difference(self._seen)))
+        return {run_id: self._seen[run_id] for run_id in sorted(wanted) if run_id in self._seen}
 
     def resolve(self, text: str) -> Run:
         """The run with this ID, or the only one whose ID starts so."""
@@ -102,7 +122,7 @@ class Runs:
 
     def children(self, run_ids: Iterable[str]) -> list[Run]:
         """In the order in which they started."""
-        found = self._visible(rows_for(self._connection, _BY_PARENT, run_ids))
+        found = self._visible(tuples_for(self._connection, _BY_PARENT, run_ids))
         return sorted(found, key=lambda run: (run.started_at, run.job, run.run_id))
 
     def jobs_named(self, name: str) -> list[Job]:
@@ -115,47 +135,67 @@ class Runs:
                 return sorted(map(Job._make, rows))
         return []
 
+    def run_facets(self, run_ids: Iterable[str], only: Collection[str]) -> dict[str, dict[str, Json]]:
+        return self._loaded({run_id: state.run_facets for run_id, state in self._states(run_ids).items()}, only)
+
+    def job_facets(self, run_ids: Iterable[str], only: Collection[str]) -> dict[str, dict[str, Json]]:
+        """As each run reported them."""
+        return self._loaded({run_id: state.job_facets for run_id, state in self._states(run_ids).items()}, only)
+
     def details(self, run_ids: Iterable[str], only: Collection[str] | None = None) -> dict[str, RunDetail]:
         """`only` names the run and job facets to load."""
-        states = {run_id: unpack(state) for run_id, state in rows_for(self._connection, _STATES, self.get(run_ids))}
-        facet_keys: set[int] = set()
-        dataset_keys: set[int] = set()
-        for state in states.values():
-            for kept in (state.run_facets, state.job_facets):
-                for name in kept.keys() - (kept.keys() if only is None else only):
-                    del kept[name]
-                facet_keys.update(key for _, key in kept.values())
-            facet_keys.update(seen.facet_id for seen in state.observations)
-            dataset_keys.update(state.inputs, state.outputs, (seen.dataset_id for seen in state.observations))
-        loaded, named = self._facets.load(facet_keys), self._names.of_keys(dataset_keys)
-        return {run_id: self._detail(state, loaded, named) for run_id, state in states.items()}
+        states = self._states(run_ids)
+        of_runs = self._loaded({run_id: state.run_facets for run_id, state in states.items()}, only)
+        of_jobs = self._loaded({run_id: state.job_facets for run_id, state in states.items()}, only)
+        judged = [seen for state in states.values() for seen in state.observations if seen.kind != "metrics"]
+        checks = {key: read_checks(body) for key, body in self._facets.bodies({it.facet_id for it in judged}).items()}
+        used = {key for state in states.values() for key in (*state.inputs, *state.outputs)}
+        named = self._names.of_keys(used.union(seen.dataset_id for seen in judged))
+        return {
+            run_id: RunDetail(
+                of_runs[run_id],
+                of_jobs[run_id],
+                sorted({named[key] for key, use in state.inputs.items() if use & READ}),
+                _outputs(state, named),
+                _checks(state, named, checks),
+            )
+            for run_id, state in states.items()
+        }
 
-    def _detail(self, state: RunState, loaded: dict[int, Json], named: dict[int, Dataset]) -> RunDetail:
-        checks: dict[Dataset, dict[Check, None]] = {}
-        for seen in sorted(state.observations, key=lambda seen: (named[seen.dataset_id], seen.at or 0, seen.facet_id)):
-            if seen.kind != "metrics":
-                checks.setdefault(named[seen.dataset_id], {}).update(dict.fromkeys(read_checks(loaded[seen.facet_id])))
-        outputs = sorted(state.outputs.items(), key=lambda item: (named[item[0]], item[0]))
-        return RunDetail(
-            self._facets.named(state.run_facets),
-            self._facets.named(state.job_facets),
-            sorted({named[key] for key, use in state.inputs.items() if use & READ}),
-            {named[key]: details["rows"][1] if "rows" in details else None for key, details in outputs},
-            {name: list(found) for name, found in checks.items()},
-        )
+    def _states(self, run_ids: Iterable[str]) -> dict[str, RunState]:
+        return {run_id: unpack(state) for run_id, state in tuples_for(self._connection, _STATES, self.get(run_ids))}
 
-    def _visible(self, rows: Collection[Any]) -> list[Run]:
+    def _loaded(
+        self, kept: dict[str, dict[str, tuple[int, int]]], only: Collection[str] | None
+    ) -> dict[str, dict[str, Json]]:
+        wanted = [
+            (name, run_id, key)
+            for run_id, facets in kept.items()
+            for name, (_, key) in facets.items()
+            if only is None or name in only
+        ]
+        loaded = self._facets.load([key for _, _, key in wanted])
+        found: dict[str, dict[str, Json]] = {run_id: {} for run_id in kept}
+        for name, run_id, key in sorted(wanted, key=itemgetter(0)):
+            if facet := loaded[key]:
+                found[run_id][name] = facet
+        return found
+
+    def _visible(self, found: Iterable[Any]) -> list[Run]:
+        rows = list(starmap(_Row, found))
         self._load_ancestors(rows)
-        return [self._run(row) for row in rows if self._may_see(row)]
+        visible = [self._run(row) for row in rows if self._may_see(row)]
+        self._seen |= {run.run_id: run for run in visible}
+        return visible
 
-    def _load_ancestors(self, rows: Collection[Any]) -> None:
+    def _load_ancestors(self, rows: list[_Row]) -> None:
         while rows:
             self._rows |= {row.run_id: row for row in rows}
             unsettled = (row for row in rows if row.root_run_id is None or (self._may_read_dag and not row.dag_id))
-            parents = {row.parent_run_id for row in unsettled if row.parent_run_id} - self._rows.keys()
-            rows = rows_for(self._connection, _BY_ID, parents)
+            parents = {row.parent_run_id for row in unsettled if row.parent_run_id}.difference(self._rows)
+            rows = list(starmap(_Row, tuples_for(self._connection, _BY_ID, parents)))
 
-    def _ancestry(self, row: Any, settled: Callable[[Any], bool]) -> Any:
+    def _ancestry(self, row: _Row, settled: Callable[[_Row], bool]) -> _Row:
         """The nearest of a run and its ancestors that is `settled`, else the highest one known."""
         seen = set()
         while not settled(row) and row.parent_run_id in self._rows and row.run_id not in seen:
@@ -163,19 +203,19 @@ class Runs:
             row = self._rows[row.parent_run_id]
         return row
 
-    def _may_see(self, row: Any) -> bool:
+    def _may_see(self, row: _Row) -> bool:
         if self._may_read_dag is None:
             return True
         owner = self._ancestry(row, lambda run: run.dag_id is not None)
         # A parent that has not arrived yet may belong to any DAG.
         return self._may_read_dag(owner.dag_id) if owner.dag_id else owner.parent_run_id is None
 
-    def _run(self, row: Any) -> Run:
-        top = self._ancestry(row, lambda run: run.root_run_id is not None)
+    def _run(self, row: _Row) -> Run:
+        top = row if row.root_run_id else self._ancestry(row, lambda run: run.root_run_id is not None)
         return Run(
             row.run_id,
             row.namespace,
-            row.name,
+            row.job,
             row.outcome,
             row.parent_run_id,
             top.root_run_id or top.parent_run_id or top.run_id,
@@ -183,3 +223,16 @@ class Runs:
             from_micros(row.started_at),
             None if row.ended_at is None else from_micros(row.ended_at),
         )
+
+
+def _outputs(state: RunState, named: dict[int, Dataset]) -> dict[Dataset, int | None]:
+    outputs = sorted([(named[key], key, details.get("rows")) for key, details in state.outputs.items()])
+    return {name: rows[1] if rows else None for name, _, rows in outputs}
+
+
+def _checks(state: RunState, named: dict[int, Dataset], checks: dict[int, list[Check]]) -> dict[Dataset, list[Check]]:
+    judged = [(named[it.dataset_id], it.at or 0, it.facet_id) for it in state.observations if it.kind != "metrics"]
+    found: dict[Dataset, list[Check]] = {}
+    for name, _, key in sorted(judged):
+        found[name] = list(dict.fromkeys([*found.get(name, ()), *checks[key]]))
+    return found
