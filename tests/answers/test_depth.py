@@ -63,6 +63,17 @@ def test_loading_ahead_changes_no_answer(sqlite_store, monkeypatch, seed):
     assert answers(sqlite_store) == ahead
 
 
+def test_last_good_version_is_found_behind_hundreds_of_views(sqlite_store):
+    story = Story()
+    for day in (2, 3):
+        story.run("load", at(days=day), [], ["t0"])
+        for n in range(1, 500):
+            story.run(f"j{n}", at(days=day, minutes=n), [f"t{n - 1}"], [entry(f"t{n}", kind="VIEW")])
+    story.check("t0", at(9, days=3), "failed")
+    with reading(story.save(sqlite_store)) as history:
+        assert why(history, "t499").last_good.at == at(days=2, minutes=500)
+
+
 @contextmanager
 def counted_queries():
     made = []

@@ -76,17 +76,17 @@ def coverage(history: History) -> Coverage:
     live = known - retired - history.recorded_graph().dropped()
     top = {name: profile for name, profile in critical(history).items() if profile.tier == 0 and name in live}
     unproven = _unproven(history, top, edges)
-    joined = {name for edge in edges if edge.source for name in edge[:2]}
-    never_observed, never_declared = _disagreements(history, edges, live)
+    joining = [edge for edge in edges if edge.source]
+    never_observed, never_declared = _disagreements(history, joining, live)
     return Coverage(
         failed=bool(unproven),
         datasets=len(live),
-        edges=sum(edge.source is not None for edge in edges),
+        edges=len(joining),
         tier_0=len(top),
         unproven=unproven,
         stale_edges=[_finding(*edge[:2], edge.job.name) for edge in edges if edge.evidence == "stale"],
-        orphans=sorted(map(str, live - joined)),
-        unknown_columns=_unknown_columns(history, edges),
+        orphans=sorted(map(str, live.difference([edge.source for edge in joining], [edge.target for edge in joining]))),
+        unknown_columns=_unknown_columns(history, joining),
         never_observed=[_finding(*pair) for pair in never_observed],
         never_declared=[_finding(*pair) for pair in never_declared],
         lookalikes=lookalikes(live - history.catalog.assets),
@@ -106,17 +106,18 @@ def _finding(source: Dataset | None, target: Dataset | None, job: str | None = N
 def _unproven(history: History, top: Mapping[Dataset, Profile], edges: list[Edge]) -> list[Unproven]:
     """Nothing runs or checks a dashboard, so it is as proven as all that it reads."""
     inputs: dict[Dataset, set[Dataset]] = {name: set() for name, profile in top.items() if profile.is_consumer}
-    for source, target, *_ in edges:
-        if source and target in inputs:
-            inputs[target].add(source)
+    for edge in edges:
+        if edge.target in inputs and edge.source:
+            inputs[edge.target].add(edge.source)
     judged = set(top).union(*inputs.values())
+    into = [edge for edge in edges if edge.target in judged]
     # A table that an outside loader fills is seen only when it is read.
-    written = {edge.target for edge in edges}
-    observed = [edge for edge in edges if edge.evidence == "observed"]
+    unwritten = judged.difference(edge.target for edge in into)
+    read = {edge.source for edge in edges if edge.source in unwritten and edge.evidence == "observed"}
     has: dict[Lack, Collection[Dataset | None]] = {
-        "sla": {name for name, profile in profiles(history, judged).items() if profile.sla},
+        "sla": {name for name, profile in profiles(history, judged, definitions=False).items() if profile.sla},
         "check": covering_checks(history.connection, history.names, history.facets, judged),
-        "observed lineage": {edge.target for edge in observed} | ({edge.source for edge in observed} - written),
+        "observed lineage": read.union(edge.target for edge in into if edge.evidence == "observed"),
     }
 
     def lacks(name: Dataset) -> Iterator[Lack]:
@@ -132,25 +133,25 @@ def _unproven(history: History, top: Mapping[Dataset, Profile], edges: list[Edge
 def _disagreements(history: History, edges: list[Edge], live: set[Dataset]) -> tuple[list[_Pair], list[_Pair]]:
     declared = declared_inputs(history.connection, history.names)
     stated = {(source, target) for target, sources in declared.items() for source in sources if source != target}
-    seen = {(source, target): evidence for source, target, _, evidence, *_ in edges if source and target}
+    edges = [edge for edge in edges if edge.target in declared]
+    seen = {edge[:2]: edge.evidence for edge in edges}
     ran = {(e.source, e.target) for e in edges if e.source and e.target and e.run_id}
     unseen = [pair for pair in stated - ran if live.issuperset(pair) and seen.get(pair) != "confirmed"]
     consumers = _consumers(history, (target for _, target in unseen))
     return (
         sorted(pair for pair in unseen if pair[1] not in consumers),
-        sorted(pair for pair in ran - stated if pair[1] in declared),
+        sorted(ran - stated),
     )
 
 
 def _unknown_columns(history: History, edges: list[Edge]) -> list[UnknownColumns]:
-    steps = {(edge.target, edge.job.name, edge.lineage_key) for edge in edges if edge.source and edge.target}
     unknown: dict[object, list[str]] = {}
-    for keys in chunks({key for _, _, key in steps if key}, _LINEAGES_AT_ONCE):
-        unknown |= {key: lineage.unknown for key, lineage in history.graph().column_lineage(keys).items()}
+    for keys in chunks({edge.lineage_key for edge in edges} - {None}, _LINEAGES_AT_ONCE):
+        unknown |= {key: wiring.unknown for key, wiring in history.graph().wiring(keys).items()}
     gaps: dict[tuple[Dataset, str], set[str]] = {}
-    for target, job, key in steps:
-        if columns := unknown.get(key, ["*"]):
-            gaps.setdefault((target, job), set()).update(columns)
+    for edge in edges:
+        if edge.target and (columns := unknown.get(edge.lineage_key, ["*"])):
+            gaps.setdefault((edge.target, edge.job.name), set()).update(columns)
     return [UnknownColumns(str(target), job, sorted(columns)) for (target, job), columns in sorted(gaps.items())]
 
 

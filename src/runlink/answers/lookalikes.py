@@ -10,6 +10,7 @@ import msgspec
 from runlink.core.names import Dataset
 
 _MOST_TWINS = 5  # A name that more namespaces share is a convention, such as one database for each tenant.
+_UNQUOTED = str.maketrans("", "", '"`[]')
 
 
 class Lookalike(msgspec.Struct):
@@ -22,7 +23,7 @@ class Lookalike(msgspec.Struct):
 def lookalikes(datasets: Iterable[Dataset]) -> list[Lookalike]:
     """Those alike but for the namespace, letter case, quotes or a missing database."""
     by_tail: dict[tuple[str, ...], list[tuple[tuple[str, ...], Dataset]]] = {}
-    for dataset in sorted(datasets):
+    for dataset in datasets:
         parts = _parts(dataset)
         by_tail.setdefault(parts[-2:], []).append((parts, dataset))
     groups = [group for candidates in by_tail.values() if len(candidates) > 1 for group in _groups(candidates)]
@@ -31,12 +32,12 @@ def lookalikes(datasets: Iterable[Dataset]) -> list[Lookalike]:
 
 def _parts(dataset: Dataset) -> tuple[str, ...]:
     name = dataset.name.lower()
-    return (name.strip("/"),) if "/" in name else tuple(part.strip('"`[]') for part in name.split("."))
+    return (name.strip("/"),) if "/" in name else tuple(name.translate(_UNQUOTED).split("."))
 
 
 def _groups(candidates: list[tuple[tuple[str, ...], Dataset]]) -> list[list[Dataset]]:
     groups: dict[tuple[str, ...], list[Dataset]] = {}
-    for parts, dataset in candidates:
+    for parts, dataset in sorted(candidates, key=lambda it: it[1]):
         groups.setdefault(parts, []).append(dataset)
     # `public.orders` goes with `shop.public.orders`, unless there is a `dev.public.orders` too.
     shortest, *longer = sorted(groups, key=len)

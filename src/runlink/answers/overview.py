@@ -108,7 +108,7 @@ def _columns(history: History, name: Dataset, profile: Profile) -> list[Column]:
     schema = history.facets.of_datasets([name], ["schema"]).get(name, {}).get("schema")
     fields = {field["name"].lower(): field for field in schema_fields(schema)}
     graph = history.graph()
-    for lineage in graph.column_lineage({e.lineage_key for e in graph.edges_into([name]) if e.lineage_key}).values():
+    for lineage in graph.wiring({e.lineage_key for e in graph.edges_into([name]) if e.lineage_key}).values():
         for column in lineage.fields:
             fields.setdefault(column.lower(), {"name": column})
     pii = {column.lower() for column in profile.pii}
@@ -120,5 +120,5 @@ def _columns(history: History, name: Dataset, profile: Profile) -> list[Column]:
 
 def _commit_urls(history: History, versions: Iterable[Version | None]) -> dict[str, str]:
     runs = {it.run_id: it.git_sha for it in versions if it and it.run_id and it.git_sha}
-    details = history.runs.details(runs, ["sourceCodeLocation"])
-    return {runs[key]: url for key, detail in details.items() if (url := code_of(detail, runs[key]).commit_url)}
+    found = history.runs.job_facets(runs, ["sourceCodeLocation"])
+    return {runs[key]: url for key, facets in found.items() if (url := code_of(facets, runs[key]).commit_url)}

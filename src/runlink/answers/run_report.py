@@ -10,10 +10,11 @@ from runlink.answers.health import Status, version_statuses
 from runlink.answers.history import History
 from runlink.answers.runs import MAX_TREE_DEPTH, RunTree, links_of, show
 from runlink.answers.why.links import commit_links
+from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.store.keys import Job
 from runlink.store.reads.facets import text
-from runlink.store.reads.runs import Run, RunDetail
+from runlink.store.reads.runs import Run
 from runlink.store.reads.windows import Window
 
 _OTHER_RUNS = 20
@@ -49,16 +50,16 @@ def run_report(history: History, run_id: str) -> RunReport:
     while above and above not in (tree.run_id, *ancestors) and len(ancestors) < MAX_TREE_DEPTH:
         ancestors |= history.runs.get([above])
         above = ancestors[above].parent_run_id if above in ancestors else None
-    detail = history.runs.details([tree.run_id], ["sql", "sourceCodeLocation"])[tree.run_id]
+    about = history.runs.job_facets([tree.run_id], ["sql", "sourceCodeLocation"])[tree.run_id]
     links: dict[str, str] = {}
-    inherited = history.runs.details(ancestors, ["runlink_airflow", "runlink_artifacts"])
+    inherited = history.runs.run_facets(ancestors, ["runlink_airflow", "runlink_artifacts"])
     for key in reversed(ancestors):
-        links |= links_of(inherited[key].run_facets)
+        links |= links_of(inherited[key])
     commits = {(run.repository, run.git_sha) for run in tree.walk()}
     return RunReport(
         tree,
         list(reversed(ancestors.values())),
-        code_of(detail, tree.git_sha),
+        code_of(about, tree.git_sha),
         links | tree.links,
         {sha: url for repository, sha in commits if sha and (url := commit_links(repository, None, sha)[0])},
         history.runs.recent([Job(tree.namespace, tree.job)], _OTHER_RUNS),
@@ -74,12 +75,12 @@ def _wrong_outputs(history: History, run: RunTree) -> list[Status]:
 
 
 def errors(history: History, run_ids: Iterable[str | None]) -> dict[str, str]:
-    details = history.runs.details(filter(None, run_ids), ["errorMessage"])
-    return {key: error for key, it in details.items() if (error := text(it.run_facets.get("errorMessage"), "message"))}
+    found = history.runs.run_facets(filter(None, run_ids), ["errorMessage"])
+    return {key: error for key, facets in found.items() if (error := text(facets.get("errorMessage"), "message"))}
 
 
-def code_of(detail: RunDetail, sha: str | None) -> Code:
-    place = detail.job_facets.get("sourceCodeLocation")
+def code_of(job_facets: dict[str, Json], sha: str | None) -> Code:
+    place = job_facets.get("sourceCodeLocation")
     repository = text(place, "repoUrl") or text(place, "url")
-    sql = text(detail.job_facets.get("sql"), "query")
+    sql = text(job_facets.get("sql"), "query")
     return Code(repository, text(place, "path"), commit_links(repository, None, sha)[0], sql)

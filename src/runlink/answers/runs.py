@@ -91,7 +91,6 @@ def _node(run: Run, detail: RunDetail) -> RunTree:
     airflow = facets.get("runlink_airflow", {})
     code = detail.job_facets.get("sourceCodeLocation")
     error = text(facets.get("errorMessage"), "message") if run.outcome == "failed" else None
-    on_datasets = {check.name for checks in detail.checks.values() for check in checks}
     return RunTree(
         **msgspec.structs.asdict(run),
         message=error or text(facets.get("runlink_outcome"), "reason"),
@@ -101,9 +100,14 @@ def _node(run: Run, detail: RunDetail) -> RunTree:
         inputs=[Input(*name) for name in detail.inputs],
         outputs=[Output(*name, rows) for name, rows in detail.outputs.items()],
         checked=[CheckedDataset(*name, checks) for name, checks in detail.checks.items()],
-        other_checks=[check for check in read_checks(facets.get("test")) if check.name not in on_datasets],
+        other_checks=_other_checks(detail) if "test" in facets else [],
         links=links_of(facets),
     )
+
+
+def _other_checks(detail: RunDetail) -> list[Check]:
+    on_datasets = {check.name for checks in detail.checks.values() for check in checks}
+    return [check for check in read_checks(detail.run_facets["test"]) if check.name not in on_datasets]
 
 
 def _count(value: object) -> int | None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import NamedTuple
 
 from runlink.answers.history import History
 from runlink.answers.taint.states import State, Tracer
 from runlink.answers.why.rhythm import is_overdue
+from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import TICK, Window
 
 _MAX_VERSIONS = 1000
@@ -51,14 +54,14 @@ def find_baseline(history: History, tracer: Tracer, bad: State, now: datetime, p
 
 def _trail(state: State) -> list[State]:
     """From a view or dashboard to the table, or the failed check, that makes it wrong."""
-    trail = [state]
+    trail = {state: None}
     while not state.is_table and not state.fault and state.source:
         wrong = [it for it in state.inputs if it.status != "good" and it not in trail]
         if not wrong:
             break
         state = min(wrong, key=lambda it: state.source not in (it.fault, it.source))
-        trail.append(state)
-    return trail
+        trail[state] = None
+    return list(trail)
 
 
 def _newest(state: State) -> State | None:
@@ -74,7 +77,17 @@ def _times_to_try(history: History, trail: list[State], at: datetime) -> list[da
     if last.fault and not last.is_table:  # Its data moves, so it was good when it was last checked.
         (passed,) = history.versions.last_checked([Window(last.dataset, until=last.fault.since - TICK)]).values()
         times = {time for time in times if time < last.fault.since} | {last.fault.since, passed or last.fault.since}
-    return sorted(times, reverse=True)[:_MAX_VERSIONS]
+    # Building a view again mends nothing, and a project may have hundreds.
+    wrong = {time for time in times if time >= start} if (start := _wrong_since(last, versions.values())) else set()
+    return sorted(times.difference(sorted(wrong)[1:]), reverse=True)[:_MAX_VERSIONS]
+
+
+def _wrong_since(last: State, versions: Collection[list[Write]]) -> datetime | None:
+    """Since when the end of a trail has been as wrong as it is, and each step of the trail has had its inputs."""
+    start = last.fault.since if last.fault else last.version.at if last.version and last.is_table else None
+    changes = (new.at for writes in versions for new, old in pairwise(writes) if new.inputs_key != old.inputs_key)
+    firsts = (writes[-1].at for writes in versions if writes)
+    return start and max([start, *changes, *firsts])
 
 
 def _earlier_time(history: History, state: State, now: datetime, patience: timedelta) -> list[datetime]:

@@ -31,8 +31,7 @@ class _Code:
 
     def load(self, writes: list[Write]) -> None:
         wanted = {write.run_id for write in writes} - self.facets.keys()
-        details = self._history.runs.details(wanted, ("sql", "sourceCodeLocation"))
-        self.facets |= {run_id: detail.job_facets for run_id, detail in details.items()}
+        self.facets |= self._history.runs.job_facets(wanted, ("sql", "sourceCodeLocation"))
 
     def sql(self, write: Write | None) -> str:
         return (write and text(self.facets.get(write.run_id, {}).get("sql"), "query")) or ""

@@ -10,8 +10,18 @@ from runlink.answers.taint.mirrors import Mirrors
 from runlink.answers.walk import Walk, walk
 from runlink.answers.why.comparison import Comparison
 from runlink.answers.why.model import Finding
+from runlink.core.columns import Wiring
 from runlink.core.names import Dataset
 from runlink.store.reads.graph import Edge
+
+
+class _Compared(ListedGraph):
+    def __init__(self, edges: list[Edge], wirings: dict[Hashable, Wiring]) -> None:
+        super().__init__(edges, lambda _: None)
+        self._wirings = wirings
+
+    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
+        return {key: self._wirings[key] for key in keys if key in self._wirings}
 
 
 def feeding(
@@ -26,10 +36,9 @@ def feeding(
     ]
     declared = mirrors.graph.edges_into({pair.dataset for pair in comparison.pairs if not pair.bad.version})
     edges += [edge for edge in declared if edge.source]
-    keys: set[Hashable] = {edge.lineage_key for edge in edges if edge.lineage_key}
     by_column = any(columns is not None for columns in starts.values())
-    lineage = mirrors.graph.column_lineage(keys) if by_column else {}
-    return walk(ListedGraph(edges, lineage.get), starts, "upstream")
+    wirings = mirrors.graph.wiring({edge.lineage_key for edge in edges} - {None}) if by_column else {}
+    return walk(_Compared(edges, wirings), starts, "upstream")
 
 
 def bears_on(finding: Finding, fed: Walk) -> bool:

@@ -13,8 +13,8 @@ from runlink.answers.why.model import Finding, Kind
 from runlink.answers.why.rhythm import is_overdue, usual_gap
 from runlink.answers.wording import checks_text, moment, span
 from runlink.core.checks import Check
+from runlink.core.facets import Json
 from runlink.store.reads.facets import text
-from runlink.store.reads.runs import RunDetail
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN
 
@@ -45,10 +45,10 @@ def run_findings(history: History, pairs: list[Pair]) -> Iterator[Finding]:
 
 
 def attempt_findings(history: History, weights: Mapping[Write, float]) -> Iterator[Finding]:
-    details = history.runs.details((write.run_id for write in weights), ("errorMessage", "runlink_outcome"))
+    told = history.runs.run_facets((write.run_id for write in weights), ("errorMessage", "runlink_outcome"))
     for write, weight in weights.items():
         kind, strength, what = _ATTEMPTS[write.state]
-        yield Finding(kind, write.dataset, strength * weight, what + _why(details.get(write.run_id)), write)
+        yield Finding(kind, write.dataset, strength * weight, what + _why(told.get(write.run_id, {})), write)
 
 
 def _is_doubtful(attempt: Write, pair: Pair) -> bool:
@@ -114,8 +114,7 @@ def _never_made_up(pair: Pair) -> Write | None:
     return None
 
 
-def _why(detail: RunDetail | None) -> str:
-    facets = detail.run_facets if detail else {}
+def _why(facets: dict[str, Json]) -> str:
     message = text(facets.get("errorMessage"), "message") or text(facets.get("runlink_outcome"), "reason") or ""
     return f": {' '.join(message.split())[:200]}" if message.strip() else ""
 

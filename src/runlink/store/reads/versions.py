@@ -12,7 +12,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.checks import Check, read_checks
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
-from runlink.store.bulk import among, rows_for
+from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import FOREVER, Job, from_micros, to_micros
 from runlink.store.reads.edge_queries import Side, reachable
 from runlink.store.reads.facets import Facets
@@ -219,7 +219,7 @@ class Versions:
         """For `inputs_of`."""
         members: dict[int, list[Dataset]] = {w.inputs_key: [] for w in writes if w.inputs_key not in self._inputs}
         if members:
-            for key, namespace, name in rows_for(self._connection, _INPUTS, members):
+            for key, namespace, name in tuples_for(self._connection, _INPUTS, members):
                 members[key].append(Dataset(namespace, name))
             shown = self._names.shown(name for names in members.values() for name in names)
             self._inputs |= {key: sorted({shown[name] for name in names}) for key, names in members.items()}
@@ -230,7 +230,7 @@ class Versions:
     def ever_reached(self, starts: Iterable[Dataset], side: Side, most: int = FOREVER) -> set[Dataset]:
         """The nearest datasets by any edge that there has ever been. An edge from a second name is not followed."""
         statement = reachable(side, self._connection.dialect.name)
-        rows = rows_for(self._connection, statement, self._names.keys(starts), most=most)
+        rows = tuples_for(self._connection, statement, self._names.keys(starts), most=most)
         return set(self._names.of_keys(key for (key,) in rows).values())
 
     def observations(
@@ -238,16 +238,16 @@ class Versions:
     ) -> dict[Window, list[Observation]]:
         """Oldest first. `failed` are those that hold a failed check."""
         found = self._windows.rows(_OBSERVATIONS.format(_KINDS[kind]), windows)
-        loaded = self._facets.load(row[3] for rows in found.values() for row in rows)
+        of_metrics = {row[3]: row[5] == "metrics" for rows in found.values() for row in rows}
+        metrics = self._facets.load(key for key, is_metrics in of_metrics.items() if is_metrics)
+        unread = self._facets.bodies(key for key in of_metrics if key not in metrics and key not in self._checks)
+        self._checks |= {key: read_checks(body) for key, body in unread.items()}
 
         def observation(_: int, at: int, run_id: str, key: int, own: int, kind: str) -> Observation:
-            if kind == "metrics":
-                return Observation(run_id, from_micros(at), bool(own), [], loaded[key])
-            if key not in self._checks:
-                self._checks[key] = read_checks(loaded[key])
-            return Observation(run_id, from_micros(at), bool(own), self._checks[key], {})
+            said = ([], metrics[key]) if kind == "metrics" else (self._checks.get(key, []), {})
+            return Observation(run_id, from_micros(at), bool(own), *said)
 
-        return {window: [observation(*row) for row in sorted(set(map(tuple, rows)))] for window, rows in found.items()}
+        return {window: [observation(*row) for row in sorted(set(rows))] for window, rows in found.items()}
 
     def last_checked(self, windows: Iterable[Window]) -> dict[Window, datetime | None]:
         found = self._windows.rows(_LAST_CHECKED, windows)
@@ -256,7 +256,7 @@ class Versions:
     def last_schemas(self, windows: Iterable[Window]) -> dict[Window, int | None]:
         """The key of the last `schema` facet that anyone reported up to the window's end."""
         found = self._windows.rows(_LAST_SCHEMA, windows)
-        return {window: max(map(tuple, rows))[2] if rows else None for window, rows in found.items()}
+        return {window: max(rows)[2] if rows else None for window, rows in found.items()}
 
     def schemas(self, windows: Iterable[Window]) -> dict[Window, list[tuple[datetime, int]]]:
         """Each report of a `schema` facet, with its key, oldest first."""
@@ -300,6 +300,6 @@ def _newest(dataset: Dataset, rows: list[Any]) -> list[Write]:
 
 def _write(dataset: Dataset, row: Any) -> Write:
     _, at, run_id, namespace, job, state, started_at, sha, rows, inputs, schema, lineage, untraced, _ = row
-    times = from_micros(at), from_micros(started_at)
+    ended, began = from_micros(at), from_micros(started_at)
     traced = None if lineage is None else (lineage, untraced)
-    return Write(dataset, run_id, Job(namespace, job), state, *times, sha, rows, inputs, schema, traced)
+    return Write(dataset, run_id, Job(namespace, job), state, ended, began, sha, rows, inputs, schema, traced)

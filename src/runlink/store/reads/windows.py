@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any, NamedTuple
@@ -60,8 +61,10 @@ class Windows:
         parameters["asked"] = msgspec.json.encode(asked).decode()
         parameters["kept"] = msgspec.json.encode([[key] for key in self._names.keys(kept)]).decode()
         lists = list(found.values())
-        for row in self._connection.execute(_statement(sql, self._connection.dialect.name), parameters).all():
-            lists[row[0]].append(row)
+        # The driver's own tuples: wrapping thousands of rows takes as long as finding them.
+        with closing(self._connection.execute(_statement(sql, self._connection.dialect.name), parameters)) as result:
+            for row in result.cursor.fetchall():
+                lists[row[0]].append(row)
         return found
 
 

@@ -38,10 +38,18 @@ def timeline(top: RunTree, most: int = MAX_ROWS) -> Timeline:
     start = min(run.started_at for run, _, _ in flat)
     end = max(run.ended_at or run.started_at for run, _, _ in flat) if top.ended_at else max(now(), start)
     length = (end - start) or timedelta(microseconds=1)
-    counts = {run.run_id: Counter(check.outcome for _, check in _checks(run)) for run, _, _ in flat}
+    checks: dict[tuple[str, str] | None, dict[Check, None]] = {}
     troubled: set[str | None] = set()
+    unhappy = set()
+    for run, _, _ in flat:
+        for dataset, check in _checks(run):
+            checks.setdefault(dataset, {})[check] = None
+            if check.outcome != "passed":
+                unhappy.add(dataset)
+            if check.outcome == "failed":
+                troubled.add(run.run_id)
     for run, _, _ in reversed(flat):
-        if run.run_id in troubled or run.outcome in ("failed", "aborted") or counts[run.run_id]["failed"]:
+        if run.run_id in troubled or run.outcome in ("failed", "aborted"):
             troubled |= {run.run_id, run.parent_run_id}
     kept = {run.run_id for run, _, _ in sorted(flat, key=lambda it: (it[0].run_id not in troubled, it[1]))[:most]}
     rows = []
@@ -50,13 +58,11 @@ def timeline(top: RunTree, most: int = MAX_ROWS) -> Timeline:
             width = max(100 * (((run.ended_at or end) - run.started_at) / length), _LEAST_WIDTH)
             left = max(min(100 * ((run.started_at - start) / length), 100 - width), 0)
             label = run.job.removeprefix(f"{parent.job}.") if parent else run.job
-            rows.append(Row(run, depth, label, round(left, 2), round(width, 2), Counter(counts[run.run_id])))
-    checks: dict[tuple[str, str] | None, dict[Check, None]] = {}
-    for dataset, check in (found for run, _, _ in flat for found in _checks(run)):
-        checks.setdefault(dataset, {})[check] = None
+            counts = Counter[str](check.outcome for _, check in _checks(run))
+            rows.append(Row(run, depth, label, round(left, 2), round(width, 2), counts))
     failed = [run for run, _, _ in flat if run.outcome == "failed"]
     passed_on = {run.parent_run_id for run in failed}
-    worst_first = sorted(checks, key=lambda key: all(check.outcome == "passed" for check in checks[key]))
+    worst_first = sorted(checks, key=lambda key: key not in unhappy)
     return Timeline(
         rows,
         len(flat),
@@ -72,6 +78,6 @@ def _flatten(run: RunTree, depth: int, parent: RunTree | None) -> Iterator[tuple
         yield from _flatten(child, depth + 1, run)
 
 
-def _checks(run: RunTree) -> Iterator[tuple[tuple[str, str] | None, Check]]:
-    yield from (((it.namespace, it.name), check) for it in run.checked for check in it.checks)
-    yield from ((None, check) for check in run.other_checks)
+def _checks(run: RunTree) -> list[tuple[tuple[str, str] | None, Check]]:
+    found: list[tuple[tuple[str, str] | None, Check]] = [(None, check) for check in run.other_checks]
+    return [((it.namespace, it.name), check) for it in run.checked for check in it.checks] + found
