@@ -20,6 +20,12 @@ from runlink.core.redaction import add_masker, redact, redact_json, without_valu
         ("PGPASSWORD=canary psql", "PGPASSWORD=*** psql"),
         ("tool --api-key canary --verbose", "tool --api-key *** --verbose"),
         ("password: canary", "password: ***"),
+        ("client_secret: canary", "client_secret: ***"),
+        ("[default]\naws_secret_access_key = can/ary\na = b", "[default]\naws_secret_access_key = ***\na = b"),
+        (r'body="{\"password\": \"can ary\", \"a\": 1}"', r'body="{\"password\": \"***\", \"a\": 1}"'),
+        (r'"password=\"canary\" a"', r'"password=\"***\" a"'),
+        ("Uid=me;Pwd={can;a}}ry};Server=db", "Uid=me;Pwd=***;Server=db"),
+        ("jdbc:oracle:thin:me/canary@db:1521/shop", "jdbc:oracle:thin:***@db:1521/shop"),
         ("{'client_secret': 'can\\'ary', 'id': 'a'}", "{'client_secret': '***', 'id': 'a'}"),
         ('{"apiKey": "canary"}', """{"apiKey": '***'}"""),
         ("create user me password 'can''ary'", "create user me password '***'"),
@@ -78,6 +84,8 @@ def test_errors_lose_the_rows_and_commands_that_they_quote(text, safe):
         'select token "Token", password_hash, api_key from users where token = other.token',
         "select 'password' as kind, 'x' as other, case when a then 'token' else 'cash' end",
         'password authentication failed for user "me"',
+        "update users set\n  password = excluded.password\nwhere token = other.token",
+        "jdbc:oracle:thin:@//db:1521/shop",
         "missing bearer authentication",
         'relation "orders" does not exist',
         'LINE 14:     sum(amout) as total_2 from "shop"."orders"',
@@ -107,6 +115,7 @@ def test_known_secrets_are_masked_but_do_not_rename_datasets(monkeypatch):
     monkeypatch.setattr(redaction, "_maskers", [])
     add_masker(lambda text: text.replace("shop", "***"))
     facet = {"name": "shop.orders", "namespace": "pg://me:x@db", "notes": ["shop", 1], "api_key": "canary"}
+    assert redact_json({"password": 123456, "uses_token": True}) == {"password": "***", "uses_token": True}
     assert redact_json(facet) == {
         "name": "shop.orders",
         "namespace": "pg://***@db",
@@ -119,6 +128,7 @@ PIECES = [
     *("://", "a:", "@", "://a:", "'", '"', "\\", "\n", " ", "--", "/*", "$a$", "$", "-", "?", "a", "1"),
     *("password", "password '", "Command '", "Key (", "Key (a)=(", "value '", "input_value=", "Bearer ", "COPY "),
     *("invalid input syntax for", "-----BEGIN PRIVATE KEY-----", "[SQL: ", "hooks.slack.com/", "LINE 1: "),
+    *("pwd={", 'pwd=\\"', "pwd=\\", "\npwd = a ", "jdbc:oracle:a:a/"),
 ]
 
 

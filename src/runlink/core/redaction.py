@@ -31,6 +31,7 @@ _SECRETS = [
     # The part before the @ in Azure's schemes is a container.
     _Rule(("@",), r"(://)(?<!abfss://)(?<!wasbs://)(?<!abfs://)(?<!wasb://)[^\s/]+@", f"{MASK}@"),
     _Rule(("@",), r"(://)[^\s/:@]*+:(?!\d++/)(?:[^\s@:]|:(?!//))*+@", f"{MASK}@"),
+    _Rule(("jdbc:oracle",), r"(jdbc:oracle:\w++:)[^\s/@:]++/[^\s@:]*+@", f"{MASK}@"),
     _Rule(("sig", "key=", "credential="), r"([?&;](?:sig|key|[\w-]{0,20}(?:signature|credential))=)[^\s&'\"]+"),
     _Rule(("hooks.slack.com",), r"(hooks\.slack\.com/\w++/)[\w/]+"),
     _Rule(("bearer ",), r"(\bBearer )(?=[a-z]*+[\d._~+/=-]|[a-z]{20})[\w.~+/=-]{8,}"),
@@ -38,7 +39,12 @@ _SECRETS = [
     _Rule(("identified by",), rf"(IDENTIFIED BY\s{{1,4}}){_QUOTED}", f"'{MASK}'"),
     _Rule(_SECRET_CUES, rf"""({_SECRET_WORD}["']?\s{{0,4}}(?:=>|[=:])\s{{0,4}}){_QUOTED}""", f"'{MASK}'"),
     _Rule(_SECRET_CUES, rf"((?:password|secret|_token|_key|_key_id)\s{{1,4}})(?='){_CLOSED_QUOTES}", f"'{MASK}'"),
-    _Rule(_SECRET_CUES, rf"({_SECRET_WORD}=|(?:password|api[_-]?key): )[^\s&;'\"]+"),
+    # JSON that is itself quoted, as in the body of a failed request.
+    _Rule(('\\"',), rf"""({_SECRET_WORD}(?:\\{{1,7}}")?\s{{0,4}}[=:]\s{{0,4}}\\{{1,7}}")(?:[^\\\n]|\\++(?!"))*+"""),
+    _Rule(("={",), rf"({_SECRET_WORD}=)\{{(?:[^}}\n]|\}}\}})*+\}}?"),  # ODBC's quotes.
+    # A line of an INI file. In SQL such a line is indented, or follows a keyword.
+    _Rule(_SECRET_CUES, rf"(?m)(^\w{{0,30}}{_SECRET_WORD} = )[^\s'\"]++$"),
+    _Rule(_SECRET_CUES, rf"({_SECRET_WORD}=(?!\\+\")|(?:password|_secret|_token|api[_-]?key): )[^\s&;'\"]+"),
     _Rule(("--",), rf"(--(?<!\S--)[\w-]{{0,20}}{_SECRET_WORD} (?!-))[^\s'\"]+"),
 ]
 _VALUES = [
@@ -131,11 +137,11 @@ def without_values(sql: str) -> str:
 
 
 def _redact_field(key: Any, value: Any) -> Any:
-    if not isinstance(value, str):
-        return redact_json(value)
-    if key in _NAMING_KEYS:  # A password that equals the name of its database must not rename the tables.
+    if isinstance(value, str) and key in _NAMING_KEYS:  # A password that equals its database's name renames no table.
         return _apply(_SECRETS, value)
-    return MASK if _compiled(rf"{_SECRET_WORD}\Z").search(str(key)) else redact(value)
+    # YAML makes a number of a password of digits. A mapping under such a key describes a column of that name.
+    can_be_secret = isinstance(value, str | int) and not isinstance(value, bool)
+    return MASK if can_be_secret and _compiled(rf"{_SECRET_WORD}\Z").search(str(key)) else redact_json(value)
 
 
 def _apply(rules: list[_Rule], text: str) -> str:
