@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterator
+
 import msgspec
 
 from runlink.answers.history import History
@@ -13,6 +16,7 @@ from runlink.core.columns import ColumnLineage
 from runlink.core.names import Dataset
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Evidence
+from runlink.store.reads.listings import Listings
 
 
 class Link(msgspec.Struct):
@@ -35,7 +39,7 @@ def surroundings(history: History, project: str, jobs: str, tables: str) -> Surr
     """Everything downstream of these dbt nodes and of these tables, each given one to a line."""
     graph = history.graph()
     written: dict[str, set[Dataset]] = {}
-    for edge in graph.edges_of(job for name in jobs.splitlines() for job in history.runs.jobs_named(name)):
+    for edge in graph.edges_of(_jobs_named(history, set(jobs.splitlines()))):
         written.setdefault(edge.job.name, set()).update([edge.target] if edge.target else [])
     named = (name for text in tables.splitlines() for name in history.directory.matching(Pattern(text)))
     walked = walk(graph, dict.fromkeys(sorted(set(named).union(*written.values()))))
@@ -54,6 +58,13 @@ def surroundings(history: History, project: str, jobs: str, tables: str) -> Surr
 def is_job_of(project: str, job: Job) -> bool:
     kind, _, rest = job.name.partition(".")
     return kind in ("model", "snapshot", "exposure", "metric", "semantic_model") and rest.startswith(f"{project}.")
+
+
+def _jobs_named(history: History, names: set[str]) -> Iterator[Job]:
+    """In any namespace. One search for each kind of node, since there may be thousands of names."""
+    for kind in sorted({name.partition(".")[0] for name in names}):
+        found, _ = Listings(history.connection).page(Job, None, sys.maxsize, like=f"{kind}.%")
+        yield from (job for job in found if job.name in names)
 
 
 def _public(profile: Profile) -> Profile:
