@@ -146,6 +146,19 @@ def test_a_source_that_nothing_writes_can_break_too(sqlite_store, receiver, home
     assert send(sqlite_store, story, at(days=9)) == []
 
 
+@pytest.mark.parametrize(("second_writer", "told"), [("load", ["source broke price"]), ("profiler", [])])
+def test_a_column_that_comes_and_goes_is_a_break_unless_two_tools_take_turns(
+    sqlite_store, receiver, home, second_writer, told
+):
+    (home / "catalog.yml").write_text(CATALOG.partition("datasets:")[0])
+    story = Story()
+    story.run("load", at(1), [], [entry("source", schema={"id": "int"})])
+    story.run(second_writer, at(2), [], [entry("source", schema={"id": "int", "price": "int"})])
+    story.run("copy", at(3), ["source"], [entry("copy", owner="finance", columns={"price": ["source.price"]})])
+    story.run("load", at(4), [], [entry("source", schema={"id": "int"})])
+    assert [notice.title for notice in send(sqlite_store, story, at(5))] == told
+
+
 def test_a_break_whose_readers_have_no_owner_goes_to_the_default(sqlite_store, receiver, home, monkeypatch):
     (home / "catalog.yml").unlink()
     story = Story()

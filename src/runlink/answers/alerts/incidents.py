@@ -13,6 +13,7 @@ from runlink.answers.history import History
 from runlink.answers.schema_change import SchemaChange, schema_change
 from runlink.answers.wording import listing, short
 from runlink.core.names import Dataset
+from runlink.store.keys import Job
 from runlink.store.reads.windows import TICK, Window
 
 SCHEMA_NEWS = timedelta(days=3)
@@ -42,6 +43,12 @@ class Incident(NamedTuple):
     def gravest(self) -> frozenset[str]:
         """Wrong data is news even to those who know that it is late."""
         return frozenset(it for it in self.concerns if it.startswith("wrong ")) or self.concerns
+
+
+class _Schema(NamedTuple):
+    at: datetime
+    key: int
+    writer: Job | None = None
 
 
 def incidents(history: History, at: datetime) -> list[Incident]:
@@ -85,26 +92,29 @@ def _schema_breaks(history: History, at: datetime) -> Iterator[Incident]:
                 yield Incident(key, title, dataset, str(change), when, frozenset([key]), dataset, audience, reach)
 
 
-def _schemas(history: History, dataset: Dataset, since: datetime, at: datetime) -> list[tuple[datetime, int]]:
+def _schemas(history: History, dataset: Dataset, since: datetime, at: datetime) -> list[_Schema]:
     """As its writers gave them; or, if none did, as anyone did."""
     versions = history.versions.history(dataset, since, at, limit=_EARLIER_VERSIONS)
     versions += history.versions.history(dataset, at=since - TICK, limit=3)
-    if written := [(version.at, version.schema_key) for version in reversed(versions) if version.schema_key]:
+    if written := [_Schema(it.at, it.schema_key, it.job) for it in reversed(versions) if it.schema_key]:
         return written
     (earlier,) = history.versions.last_schemas([Window(dataset, until=since - TICK)]).values()
     (reported,) = history.versions.schemas([Window(dataset, since, at)]).values()
-    return [*([(since - TICK, earlier)] if earlier else []), *reported]
+    return [_Schema(when, key) for when, key in [(since - TICK, earlier), *reported] if key]
 
 
 def _lasting_breaks(
-    history: History, schemas: list[tuple[datetime, int]], since: datetime
+    history: History, schemas: list[_Schema], since: datetime
 ) -> Iterator[tuple[datetime, SchemaChange]]:
-    facets = history.facets.load(key for _, key in schemas)
+    facets = history.facets.load(schema.key for schema in schemas)
     known: set[int] = set()
-    for (_, old), (when, new) in pairwise(schemas):
-        known.add(old)
-        # Two tools that each report the columns they know take turns, and change nothing.
-        if when >= since and new not in known and (change := schema_change(facets[old], facets[new])):
-            lasting = schema_change(facets[old], facets[schemas[-1][1]])
-            if lasting and not set(change.broken).isdisjoint(lasting.broken):
-                yield when, change
+    for old, new in pairwise(schemas):
+        known.add(old.key)
+        if new.at < since or old.key == new.key or not (change := schema_change(facets[old.key], facets[new.key])):
+            continue
+        # An earlier schema comes back with a repair, or as two tools take turns to report the columns they know.
+        # It is a break only when one writer takes back a column that it had added.
+        takes_back = new.writer and new.writer == old.writer and not change.added and not change.retyped
+        lasting = schema_change(facets[old.key], facets[schemas[-1].key])
+        if (takes_back or new.key not in known) and lasting and not set(change.broken).isdisjoint(lasting.broken):
+            yield new.at, change
