@@ -99,7 +99,7 @@ def test_the_catalog_merges_with_facets(load):
     ],
 )
 def test_what_a_pattern_matches(pattern, matches):
-    assert PatternIndex([(Pattern(pattern), "hit")]).matching([REVENUE]) == (["hit"] if matches else [])
+    assert PatternIndex([(Pattern(pattern), "hit")]).matching((REVENUE,)) == (("hit",) if matches else ())
 
 
 @pytest.mark.parametrize(

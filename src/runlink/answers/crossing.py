@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from functools import cached_property
+from functools import lru_cache
 
-from runlink.core.columns import ColumnLineage
+from runlink.core.columns import Wire, Wiring
 from runlink.core.names import Dataset
 
 # Parts of a dataset other than a column. No warehouse allows a NUL in a column's name.
@@ -21,58 +20,71 @@ _GAP: Parts = [(TABLE, True)]
 class Crossing:
     """Each method takes a column in lower case."""
 
-    def __init__(self, lineage: ColumnLineage | None) -> None:
-        self._lineage = lineage or ColumnLineage({})
+    __slots__ = ("_by_input", "_by_output", "_sources", "_wiring")
+
+    def __init__(self, wiring: Wiring | None) -> None:
+        self._wiring = wiring or Wiring({})
+        self._by_input: dict[str, list[tuple[Wire, str]]] = {}
+        self._by_output: dict[str, list[str]] = {}
+        self._sources: set[tuple[str, str]] = set()
 
     def down(self, source: Dataset, column: str) -> Parts:
         if column == ROWS:
-            return self._every_column
-        uses = self._uses.get(source)
-        if uses is None:
-            return _GAP
-        outputs = [output for used, output in uses.get(_root(column), ()) if _overlap(used, column)]
-        outputs += [output for _, output in uses.get("*", ())]
+            return self._every_column()
+        namespace, name = source
+        by_input = self._by_input or self._index_inputs()
+        outputs = [
+            output
+            for wire, output in (*by_input.get(_root(column), ()), *by_input.get("*", ()))
+            if wire.name == name
+            and wire.namespace == namespace
+            and (wire.field == column or wire.field == "*" or _overlap(wire.field.lower(), column))
+        ]
         if ROWS in outputs:
-            return self._every_column
-        unknown = [TABLE if name == "*" else name for name in self._lineage.unknown if name not in outputs]
-        return [(output, False) for output in outputs] + [(name, True) for name in unknown]
-
-    def mentions(self, source: Dataset) -> bool:
-        return source in self._uses
+            return self._every_column()
+        if not outputs and not self.mentions(source):
+            return _GAP
+        parts = [(output, False) for output in outputs]
+        if unknown := self._wiring.unknown:
+            parts += [(TABLE if output == "*" else output, True) for output in unknown if output not in outputs]
+        return parts
 
     def up(self, source: Dataset, column: str) -> Parts:
         if not self.mentions(source):
             return _GAP
-        outputs = [name for name in self._outputs.get(_root(column), ()) if _overlap(name.lower(), column)]
-        uses = [*self._lineage.rows, *(use for name in outputs for use in self._lineage.fields[name])]
-        found = [(TABLE if use.column == "*" else use.column, False) for use in uses if use.dataset == source]
-        unknown = not outputs or any(_overlap(name.lower(), column) for name in self._lineage.unknown)
-        return found + _GAP if unknown else found
+        fields, rows, unknown = self._wiring.fields, self._wiring.rows, self._wiring.unknown
+        by_output = self._by_output or self._index_outputs()
+        outputs = [name for name in by_output.get(_root(column), ()) if _overlap(name.lower(), column)]
+        wires = [*rows, *(wire for name in outputs for wire in fields[name])]
+        found = [(TABLE if it.field == "*" else it.field, False) for it in wires if (it.namespace, it.name) == source]
+        return found if outputs and not any(_overlap(name.lower(), column) for name in unknown) else found + _GAP
 
-    @cached_property
+    def mentions(self, source: Dataset) -> bool:
+        if not self._sources:
+            inputs = (self._wiring.rows, *self._wiring.fields.values())
+            self._sources = {(wire.namespace, wire.name) for wires in inputs for wire in wires}
+        return source in self._sources
+
     def _every_column(self) -> Parts:
-        return [(ROWS, False), *((name, False) for name in self._lineage.fields)]
+        return [(ROWS, False), *[(name, False) for name in self._wiring.fields]]
 
-    @cached_property
-    def _uses(self) -> dict[Dataset, dict[str, list[tuple[str, str]]]]:
-        """For each source and top-level column: the column as it is used, and the output that uses it."""
-        uses: dict[Dataset, dict[str, list[tuple[str, str]]]] = defaultdict(lambda: defaultdict(list))
-        for output, inputs in (*self._lineage.fields.items(), (ROWS, self._lineage.rows)):
-            for source, spelling, _, _ in inputs:
-                column = spelling.lower()
-                uses[source][_root(column)].append((column, output))
-        return uses
+    def _index_inputs(self) -> dict[str, list[tuple[Wire, str]]]:
+        """By top-level column: each use of it, and the output that uses it."""
+        index = self._by_input
+        for output, wires in (*self._wiring.fields.items(), (ROWS, self._wiring.rows)):
+            for wire in wires:
+                index.setdefault(_root(wire.field), []).append((wire, output))
+        return index
 
-    @cached_property
-    def _outputs(self) -> dict[str, list[str]]:
-        outputs: dict[str, list[str]] = {}
-        for name in self._lineage.fields:
-            outputs.setdefault(_root(name.lower()), []).append(name)
-        return outputs
+    def _index_outputs(self) -> dict[str, list[str]]:
+        for name in self._wiring.fields:
+            self._by_output.setdefault(_root(name), []).append(name)
+        return self._by_output
 
 
+@lru_cache(maxsize=10_000)
 def _root(column: str) -> str:
-    return column.partition(".")[0]
+    return column.partition(".")[0].lower()
 
 
 def _overlap(one: str, other: str) -> bool:

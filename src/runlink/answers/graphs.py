@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from runlink.catalog.model import EVENTS, NAMESPACE, TAGS, Catalog, Link
 from runlink.catalog.patterns import Pattern, endings, qualified
-from runlink.core.columns import ColumnInput, ColumnLineage
+from runlink.core.columns import ColumnInput, ColumnLineage, Wiring, wiring_of
 from runlink.core.names import Dataset
 from runlink.core.times import as_utc, now
 from runlink.store.keys import Job
@@ -27,6 +27,9 @@ class EdgeSource(Protocol):
 
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         """By `Edge.lineage_key`. A key of another graph is left out."""
+
+    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
+        """The part of `column_lineage` that a walk needs."""
 
 
 class ListedGraph:
@@ -52,6 +55,9 @@ class ListedGraph:
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return {key: lineage for key in keys if key in self._keys and (lineage := self._lineage(key))}
 
+    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
+        return {key: wiring_of(lineage) for key, lineage in self.column_lineage(keys).items()}
+
 
 class JoinedGraph:
     """All the edges of several graphs."""
@@ -69,6 +75,9 @@ class JoinedGraph:
 
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return {key: lineage for graph in self._graphs for key, lineage in graph.column_lineage(keys).items()}
+
+    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
+        return {key: wiring for graph in self._graphs for key, wiring in graph.wiring(keys).items()}
 
 
 class Directory(Protocol):
@@ -144,14 +153,19 @@ class CuratedGraph:
         return self._curate(self._base.edges_into(wanted), stated, keep=wanted)
 
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
-        own = {key for key in keys if isinstance(key, _LinkKey)}
-        found = self._base.column_lineage([key for key in keys if key not in own])
-        return found | {key: _lineage(key.source, self._catalog.links[key.position]) for key in own}
+        return self._base.column_lineage(keys) | self._stated_lineage(keys)
+
+    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
+        return self._base.wiring(keys) | {key: wiring_of(it) for key, it in self._stated_lineage(keys).items()}
 
     def retired(self, datasets: Iterable[Dataset]) -> set[Dataset]:
         groups = self._directory.groups(datasets) if self._catalog.retirements else {}
         dates = {name: self._catalog.retirements.matching(names) for name, names in groups.items()}
         return {name for name, since in dates.items() if since and since[-1] <= self._at}
+
+    def _stated_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
+        links = self._catalog.links
+        return {key: _lineage(key.source, links[key.position]) for key in keys if isinstance(key, _LinkKey)}
 
     def _stated_edges(self) -> list[Edge]:
         return [

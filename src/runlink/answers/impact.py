@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Mapping
 from datetime import datetime
 from itertools import chain
+from operator import attrgetter
 
 import msgspec
 
@@ -13,9 +14,9 @@ from runlink.answers.history import History
 from runlink.answers.markup import one_line
 from runlink.answers.pii import Pii, followed_pii
 from runlink.answers.profiles import profiles
-from runlink.answers.walk import Direction, Reached, Step, Walk, walk
+from runlink.answers.walk import Direction, Reached, Walk, walk
 from runlink.catalog.profiles import Profile, job_owners
-from runlink.core.checks import Check, CheckOutcome
+from runlink.core.checks import Cover
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.store.keys import Job
@@ -24,15 +25,6 @@ from runlink.store.reads.graph import Evidence
 
 DEFAULT_LIMIT = 100_000
 _NO_TIER = 1000
-
-
-class Cover(msgspec.Struct, gc=False):
-    """A check, with its newest outcome."""
-
-    name: str
-    outcome: CheckOutcome
-    columns: tuple[str, ...]
-    tool: str | None
 
 
 class Node(msgspec.Struct, gc=False):
@@ -171,45 +163,47 @@ def _answer(
 
     described = profiles(history, walked.reached, definitions=False)
     checks = covering_checks(history.connection, history.names, history.facets, walked.reached, at)
-    ids: dict[Dataset | None, str | None] = {None: None, **{name: str(name) for name in walked.reached}}
-    nodes = {
-        name: _node(name, reached, ids[reached.parent], described[name], checks.get(name, []), column is not None)
+    ids: dict[Dataset | None, str | None] = {name: "#".join(name) for name in walked.reached} | {None: None}
+    nodes = [
+        _node(name, reached, ids[reached.parent], described[name], checks.get(name) or [], column is not None)
         for name, reached in walked.reached.items()
-    }
+    ]
     if pii:
-        followed = followed_pii(history, nodes, at)
-        for name, node in nodes.items():
+        followed = followed_pii(history, walked.reached, at)
+        for name, node in zip(walked.reached, nodes, strict=True):
             node.pii = followed.get(name) or Pii([])
 
     first, *others = nodes
-    others.sort(key=lambda name: _urgency(nodes[name]))
+    others.sort(key=_urgency)
     readers = _readers(history, walked)
-    everyone = (*(described[name] for name in (*others, first)), *readers.values())
-    contacts = {owner.name: owner for profile in everyone for owner in profile.owners}
+    contacts = _contacts([*described.values(), *readers.values()])
+    jobs = _jobs(walked, readers)
+    owners = dict.fromkeys(chain.from_iterable(map(attrgetter("owners"), (*others, first, *jobs))))
     return Impact(
         direction,
-        nodes[first],
+        first,
         column,
         at,
-        [nodes[name] for name in others],
-        _jobs(walked, readers),
-        [_edge(step, ids) for step in walked.steps],
-        [Contact(owner.name, owner.email, owner.slack) for owner in contacts.values()],
+        others,
+        jobs,
+        _edges(walked, ids),
+        [contacts[name] for name in owners],
         walked.truncated,
         notes,
     )
 
 
 def _node(
-    name: Dataset, reached: Reached, parent: str | None, profile: Profile, checks: list[Check], by_column: bool
+    name: Dataset, reached: Reached, parent: str | None, profile: Profile, checks: list[Cover], by_column: bool
 ) -> Node:
     if not (reached.by_table or reached.rows):
-        checks = [c for c in checks if not c.columns or any(part.lower() in reached.columns for part in c.columns)]
+        checks = [
+            c for c in checks if not c.columns or not reached.columns.keys().isdisjoint(map(str.lower, c.columns))
+        ]
     return Node(
-        name.namespace,
-        name.name,
+        *name,
         reached.depth,
-        sorted(reached.columns.values()),
+        sorted(reached.columns.values()) if reached.columns else [],
         [owner.name for owner in profile.owners],
         profile.tier,
         reached.evidence,
@@ -218,7 +212,7 @@ def _node(
         reached.job.name or None if reached.job else None,
         reached.rows,
         reached.by_table and by_column,
-        [Cover(check.name or check.assertion, check.outcome, check.columns, check.tool) for check in checks],
+        checks,
         profile.domain,
         profile.url,
         profile.protected,
@@ -230,9 +224,13 @@ def _urgency(node: Node) -> tuple[bool, bool, int, int, str, str]:
     return tier != 0, node.kind != "dashboard", tier, node.depth, node.name, node.namespace
 
 
-def _edge(step: Step, ids: Mapping[Dataset | None, str | None]) -> WalkedEdge:
-    source, target, job, evidence, *_, note = step.edge
-    return WalkedEdge(ids[source], ids[target], job.name or None, evidence, sorted(step.columns), step.gap, note)
+def _edges(walked: Walk, ids: Mapping[Dataset | None, str | None]) -> list[WalkedEdge]:
+    edges = []
+    for step in walked.steps:
+        edge, columns = step.edge, sorted(set(step.columns)) if len(step.columns) > 1 else step.columns
+        job = edge.job.name or None
+        edges.append(WalkedEdge(ids[edge.source], ids[edge.target], job, edge.evidence, columns, step.gap, edge.note))
+    return edges
 
 
 def _readers(history: History, walked: Walk) -> dict[Job, Profile]:
@@ -242,10 +240,15 @@ def _readers(history: History, walked: Walk) -> dict[Job, Profile]:
 
 
 def _jobs(walked: Walk, readers: Mapping[Job, Profile]) -> list[JobNode]:
-    return [
-        JobNode(*job, depth, [owner.name for owner in readers[job].owners] if job in readers else [], job in readers)
-        for depth, job in sorted((depth, job) for job, depth in walked.jobs.items())
-    ]
+    jobs = {job: JobNode(*job, depth, [], False) for job, depth in walked.jobs.items()}
+    for job, profile in readers.items():
+        jobs[job].owners, jobs[job].only_reads = [owner.name for owner in profile.owners], True
+    return sorted(jobs.values(), key=attrgetter("depth", "namespace", "name"))
+
+
+def _contacts(described: list[Profile]) -> dict[str, Contact]:
+    distinct = dict(zip(map(id, described), described, strict=True)).values()
+    return {owner.name: Contact(owner.name, owner.email, owner.slack) for it in distinct for owner in it.owners}
 
 
 def _column_notes(history: History, start: Dataset, column: str, walked: Walk) -> list[str]:

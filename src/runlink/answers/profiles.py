@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
+from itertools import chain
 
 from runlink.answers.history import History
+from runlink.catalog.model import Rule
 from runlink.catalog.profiles import FACETS, Profile, default_kind, profile_from
 from runlink.core.names import Dataset
 
@@ -12,20 +15,24 @@ from runlink.core.names import Dataset
 def profiles(history: History, datasets: Iterable[Dataset], *, definitions: bool = True) -> dict[Dataset, Profile]:
     """One for each dataset asked for, in a few queries. With no store, use `catalog.profiles.merge_profile`."""
     groups = history.names.groups(datasets)
-    declared = history.facets.of_datasets(groups, [name for name in FACETS if definitions or name != "documentation"])
-    unowned = (names[0] for names in groups.values() if "ownership" not in declared.get(names[0], ()))
-    of_writers = history.facets.of_writers(unowned, "ownership")
-    found: dict[Dataset, Profile] = {}
-    # Datasets mostly share their rules and facets, and `Facets` loads each facet once.
-    alike: dict[tuple[object, ...], Profile] = {}
-    for dataset, names in groups.items():
-        rules, kind = history.catalog.rules_for(names), default_kind(names[0])
-        facets, of_writer = declared.get(names[0], {}), of_writers.get(names[0])
-        key = (kind, id(of_writer), *map(id, rules), *facets, *map(id, facets.values()))
-        if key not in alike:
-            alike[key] = profile_from(history.catalog, rules, kind, facets, of_writer)
-        found[dataset] = alike[key]
-    return found
+    read = tuple(name for name in FACETS if definitions or name != "documentation")
+    keys = history.facets.keys_of_datasets(groups, read)
+    loaded = history.facets.load(chain.from_iterable(keys.values()))
+    ownership = read.index("ownership")
+    unowned = [name for name, own in keys.items() if not loaded.get(own[ownership])]
+    of_writers = history.facets.keys_of_writers(unowned, "ownership")
+    loaded |= history.facets.load(of_writers.values())
+
+    @cache  # Datasets mostly share their namespace, rules and facets.
+    def profile(namespace: str, rules: tuple[Rule, ...], of_writer: int | None, *own: int | None) -> Profile:
+        facets = {name: loaded[key] for name, key in zip(read, own, strict=True) if key is not None}
+        return profile_from(history.catalog, rules, default_kind(namespace), facets, loaded.get(of_writer))
+
+    rules_for = history.catalog.rules_for
+    return {
+        dataset: profile(names[0].namespace, rules_for(names), of_writers.get(names[0]), *keys[names[0]])
+        for dataset, names in groups.items()
+    }
 
 
 def critical(history: History) -> dict[Dataset, Profile]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Hashable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -40,8 +40,8 @@ class Step(msgspec.Struct, gc=False):
     """An edge that was walked."""
 
     edge: Edge
-    columns: set[tuple[str, str]]
-    """Pairs of a source's and a target's column, in a column walk. `*` stands for every column."""
+    columns: list[tuple[str, str]]
+    """Pairs of a source's and a target's column, in a column walk. `*` is every column. Some repeat."""
     gap: bool = False
     """Column lineage is missing or partial here, so the walk assumed the worst."""
 
@@ -80,18 +80,23 @@ def walk(
     while frontier:
         level += 1
         frontier = walker.advance(frontier, level)
-    return Walk(walker.reached, walker.steps, walker.jobs, walker.truncated)
+    walker.jobs.pop(NO_JOB, None)
+    return Walk(walker.reached, list(walker.steps.values()), walker.jobs, walker.truncated)
 
 
 # What is new of each dataset: columns in lower case, ROWS or TABLE, each with the weakest evidence on its path.
 _Frontier = dict[Dataset, dict[str, Evidence]]
 
 
-def _echoes(edges: list[Edge]) -> set[Edge]:
+def _without_echoes(edges: list[Edge]) -> list[Edge]:
     """A query log also sees the queries of jobs that report their columns. Its edge there is no gap."""
-    logged = [edge for edge in edges if edge.run_id is None and edge.evidence in ("inferred", "stale")]
-    traced = {edge[:2] for edge in edges if edge.lineage_key} if logged else ()
-    return {edge for edge in logged if edge.lineage_key is None and edge[:2] in traced}
+    logged = {
+        edge for edge in edges if not (edge.lineage_key or edge.run_id) and edge.evidence in ("inferred", "stale")
+    }
+    if not logged:
+        return edges
+    traced = {edge[:2] for edge in edges if edge.lineage_key}
+    return [edge for edge in edges if edge not in logged or edge[:2] not in traced]
 
 
 class _Walker:
@@ -107,7 +112,7 @@ class _Walker:
             start: Reached(0, None, None, "observed", {c.lower(): c for c in columns or ()}, by_table=columns is None)
             for start, columns in starts.items()
         }
-        self.steps: list[Step] = []
+        self.steps: dict[int, Step] = {}
         self.jobs: dict[Job, int] = {}
         self.truncated = False
         self._graph = graph
@@ -115,49 +120,49 @@ class _Walker:
         self._depth = sys.maxsize if depth is None else depth
         self._room = sys.maxsize if limit is None else limit + len(starts)
         self._edges: dict[Dataset | None, list[Edge]] = {}
-        self._walked: dict[int, Step] = {}
+        self._level = 0
+        self._following: _Frontier = {}
         self._crossings: dict[Hashable, Crossing] = {None: Crossing(None)}
 
     def advance(self, frontier: _Frontier, level: int) -> _Frontier:
         self._load(frontier)
-        following: _Frontier = {}
+        self._level, self._following = level, {}
         for near in sorted(frontier):
-            parts = frontier[near]
-            if ROWS in parts:  # Its columns can reach nothing more.
-                parts = {part: parts[part] for part in (ROWS, TABLE) if part in parts}
-            echoes = _echoes(self._edges[near]) if parts.keys() != {TABLE} else ()
-            for edge in self._edges[near]:
-                for part, evidence in parts.items():
-                    if part != TABLE and edge in echoes:
-                        continue
-                    far, beyond = self._cross(edge, near, part)
-                    if not beyond or not self._has_room(far, level):
-                        continue
-                    step = self._walked.get(id(edge)) or self._record(edge, level)
-                    if part != TABLE:
-                        self._light(step, self.reached[near].columns.get(part, "*"), beyond)
-                    if far is not None:
-                        weakest = evidence if STRENGTH[evidence] < STRENGTH[edge.evidence] else edge.evidence
-                        self._arrive(far, beyond, Reached(level, near, edge.job, weakest, {}), following)
-        return following
+            parts, edges = frontier[near], self._edges[near]
+            if TABLE in parts:
+                evidence, end = parts[TABLE], 1 if self._downstream else 0
+                for edge in edges:
+                    self._take(edge, near, edge[end], _WHOLE, evidence)
+                if len(parts) == 1:
+                    continue
+            self._follow_columns(near, edges, parts)
+        return self._following
 
     def _load(self, frontier: _Frontier) -> None:
-        if new := [name for name in frontier if name not in self._edges]:
-            self._edges |= {name: [] for name in new}
+        known = self._edges
+        if new := [name for name in frontier if name not in known]:
+            for name in new:
+                known[name] = []
             for edge in self._graph.edges_from(new) if self._downstream else self._graph.edges_into(new):
                 # With no source, the job has read its own output.
-                near = (edge.source or edge.target) if self._downstream else edge.target
-                self._edges.setdefault(near, []).append(edge)
-        by_column = (name for name, parts in frontier.items() if len(parts) > 1 or TABLE not in parts)
-        wanted = {edge.lineage_key for name in by_column for edge in self._edges[name]}
-        if keys := [key for key in wanted if key not in self._crossings]:
-            found = self._graph.column_lineage(keys)
-            self._crossings |= {key: Crossing(found.get(key)) for key in keys}
+                known.setdefault((edge.source or edge.target) if self._downstream else edge.target, []).append(edge)
+        if by_column := [name for name, parts in frontier.items() if len(parts) > 1 or TABLE not in parts]:
+            wanted = {edge.lineage_key for name in by_column for edge in known[name]}
+            if keys := wanted.difference(self._crossings):
+                found = self._graph.wiring(keys)
+                self._crossings |= {key: Crossing(found.get(key)) for key in keys}
+
+    def _follow_columns(self, near: Dataset, edges: list[Edge], parts: dict[str, Evidence]) -> None:
+        spellings, edges = self.reached[near].columns, _without_echoes(edges)
+        # Once its rows are reached, its columns can reach nothing more.
+        for part, evidence in [(ROWS, parts[ROWS])] if ROWS in parts else parts.items():
+            for edge in () if part == TABLE else edges:
+                far, beyond = self._cross(edge, near, part)
+                if beyond and (step := self._take(edge, near, far, beyond, evidence)):
+                    self._light(step, spellings.get(part, "*"), beyond)
 
     def _cross(self, edge: Edge, near: Dataset, part: str) -> tuple[Dataset | None, Parts]:
         far = edge.target if self._downstream else edge.source
-        if part == TABLE:
-            return far, _WHOLE
         crossing = self._crossings[edge.lineage_key]
         if edge.source:
             return far, crossing.down(near, part) if self._downstream else crossing.up(edge.source, part)
@@ -167,41 +172,48 @@ class _Walker:
         own: Parts = [(name, assumed) for name, assumed in crossing.up(near, part) if not assumed]
         return (near, own) if own else (None, _WHOLE)
 
-    def _has_room(self, far: Dataset | None, level: int) -> bool:
-        if far in self.reached or (level <= self._depth and (far is None or len(self.reached) < self._room)):
-            return True
-        self.truncated = True
-        return False
-
-    def _record(self, edge: Edge, level: int) -> Step:
-        step = self._walked[id(edge)] = Step(edge, set())
-        self.steps.append(step)
-        if edge.job != NO_JOB:
+    def _take(self, edge: Edge, near: Dataset, far: Any, beyond: Parts, evidence: Evidence) -> Step | None:
+        """Walk an edge, unless that goes past the depth or the limit."""
+        level, node = self._level, self.reached.get(far)
+        if node is None and (level > self._depth or (far is not None and len(self.reached) >= self._room)):
+            self.truncated = True
+            return None
+        step = self.steps.get(id(edge))
+        if step is None:
+            step = self.steps[id(edge)] = Step(edge, [])
             self.jobs.setdefault(edge.job, level)
+        if far is None or (node is not None and node.depth < level and node.by_table and beyond is _WHOLE):
+            return step
+        if STRENGTH[edge.evidence] < STRENGTH[evidence]:
+            evidence = edge.evidence
+        if node is None:
+            node = self.reached[far] = Reached(level, near, edge.job, evidence, {})
+        elif node.depth == level and STRENGTH[evidence] > STRENGTH[node.evidence]:
+            node.parent, node.job, node.evidence = near, edge.job, evidence
+        self._arrive(far, node, beyond, evidence)
         return step
 
     def _light(self, step: Step, column: str, beyond: Parts) -> None:
         for part, assumed in beyond:
             other = "*" if part in (ROWS, TABLE) else part
-            step.columns.add((column, other) if self._downstream else (other, column))
+            step.columns.append((column, other) if self._downstream else (other, column))
             step.gap |= assumed
             if part == ROWS:
                 return  # Every column follows, which `*` has said.
 
-    def _arrive(self, far: Dataset, beyond: Parts, arrival: Reached, following: _Frontier) -> None:
+    def _arrive(self, far: Dataset, node: Reached, beyond: Parts, evidence: Evidence) -> None:
         """A part goes on if it is new, or has stronger evidence than another path of this length gave it."""
-        node, evidence = self.reached.setdefault(far, arrival), arrival.evidence
-        if node.depth == arrival.depth and STRENGTH[evidence] > STRENGTH[node.evidence]:
-            node.parent, node.job, node.evidence = arrival.parent, arrival.job, evidence
-        for spelling, _ in beyond:
-            part = spelling.lower()
+        following = self._following.get(far)
+        for part, _ in beyond:
             if part == TABLE:
                 known, node.by_table = node.by_table, True
             elif part == ROWS:
                 known, node.rows = node.rows, True
             else:
+                spelling, part = part, part.lower()
                 known = part in node.columns
                 node.columns.setdefault(part, spelling)
-            rival = following[far].get(part) if known and far in following else None
-            if not known or (rival is not None and STRENGTH[evidence] > STRENGTH[rival]):
-                following.setdefault(far, {})[part] = evidence
+            if not known or (following and part in following and STRENGTH[evidence] > STRENGTH[following[part]]):
+                if following is None:
+                    following = self._following[far] = {}
+                following[part] = evidence

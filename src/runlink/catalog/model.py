@@ -41,7 +41,7 @@ class Sla(msgspec.Struct, frozen=True):
     max_age: timedelta | None = None
 
 
-class Rule(msgspec.Struct, frozen=True):
+class Rule(msgspec.Struct, frozen=True, eq=False):
     """What the catalog says of the datasets that match a pattern. None is no opinion."""
 
     pattern: Pattern
@@ -100,9 +100,9 @@ class Catalog:
         self.retirements = PatternIndex((rule.pattern, rule.retired) for rule in self.rules if rule.retired)
         self._rules = PatternIndex((rule.pattern, rule) for rule in self.rules)
 
-    def rules_for(self, names: Iterable[Dataset]) -> list[Rule]:
+    def rules_for(self, names: Iterable[Dataset]) -> tuple[Rule, ...]:
         """The rules for one dataset, given all its names; weakest first."""
-        return self._rules.matching(names) if self._rules else []
+        return self._rules.matching(tuple(names))
 
     def owner(self, name: str) -> Owner:
         """With contacts, if the catalog has them."""

@@ -73,26 +73,31 @@ class PatternIndex(Generic[_T]):
 
     def __init__(self, entries: Iterable[tuple[Pattern, _T]]) -> None:
         self._entries = list(entries)
-        self._positions = lru_cache(maxsize=_REMEMBERED)(self._search)
         self._literal: dict[str, list[int]] = {}
         self._wild: dict[str, list[int]] = {}
         for position, (pattern, _) in enumerate(self._entries):
             (self._wild if pattern.is_wild else self._literal).setdefault(pattern.longest_piece, []).append(position)
+        self._shortest = min(map(len, self._literal), default=1)
+        self._tails = {name[-self._shortest :] for name in self._literal}
+        self.matching = lru_cache(maxsize=_REMEMBERED)(self._matching)
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def matching(self, names: Iterable[Dataset]) -> list[_T]:
+    def _matching(self, names: tuple[Dataset, ...]) -> tuple[_T, ...]:
         """The values that match any of these names, in the order they were given."""
-        found = {position for name in names for position in self._positions(name)}
-        return [self._entries[position][1] for position in sorted(found)]
+        found: list[int] = []
+        for name in names:
+            lower = name.name.lower()
+            for piece in filter(lower.__contains__, self._wild):
+                found += self._confirmed(self._wild[piece], name)
+            if lower[-self._shortest :] in self._tails:
+                for ending in self._literal.keys() & endings(lower):
+                    found += self._confirmed(self._literal[ending], name)
+        return tuple(self._entries[position][1] for position in sorted(set(found))) if found else ()
 
-    def _search(self, name: Dataset) -> tuple[int, ...]:
-        lower = name.name.lower()
-        near = [positions for piece, positions in self._wild.items() if piece in lower]
-        if self._literal:
-            near += [self._literal[ending] for ending in endings(lower) if ending in self._literal]
-        return tuple(at for positions in near for at in positions if self._entries[at][0].matches(name))
+    def _confirmed(self, positions: list[int], name: Dataset) -> list[int]:
+        return [position for position in positions if self._entries[position][0].matches(name)]
 
 
 def endings(name: str) -> Iterator[str]:

@@ -20,6 +20,7 @@ FACETS = ("ownership", "tags", "documentation", "datasetType")
 _TIER = re.compile(r"(?:tier|t)?[ _-]?([0-9]{1,3})(?:\.0+)?")
 _DENIALS = {"false", "no", "0", "none"}
 _STORED = ("table", "view", "file", "topic", "stream", "model", "job_output")
+_FILE_SCHEMES = {"file", "s3", "gs", "abfss", "wasbs", "hdfs", "dbfs"}
 _NOBODY = "airflow"  # The owner of a task whose author named none.
 
 
@@ -47,7 +48,7 @@ def merge_profile(
     catalog: Catalog, names: Sequence[Dataset], facets: Mapping[str, Json], job_ownership: Json | None = None
 ) -> Profile:
     """The profile of the dataset with these names. `job_ownership` is that facet of the job that writes it."""
-    return profile_from(catalog, catalog.rules_for(names), default_kind(names[0]), facets, job_ownership)
+    return profile_from(catalog, catalog.rules_for(names), default_kind(names[0].namespace), facets, job_ownership)
 
 
 def profile_from(
@@ -82,9 +83,8 @@ def job_owners(catalog: Catalog, ownership: Json | None) -> tuple[Owner, ...]:
     return _with_contacts(catalog, _facet_owners(ownership))
 
 
-def default_kind(name: Dataset) -> str:
-    scheme = name.namespace.partition(":")[0]
-    return "file" if scheme in ("file", "s3", "gs", "abfss", "wasbs", "hdfs", "dbfs") else "table"
+def default_kind(namespace: str) -> str:
+    return "file" if namespace.partition(":")[0] in _FILE_SCHEMES else "table"
 
 
 def tier_number(spelling: str) -> int | None:

@@ -4,7 +4,7 @@
 travels in `runlink_checks`. No backend can then mistake it for bad data.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -16,9 +16,18 @@ from runlink.core.redaction import redact
 CheckOutcome = Literal["passed", "failed", "warned", "errored", "skipped"]
 
 _MILD_SEVERITIES = {"warn", "warning", "info"}
+_OUTCOMES: dict[str, CheckOutcome] = {
+    "true": "passed",
+    "pass": "passed",
+    "false": "failed",
+    "fail": "failed",
+    "warn": "warned",
+    "skipped": "skipped",
+    "skip": "skipped",
+}
 
 
-class Check(msgspec.Struct, frozen=True):
+class Check(msgspec.Struct, frozen=True, gc=False):
     assertion: str
     """The kind of check, such as `not_null`."""
     outcome: CheckOutcome
@@ -34,6 +43,15 @@ class Check(msgspec.Struct, frozen=True):
     batch: str | None = None
     """The slice that was checked, when not the whole dataset."""
     url: str | None = None
+
+
+class Cover(msgspec.Struct, frozen=True, gc=False):
+    """A check, with its newest outcome."""
+
+    name: str
+    outcome: CheckOutcome
+    columns: tuple[str, ...]
+    tool: str | None
 
 
 def check_facets(checks: Iterable[Check], repeats: Iterable[Check] = ()) -> Json:
@@ -62,12 +80,39 @@ def run_check_facet(checks: Iterable[Check]) -> Json:
     return facets.standard("TestRunFacet", tests=tests) if tests else {}
 
 
-def read_checks(facet: Any, *, repeats: bool = False) -> list[Check]:
-    """The checks in a `dataQualityAssertions`, `runlink_checks` or `test` facet of any producer."""
-    entries = (facet.get("assertions") or facet.get("tests")) if isinstance(facet, dict) else None
-    if not isinstance(entries, list):
-        return []
-    return [_check(e) for e in entries if isinstance(e, dict) and (repeats or not _params(e).get("repeated"))]
+def read_checks(facet: Json | bytes | None, *, repeats: bool = False) -> list[Check]:
+    """The checks in a `dataQualityAssertions`, `runlink_checks` or `test` facet of any producer, or in its JSON."""
+    return [
+        Check(
+            assertion=str(entry.assertion or entry.type or "check"),
+            outcome=_outcome(entry),
+            name=_text(entry.name),
+            columns=_columns(entry, params),
+            severity=str(entry.severity or "error").lower(),
+            expected=_text(entry.expected),
+            actual=_text(entry.actual),
+            message=_text(entry.description),
+            tool=_text(params.tool),
+            suite=_text(params.suite),
+            batch=_text(params.batch),
+            url=_text(params.url),
+        )
+        for entry, params in _entries(facet, repeats)
+    ]
+
+
+def read_covers(facet: bytes) -> dict[str, Cover]:
+    """The same in brief, each under a key that a later result of that check has too."""
+    covers = {}
+    for entry, params in _entries(facet, repeats=False):
+        name, columns, tool = (
+            entry.name or entry.assertion or entry.type or "check",
+            _columns(entry, params),
+            params.tool,
+        )
+        key = f"{tool}\0{params.suite}\0{name}\0{entry.assertion}\0" + "\0".join(columns)
+        covers[key] = Cover(str(name), _outcome(entry), columns, str(tool) if tool else None)
+    return covers
 
 
 def _assertion(check: Check, repeated: bool | None = None) -> Json:
@@ -91,43 +136,68 @@ def _assertion(check: Check, repeated: bool | None = None) -> Json:
     )
 
 
-def _params(entry: Json) -> Json:
-    params = entry.get("params")
-    return params if isinstance(params, dict) else {}
+# Any producer may have written these, and one odd value must not hide a failed check.
+_Stray = str | float | bool | list[Any] | None
 
 
-def _check(entry: Json) -> Check:
-    params = _params(entry)
-    columns = params["columns"] if isinstance(params.get("columns"), list) else [entry.get("column")]
-    severity = str(entry.get("severity") or "error").lower()
-    return Check(
-        assertion=str(entry.get("assertion") or entry.get("type") or "check"),
-        outcome=_outcome(entry, severity),
-        name=_text(entry.get("name")),
-        columns=tuple(str(column) for column in columns if column),
-        severity=severity,
-        expected=_text(entry.get("expected")),
-        actual=_text(entry.get("actual")),
-        message=_text(entry.get("description")),
-        tool=_text(params.get("tool")),
-        suite=_text(params.get("suite")),
-        batch=_text(params.get("batch")),
-        url=_text(params.get("url")),
-    )
+class _Params(msgspec.Struct, gc=False):
+    columns: Any = None
+    tool: Any = None
+    suite: Any = None
+    batch: Any = None
+    url: Any = None
+    repeated: Any = None
 
 
-def _outcome(entry: Json, severity: str) -> CheckOutcome:
-    match str(entry.get("success", entry.get("outcome", entry.get("status")))).lower():
-        case "true" | "pass":
-            return "passed"
-        case "false" | "fail":
-            return "warned" if severity in _MILD_SEVERITIES else "failed"
-        case "warn":
-            return "warned"
-        case "skipped" | "skip":
-            return "skipped"
-        case _:
-            return "errored"
+class _Entry(msgspec.Struct, gc=False):
+    assertion: Any = None
+    type: Any = None
+    name: Any = None
+    column: Any = None
+    severity: Any = None
+    success: Any = None
+    outcome: Any = None
+    status: Any = None
+    expected: Any = None
+    actual: Any = None
+    description: Any = None
+    params: _Params | _Stray = None
+
+
+class _Facet(msgspec.Struct, gc=False):
+    assertions: list[_Entry | _Stray] | None = None
+    tests: list[_Entry | _Stray] | None = None
+    deleted: Any = msgspec.field(default=None, name="_deleted")
+
+
+_NO_PARAMS = _Params()
+_decode = msgspec.json.Decoder(_Facet).decode
+
+
+def _entries(facet: Json | bytes | None, repeats: bool) -> Iterator[tuple[_Entry, _Params]]:
+    try:
+        read = _decode(facet) if isinstance(facet, bytes) else msgspec.convert(facet, _Facet)
+    except (msgspec.DecodeError, RecursionError):
+        return
+    for entry in () if read.deleted is True else read.assertions or read.tests or ():
+        if isinstance(entry, _Entry):
+            params = entry.params if isinstance(entry.params, _Params) else _NO_PARAMS
+            if repeats or not params.repeated:
+                yield entry, params
+
+
+def _columns(entry: _Entry, params: _Params) -> tuple[str, ...]:
+    if entry.column and isinstance(entry.column, str) and params.columns in (None, [entry.column]):
+        return (entry.column,)
+    return tuple(map(str, filter(None, params.columns if isinstance(params.columns, list) else [entry.column])))
+
+
+def _outcome(entry: _Entry) -> CheckOutcome:
+    if entry.success is True:
+        return "passed"
+    verdict = entry.outcome or entry.status if entry.success is None else entry.success
+    outcome = _OUTCOMES.get(str(verdict).lower(), "errored")
+    return "warned" if outcome == "failed" and str(entry.severity).lower() in _MILD_SEVERITIES else outcome
 
 
 def _text(value: Any) -> str | None:

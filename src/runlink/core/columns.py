@@ -1,6 +1,6 @@
 """The column lineage of one output, to facets and back."""
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -27,6 +27,31 @@ class ColumnLineage(msgspec.Struct, frozen=True):
     """Output columns that may have more inputs than are listed. `*` stands for columns that could not be named."""
 
 
+class Wire(msgspec.Struct, gc=False):
+    """An input column, with no word on how it is used."""
+
+    namespace: str
+    name: str
+    field: str
+
+
+class Wiring(msgspec.Struct, gc=False):
+    """What a walk needs of a `ColumnLineage`. Stored facets decode straight into it, several times faster."""
+
+    fields: dict[str, list[Wire]]
+    rows: list[Wire] = []
+    unknown: list[str] = []
+
+
+def wiring_of(lineage: ColumnLineage) -> Wiring:
+    def wires(inputs: list[ColumnInput]) -> list[Wire]:
+        return [Wire(*use.dataset, use.column) for use in inputs]
+
+    return Wiring(
+        {name: wires(inputs) for name, inputs in lineage.fields.items()}, wires(lineage.rows), lineage.unknown
+    )
+
+
 def lineage_facets(lineage: ColumnLineage) -> Json:
     """The dataset facets that carry this lineage. Use them on the output."""
     fields = {column: {"inputFields": _input_fields(inputs)} for column, inputs in lineage.fields.items()}
@@ -37,12 +62,20 @@ def lineage_facets(lineage: ColumnLineage) -> Json:
 def read_lineage(facet: Any, untraced: Any = None) -> ColumnLineage | None:
     """Read any producer's `columnLineage` facet; None when it is malformed."""
     try:
-        return ColumnLineage(
-            {column: _inputs(entry["inputFields"]) for column, entry in (facet.get("fields") or {}).items()},
-            _inputs(facet.get("dataset") or []),
-            [str(column) for column in untraced["columns"]] if untraced else [],
-        )
-    except (LookupError, TypeError, AttributeError):
+        read = msgspec.convert(facet, _Facet[_Described])
+        fields = {column: _inputs(output.wires) for column, output in (read.fields or {}).items()}
+        return ColumnLineage(fields, _inputs(read.dataset or []), _unknown(untraced))
+    except msgspec.ValidationError:
+        return None
+
+
+def read_wiring(facet: bytes, untraced: Any = None) -> Wiring | None:
+    """The same from the facet's JSON. Datasets are as the producer spelled them."""
+    try:
+        read = _decode_wires(facet)
+        fields = {column: output.wires for column, output in (read.fields or {}).items()}
+        return None if read.deleted is True else Wiring(fields, read.dataset or [], _unknown(untraced))
+    except (msgspec.DecodeError, RecursionError):
         return None
 
 
@@ -56,14 +89,42 @@ def _input_fields(inputs: list[ColumnInput]) -> list[Json]:
     ]
 
 
-def _inputs(fields: list[Json]) -> list[ColumnInput]:
+class _Use(msgspec.Struct, gc=False):
+    type: str = "DIRECT"
+    subtype: str | None = None
+
+
+class _Described(Wire, gc=False):
+    transformations: list[_Use] | None = None
+
+
+_W = TypeVar("_W", bound=Wire)
+
+
+class _Output(msgspec.Struct, Generic[_W], gc=False):
+    wires: list[_W] = msgspec.field(name="inputFields")
+
+
+class _Facet(msgspec.Struct, Generic[_W], gc=False):
+    fields: dict[str, _Output[_W]] | None = None
+    dataset: list[_W] | None = None
+    deleted: Any = msgspec.field(default=None, name="_deleted")
+
+
+class _Untraced(msgspec.Struct):
+    columns: list[str]
+
+
+_decode_wires = msgspec.json.Decoder(_Facet[Wire]).decode
+
+
+def _inputs(wires: list[_Described]) -> list[ColumnInput]:
     return [
-        ColumnInput(
-            dataset(field["namespace"], field["name"]),
-            str(field["field"]),
-            use.get("type", "DIRECT"),
-            use.get("subtype"),
-        )
-        for field in fields
-        for use in field.get("transformations") or [{}]
+        ColumnInput(dataset(wire.namespace, wire.name), wire.field, use.type, use.subtype)
+        for wire in wires
+        for use in wire.transformations or [_Use()]
     ]
+
+
+def _unknown(untraced: Any) -> list[str]:
+    return msgspec.convert(untraced, _Untraced).columns if untraced else []

@@ -63,7 +63,7 @@ class Batch:
     def worst_outcome(self, facet_id: int) -> str:
         """Among the checks in a facet."""
         if facet_id not in self._worst_outcomes:
-            outcomes = {check.outcome for check in read_checks(meanings.read(self.facets[facet_id][1], dict))}
+            outcomes = {check.outcome for check in read_checks(bytes(self.facets[facet_id][1]))}
             self._worst_outcomes[facet_id] = min(outcomes, key=_WORST_FIRST.index, default="skipped")
         return self._worst_outcomes[facet_id]
 

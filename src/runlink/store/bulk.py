@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -44,12 +45,44 @@ def among(column: Any) -> Any:
     return _Among(column, sa.bindparam("keys"))
 
 
+class _EachKey(FunctionElement):  # type: ignore[type-arg]
+    name = "each_key"
+    inherit_cache = True
+
+
+@compiles(_EachKey)
+def _each_on_sqlite(element: _EachKey, compiler: Any, **options: Any) -> str:
+    return f"json_each({compiler.process(element.clauses, **options)})"
+
+
+@compiles(_EachKey, "postgresql")
+def _each_on_postgres(element: _EachKey, compiler: Any, **options: Any) -> str:
+    return f"json_array_elements_text(CAST({compiler.process(element.clauses, **options)} AS json))"
+
+
+def each_key() -> Any:
+    """The whole numbers given to `rows_for`, as the column `id` of a table."""
+    listed = _EachKey(sa.bindparam("keys")).table_valued("value")
+    return sa.select(sa.cast(listed.c.value, sa.BigInteger).label("id")).subquery()
+
+
 def rows_for(connection: Connection, statement: Any, keys: Iterable[Any], **parameters: Any) -> list[Any]:
     """Any number of keys go in one parameter: a placeholder for each would cost more than the look-up does."""
     listed = list(keys)
+    return list(_execute(connection, statement, listed, parameters).all()) if listed else []
+
+
+def tuples_for(connection: Connection, statement: Any, keys: Iterable[Any], **parameters: Any) -> list[Any]:
+    """The same rows as the driver gives them, with no names. Wrapping thousands takes as long as finding them."""
+    listed = list(keys)
     if not listed:
         return []
-    return list(connection.execute(statement, {"keys": msgspec.json.encode(listed).decode(), **parameters}).all())
+    with closing(_execute(connection, statement, listed, parameters)) as result:
+        return list(result.cursor.fetchall())
+
+
+def _execute(connection: Connection, statement: Any, keys: list[Any], parameters: dict[str, Any]) -> Any:
+    return connection.execute(statement, {"keys": msgspec.json.encode(keys).decode(), **parameters})
 
 
 def insert(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -125,7 +126,7 @@ class Store:
     def _clear_errors(self) -> Iterator[None]:
         try:
             yield
-        except (sa.exc.DBAPIError, sa.exc.TimeoutError, OSError) as error:
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError, sqlite3.Error, OSError) as error:
             if isinstance(error, BrokenPipeError):  # The caller's output, not the store.
                 raise
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]

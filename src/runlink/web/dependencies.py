@@ -62,14 +62,13 @@ CurrentBackend = Annotated[Backend, Depends(_backend)]
 CurrentViewer = Annotated[Viewer, Depends(authorize_reading)]
 
 
-async def _turn_to_read(backend: CurrentBackend) -> AsyncIterator[None]:
-    async with backend.readers:
-        yield
+async def _turn_to_read(request: Request, viewer: CurrentViewer) -> AsyncIterator[Viewer]:
+    async with request.app.state.backend.readers:
+        yield viewer
 
 
-def _history(
-    viewer: CurrentViewer, backend: CurrentBackend, _: Annotated[None, Depends(_turn_to_read)]
-) -> Iterator[History]:
+def _history(request: Request, viewer: Annotated[Viewer, Depends(_turn_to_read)]) -> Iterator[History]:
+    backend: Backend = request.app.state.backend
     catch_up(backend.settings)
     with read_history(backend.store(), backend.settings, viewer.may_read_dag) as history:
         yield history

@@ -11,70 +11,56 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from runlink.core.checks import Check, read_checks
+from runlink.core.checks import Cover, read_covers
 from runlink.core.names import Dataset
-from runlink.store.bulk import among, rows_for
+from runlink.store.bulk import each_key, tuples_for
 from runlink.store.keys import until
 from runlink.store.reads.facets import Facets
 from runlink.store.reads.names import Names
-from runlink.store.tables import datasets, observations, writes
+from runlink.store.tables import observations, writes
 
 _DAY = 86_400_000_000
-_MOST_DECODED = 20_000
-
-# A facet's key is a hash of its content, so a server can keep these between questions.
-_decoded: dict[int, list[Check]] = {}
 
 
 def covering_checks(
     connection: Connection, names: Names, facets: Facets, wanted: Iterable[Dataset], at: datetime | None = None
-) -> dict[Dataset, list[Check]]:
+) -> dict[Dataset, list[Cover]]:
     """The newest result of each check on the last checked version, or on the one before it.
 
     Two versions, because the checks of the newer one may still be running. A dataset with none is left out.
     """
     keys = names.keys(wanted)
-    rows = sorted(rows_for(connection, _recent(), keys, until=until(at)), key=itemgetter(2, 1))
-    checks = _checks_in(facets, {row[1] for row in rows})
-    found: dict[Dataset, dict[object, Check]] = {}
+    rows = sorted(tuples_for(connection, _recent(), sorted(keys), until=until(at)), key=itemgetter(2, 1))
+    covers = {key: read_covers(body) for key, body in facets.bodies({row[1] for row in rows}).items()}
+    found: dict[Dataset, dict[str, Cover]] = {}
     for key, facet_id, _ in rows:
-        newest = found.setdefault(keys[key], {})
-        for check in checks[facet_id]:
-            newest[check.tool, check.suite, check.name, check.assertion, check.columns] = check
-    return {dataset: list(newest.values()) for dataset, newest in found.items() if newest}
-
-
-def _checks_in(facets: Facets, keys: set[int]) -> dict[int, list[Check]]:
-    found = {key: checks for key in keys if (checks := _decoded.get(key)) is not None}
-    new = {key: read_checks(facet) for key, facet in facets.load(keys - found.keys()).items()}
-    if len(_decoded) + len(new) > _MOST_DECODED:
-        _decoded.clear()
-    else:
-        _decoded.update(new)
-    return found | new
+        older = found.get(name := keys[key])
+        found[name] = older | covers[facet_id] if older else covers[facet_id]
+    return {name: list(newest.values()) for name, newest in found.items() if newest}
 
 
 @cache
 def _recent() -> Any:
-    other = observations.alias()
+    asked, other = each_key(), observations.alias()
     last_check = (
         sa.select(other.c.at)
-        .where(other.c.dataset_id == datasets.c.id, other.c.at <= sa.bindparam("until"), other.c.kind != "metrics")
+        .where(other.c.dataset_id == asked.c.id, other.c.at <= sa.bindparam("until"), other.c.kind != "metrics")
         .order_by(other.c.at.desc())
         .limit(1)
         .scalar_subquery()
     )
     # With no offset, both databases would inline this and repeat the seek at each use.
-    checked = sa.select(datasets.c.id, last_check.label("at")).where(among(datasets.c.id)).offset(0).subquery()
+    checked = sa.select(asked.c.id, last_check.label("at")).offset(0).subquery()
     versions = (
         sa.select(writes.c.at)
         .where(writes.c.dataset_id == checked.c.id, writes.c.written == 1)
         .where(writes.c.at.between(checked.c.at - 35 * _DAY, checked.c.at))
         .order_by(writes.c.at.desc())
-        .limit(1)
+        .limit(2)
         .correlate(checked)
+        .subquery()
     )
-    since = sa.func.coalesce(versions.offset(1).scalar_subquery(), versions.scalar_subquery(), checked.c.at - _DAY)
+    since = sa.func.coalesce(sa.select(sa.func.min(versions.c.at)).scalar_subquery(), checked.c.at - _DAY)
     recent = sa.and_(observations.c.dataset_id == checked.c.id, observations.c.at.between(since, checked.c.at))
     return (
         sa.select(observations.c.dataset_id, observations.c.facet_id, observations.c.at)

@@ -10,6 +10,7 @@ from runlink.store.keys import NOTHING
 from runlink.store.tables import datasets, input_sets, jobs, recipes, runs, writes
 
 Side = Literal["from", "into"]
+WriteKey = Literal["inputs_id", "dataset_id", "job_id"]
 
 RHYTHM_RUNS = 10
 _DROPPED: Any = sa.literal_column("'dropped'")  # A partial index does not match a bound value.
@@ -51,21 +52,21 @@ def reachable(side: Side, database: str) -> Any:
 
 
 @cache
-def current_edges(which: Literal["from", "into", "of", "all"], database: str) -> Any:
+def members(by: Literal["dataset_id", "inputs_id"]) -> Any:
+    return sa.select(input_sets.c.inputs_id, input_sets.c.dataset_id).where(among(input_sets.c[by]))
+
+
+@cache
+def current_writes(by: WriteKey | None) -> Any:
     """Each recipe costs one index seek for its job's best write, however long the history is."""
     bound: Any = sa.bindparam("until")
-    if which == "from":
-        member, recipe = input_sets, _sought(recipes, input_sets, database)
-    else:
-        member, recipe = _sought(input_sets, recipes, database), recipes
-    first, second = (member, recipe) if which == "from" else (recipe, member)
     rival, drop = writes.alias(), writes.alias()
     best = (
         sa.select(rival.c.run_id)
-        .where(rival.c.dataset_id == recipe.c.dataset_id, rival.c.job_id == recipe.c.job_id, rival.c.at <= bound)
+        .where(rival.c.dataset_id == recipes.c.dataset_id, rival.c.job_id == recipes.c.job_id, rival.c.at <= bound)
         .order_by(rival.c.written.desc(), rival.c.at.desc(), rival.c.run_id.desc())
         .limit(1)
-        .correlate(recipe)
+        .correlate(recipes)
         .scalar_subquery()
     )
     dropped = sa.exists().where(
@@ -80,21 +81,18 @@ def current_edges(which: Literal["from", "into", "of", "all"], database: str) ->
         runs.c.ended_at <= bound,
         runs.c.outcome == "succeeded",
     )
-    tables = (
-        first.join(second, recipe.c.inputs_id == member.c.inputs_id)
-        .join(writes, sa.and_(writes.c.run_id == best, writes.c.dataset_id == recipe.c.dataset_id))
-        .join(jobs, jobs.c.id == recipe.c.job_id)
-    )
-    key = {"from": member.c.dataset_id, "into": recipe.c.dataset_id, "of": recipe.c.job_id}.get(which)
     return (
-        sa.select(member.c.dataset_id, recipe.c.dataset_id, jobs.c.id, writes.c.at, writes.c.run_id)
+        sa.select(recipes.c.inputs_id, recipes.c.dataset_id, recipes.c.job_id, writes.c.at, writes.c.run_id)
         .add_columns(writes.c.state, writes.c.lineage_id, writes.c.untraced_id, jobs.c.namespace, jobs.c.name)
-        .select_from(tables)
+        .add_columns(datasets.c.namespace, datasets.c.name)
+        .join_from(recipes, writes, sa.and_(writes.c.run_id == best, writes.c.dataset_id == recipes.c.dataset_id))
+        .join(jobs, jobs.c.id == recipes.c.job_id)
+        .outerjoin(datasets, datasets.c.id == recipes.c.dataset_id)
         .where(
-            sa.true() if key is None else among(key),
-            writes.c.inputs_id == recipe.c.inputs_id,
+            among(recipes.c[by]) if by else sa.true(),
+            writes.c.inputs_id == recipes.c.inputs_id,
             ~dropped,
-            sa.or_(recipe.c.dataset_id != NOTHING, writes.c.written == 1, ~outlived),
+            sa.or_(recipes.c.dataset_id != NOTHING, writes.c.written == 1, ~outlived),
         )
     )
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
+from functools import cache
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -13,7 +15,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.store import meanings
-from runlink.store.bulk import among, rows_for
+from runlink.store.bulk import among, each_key, tuples_for
 from runlink.store.keys import Job, codecs, from_micros, job_key
 from runlink.store.reads.names import Names
 from runlink.store.tables import SEARCHED, facets, latest, recipes, schemas, terms
@@ -21,10 +23,9 @@ from runlink.store.tables import SEARCHED, facets, latest, recipes, schemas, ter
 _Owner = TypeVar("_Owner")
 
 _BODIES = sa.select(facets).where(among(facets.c.id))
-_LATEST = sa.select(latest).where(among(latest.c.owner_id))
 _EVIDENCE = latest.alias()
 _OF_WRITERS = (
-    sa.select(recipes.c.dataset_id, latest.c.name, latest.c.stamp, latest.c.facet_id)
+    sa.select(recipes.c.dataset_id, latest.c.stamp, latest.c.facet_id)
     .join_from(recipes, latest, latest.c.owner_id == recipes.c.job_id)
     .where(among(recipes.c.dataset_id), latest.c.name == sa.bindparam("facet"))
     # The login that a query log saw writing a table does not own it.
@@ -46,15 +47,16 @@ class Facets:
         self._names = names
         self._loaded: dict[int, Json] = {}
 
-    def load(self, keys: Iterable[int | None]) -> dict[int, Json]:
+    def load(self, keys: Iterable[int | None]) -> dict[int | None, Json]:
         """A facet that is not an object, or is marked `_deleted`, comes back empty."""
-        wanted = {key for key in keys if key is not None}
-        self._loaded |= {key: unpacked(body) for key, body in self.packed(wanted.difference(self._loaded)).items()}
+        wanted = {key for key in set(keys) if key is not None}
+        self._loaded |= {key: parsed(body) for key, body in self.bodies(wanted.difference(self._loaded)).items()}
         return {key: self._loaded.get(key, {}) for key in wanted}
 
-    def packed(self, keys: Iterable[int]) -> dict[int, bytes]:
-        """For `unpacked`, where facets are large and each is read once."""
-        return dict(map(tuple, rows_for(self._connection, _BODIES, keys)))
+    def bodies(self, keys: Iterable[int]) -> dict[int, bytes]:
+        """As JSON, for a reader that needs only a part of each."""
+        decompress = codecs.decompress
+        return {key: decompress(body) for key, body in tuples_for(self._connection, _BODIES, keys)}
 
     def named(self, keys: Mapping[str, tuple[int, int]]) -> dict[str, Json]:
         """Load `{name: (stamp, key)}`."""
@@ -65,16 +67,28 @@ class Facets:
         self, datasets: Iterable[Dataset], only: Collection[str] | None = None
     ) -> dict[Dataset, dict[str, Json]]:
         """The newest facet of each name, input and output facets included. A dataset with none is left out."""
-        return self._newest(self._names.keys(datasets), only)
+        return self._by_owner(self._newest(self._names.keys(datasets), only))
 
     def of_jobs(self, jobs: Iterable[Job], only: Collection[str] | None = None) -> dict[Job, dict[str, Json]]:
-        return self._newest({job_key(job): job for job in jobs}, only)
+        return self._by_owner(self._newest({job_key(job): job for job in jobs}, only))
 
-    def of_writers(self, datasets: Iterable[Dataset], name: str) -> dict[Dataset, Json]:
+    def keys_of_datasets(self, datasets: Iterable[Dataset], only: tuple[str, ...]) -> dict[Dataset, list[int | None]]:
+        """The same facets, in the order of `only` and not yet loaded: datasets mostly share them."""
+        owners = self._names.keys(datasets)
+        found = {
+            owners[owner]: keys for owner, *keys in tuples_for(self._connection, _side_by_side(only), sorted(owners))
+        }
+        if len(found) < len(owners):  # Some have several names, whose facets compete.
+            joined = [name for name, count in Counter(owners.values()).items() if count > 1]
+            newest = self._newest(self._names.keys(joined), only)
+            found |= {dataset: [newest[name].get(dataset) for name in only] for dataset in joined}
+        return found
+
+    def keys_of_writers(self, datasets: Iterable[Dataset], name: str) -> dict[Dataset, int]:
         """The newest facet of this name among the jobs that have written each dataset."""
         owners = self._names.keys(datasets)
-        found = self._pick(owners, rows_for(self._connection, _OF_WRITERS, owners, facet=name))
-        return {dataset: named[name] for dataset, named in found.items()}
+        rows = tuples_for(self._connection, _OF_WRITERS, owners, facet=name)
+        return {owners[owner]: key for owner, _, key in sorted(rows, key=itemgetter(1, 2))}
 
     def tagged(self, like: str) -> set[Dataset]:
         """The datasets whose tags, as lines of `key=value` in lower case, hold this LIKE pattern."""
@@ -83,7 +97,7 @@ class Facets:
 
     def schema_history(self, dataset: Dataset) -> list[tuple[datetime, list[Json]]]:
         """When each schema was first seen, with its fields, oldest first."""
-        sightings = sorted(map(tuple, rows_for(self._connection, _SCHEMAS, self._names.keys([dataset]))))
+        sightings = sorted(tuples_for(self._connection, _SCHEMAS, self._names.keys([dataset])))
         loaded = self.load(key for _, key in sightings)
         history: list[tuple[datetime, list[Json]]] = []
         for at, key in sightings:
@@ -92,22 +106,40 @@ class Facets:
                 history.append((from_micros(at), fields))
         return history
 
-    def _newest(self, owners: Mapping[int, _Owner], only: Collection[str] | None) -> dict[_Owner, dict[str, Json]]:
-        statement = _LATEST if only is None else _LATEST.where(latest.c.name.in_(only))
-        return self._pick(owners, rows_for(self._connection, statement, owners))
+    def _newest(self, owners: Mapping[int, _Owner], only: Collection[str] | None) -> dict[str, dict[_Owner, int]]:
+        rows = tuples_for(self._connection, _latest(None if only is None else tuple(only)), owners)
+        if self._names.joins:
+            rows.sort(key=itemgetter(2, 3))
+        newest: dict[str, dict[_Owner, int]] = defaultdict(dict)
+        for owner, name, _, key in rows:
+            newest[name][owners[owner]] = key
+        return newest
 
-    def _pick(self, owners: Mapping[int, _Owner], rows: list[Any]) -> dict[_Owner, dict[str, Json]]:
-        newest = {(owners[owner], name): key for owner, name, _, key in sorted(rows, key=itemgetter(2, 3))}
-        loaded = self.load(set(newest.values()))
+    def _by_owner(self, newest: Mapping[str, Mapping[_Owner, int]]) -> dict[_Owner, dict[str, Json]]:
+        loaded = self.load(key for keys in newest.values() for key in keys.values())
         found: dict[_Owner, dict[str, Json]] = {}
-        for (owner, name), key in newest.items():
-            if facet := loaded[key]:
-                found.setdefault(owner, {})[name] = facet
+        for name, keys in sorted(newest.items()):
+            for owner, key in keys.items():
+                if facet := loaded[key]:
+                    found.setdefault(owner, {})[name] = facet
         return found
 
 
-def unpacked(body: bytes | None) -> Json:
-    facet = meanings.read(body and codecs.decompress(body), dict)
+@cache
+def _latest(only: tuple[str, ...] | None) -> Any:
+    found = sa.select(latest).where(among(latest.c.owner_id))
+    return found if only is None else found.where(latest.c.name.in_([sa.literal(name) for name in only]))
+
+
+@cache
+def _side_by_side(only: tuple[str, ...]) -> Any:
+    asked = each_key()
+    of_owner = sa.select(latest.c.facet_id).where(latest.c.owner_id == asked.c.id)
+    return sa.select(asked.c.id, *(of_owner.where(latest.c.name == name).scalar_subquery() for name in only))
+
+
+def parsed(body: bytes | None) -> Json:
+    facet = meanings.read(body, dict)
     return facet if facet and facet.get("_deleted") is not True else {}
 
 

@@ -12,7 +12,7 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.errors import RunlinkError
 from runlink.core.names import SCHEMES, Dataset, parse_dataset
-from runlink.store.bulk import among, rows_for
+from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import ENDING_LENGTH, dataset_key, ending
 from runlink.store.tables import datasets, links
 
@@ -82,12 +82,19 @@ class Names:
 
     def of_keys(self, keys: Iterable[int]) -> dict[int, Dataset]:
         """The names to show. A key that no dataset has is left out."""
-        wanted = set(keys)
-        rows = rows_for(self._connection, _KNOWN, (key for key in wanted if key not in self._by_key))
-        if found := {Dataset(namespace, name): key for key, namespace, name in rows}:
-            self._keys |= found
-            self._by_key |= {found[name]: shown for name, shown in self.shown(found).items()}
-        return {key: self._by_key[key] for key in wanted if key in self._by_key}
+        wanted, known = set(keys), self._by_key
+        if rows := tuples_for(self._connection, _KNOWN, wanted.difference(known)):
+            self.learn({key: Dataset(namespace, name) for key, namespace, name in rows})
+        return {key: known[key] for key in wanted if key in known}
+
+    def learn(self, found: dict[int, Dataset]) -> dict[int, Dataset]:
+        """The names to show, for rows of the datasets table that another query has read."""
+        self._keys.update(zip(found.values(), found, strict=True))
+        if self.joins:
+            shown = self.shown(found.values())
+            found = {key: shown[name] for key, name in found.items()}
+        self._by_key |= found
+        return found
 
     def resolve(self, text: str, also: Collection[Dataset] = ()) -> Dataset:
         """The dataset that a user means: NAMESPACE#NAME or a unique ending. `also` are names known from elsewhere."""
@@ -147,7 +154,7 @@ class Names:
             neighbours |= {name: set(self._aliases.others(name)) if self._aliases else set() for name in frontier}
             if self._has_links:
                 by_key = {self._keys[name]: name for name in frontier}
-                for key, namespace, name in rows_for(self._connection, _LINKED, by_key):
+                for key, namespace, name in tuples_for(self._connection, _LINKED, by_key):
                     neighbours[by_key[key]].add(Dataset(namespace, name))
             frontier = {other for name in frontier for other in neighbours[name] if other not in neighbours}
         for name, others in neighbours.items():
