@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Generic, TypeVar
@@ -36,6 +37,8 @@ class Pattern:
         self.is_wild = not exactly and "*" in text
         self.pieces = self.name.split("*") if self.is_wild else [self.name]
         self.longest_piece = max(self.pieces, key=len)
+        self.whole_parts = [part for part in _parts(self.name) if part and not (self.is_wild and "*" in part)]
+        """Each is a part of every name that it matches."""
         if self.is_wild:
             self.dataset = None
 
@@ -73,12 +76,14 @@ class PatternIndex(Generic[_T]):
 
     def __init__(self, entries: Iterable[tuple[Pattern, _T]]) -> None:
         self._entries = list(entries)
-        self._literal: dict[str, list[int]] = {}
-        self._wild: dict[str, list[int]] = {}
+        self._by_part: dict[str, list[tuple[str, int]]] = {}
+        self._partless: list[tuple[str, int]] = []
+        users = Counter(part for pattern, _ in self._entries for part in pattern.whole_parts)
         for position, (pattern, _) in enumerate(self._entries):
-            (self._wild if pattern.is_wild else self._literal).setdefault(pattern.longest_piece, []).append(position)
-        self._shortest = min(map(len, self._literal), default=1)
-        self._tails = {name[-self._shortest :] for name in self._literal}
+            rarest = min(pattern.whole_parts, key=users.__getitem__, default=None)
+            (self._by_part.setdefault(rarest, []) if rarest else self._partless).append(
+                (pattern.longest_piece, position)
+            )
         self.matching = lru_cache(maxsize=_REMEMBERED)(self._matching)
 
     def __bool__(self) -> bool:
@@ -86,18 +91,18 @@ class PatternIndex(Generic[_T]):
 
     def _matching(self, names: tuple[Dataset, ...]) -> tuple[_T, ...]:
         """The values that match any of these names, in the order they were given."""
-        found: list[int] = []
+        found: set[int] = set()
         for name in names:
             lower = name.name.lower()
-            for piece in filter(lower.__contains__, self._wild):
-                found += self._confirmed(self._wild[piece], name)
-            if lower[-self._shortest :] in self._tails:
-                for ending in self._literal.keys() & endings(lower):
-                    found += self._confirmed(self._literal[ending], name)
-        return tuple(self._entries[position][1] for position in sorted(set(found))) if found else ()
+            for near in filter(None, (self._partless, *map(self._by_part.get, _parts(lower)))):
+                for piece, position in near:
+                    if piece in lower and self._entries[position][0].matches(name):
+                        found.add(position)
+        return tuple([self._entries[position][1] for position in sorted(found)]) if found else ()
 
-    def _confirmed(self, positions: list[int], name: Dataset) -> list[int]:
-        return [position for position in positions if self._entries[position][0].matches(name)]
+
+def _parts(name: str) -> list[str]:
+    return name.replace("/", ".").replace(":", ".").split(".")
 
 
 def endings(name: str) -> Iterator[str]:

@@ -188,12 +188,13 @@ class Graph:
             found.setdefault(inputs_id, []).append(write)
         return found
 
-    def _without_superseded(self, rows: Sequence[Any], shown: dict[int, Dataset]) -> list[Any]:
+    def _without_superseded(self, rows: Sequence[Any], shown: dict[int, Dataset]) -> Sequence[Any]:
         """A job that has written one dataset under two names has still only one latest write of it."""
-        targets = self._names.groups(shown[row[1]] for row in rows if row[1] in shown)
-        recorded = self._names.of_keys(self._names.keys(name for name, group in targets.items() if len(group) > 1))
+        recorded = self._names.keys(shown.values())
         spellings = Counter(recorded.values())
         keys = {key: name for key, name in recorded.items() if spellings[name] > 1}
+        if not keys:
+            return rows
         rivals = self._current("dataset_id", keys)
         rivals.sort(key=lambda row: (row[5] == "written", row[3], row[4]))
         best = {(keys.get(target_id), job_id): run_id for _, target_id, job_id, _, run_id, *_ in rivals}

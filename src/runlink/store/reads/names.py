@@ -21,6 +21,7 @@ _LOCATIONS = ("file", "hdfs:", "dbfs:", *(f"{name}:" for name, scheme in SCHEMES
 
 _NAME = (datasets.c.namespace, datasets.c.name)
 _KNOWN = sa.select(datasets.c.id, *_NAME).where(among(datasets.c.id))
+_RECORDED = sa.select(datasets.c.id).where(among(datasets.c.id))
 _LINKED = (
     sa.select(links.c.dataset_id, *_NAME)
     .join_from(links, datasets, datasets.c.id == links.c.other_id)
@@ -60,25 +61,28 @@ class Names:
         self._keys = _Keys()
         self._by_key: dict[int, Dataset] = {}
         self._groups: dict[Dataset, tuple[Dataset, ...]] = {}
+        self._group_keys: dict[Dataset, dict[int, Dataset]] = {}
+        self._recorded: set[int] = set()
 
     def groups(self, wanted: Iterable[Dataset]) -> dict[Dataset, tuple[Dataset, ...]]:
         """All the names of each dataset, the one to show first."""
-        wanted = set(wanted)
         if not self.joins:
             return {name: (name,) for name in wanted}
-        self._join(wanted.difference(self._groups))
-        return {name: self._groups[name] for name in wanted}
+        return {name: self._groups[name] for name in self._joined(wanted)}
 
     def shown(self, wanted: Iterable[Dataset]) -> dict[Dataset, Dataset]:
         if not self.joins:
             return {name: name for name in wanted}
-        return {name: group[0] for name, group in self.groups(wanted).items()}
+        return {name: self._groups[name][0] for name in self._joined(wanted)}
 
     def keys(self, wanted: Iterable[Dataset]) -> dict[int, Dataset]:
-        """The key of every name of these datasets, each with the name to show."""
+        """The keys under which the store may hold these datasets, each with the name to show."""
         if not self.joins:
             return {self._keys[name]: name for name in wanted}
-        return {self._keys[name]: group[0] for group in self.groups(wanted).values() for name in group}
+        found: dict[int, Dataset] = {}
+        for name in self._joined(wanted):
+            found |= self._group_keys[name]
+        return found
 
     def of_keys(self, keys: Iterable[int]) -> dict[int, Dataset]:
         """The names to show. A key that no dataset has is left out."""
@@ -91,6 +95,7 @@ class Names:
         """The names to show, for rows of the datasets table that another query has read."""
         self._keys.update(zip(found.values(), found, strict=True))
         if self.joins:
+            self._recorded.update(found)
             shown = self.shown(found.values())
             found = {key: shown[name] for key, name in found.items()}
         self._by_key |= found
@@ -147,6 +152,12 @@ class Names:
         nearest = [name for tail in difflib.get_close_matches(typed[:200], by_tail, 5, 0.5) for name in by_tail[tail]]
         return "The nearest are:" + "".join(f"\n  {name}" for name in nearest[:5]) if nearest else "None is like it."
 
+    def _joined(self, wanted: Iterable[Dataset]) -> list[Dataset]:
+        names = list(wanted)
+        if new := set(names).difference(self._groups):
+            self._join(new)
+        return names
+
     def _join(self, start: set[Dataset]) -> None:
         neighbours: dict[Dataset, set[Dataset]] = {}
         frontier = start
@@ -157,12 +168,16 @@ class Names:
                 for key, namespace, name in tuples_for(self._connection, _LINKED, by_key):
                     neighbours[by_key[key]].add(Dataset(namespace, name))
             frontier = {other for name in frontier for other in neighbours[name] if other not in neighbours}
+        # An alias of a namespace gives each dataset a second name, which few have ever been reported under.
+        unsure = {self._keys[name] for name, others in neighbours.items() if others}.difference(self._recorded)
+        self._recorded.update(key for (key,) in tuples_for(self._connection, _RECORDED, unsure))
         for name, others in neighbours.items():
-            if not others:
-                self._groups[name] = (name,)
-            elif name not in self._groups:
-                group = tuple(sorted(_reachable(name, neighbours), key=self._preference))
-                self._groups |= dict.fromkeys(group, group)
+            if name not in self._groups:
+                group = tuple(sorted(_reachable(name, neighbours), key=self._preference)) if others else (name,)
+                keys = [self._keys[each] for each in group]
+                group_keys = dict.fromkeys(self._recorded.intersection(keys) or keys[:1], group[0])
+                for each in group:
+                    self._groups[each], self._group_keys[each] = group, group_keys
 
     def _preference(self, name: Dataset) -> tuple[bool, bool, Dataset]:
         """A table's name says more than the place of its files."""
