@@ -131,6 +131,47 @@ def test_temporary_table_does_not_hide_a_real_one_of_its_name():
     assert flows(events) == [(["d.s.a"], ["d.s.b"])]
 
 
+def snowflake_flows(*queries):
+    log = QueryLog(SNOWFLAKE, "D", "S")
+    for user, sql in queries:
+        log.add({"query_text": sql, "execution_status": "success", "user_name": user}, NOON)
+    return flows(log.events())
+
+
+def test_one_users_temporary_table_does_not_hide_a_real_one_from_another():
+    assert snowflake_flows(
+        ("ETL", "insert into orders select * from raw"),
+        ("ETL", "insert into revenue select * from orders"),
+        ("ADHOC", "create temp table orders as select * from subset"),
+        ("ADHOC", "insert into trial select * from orders"),
+    ) == [
+        (["D.S.SUBSET"], []),
+        (["D.S.RAW"], ["D.S.ORDERS"]),
+        (["D.S.ORDERS"], ["D.S.REVENUE"]),
+        (["D.S.SUBSET"], ["D.S.TRIAL"]),
+    ]
+
+
+def test_two_users_temporary_tables_of_one_name_stay_apart():
+    found = snowflake_flows(
+        ("A", "create temp table t as select * from a"),
+        ("B", "create temp table t as select * from b"),
+        ("A", "insert into x select * from t"),
+    )
+    assert [flow for flow in found if flow[1]] == [(["D.S.A"], ["D.S.X"])]
+
+
+def test_a_table_that_is_also_created_to_last_keeps_its_edges():
+    found = snowflake_flows(("ETL", "create temp table t (id int)"), ("ETL", "create table t as select * from a"))
+    assert found == [(["D.S.A"], ["D.S.T"])]
+
+
+def test_a_table_that_several_other_schemas_hold_is_not_guessed():
+    log = QueryLog(POSTGRES, "d", tables=[("d", "one", "a"), ("d", "two", "a")])
+    log.add({"query": "select * from a"}, NOON)
+    assert (log.events(), log.tally.unplaced) == ([], 1)
+
+
 def test_renamed_table_feeds_its_new_name():
     assert flows(from_queries(POSTGRES, "alter table m.fresh rename to b")) == [(["d.m.fresh"], ["d.m.b"])]
 

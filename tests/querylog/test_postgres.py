@@ -82,3 +82,16 @@ def test_operator_fetches_the_log_through_a_connection(postgres, database, home,
     events = assert_valid(map(json.loads, Outbox(home).take().data.splitlines()))
     assert_lineage(events, postgres, database)
     assert returned["jobs"] == len(events)
+
+
+def test_operator_finds_a_table_that_the_search_path_gave(postgres, home, monkeypatch):
+    database = postgres.new_database()
+    with psycopg.connect(postgres.url(database), autocommit=True) as connection:
+        for statement in (WORK[0], "create schema crm", "set search_path = crm", "create table leads (id int)"):
+            connection.execute(statement)
+        connection.execute("select id from leads")
+    monkeypatch.setenv("RUNLINK_OUTBOX_COLLECTED", "1")
+    monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", postgres.url(database))
+    QueryLogOperator(task_id="log", conn_id="warehouse").execute({})
+    read = [entry["name"] for line in Outbox(home).take().data.splitlines() for entry in json.loads(line)["inputs"]]
+    assert [name for name in read if name.startswith(database)] == [f"{database}.crm.leads"]

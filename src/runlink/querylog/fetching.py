@@ -11,6 +11,8 @@ class LogQuery(NamedTuple):
     columns: dict[str, str]
     """The expression for each column of an export."""
     source: str
+    tables: str | None = None
+    """Lists the database, schema and name of each table, where the log has no search path."""
 
     @property
     def sql(self) -> str:
@@ -22,6 +24,8 @@ def postgres_query() -> LogQuery:
     return LogQuery(
         {"datname": "d.datname", "usename": "r.rolname", "query": "s.query", "calls": "s.calls"},
         "pg_stat_statements s join pg_database d on d.oid = s.dbid left join pg_roles r on r.oid = s.userid",
+        "select current_database(), n.nspname, c.relname from pg_class c join pg_namespace n on n.oid = c.relnamespace"
+        " where c.relkind in ('r', 'p', 'v', 'm', 'f') and c.relpersistence <> 't'",
     )
 
 

@@ -23,6 +23,8 @@ _DBT_STAND_IN = re.compile(r"__dbt_(?:tmp\d*|backup)$", re.IGNORECASE)
 # dbt's comment on the query of a test or a freshness check. What only checks data is no reader of it.
 _DBT_CHECK = re.compile(r'"node_id": "(?:test|unit_test|source)\.')
 _SESSION_SCHEMA = re.compile(r"\.(?:_SESSION|_script[0-9a-f]+|pg_temp(?:_\d+)?)\.")
+_UNKNOWN_USER = ""
+_PRIVATE = "temporary:"  # With its user, the namespace of a temporary table until it is bridged.
 _NO_STATEMENT = Statement("", (), ())
 
 Tables = frozenset[Dataset]
@@ -54,15 +56,20 @@ class _Flow:
 
 
 class QueryLog:
-    def __init__(self, namespace: str, database: str | None = None, schema: str | None = None) -> None:
-        """`database` and `schema` complete the names of tables where the log does not."""
+    def __init__(
+        self, namespace: str, database: str | None = None, schema: str | None = None, tables: Iterable[TableName] = ()
+    ) -> None:
+        """The others complete the names of tables where the log does not. `tables` are full names that exist."""
         self._namespace = names.dataset(namespace.strip(), "").namespace
         self._source = source_of(self._namespace)
         self._database, self._schema = database, schema or self._source.default_schema
+        self._schemas_with: dict[tuple[str | None, str], list[str]] = {}
+        for in_database, in_schema, table in tables:
+            self._schemas_with.setdefault((in_database, table), []).append(in_schema)
         self._statements = Statements(self._source.dialect)
         self._flows: dict[tuple[Tables, Tables], _Flow] = {}
         self._named: dict[tuple[tuple[TableName, ...], str | None, str | None], tuple[Tables, bool]] = {}
-        self._temporary: set[Dataset] = set()
+        self._temporary_for: dict[Dataset, set[str]] = {}
         self._lasting: set[Dataset] = set()
         self._database_ids: set[str] = set()
         self.tally = Tally()
@@ -91,22 +98,26 @@ class QueryLog:
         reads, all_reads = self._datasets(statement.reads + entry.reads, entry)
         writes, all_writes = self._datasets(statement.writes + entry.writes, entry)
         self.tally.unplaced += not (all_reads and all_writes) and not entry.reads
-        if statement.temporary:
-            self._temporary |= writes
+        user = entry.user or _UNKNOWN_USER
+        if statement.creates == "temporary":
+            for table in writes:
+                self._temporary_for.setdefault(table, set()).add(user)
+        elif statement.creates == "lasting":
+            self._lasting |= writes
         if reads:
-            users = [entry.user] if entry.user else []
-            _merge(self._flows, (reads, writes), (entry.time or default_time, statement.shape), users)
+            _merge(self._flows, (reads, writes), (entry.time or default_time, statement.shape), [user])
 
     def events(self) -> list[Json]:
         """The same log gives the same events, whatever its order."""
+        flows = self._with_private_names()
         fed_by: dict[Dataset, set[Dataset]] = {}
-        for reads, writes in self._flows:
-            for table in filter(self._is_temporary, writes):
+        for reads, writes in flows:
+            for table in filter(_is_temporary, writes):
                 fed_by.setdefault(table, set()).update(reads)
         jobs: dict[tuple[Tables, Tables], _Flow] = {}
-        for (reads, writes), flow in self._flows.items():
-            outputs = _by_model_name(table for table in writes if not self._is_temporary(table))
-            if inputs := self._lasting_sources(reads, fed_by) - outputs:
+        for (reads, writes), flow in flows.items():
+            outputs = _by_model_name(table for table in writes if not _is_temporary(table))
+            if inputs := _lasting_sources(reads, fed_by) - outputs:
                 _merge(jobs, (inputs, outputs), flow.latest, flow.users)
         events = [self._event(sorted(inputs), sorted(outputs), flow) for (inputs, outputs), flow in jobs.items()]
         return sorted(events, key=lambda event: event["job"]["name"])
@@ -127,7 +138,7 @@ class QueryLog:
     def _name(self, tables: tuple[TableName, ...], database: str | None, schema: str | None) -> tuple[Tables, bool]:
         found, complete = set(), True
         for parts in tables:
-            defaults = (database, schema)[: max(3 - len(parts), 0)]
+            defaults = (database, self._schema_of(database, parts[0], schema))[: max(3 - len(parts), 0)]
             name = ".".join([*filter(None, defaults), *parts])
             if self._source.system.search(name):
                 continue
@@ -139,16 +150,25 @@ class QueryLog:
                 complete = False
         return frozenset(found), complete
 
-    def _is_temporary(self, table: Dataset) -> bool:
-        return (table in self._temporary and table not in self._lasting) or bool(_SESSION_SCHEMA.search(table.name))
+    def _schema_of(self, database: str | None, table: str, default: str | None) -> str | None:
+        """The log has no search path, but a table that only one schema holds needs none."""
+        schemas = self._schemas_with.get((database, table))
+        if not schemas or default in schemas:
+            return default
+        return schemas[0] if len(schemas) == 1 else None
 
-    def _lasting_sources(self, reads: Tables, fed_by: dict[Dataset, set[Dataset]]) -> Tables:
-        seen, waiting = set(reads), list(reads)
-        while waiting:
-            new = fed_by.get(waiting.pop(), set()) - seen
-            seen |= new
-            waiting += new
-        return _by_model_name(table for table in seen if not self._is_temporary(table))
+    def _with_private_names(self) -> dict[tuple[Tables, Tables], _Flow]:
+        """A temporary table hides a real one of its name only from the user who made it."""
+        makers = {table: users for table, users in self._temporary_for.items() if table not in self._lasting}
+
+        def private(tables: Tables, user: str) -> Tables:
+            return frozenset(Dataset(_PRIVATE + user, it.name) if user in makers.get(it, ()) else it for it in tables)
+
+        flows: dict[tuple[Tables, Tables], _Flow] = {}
+        for (reads, writes), flow in self._flows.items():
+            for user in flow.users:
+                _merge(flows, (private(reads, user), private(writes, user)), flow.latest, [user])
+        return flows
 
     def _event(self, inputs: list[Dataset], outputs: list[Dataset], flow: _Flow) -> Json:
         tables = repr([[table.name for table in side] for side in (inputs, outputs)])
@@ -160,11 +180,24 @@ class QueryLog:
             time,
             facets.custom("runlink_evidence", evidence="inferred", source=self._source.name)
             | facets.job_type(self._source.dialect.upper(), "QUERY")
-            | facets.job_owners(sorted(flow.users)[:MAX_USERS])
+            | facets.job_owners(sorted(flow.users - {_UNKNOWN_USER})[:MAX_USERS])
             | facets.sql(shape, self._source.dialect),
             [dataset_entry(table) for table in inputs],
             [dataset_entry(table) for table in outputs],
         )
+
+
+def _is_temporary(table: Dataset) -> bool:
+    return table.namespace.startswith(_PRIVATE) or bool(_SESSION_SCHEMA.search(table.name))
+
+
+def _lasting_sources(reads: Tables, fed_by: dict[Dataset, set[Dataset]]) -> Tables:
+    seen, waiting = set(reads), list(reads)
+    while waiting:
+        new = fed_by.get(waiting.pop(), set()) - seen
+        seen |= new
+        waiting += new
+    return _by_model_name(table for table in seen if not _is_temporary(table))
 
 
 def _by_model_name(tables: Iterable[Dataset]) -> Tables:

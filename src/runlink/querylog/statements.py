@@ -1,7 +1,7 @@
 """A query without its literals, and the tables that it names."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
@@ -24,8 +24,8 @@ class Statement(NamedTuple):
     shape: str
     reads: tuple[TableName, ...]
     writes: tuple[TableName, ...]
-    temporary: bool = False
-    """It creates what it writes, for its session only."""
+    creates: Literal["temporary", "lasting"] | None = None
+    """What it writes, if it creates that."""
 
 
 class Statements:
@@ -70,7 +70,10 @@ class Statements:
             reads, writes = self._renamed(sql) if shape[:5].upper() == "ALTER" else statement_tables(sql, self._name)
         except UnreadableSqlError:
             return None
-        return Statement(shape[:MAX_KEPT_LENGTH], tuple(reads), tuple(writes), bool(_TEMPORARY.search(shape)))
+        statement = Statement(shape[:MAX_KEPT_LENGTH], tuple(reads), tuple(writes))
+        if _TEMPORARY.search(shape):
+            return statement._replace(creates="temporary")
+        return statement._replace(creates="lasting") if shape[:6].upper() == "CREATE" else statement
 
     def _renamed(self, sql: str) -> tuple[list[TableName], list[TableName]]:
         """A table that is built aside and then renamed hands its rows to the new name."""

@@ -54,7 +54,8 @@ class QueryLogOperator(BaseOperator):
         from runlink.querylog.flows import QueryLog
 
         hook, query, namespace = self._connect()
-        log, fetched_at = QueryLog(self.namespace or namespace, schema=self.schema), now()
+        tables = hook.get_records(query.tables) if query.tables else ()
+        log, fetched_at = QueryLog(self.namespace or namespace, schema=self.schema, tables=tables), now()
         for row in hook.get_records(query.sql):
             log.add(dict(zip(query.columns, row, strict=True)), fetched_at)
         emit(events := log.events())
