@@ -64,6 +64,10 @@ def test_the_narrower_pattern_wins_wherever_it_stands(load, order):
     assert (profile.tier, profile.domain) == (0, "all")
 
 
+def test_a_no_break_space_is_a_space(load):
+    assert load("assets:\n  - name: Budget\u00a0sheet\n").assets == {Dataset("catalog", "Budget sheet")}
+
+
 def test_the_catalog_merges_with_facets(load):
     catalog = load(EXAMPLE.replace("tier: 0", "tier: 2\n    pii: no, 'on'".replace("'on'", "on")))
     facets = {

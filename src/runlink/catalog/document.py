@@ -22,6 +22,7 @@ MAX_VALUES = 2_000_000
 MAX_TEXT_LENGTH = 20_000
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NO_BREAK = "\N{NO-BREAK SPACE}"  # Comes with text that is pasted from a wiki or a spreadsheet.
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _FLAGS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
 
@@ -136,7 +137,7 @@ def _tree(path: Path, events: Iterator[Any]) -> Node:
     for event in events:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.ScalarEvent):
-            text = None if not event.style and event.value in _NULLS else event.value.strip()
+            text = None if not event.style and event.value in _NULLS else event.value.replace(_NO_BREAK, " ").strip()
             node = anchors[event.anchor] = Node(path, line, text)
         elif isinstance(event, yaml.CollectionStartEvent):
             children: list[Node] = []
