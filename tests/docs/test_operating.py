@@ -121,7 +121,7 @@ def test_the_kafka_transport_writes_to_its_topic():
 
 def test_the_server_answers_curl_and_reports_on_a_batch(sqlite_store):
     story = Story()
-    story.run("build", at(1), ["orders"], [entry("totals", columns={"total": ["orders.amount"]})])
+    story.run("build", at(1), ["raw.orders"], [entry("totals", columns={"total": ["raw.orders.discount_amount"]})])
     block = example("api", "The HTTP API")
     with served(block.commands[0]) as (line, url):
         block = block.using({"http://127.0.0.1:5000": url})
