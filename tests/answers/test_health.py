@@ -3,6 +3,7 @@ import random
 import pytest
 
 from runlink.answers.health import health, statuses, version_statuses
+from runlink.core import facets
 from runlink.core.checks import Check
 from tests.support.history import Story, at, entry, reading, table
 
@@ -154,6 +155,29 @@ def test_problems_are_grouped_by_cause_with_tier_0_first(store, home):
             ("late", "events", {"kpi": ["late"], "kpi2": ["stale"]}),
             ("bad", "raw", {"clean": ["tainted"], "mart": ["bad"], "raw": ["bad"]}),
         ]
+
+
+def test_a_dropped_table_is_no_problem_but_what_was_built_from_it_is(sqlite_store):
+    story = Story()
+    chain(story, 0, check="failed")
+    story.run("scratch", at(1), writes=["scratch"], outcome="failed")
+    for name in ("raw", "scratch"):
+        story.describe(
+            name, at(5), about=facets.standard("LifecycleStateChangeDatasetFacet", lifecycleStateChange="DROP")
+        )
+    with reading(story.save(sqlite_store)) as history:
+        assert [name for _, name, _ in problems(history, at(4))] == ["raw", "scratch"]
+        assert problems(history, at(6)) == [("bad", "raw", {"clean": ["tainted"], "mart": ["tainted"]})]
+
+
+def test_a_failure_ends_with_a_run_that_succeeds_and_has_nothing_to_write(sqlite_store):
+    story = Story()
+    story.run("load", at(1), writes=["raw"], outcome="failed")
+    story.run("load", at(2), writes=["raw"], outcome="skipped")
+    story.run("load", at(4), writes=["raw"], wrote=False)
+    with reading(story.save(sqlite_store)) as history:
+        assert problems(history, at(3)) == [("failed", "raw", {"raw": ["failed"]})]
+        assert problems(history, at(5)) == []
 
 
 def test_a_stale_dataset_is_reported_with_its_last_write(sqlite_store, home):

@@ -1,10 +1,9 @@
 """`runlink doctor`."""
 
 import typer
-from rich.text import Text
 
 from runlink.answers.doctor import examine
-from runlink.cli.output import AsJson, console, plain, print_json
+from runlink.cli.output import AsJson, plain, print_json
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
 
@@ -16,11 +15,10 @@ def doctor(as_json: AsJson = False) -> None:
         print_json(findings)
     else:
         width = max(len(finding.check) for finding in findings)
-        lines = []
         for finding in findings:
-            lines.append(Text.assemble(_MARKS[finding.status], plain(f" {finding.check:<{width}}  {finding.detail}")))
+            mark, colour = _MARKS[finding.status]
+            typer.echo(typer.style(mark, fg=colour) + plain(f" {finding.check:<{width}}  {finding.detail}"))
             if finding.fix:
-                lines.append(Text(plain(f"  {'':<{width}}  Fix: {finding.fix}"), "bold"))
-        console().print(Text("\n").join(lines), soft_wrap=True)
+                typer.secho(plain(f"  {'':<{width}}  Fix: {finding.fix}"), bold=True)
     if any(finding.status == "problem" for finding in findings):
         raise typer.Exit(1)

@@ -1,16 +1,16 @@
 """`runlink runs` and `runlink show`."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
-from rich.text import Text
-from rich.tree import Tree
 
 from runlink.answers import runs as answers
 from runlink.answers.ask import ask
+from runlink.answers.markup import one_line
 from runlink.answers.runs import RunTree
-from runlink.cli.output import AsJson, At, console, plain, print_json
+from runlink.cli.output import AsJson, At, plain, print_json
 from runlink.core.checks import Check
 from runlink.store.reads.runs import Run
 
@@ -22,7 +22,7 @@ _MARKS = {
     "failed": ("✗", "red"),
     "warned": ("!", "yellow"),
     "errored": ("?", "magenta"),
-    "skipped": ("-", "dim"),
+    "skipped": ("-", None),
     "aborted": ("-", "yellow"),
     "running": ("…", "cyan"),
 }
@@ -43,18 +43,17 @@ def runs(
         return print(
             "No runs yet. Run a DAG, or load events with `runlink ingest`; `runlink doctor` checks the set-up."
         )
-    lines = [Text(f"{'RUN':<36}  {'STARTED (UTC)':<19}  {'TOOK':>8}  {'OUTCOME':<9}  {'COMMIT':<7}  JOB", "bold")]
+    heading = f"{'RUN':<36}  {'STARTED (UTC)':<19}  {'TOOK':>8}  {'OUTCOME':<9}  {'COMMIT':<7}  JOB"
+    lines = [typer.style(heading, bold=True)]
     lines += [
-        Text.assemble(
-            f"{plain(run.run_id):<36}  {run.started_at:%Y-%m-%d %H:%M:%S}  {_duration(run):>8}  ",
-            (f"{run.outcome:<9}", _MARKS[run.outcome][1]),
-            plain(f"  {(run.git_sha or '')[:7]:<7}  {run.job}"),
-        )
+        f"{one_line(run.run_id):<36}  {run.started_at:%Y-%m-%d %H:%M:%S}  {_duration(run):>8}  "
+        + _coloured(f"{run.outcome:<9}", run.outcome)
+        + one_line(f"  {(run.git_sha or '')[:7]:<7}  {run.job}")
         for run in found[:shown]
     ]
     if len(found) > shown:
-        lines.append(Text("There are older runs: raise --limit.", "dim"))
-    return console().print(Text("\n").join(lines), soft_wrap=True)
+        lines.append(_dim("There are older runs: raise --limit."))
+    return typer.echo("\n".join(lines))
 
 
 def show(
@@ -64,33 +63,46 @@ def show(
     top = ask(answers.show, run_id)
     if as_json:
         return print_json(top)
-    screen = console()
-    tree = Tree(_headline(top) + Text(f"  {top.started_at:%Y-%m-%d %H:%M:%S} UTC  {plain(top.run_id)}", "dim"))
-    _grow(tree, top)
-    screen.print(tree)
+    lines = [_headline(top) + _dim(f"  {top.started_at:%Y-%m-%d %H:%M:%S} UTC  {top.run_id}"), *_branches(top, "")]
     for table, checks in _checks_by_table(top).items():
-        screen.print(Text("\n").join([Text(), Text(plain(table), "bold"), *_check_lines(checks)]))
-    return None
+        lines += ["", typer.style(one_line(table), bold=True), *_check_lines(checks)]
+    return typer.echo("\n".join(lines))
 
 
-def _grow(tree: Tree, run: RunTree) -> None:
+def _branches(run: RunTree, indent: str) -> Iterator[str]:
+    """Rich's tree would take a millisecond for each run."""
+    branches: list[list[str] | RunTree] = [*_notes(run), *run.children]
+    for left, branch in zip(range(len(branches), 0, -1), branches, strict=True):
+        fork, trunk = ("├── ", "│   ") if left > 1 else ("└── ", "    ")
+        if isinstance(branch, RunTree):
+            yield indent + fork + _headline(branch)
+            yield from _branches(branch, indent + trunk)
+        else:
+            yield from (indent + (trunk if number else fork) + line for number, line in enumerate(branch))
+
+
+def _notes(run: RunTree) -> Iterator[list[str]]:
     if run.message:
-        tree.add(Text(plain(_first_lines(run.message)), _MARKS[run.outcome][1]))
+        yield [_coloured(line, run.outcome) for line in plain(_first_lines(run.message)).split("\n")]
     for output in run.outputs:
-        rows = "" if output.row_count is None else f" ({output.row_count:,} rows)"
-        tree.add(Text(plain(f"→ {output.name}{rows}"), "dim"))
+        yield [_dim(f"→ {output.name}" + ("" if output.row_count is None else f" ({output.row_count:,} rows)"))]
     for table in run.checked:
-        tree.add(Text(plain(f"checked {table.name}: {_tally(table.checks)}"), "dim"))
+        yield [_dim(f"checked {table.name}: {_tally(table.checks)}")]
     if "log" in run.links and run.outcome == "failed":
-        tree.add(Text(plain(f"log: {run.links['log']}"), "dim"))
+        yield [_dim(f"log: {run.links['log']}")]
     for folder in sorted({url.rpartition("/")[0] or url for label, url in run.links.items() if label != "log"}):
-        tree.add(Text(plain(f"artifacts: {folder}"), "dim"))
-    for child in run.children:
-        _grow(tree.add(_headline(child)), child)
+        yield [_dim(f"artifacts: {folder}")]
 
 
-def _headline(run: RunTree) -> Text:
-    mark, style = _MARKS[run.outcome]
+def _dim(text: str) -> str:
+    return typer.style(one_line(text), dim=True)
+
+
+def _coloured(text: str, outcome: str) -> str:
+    return typer.style(text, fg=_MARKS[outcome][1], dim=outcome == "skipped" or None)
+
+
+def _headline(run: RunTree) -> str:
     name = run.job + ("" if run.map_index is None else f"[{run.map_index}]")
     notes = [
         f"try {run.try_number}" if (run.try_number or 1) > 1 else "",
@@ -98,7 +110,8 @@ def _headline(run: RunTree) -> Text:
         _duration(run),
         f"@{run.git_sha[:7]}" if run.git_sha else "",
     ]
-    return Text.assemble((f"{mark} ", style), (plain(name), "bold"), plain("".join(f"  {n}" for n in notes if n)))
+    mark = _coloured(_MARKS[run.outcome][0], run.outcome)
+    return f"{mark} {typer.style(one_line(name), bold=True)}" + one_line("".join(f"  {n}" for n in notes if n))
 
 
 def _checks_by_table(top: RunTree) -> dict[str, list[Check]]:
@@ -115,18 +128,18 @@ def _checks_by_table(top: RunTree) -> dict[str, list[Check]]:
     return titled | ({"Checks on no known table": others} if others else {})
 
 
-def _check_lines(checks: list[Check]) -> list[Text]:
+def _check_lines(checks: list[Check]) -> list[str]:
     tools = [_SHORT_TOOLS.get(check.tool or "", check.tool or "") for check in checks]
     width = max(map(len, tools), default=0)
     lines = []
     for check, tool in zip(checks, tools, strict=True):
-        mark, style = _MARKS[check.outcome]
         name = (check.name or check.assertion).removeprefix(f"{check.suite}.")
         what = f"{check.assertion}({', '.join(check.columns)})" if check.columns else name
         facts = {"expected ": check.expected, "got ": check.actual, "": check.message and _first_lines(check.message)}
         detail = "; ".join(label + value for label, value in facts.items() if value and check.outcome != "passed")
         rest = f"  {tool:<{width}}  {what}{f' [{check.batch}]' if check.batch else ''}  {detail}"
-        lines.append(Text.assemble((f"  {mark} {check.outcome:<7}", style), plain(rest.rstrip())))
+        verdict = _coloured(f"  {_MARKS[check.outcome][0]} {check.outcome:<7}", check.outcome)
+        lines.append(verdict + one_line(rest).rstrip())
     return lines
 
 

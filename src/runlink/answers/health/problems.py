@@ -104,8 +104,10 @@ def health(history: History, dataset: str | None = None, at: datetime | None = N
 def diagnose(history: History, at: datetime) -> list[Case]:
     """Tier 0 first."""
     damage = Damage(history, at, at)
-    groups = _wrong_data(damage, at)
-    _add_failures(history, groups, damage, at)
+    dropped = history.recorded_graph(at).dropped()
+    groups = _wrong_data(damage, dropped, at)
+    failed = {name: time for name, time in damage.failed_writes.items() if name not in dropped}
+    _add_failures(history, groups, failed, at)
     _add_misses(history, groups, damage, standings(history, promised(history), at, damage=damage), at)
     known = profiles(history, {name for group in groups.values() for name in group.symptoms}, definitions=False)
     cases = []
@@ -127,10 +129,10 @@ def worded(history: History, cases: list[Case], at: datetime, limit: int | None)
     return Health(at, [_problem(case, viewer, limit) for case in shown], len(cases))
 
 
-def _wrong_data(damage: Damage, at: datetime) -> dict[Dataset, _Group]:
+def _wrong_data(damage: Damage, dropped: set[Dataset], at: datetime) -> dict[Dataset, _Group]:
     groups: dict[Dataset, _Group] = {}
     firsts: dict[Fault, Fault] = {}
-    for dataset in sorted(damage.stains):
+    for dataset in sorted(damage.stains.keys() - dropped):
         if stains := damage.covering(dataset, at):
             fault = min((_first_fault(damage, stain.fault, firsts) for stain in stains), key=lambda fault: fault.order)
             group = groups.setdefault(fault.dataset, _Group(fault))
@@ -152,11 +154,17 @@ def _first_fault(damage: Damage, fault: Fault, known: dict[Fault, Fault]) -> Fau
     return known[fault]
 
 
-def _add_failures(history: History, groups: dict[Dataset, _Group], damage: Damage, at: datetime) -> None:
-    mended = history.versions.replaced(damage.failed_writes.items())
-    windows = [Window(name, time, time) for (name, time), end in sorted(mended.items()) if end > at]
+def _add_failures(
+    history: History, groups: dict[Dataset, _Group], failed: Mapping[Dataset, datetime], at: datetime
+) -> None:
+    mended = history.versions.replaced(failed.items())
+    windows = [Window(name, time, at) for (name, time), end in sorted(mended.items()) if end > at]
     homes = _homes(groups)
-    for (dataset, *_), attempt in history.versions.last(windows, "attempts").items():
+    for (dataset, *_), attempts in history.versions.writes(windows, which="attempts").items():
+        # A run that succeeds with nothing to write ends a failure too.
+        attempt = next(it for it in attempts if it.state in ("failed", "partial", "unchanged"))
+        if attempt.state == "unchanged":
+            continue
         group = homes.get(dataset) or groups.setdefault(dataset, _Group())
         group.attempt = group.attempt or attempt
         group.symptoms.setdefault(dataset, []).append("failed")
@@ -219,7 +227,7 @@ def _problem(case: Case, viewer: Viewer, limit: int | None) -> Problem:
     )
     if group.fault:
         fault = viewer.cause(group.fault)
-        mended = "" if cause in group.symptoms else "; it is good again, but what was built from it is not"
+        mended = "" if cause in group.symptoms else "; that data is gone, but what was built from it is still wrong"
         return problem(kind="bad", detail=fault.detail + mended, run_id=fault.version.run_id if fault.version else None)
     if attempt := viewer.version(group.attempt):
         return problem(kind="failed", detail="its last run failed", run_id=attempt.run_id)

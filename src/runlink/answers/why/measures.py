@@ -50,40 +50,45 @@ class Measures:
         observations = history.versions.observations(windows.values(), "metrics")
         for pair, window in windows.items():
             series = _series(pair, observations[window])
-            found = self._judge(pair, series, hints=False)
-            if found := found or (self._judge(pair, series, hints=True) if known_wrong else None):
+            found, self.steady[pair.dataset] = _judge(pair, series, hints=known_wrong)
+            # What gives no hint raises no alarm, so most datasets are judged once.
+            if found and known_wrong and (strict := _judge(pair, series, hints=False))[0]:
+                found, self.steady[pair.dataset] = strict
+            if found:
                 self.findings.append(found)
 
-    def _judge(self, pair: Pair, series: dict[_Key, dict[datetime, float]], *, hints: bool) -> Finding | None:
-        good_at = pair.after[0].at - TICK if pair.after else pair.good_read_at or pair.read_at
-        drifts: dict[_Key, tuple[datetime, Drift]] = {}
-        steady: dict[str, bool] = {}
-        for key, values in series.items():
-            points = sorted(values.items())
-            split = bisect_right(points, (good_at, math.inf))
-            if earlier := points[:split][-HISTORY:] if split < len(points) else None:
-                later = points[split:][-MAX_CHANGES:]
-                if drift := first_drift(earlier, later, _MEASURES.get(key[0], Measure()), hints=hints):
-                    drifts[key] = later[drift.position][0], drift
-                steady[_family(key)] = steady.get(_family(key), True) and not drift and is_steady(earlier, later)
-        self.steady[pair.dataset] = {family for family, held in steady.items() if held}
-        if not drifts:
-            return None
-        # When the rows change, every sum and count does.
-        keys = sorted(drifts, key=lambda key: (bool(key[1]), key[0] != _NULLS, key))
-        began = min(time for time, _ in drifts.values())
-        more = f" (and {len(keys) - 1} more)" if len(keys) > 1 else ""
-        return Finding(
-            "drift",
-            pair.dataset,
-            0.75 if not hints and any(drift.lasts for _, drift in drifts.values()) else 0.3,
-            _describe(keys[0], drifts[keys[0]][1]) + more,
-            next((version for version in pair.after if version.at == began), pair.bad.version),
-            frozenset(column.lower() for _, column in keys) if keys[0][1] else None,
-            at=began,
-            shows_harm=not hints,
-            metrics=frozenset(map(_family, drifts)),
-        )
+
+def _judge(pair: Pair, series: dict[_Key, dict[datetime, float]], *, hints: bool) -> tuple[Finding | None, set[str]]:
+    good_at = pair.after[0].at - TICK if pair.after else pair.good_read_at or pair.read_at
+    drifts: dict[_Key, tuple[datetime, Drift]] = {}
+    steady: dict[str, bool] = {}
+    for key, values in series.items():
+        points = sorted(values.items())
+        split = bisect_right(points, (good_at, math.inf))
+        if earlier := points[:split][-HISTORY:] if split < len(points) else None:
+            later = points[split:][-MAX_CHANGES:]
+            if drift := first_drift(earlier, later, _MEASURES.get(key[0], Measure()), hints=hints):
+                drifts[key] = later[drift.position][0], drift
+            steady[_family(key)] = steady.get(_family(key), True) and not drift and is_steady(earlier, later)
+    ordinary = {family for family, held in steady.items() if held}
+    if not drifts:
+        return None, ordinary
+    # When the rows change, every sum and count does.
+    keys = sorted(drifts, key=lambda key: (bool(key[1]), key[0] != _NULLS, key))
+    began = min(time for time, _ in drifts.values())
+    more = f" (and {len(keys) - 1} more)" if len(keys) > 1 else ""
+    finding = Finding(
+        "drift",
+        pair.dataset,
+        0.75 if not hints and any(drift.lasts for _, drift in drifts.values()) else 0.3,
+        _describe(keys[0], drifts[keys[0]][1]) + more,
+        next((version for version in pair.after if version.at == began), pair.bad.version),
+        frozenset(column.lower() for _, column in keys) if keys[0][1] else None,
+        at=began,
+        shows_harm=not hints,
+        metrics=frozenset(map(_family, drifts)),
+    )
+    return finding, ordinary
 
 
 def _weeks_before(time: datetime) -> datetime:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from runlink.answers.audience import blast_radius, contacts
+from runlink.answers.audience import MAX_AFFECTED, blast_radius, contacts
 from runlink.answers.health.status import Status, Viewer, checks_of, describe
 from runlink.answers.history import History
 from runlink.answers.taint.states import State, Tracer
@@ -66,6 +66,8 @@ def why(
     gaps = [*_baseline_gaps(history, tracer, bad, baseline, good_at), *_graph_gaps(comparison, narrowed)]
     if hidden := len({write.run_id for write in writes} - viewer.visible):
         gaps.append(f"You may not read {hidden} of the runs upstream, so their code and errors were not compared.")
+    if cut:
+        gaps.append(f"Only the nearest {MAX_AFFECTED:,} affected datasets, and their owners, are counted.")
     due_in_silence = is_overdue(comparison.top.times, now(), _PATIENCE) and not comparison.top.overdue
     if not at and extent and (due_in_silence or now() - extent[1] > timedelta(days=2)):
         gaps.append(f"Nothing at all has been recorded since {moment(extent[1])}.")

@@ -26,6 +26,7 @@ QUICK_WALK = 2500
 
 Opened = Annotated[list[str], Query(alias="open", default_factory=list, max_length=100)]
 PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**7)]
+Skipped = Annotated[int, Query(ge=0, le=10**6)]
 Everything = Annotated[bool, Query(alias="all")]
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
@@ -112,9 +113,12 @@ def impact_page(
 
 
 @router.get("/runs")
-def runs_page(history: CurrentHistory, job: str = "", before: str = "") -> Response:
-    found = runs(history, job or None, ROWS + 1, _time(before))
-    return page("runs", runs=found[:ROWS], job=job, older=found[ROWS].started_at if found[ROWS:] else None)
+def runs_page(history: CurrentHistory, job: str = "", before: str = "", skip: Skipped = 0) -> Response:
+    found = runs(history, job or None, skip + ROWS + 1, _time(before))
+    older = found[-1].started_at if found[skip + ROWS :] else None
+    # More runs than fill a page may start at one instant, as the nodes that dbt skips do.
+    seen = sum(run.started_at == older for run in found[:-1])
+    return page("runs", runs=found[skip : skip + ROWS], job=job, older=older, skip=seen)
 
 
 @router.get("/run")
