@@ -225,6 +225,11 @@ def test_failed_extraction_is_recorded_and_costs_nothing_else(site, task, messag
     assert (run.ending[0], run.datasets("outputs")) == ("succeeded", outputs)
 
 
+def test_files_past_airflows_limit_are_reported_as_a_gap(site):
+    [error] = site.runs("data.many_files")[0].facets["extractionError"]["errors"]
+    assert error["errorMessage"] == "Airflow kept only the first 100 files of this task."
+
+
 @pytest.mark.parametrize("task", ["inherits", "own_env"])
 def test_child_process_lands_under_its_task(site, task):
     [child] = site.runs(f"{task}_child")

@@ -33,7 +33,7 @@ def with_datasets(run: Run, task_instance: Any, phase: Phase) -> Run:
     if automatic and phase != "pause" and extractors.applies_to(task):
         sources[task.task_type] = lambda: extractors.extract(task_instance, phase)
     if hooks:
-        sources["hook lineage"] = lambda: Found(_assets(hooks.inputs), _assets(hooks.outputs))
+        sources["hook lineage"] = lambda: _hook_files(hooks)
         # An operator that has described its SQL ran the same statements through its hook.
         sources["hook SQL"] = lambda: Found() if "sql" in run.job_facets | found.job_facets else _hook_sql(hooks)
     if not sources:
@@ -107,6 +107,13 @@ def _entry(declared: Any) -> Json | None:
         uri = getattr(compat.ask_supervisor(GetAssetByName(name=declared.name)), "uri", declared.name)
         return dataset_entry(asset_dataset(uri))
     return None
+
+
+def _hook_files(hooks: Any) -> Found:
+    most = compat.hook_lineage.MAX_COLLECTED_ASSETS
+    is_cut = max(len(hooks.inputs), len(hooks.outputs)) >= most
+    problems = [f"Airflow kept only the first {most} files of this task."] if is_cut else []
+    return Found(_assets(hooks.inputs), _assets(hooks.outputs), problems=problems)
 
 
 def _assets(reports: Iterable[Any]) -> list[Json]:

@@ -86,7 +86,13 @@ with DAG("data"):
     def assets(outlet_events):
         outlet_events[AssetAlias("parts")].add(Asset("s3://lake/part-1"))
 
-    hook(), files(), assets()
+    @task
+    def many_files():
+        for number in range(101):
+            with (ObjectStoragePath(f"file://{SCRATCH}") / f"part{number}").open("w") as part:
+                part.write("x")
+
+    hook(), files(), assets(), many_files()
     Broken(task_id="broken", outlets=[Asset("s3://lake/kept")])
     Slow(task_id="slow")
     WritesThenWaits(task_id="waits")
