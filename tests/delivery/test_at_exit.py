@@ -38,6 +38,28 @@ def test_backend_that_hangs_does_not_keep_the_producer_from_exiting(backend, mon
     assert len(backend.events) == 2
 
 
+def test_runs_of_a_killed_process_are_failed_by_the_next_sender_and_not_before(backend):
+    script = """
+import contextlib, resource
+from runlink import track
+resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+with contextlib.ExitStack() as blocks:
+    for number in range(50):
+        blocks.enter_context(track(f"job{number}"))
+    with track("finished"):
+        pass
+    print(flush=True)
+    input()
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as producer:
+        producer.stdout.readline()
+        assert drain() == {"transport": 52}
+        producer.kill()
+        producer.wait()
+    assert (drain(), drain()) == ({"transport": 50}, {})
+    assert sorted(by_run(backend.events).values()) == [["START", "COMPLETE"]] + [["START", "FAIL"]] * 50
+
+
 def test_child_of_a_task_starts_no_store(home, outbox, monkeypatch):
     monkeypatch.setenv("RUNLINK_OUTBOX_COLLECTED", "1")
     produce(1)

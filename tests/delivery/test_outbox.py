@@ -91,8 +91,8 @@ def test_full_outbox_refuses_new_events_until_it_has_room(outbox, monkeypatch, c
 
 
 def test_a_thousand_emits_leave_no_thread_or_open_file():
-    event, before = pair()[0], (set(threading.enumerate()), len(os.listdir("/dev/fd")))  # noqa: PTH208
-    for _ in range(1000):
+    events, before = pair(), (set(threading.enumerate()), len(os.listdir("/dev/fd")))  # noqa: PTH208
+    for event in events * 500:
         emit([event])
     assert set(threading.enumerate()) <= before[0]
     assert len(os.listdir("/dev/fd")) <= before[1]  # noqa: PTH208

@@ -10,11 +10,12 @@ from runlink.airflow.causes import causes_facet
 from runlink.airflow.compat import conf
 from runlink.airflow.endings import EndedTry, Ending, Marking
 from runlink.airflow.ledger import Page
-from runlink.airflow.runs import TryKey, closing_event, dag_ref, dag_source, describe_dag_run, describe_try, task_ref
+from runlink.airflow.runs import TryKey, dag_ref, dag_source, describe_dag_run, describe_try, task_ref
 from runlink.core import facets
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
 from runlink.core.times import now
+from runlink.delivery.open_runs import closing_event
 
 
 def overtime() -> timedelta:

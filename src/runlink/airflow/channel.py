@@ -11,7 +11,7 @@ import ssl
 import threading
 from contextlib import suppress
 from typing import Any
-from urllib.error import HTTPError, URLError
+from urllib.error import URLError
 from urllib.parse import urljoin
 from urllib.request import urlopen
 
@@ -52,18 +52,17 @@ def share(comms: Any) -> None:
     os.register_at_fork(before=turn.acquire, after_in_parent=turn.release, after_in_child=enter_fork)
 
 
-def is_safe_to_ask() -> bool:
+def require_api_server() -> None:
     """Before Airflow 3.3, a request that meets an outage of the API server ends the supervisor, and so the task."""
     if not airflow_version.startswith(("3.1.", "3.2.")):
-        return True
+        return
     api = conf.get("core", "execution_api_server_url", fallback=None) or f"{base_url()}/execution"
     try:
-        with urlopen(urljoin("http://localhost:8080", f"{api.rstrip('/')}/health"), timeout=5):
-            return True
-    except HTTPError as answer:
-        return answer.code < 500
-    except OSError as error:  # Only the supervisor may know the server's certificate.
-        return isinstance(error, URLError) and isinstance(error.reason, ssl.SSLError)
+        urlopen(urljoin("http://localhost:8080", f"{api.rstrip('/')}/health"), timeout=5).close()
+    except URLError as error:
+        # Any answer but a server's error shows that it is up. Only the supervisor may know its certificate.
+        if getattr(error, "code", 500) >= 500 and not isinstance(error.reason, ssl.SSLError):
+            raise
 
 
 def _read_frame(source: socket.socket) -> tuple[bytes, list[int]]:

@@ -29,8 +29,8 @@ class Collector:
     def step(self, session: Any) -> bool:
         """Collect what workers sent, then reconcile. Returns whether more is waiting."""
         if time.monotonic() >= self._presence_at:
-            inbox.show_presence(session)
             self._presence_at = time.monotonic() + _UPKEEP_SECONDS
+            inbox.show_presence(session)
         try:
             return self._step(session)
         except (OSError, QueueFull):

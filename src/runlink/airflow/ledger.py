@@ -25,12 +25,11 @@ from typing import Any
 
 import msgspec
 
-from runlink.airflow.runs import closing_event
 from runlink.core.events import Outcome, is_closing
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
 from runlink.delivery.lease import Lease
-from runlink.delivery.open_runs import abandoned
+from runlink.delivery.open_runs import abandoned, closing_event
 from runlink.delivery.outbox import Outbox, encode
 
 Append = Callable[[Sequence[Json]], None]

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from runlink.airflow import channel
 from runlink.airflow.compat import ask_supervisor, supervisor_comms
 from runlink.airflow.errors import Boundary
 from runlink.core.errors import RunlinkError
@@ -49,8 +50,6 @@ class Relay:
 
     def follow(self) -> None:
         """Send what operators and child processes emit while the task runs, since its disk may die with it."""
-        from runlink.airflow import channel
-
         if not self._follower:
             channel.share(supervisor_comms())
             self._follower = threading.Thread(target=self._follow, args=[_outbox()], name="runlink-relay", daemon=True)
@@ -63,21 +62,19 @@ class Relay:
         self._empty(_outbox(), _FINISH_SECONDS)
 
     def _follow(self, outbox: Outbox) -> None:
-        from runlink.airflow import channel
-
         boundary, pause = Boundary("Runlink keeps its events on this worker for now."), _POLL_SECONDS
         while not self._finishing.wait(pause):
             pause = _RETRY_SECONDS
             with boundary():
-                if outbox.new.is_empty():
-                    pause = _POLL_SECONDS
-                elif channel.is_safe_to_ask():
+                if not outbox.new.is_empty():
+                    channel.require_api_server()
                     self._empty(outbox, _POLL_SECONDS)
-                    pause = _POLL_SECONDS
+                pause = _POLL_SECONDS
 
     def _empty(self, outbox: Outbox, seconds: float) -> None:
         if outbox.new.is_empty() or outbox.has_live_sender():
             return
+        self._require_allowance()  # Before listing a backlog that cannot go.
         deadline = time.monotonic() + seconds
         # Without waiting its turn, a task could end and take the disk with it while another is still sending.
         with _locked(outbox.folder / "relay.lock", deadline) as is_ours:
@@ -87,10 +84,13 @@ class Relay:
                 if time.monotonic() > deadline:
                     break
 
-    def _put(self, kind: str, data: bytes) -> None:
+    def _require_allowance(self) -> None:
         if self._allowance <= 0:
             _require_collector()
             self._allowance = _PARCELS_PER_LOOK
+
+    def _put(self, kind: str, data: bytes) -> None:
+        self._require_allowance()
         self._allowance -= 1
         _set(kind + os.urandom(12).hex(), pack(data), "Lineage events for the scheduler, which removes this.")
 

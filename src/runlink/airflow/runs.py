@@ -6,7 +6,6 @@ database row or the copy that a task is handed: they have the same fields.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import quote
 from uuid import UUID
@@ -16,7 +15,7 @@ from airflow import __version__ as airflow_version
 from runlink.airflow.compat import base_url
 from runlink.core import facets
 from runlink.core.context import RunContext, RunRef, derive_run_id
-from runlink.core.events import Outcome, Run
+from runlink.core.events import Run
 from runlink.core.facets import Json
 from runlink.core.git import Source, is_sha, resolve_source
 from runlink.core.settings import Settings
@@ -91,16 +90,6 @@ def describe_try(
         task_context(settings.namespace, dag_run, key),
         _run_facets(settings, dag_run, page, **place),
         facets.job_type("AIRFLOW", "TASK") | facets.job_owners(_owners(owners)) | source,
-    )
-
-
-def closing_event(start: Json, at: datetime, outcome: Outcome, reason: str | None, wrote: bool = False) -> Json:
-    """Dated after the START even for a task that took no time, since backends order events by their time."""
-    at = max(at, datetime.fromisoformat(start["eventTime"]) + timedelta(milliseconds=1))
-    job, run = start["job"], start["run"]
-    context = RunContext(RunRef(job["namespace"], job["name"], run["runId"]))
-    return Run(context, run["facets"], job["facets"], start["inputs"], start["outputs"]).closed(
-        at, outcome, reason, wrote=wrote
     )
 
 

@@ -11,11 +11,12 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.settings import load_settings
-from runlink.delivery.open_runs import note_open_runs
+from runlink.delivery.open_runs import OPEN_RUNS, note_open_runs
 from runlink.delivery.outbox import Outbox
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,10 @@ def emit(events: Sequence[Json]) -> None:
         if events and not settings.disabled:
             _used = Outbox(settings.home, settings.outbox_limit)
             _used.append(events)
-            note_open_runs(events)
+            if folder := os.environ.get(OPEN_RUNS):
+                note_open_runs(Path(folder), events)
+            elif not is_left_to_airflow():
+                note_open_runs(_used.open_runs, events)
     except Exception as error:  # noqa: BLE001 - The caller is someone's pipeline.
         log.warning("Runlink could not record %d events: %s", len(events), error)
 

@@ -3,6 +3,7 @@
     outbox/new/            what producers appended
     outbox/queues/NAME/    what destination NAME has yet to take
     outbox/dead/NAME/      what it refused
+    outbox/open/HOST/      the runs that processes outside Airflow have open
 
 To carry events from one outbox to another:
 
@@ -12,6 +13,7 @@ To carry events from one outbox to another:
 """
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,6 +32,11 @@ class Outbox:
         self.folder = home / "outbox"
         self.new = Queue(self.folder / "new", limit)
         self._limit = limit
+
+    @property
+    def open_runs(self) -> Path:
+        """This host's, since not every shared volume shares its locks."""
+        return self.folder / "open" / os.uname().nodename
 
     def append(self, events: Sequence[Json]) -> None:
         """Add events durably, all or none. Raises OSError, or RunlinkError at the size limit."""

@@ -13,7 +13,9 @@ from runlink.delivery.emit import is_left_to_airflow
 from runlink.delivery.lanes import POLL_SECONDS, DeliveryLane, FanLane, Lane, Shift, TransportLane
 from runlink.delivery.lease import BEAT_SECONDS, Lease
 from runlink.delivery.metrics import Metrics
+from runlink.delivery.open_runs import close_abandoned
 from runlink.delivery.outbox import Outbox
+from runlink.delivery.queue import QueueFull
 from runlink.delivery.routes import STORE, Routes
 from runlink.delivery.status import statuses
 
@@ -80,6 +82,7 @@ class Sender:
                 return None
             time.sleep(POLL_SECONDS)
         try:
+            self._close_abandoned()
             feeds = self._outbox.fed_destinations(self._routes.configured)
             self._fan(shift, feeds, names).start(finishing=True).join()
         finally:
@@ -114,6 +117,7 @@ class Sender:
                 lease.beat()
                 if time.monotonic() >= gauge_at:
                     gauge_at = time.monotonic() + _GAUGE_SECONDS
+                    self._close_abandoned()
                     self._report_backlog()
         finally:
             shift.deadline = self._deadline if self._stopping.is_set() else 0
@@ -123,6 +127,10 @@ class Sender:
     def _fan(self, shift: Shift, feeds: Sequence[str], names: Sequence[str]) -> Lane:
         lanes = [DeliveryLane(shift, name) if name == STORE else TransportLane(shift) for name in names]
         return FanLane(shift, "the outbox", self._outbox.new, feeds, lanes)
+
+    def _close_abandoned(self) -> None:
+        with suppress(OSError, QueueFull):  # Delivery is what makes room.
+            close_abandoned(self._outbox)
 
     def _report_backlog(self) -> None:
         for name in {*self._routes.configured, *self._outbox.destinations()}:

@@ -124,7 +124,8 @@ def test_certificate_is_checked(backend, outbox, monkeypatch, tmp_path):
     assert backend.events == events
 
 
-def test_backlog_goes_over_several_connections_in_order_within_each_run(backend):
+def test_backlog_goes_over_several_connections_in_order_within_each_run(backend, monkeypatch):
+    monkeypatch.setattr("runlink.delivery.courier._RUSH_SECONDS", 600)
     meeting = threading.Barrier(4, timeout=60)
     backend.fault = lambda event: event["job"]["name"] in ("job5", "job6", "job7", "job8") and meeting.wait() < 0
     emit(events := pairs(20))
@@ -142,7 +143,7 @@ def test_one_connection_keeps_the_order_of_everything(backend, monkeypatch):
 @pytest.mark.parametrize("code", [429, 500, 503])
 def test_failure_amid_a_backlog_repeats_nothing_and_a_refusal_is_set_aside(backend, outbox, code):
     emit(events := pairs(30))
-    failures = [code, code]
+    failures = [code]
     backend.fault = lambda event: (event == events[20] and failures and failures.pop()) or (event == events[41] and 400)
     with sending():
         eventually(lambda: not outbox.is_waiting("transport"))

@@ -27,7 +27,7 @@ class Connections(HTTPAdapter):
         self.cert_verify(self._pool, url, found["verify"], found["cert"])
         self._path, mark, query = self.request_url(request, found["proxies"]).partition("?")
         self._query = mark + query
-        self._credentials = dict(request.headers)
+        self._credentials = {name: str(value) for name, value in request.headers.items()}
 
     def call(self, method: str, subpath: str, body: bytes | None, headers: dict[str, str], timeout: float) -> Answer:
         """Raises TimeoutError or ConnectionError. Threads may call it at once."""
