@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from dev.bench import listener_shapes
 from dev.bench.harness import report
 from dev.cluster import Cluster, running_airflow
 from tests.support.backend import Backend
@@ -223,6 +224,7 @@ def main() -> None:
     report("hooks of a no-op task", ours["hooks"], "ms", peer=(in_thread_name, thread_hooks), target="5x")
     report("memory that hooks add to a task", ours["memory"], "MB", peer=(in_thread_name, thread_memory), target="5 MB")
     report("growth of the scheduler over the hooks of 10,000 DAG runs", growth, "MB", target="flat")
+    listener_shapes.main()
 
 
 if __name__ == "__main__":
