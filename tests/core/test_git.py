@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +44,31 @@ def test_worktree_behind_a_git_sync_link_even_when_mounted_alone(repo, tmp_path)
     assert find_source(tmp_path / "current/dags/shop.py")[::2] == (first, "dags/shop.py")
     shutil.rmtree(repo)
     assert find_source(tmp_path / "current/dags/shop.py").sha == first
+
+
+@pytest.fixture
+def reftable(repo):
+    """Tables that git 2.47 wrote, in blocks of 256 bytes. Both hold `main`, and the older has twelve more branches."""
+    shutil.copytree(Path(__file__).with_name("reftable"), repo / ".git/reftable")
+    (repo / ".git/HEAD").write_text("ref: refs/heads/.invalid\n")
+    return sorted((repo / ".git/reftable").glob("*.ref"))
+
+
+def test_the_newest_reftable_with_the_branch_gives_the_commit(repo, reftable):
+    assert find_source(repo) == Source("031080c90fc94530dfa60eef4e43b665ec2320d1", repo.as_uri(), None, "main")
+    (repo / ".git/reftable/tables.list").write_text(reftable[0].name)
+    assert find_source(repo).sha == "9d3f1a36f46f8dcc8b62597851ecc2d28f682aff"
+
+
+def test_a_missing_or_damaged_reftable_gives_no_older_commit_and_never_raises(repo, reftable):
+    whole = reftable[1].read_bytes()
+    for at in range(len(whole)):
+        reftable[1].write_bytes(whole[:at] + b"\xff" + whole[at + 1 :])
+        find_source(repo)
+        reftable[1].write_bytes(whole[:at])
+        assert (found := find_source(repo)) is None or found.sha.startswith("031080c")
+    reftable[1].unlink()
+    assert find_source(repo) is None
 
 
 def test_no_commit_is_no_source(repo):

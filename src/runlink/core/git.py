@@ -5,6 +5,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from runlink.core import reftable
+
+_REFTABLE_HEAD = "ref: refs/heads/.invalid"
 _SHA = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _REMOTE = re.compile(r'^\[remote "([^"]+)"\][^\[]*?^\s*url\s*=\s*(\S+)', re.MULTILINE)
 _URL = re.compile(r"(\w[\w+]*)://(?:.*@)?([^?#]*).*", re.DOTALL)
@@ -62,9 +65,11 @@ def _bundle_source(top: Path, path: Path) -> Source:
 def _checkout_source(top: Path, path: Path) -> Source | None:
     git_dir = top / (_read(top / ".git").removeprefix("gitdir:").strip() or ".git")
     common = git_dir / _read(git_dir / "commondir")  # A worktree shares its refs with the main checkout.
-    head = _read(git_dir / "HEAD")
+    head, read_ref = _read(git_dir / "HEAD"), _file_ref
+    if head == _REFTABLE_HEAD:
+        head, read_ref = reftable.read_ref(git_dir, "HEAD"), reftable.read_ref
     ref = head.removeprefix("ref:").strip() if head.startswith("ref:") else None
-    sha = (_read(common / ref) or _packed_ref(common, ref)) if ref else head
+    sha = read_ref(common, ref) if ref else head
     if not is_sha(sha):
         # git-sync names each worktree after its commit, and often only the worktree is mounted.
         if head or not is_sha(top.name):
@@ -85,6 +90,10 @@ def _remote(git_dir: Path) -> str | None:
     remotes = dict(_REMOTE.findall(_read(git_dir / "config")))
     remote: str | None = remotes.get("origin") or next(iter(remotes.values()), None)
     return remote.strip('"') if remote else None
+
+
+def _file_ref(git_dir: Path, name: str) -> str:
+    return _read(git_dir / name) or _packed_ref(git_dir, name)
 
 
 def _packed_ref(git_dir: Path, ref: str) -> str:
