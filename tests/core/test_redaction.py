@@ -102,13 +102,35 @@ def test_ordinary_text_is_left_alone(text):
         ("select a from t1 where b = 'it''s' and c > 10", "select a from t1 where b = '***' and c > 10"),
         ("insert into t values (1, -2.5e3, 'a'); select 1", "insert into t values (***, -***, '***'); select 1"),
         ('insert into t values ("a") on conflict do nothing', "insert into t values ('***') on conflict do nothing"),
-        ("select \"it's\", $$a$$, $x$ $$ $x$ -- note\n/* 'a */", "select \"it's\", '***', '***' \n"),
+        ("select \"it's\", $$a$$, $x$ $$ $x$ -- note\n/* 'a */", "select '***', '***', '***' \n"),
         (r"select 'a\'b', 'c:\', 'd'", "select '***', '***', '***'"),
         ("select 'cut sho", "select '***'"),
     ],
 )
 def test_sql_loses_its_values(sql, safe):
     assert without_values(sql) == safe
+
+
+@pytest.mark.parametrize("dialect", [None, "mysql", "bigquery", "sqlite"])
+@pytest.mark.parametrize(
+    "value", ['"canary"', r'"a \" canary"', '"a "" canary"', '"""a " canary"""', "'''it's canary'''", '"it\'s canary"']
+)
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "update t set a = {0} where b in (1, {0})",
+        "insert into t select {0}, concat(a, {0}) # canary's\nfrom u where b = {0}",
+        "delete from t where a is distinct from {0}",
+    ],
+)
+def test_a_string_is_masked_however_its_dialect_quotes_it(dialect, value, sql):
+    assert without_values(sql.format(value), dialect) == sql.format("'***'").replace("# canary's", "")
+
+
+def test_double_quotes_stay_where_they_can_only_be_a_name():
+    sql = 'select "a", "t"."b" from "t" join "s"."u" using (id)'
+    assert without_values(sql, "postgres") == sql
+    assert without_values(sql) == sql.replace('"a"', "'***'")
 
 
 def test_known_secrets_are_masked_but_do_not_rename_datasets(monkeypatch):
@@ -128,7 +150,7 @@ PIECES = [
     *("://", "a:", "@", "://a:", "'", '"', "\\", "\n", " ", "--", "/*", "$a$", "$", "-", "?", "a", "1"),
     *("password", "password '", "Command '", "Key (", "Key (a)=(", "value '", "input_value=", "Bearer ", "COPY "),
     *("invalid input syntax for", "-----BEGIN PRIVATE KEY-----", "[SQL: ", "hooks.slack.com/", "LINE 1: "),
-    *("pwd={", 'pwd=\\"', "pwd=\\", "\npwd = a ", "jdbc:oracle:a:a/"),
+    *("pwd={", 'pwd=\\"', "pwd=\\", "\npwd = a ", "jdbc:oracle:a:a/", '"""', "#", "distinct "),
 ]
 
 

@@ -90,10 +90,23 @@ _VALUES = [
 _RULES = _VALUES + _SECRETS
 _NAMING_KEYS = {"_producer", "_schemaURL", "namespace", "name", "field", "runId", "type"}
 _SQL_PARTS = (
-    r"""(?is)(?P<name>"[^"]*+"|`[^`]*+`|[a-z_][\w$]*+)|(?P<comment>--[^\n]*+|/\*.*?(?:\*/|\Z))"""
+    r"""(?P<name>`[^`]*+`|[a-z_][\w$]*+)|(?P<comment>--[^\n]*+|/\*.*?(?:\*/|\Z))"""
     r"|(?P<text>'(?:[^'\\]|\\(?!'[\s,);]|'\Z).|\\|'')*+'?|\$(?P<tag>\w{0,30})\$.*?(?:\$(?P=tag)\$|\Z))"
     r"|(?P<number>\d[\w.]*+)|;"
 )
+_STANDARD_SQL = rf'(?s)(?P<quoted>"[^"]*+")|{_SQL_PARTS}'
+# MySQL, BigQuery, Spark, Hive and SQLite take double quotes for a string too.
+_ANY_SQL = (
+    r"(?s)(?P<long>(?P<fence>'{3}(?!')|\"{3})(?:\\.|(?!(?P=fence)).)*+(?P=fence)?)"
+    r"|(?P<remark>#(?:(?=\s)|(?<![^\n]#))[^\n]*+)"
+    rf'|(?P<quoted>"(?:[^"\\]|\\.|"")*+"?)|{_SQL_PARTS}'
+)
+_QUOTE_ONLY_NAMES = {
+    *("athena", "awsathena", "clickhouse", "db2", "duckdb", "mssql", "oracle", "postgres", "postgresql", "presto"),
+    *("redshift", "snowflake", "teradata", "trino", "tsql", "vertica"),
+}
+_BEFORE_A_TABLE = {"from", "into", "join", "table", "update"}
+_FROM_A_VALUE = r"\b(?:distinct\s++from|(?:extract|substr|substring|trim)\s*+\()"
 
 _maskers: list[Callable[[str], str]] = []
 
@@ -121,19 +134,32 @@ def redact_json(value: Any) -> Any:
     return value
 
 
-def without_values(sql: str) -> str:
-    """SQL with its strings masked, and the numbers that follow VALUES. Comments, which can hold either, are dropped."""
-    in_values = False
+def without_values(sql: str, dialect: str | None = None) -> str:
+    """SQL with its strings masked, and the numbers that follow VALUES. Comments, which can hold either, are dropped.
+
+    Unless the dialect keeps double quotes for names, they are taken for a string wherever one could stand.
+    """
+    is_standard = (dialect or "").lower() in _QUOTE_ONLY_NAMES
+    may_be_a_value = '"' in sql and _compiled(_FROM_A_VALUE).search(sql)
+    before_a_table = _BEFORE_A_TABLE - {"from"} if may_be_a_value else _BEFORE_A_TABLE
+    in_values, previous = False, ""
+
+    def is_name(part: re.Match[str]) -> bool:
+        is_dotted = sql.endswith(".", 0, part.start()) or sql.startswith(".", part.end())
+        return not in_values and (is_standard or is_dotted or previous in before_a_table)
 
     def replace(part: re.Match[str]) -> str:
-        nonlocal in_values
-        if part["text"] or (part[0].startswith('"') and in_values):
-            return f"'{MASK}'"
-        if part[0].lower() in ("values", ";", "select", "on", "returning"):
-            in_values = part[0].lower() == "values"
-        return "" if part["comment"] else MASK if part["number"] and in_values else part[0]
+        nonlocal in_values, previous
+        kind = part.lastgroup
+        if kind in ("comment", "remark"):
+            return ""
+        is_string = kind in ("text", "long") or (kind == "quoted" and not is_name(part))
+        previous = part[0].lower()
+        if previous in ("values", ";", "select", "on", "returning"):
+            in_values = previous == "values"
+        return f"'{MASK}'" if is_string else MASK if kind == "number" and in_values else part[0]
 
-    return redact(_compiled(_SQL_PARTS).sub(replace, sql))
+    return redact(_compiled(_STANDARD_SQL if is_standard else _ANY_SQL).sub(replace, sql))
 
 
 def _redact_field(key: Any, value: Any) -> Any:
