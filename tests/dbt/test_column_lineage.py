@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from runlink.core.columns import lineage_facets
 from runlink.dbt.column_lineage import trace_project
@@ -64,6 +65,27 @@ def test_columns_in_yaml_are_hints_and_not_a_schema(traced):
     source = {"columns": {"a": {"name": "a"}}}
     model = traced({"raw_t": source, "m": "select * from {raw_t}"}, adapter="snowflake")["m"]
     assert (fields(model), model.lineage.unknown) == ({"A": ["raw_t.A IDENTITY"]}, ["*"])
+
+
+@pytest.mark.parametrize(
+    ("sql", "named"),
+    [
+        ("with s as (select a, b + 1 as n from {t}) select a from s", ["t.b"]),
+        ("select a from (select a, t.B from {t} t)", ["t.b"]),
+        ("with s as (select * from {t}), dead as (select a from s where c > 0) select a from s", ["t.c"]),
+        ("select * exclude (c) from {t}", ["t.c"]),
+        ("select a from {t} where exists (select z from {raw_u})", ["raw_u.z"]),
+        ("with s as (select u.k, z from {raw_u} u, {raw_v}) select k from s", ["raw_u.z", "raw_v.z"]),
+        ("with s as (select *, to_json(t) as whole from {t} t), d as (select whole from s) select a from s", []),
+        ("with s as (select a, b from {t}) select a from s where b > 0", []),
+    ],
+)
+def test_a_column_that_is_only_named_is_kept_apart_from_the_inputs(traced, sql, named):
+    lineage = traced({"t": "select 1 as a, 2 as b, 3 as c", "m": sql})["m"].lineage
+    facets = lineage_facets(lineage)
+    listed = facets.get("runlink_untraced", {}).get("named", [])
+    assert [f"{it['name'].split('.')[-1]}.{it['field']}" for it in listed] == named
+    assert facets["columnLineage"] == lineage_facets(replace(lineage, named=[]))["columnLineage"]
 
 
 def test_a_subset_is_traced_through_its_ancestors_with_the_source_columns_given(traced):

@@ -20,10 +20,11 @@ _GAP: Parts = [(TABLE, True)]
 class Crossing:
     """Each method takes a column in lower case."""
 
-    __slots__ = ("_by_input", "_by_output", "_sources", "_wiring")
+    __slots__ = ("_by_input", "_by_output", "_sources", "_wiring", "named")
 
     def __init__(self, wiring: Wiring | None) -> None:
         self._wiring = wiring or Wiring({})
+        self.named = self._wiring.named
         self._by_input: dict[str, list[tuple[Wire, str]]] = {}
         self._by_output: dict[str, list[str]] = {}
         self._sources: set[tuple[str, str]] = set()
@@ -58,6 +59,10 @@ class Crossing:
         wires = [*rows, *(wire for name in outputs for wire in fields[name])]
         found = [(TABLE if it.field == "*" else it.field, False) for it in wires if (it.namespace, it.name) == source]
         return found if outputs and not any(_overlap(name.lower(), column) for name in unknown) else found + _GAP
+
+    def only_names(self, source: Dataset, column: str) -> bool:
+        """Whether the job takes nothing from this column, and yet fails without it."""
+        return any((wire.namespace, wire.name) == source and _root(wire.field) == _root(column) for wire in self.named)
 
     def mentions(self, source: Dataset) -> bool:
         if not self._sources:

@@ -53,6 +53,8 @@ class Walk(msgspec.Struct):
     jobs: dict[Job, int]
     """Each job on the way, with its depth."""
     truncated: bool
+    naming: set[Dataset] = set()
+    """Those whose SQL names a column of the walk and takes nothing from it."""
 
     def path(self, dataset: Dataset) -> list[Dataset]:
         """From a start to this dataset."""
@@ -69,9 +71,14 @@ def walk(
     *,
     depth: int | None = None,
     limit: int | None = None,
+    by_name: bool = False,
 ) -> Walk:
-    """Walk from these columns of each start; None is the whole table. `limit` bounds the datasets reached."""
+    """Walk from these columns of each start; None is the whole table. `limit` bounds the datasets reached.
+
+    A walk follows values. `by_name` also goes down to all that would fail if a column went.
+    """
     walker = _Walker(graph, direction == "downstream", depth, limit, starts)
+    walker.by_name = by_name and direction == "downstream"
     frontier: _Frontier = {
         start: dict.fromkeys([TABLE] if columns is None else [column.lower() for column in columns], "observed")
         for start, columns in starts.items()
@@ -81,7 +88,7 @@ def walk(
         level += 1
         frontier = walker.advance(frontier, level)
     walker.jobs.pop(NO_JOB, None)
-    return Walk(walker.reached, list(walker.steps.values()), walker.jobs, walker.truncated)
+    return Walk(walker.reached, list(walker.steps.values()), walker.jobs, walker.truncated, walker.naming)
 
 
 # What is new of each dataset: columns in lower case, ROWS or TABLE, each with the weakest evidence on its path.
@@ -114,7 +121,8 @@ class _Walker:
         }
         self.steps: dict[int, Step] = {}
         self.jobs: dict[Job, int] = {}
-        self.truncated = False
+        self.truncated = self.by_name = False
+        self.naming: set[Dataset] = set()
         self._graph = graph
         self._downstream = downstream
         self._depth = sys.maxsize if depth is None else depth
@@ -165,6 +173,9 @@ class _Walker:
         far = edge.target if self._downstream else edge.source
         crossing = self._crossings[edge.lineage_key]
         if edge.source:
+            if crossing.named and self.by_name and far and crossing.only_names(near, part):
+                self.naming.add(far)
+                part = ROWS
             return far, crossing.down(near, part) if self._downstream else crossing.up(edge.source, part)
         # A job that reads its own output mostly just appends to it, so missing lineage is no gap here.
         if self._downstream:

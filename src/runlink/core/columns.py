@@ -25,6 +25,8 @@ class ColumnLineage(msgspec.Struct, frozen=True):
     """Inputs that decide which rows exist, and so bear on every column."""
     unknown: list[str] = []
     """Output columns that may have more inputs than are listed. `*` stands for columns that could not be named."""
+    named: list[ColumnInput] = []
+    """Columns that the SQL names and takes nothing from. They are no inputs, but it fails without them."""
 
 
 class Wire(msgspec.Struct, gc=False):
@@ -41,22 +43,25 @@ class Wiring(msgspec.Struct, gc=False):
     fields: dict[str, list[Wire]]
     rows: list[Wire] = []
     unknown: list[str] = []
+    named: list[Wire] = []
 
 
 def wiring_of(lineage: ColumnLineage) -> Wiring:
     def wires(inputs: list[ColumnInput]) -> list[Wire]:
         return [Wire(*use.dataset, use.column) for use in inputs]
 
-    return Wiring(
-        {name: wires(inputs) for name, inputs in lineage.fields.items()}, wires(lineage.rows), lineage.unknown
-    )
+    fields = {name: wires(inputs) for name, inputs in lineage.fields.items()}
+    return Wiring(fields, wires(lineage.rows), lineage.unknown, wires(lineage.named))
 
 
 def lineage_facets(lineage: ColumnLineage) -> Json:
     """The dataset facets that carry this lineage. Use them on the output."""
     fields = {column: {"inputFields": _input_fields(inputs)} for column, inputs in lineage.fields.items()}
     traced = facets.standard("ColumnLineageDatasetFacet", fields=fields, dataset=_input_fields(lineage.rows) or None)
-    return traced | (facets.custom("runlink_untraced", columns=lineage.unknown) if lineage.unknown else {})
+    if not (lineage.unknown or lineage.named):
+        return traced
+    named = [{"namespace": it.dataset.namespace, "name": it.dataset.name, "field": it.column} for it in lineage.named]
+    return traced | facets.custom("runlink_untraced", columns=lineage.unknown, named=named or None)
 
 
 def read_lineage(facet: Any, untraced: Any = None) -> ColumnLineage | None:
@@ -64,7 +69,9 @@ def read_lineage(facet: Any, untraced: Any = None) -> ColumnLineage | None:
     try:
         read = msgspec.convert(facet, _Facet[_Described])
         fields = {column: _inputs(output.wires) for column, output in (read.fields or {}).items()}
-        return ColumnLineage(fields, _inputs(read.dataset or []), _unknown(untraced))
+        rest = _rest(untraced)
+        named = [ColumnInput(dataset(wire.namespace, wire.name), wire.field, "INDIRECT") for wire in rest.named]
+        return ColumnLineage(fields, _inputs(read.dataset or []), rest.columns, named)
     except msgspec.ValidationError:
         return None
 
@@ -74,7 +81,8 @@ def read_wiring(facet: bytes, untraced: Any = None) -> Wiring | None:
     try:
         read = _decode_wires(facet)
         fields = {column: output.wires for column, output in (read.fields or {}).items()}
-        return None if read.deleted is True else Wiring(fields, read.dataset or [], _unknown(untraced))
+        rest = _rest(untraced)
+        return None if read.deleted is True else Wiring(fields, read.dataset or [], rest.columns, rest.named)
     except (msgspec.DecodeError, RecursionError):
         return None
 
@@ -111,8 +119,9 @@ class _Facet(msgspec.Struct, Generic[_W], gc=False):
     deleted: Any = msgspec.field(default=None, name="_deleted")
 
 
-class _Untraced(msgspec.Struct):
+class _Untraced(msgspec.Struct, gc=False):
     columns: list[str]
+    named: list[Wire] = []
 
 
 _decode_wires = msgspec.json.Decoder(_Facet[Wire]).decode
@@ -126,5 +135,5 @@ def _inputs(wires: list[_Described]) -> list[ColumnInput]:
     ]
 
 
-def _unknown(untraced: Any) -> list[str]:
-    return msgspec.convert(untraced, _Untraced).columns if untraced else []
+def _rest(untraced: Any) -> _Untraced:
+    return msgspec.convert(untraced, _Untraced) if untraced else _Untraced([])

@@ -154,10 +154,22 @@ def _lineage(model: TracedModel, schemas: Schemas, seen: _Seen) -> ModelLineage:
             {name: _inputs(column.inputs, tables) for name, column in columns.items()},
             _inputs(rows.inputs, tables),
             unknown if complete else [*unknown, "*"],
+            _only_named(model, schemas, is_traced=complete and not unknown),
         ),
         sorted(set(tables) - declared),
         trace.problem,
     )
+
+
+def _only_named(model: TracedModel, schemas: Schemas, is_traced: bool) -> list[ColumnInput]:
+    """With every output traced, a name that could not be placed is idle too, in any table that may have it."""
+    trace, own = model.trace, schemas.project.dataset(model.node)
+    named = [(model.tables[at], name) for at, name in trace.idle]
+    if is_traced:
+        named += (
+            (table, name) for name in trace.unresolved for table in model.tables if not schemas.of(table).complete
+        )
+    return [ColumnInput(table, name, "INDIRECT") for table, name in dict.fromkeys(named) if table != own]
 
 
 def _unnamed(name: str, model: TracedModel, seen: _Seen) -> Traced:

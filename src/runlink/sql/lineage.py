@@ -53,6 +53,20 @@ def summary(relation: Relation, walk: Walk) -> Trace:
         rows=Traced("", _listed(relation.rows), relation.rows.unknown),
         assumed=[(table, name) for (table, _), name in walk.assumed.items()],
         unresolved=sorted(walk.unresolved),
+        idle=_idle(walk, [*named, *(rest.shared for rest in rests), relation.rows]),
+    )
+
+
+def _idle(walk: Walk, results: list[Value]) -> list[tuple[int, str]]:
+    """A column is named only by its own name: an alias may stand for one that came in a `*` or a whole row."""
+    used = {(table, column.lower()) for value in results for table, column, _ in value.inputs}
+    return sorted(
+        {
+            (table, column)
+            for name, value in set(walk.named)
+            for table, column, _ in value.inputs
+            if (key := column.lower()) == name.lower() and (table, key) not in used
+        }
     )
 
 

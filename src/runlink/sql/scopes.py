@@ -44,6 +44,8 @@ class Walk:
         self.tables: dict[TableName, Relation] = {}
         self.assumed: dict[tuple[int, str], str] = {}
         self.unresolved: set[str] = set()
+        self.named: list[tuple[str, Value]] = []
+        """Each name of a column in the statement, with what it stood for."""
         self._schema_of = schema_of
 
     def spelling(self, identifier: exp.Expr) -> str:
@@ -65,7 +67,9 @@ class Walk:
 
     def column_of(self, relation: Relation, name: str) -> Value:
         """The column that the SQL says this relation has."""
-        return relation.find(name) or self.assume(relation.rests, name) or self.give_up(name)
+        value = relation.find(name) or self.assume(relation.rests, name) or self.give_up(name)
+        self.named.append((name, value))
+        return value
 
     def assume(self, rests: Sequence[Rest], name: str) -> Value | None:
         """Place a name that no known column has. Valid SQL proves where it is when only one place is left."""
@@ -144,7 +148,9 @@ class Scope:
             return alias
         if known and alias and self.clause is Clause.GROUPED and alias.inputs != known.inputs:
             return combine([known, alias], name=name)  # Warehouses differ on which one wins.
-        return known or self._unlisted(name, alias, node)
+        value = known or self._unlisted(name, alias, node)
+        self.walk.named.append((name, value))
+        return value
 
     def _alias(self, key: str) -> Value | None:
         if self.walk.habits.reuses_aliases or self.clause in (Clause.GROUPED, Clause.ORDER):

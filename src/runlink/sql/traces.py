@@ -104,6 +104,8 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
     """Columns that tables with an incomplete schema must have, since the query reads them."""
     unresolved: list[str] = []
     """Names, in lower case, that belong to no table or could belong to several."""
+    idle: list[tuple[int, str]] = []
+    """Columns that the query names, and whose values reach no output and no clause."""
     problem: str | None = None
     """Why nothing was traced."""
 
