@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 from runlink.answers.check import views
 from runlink.answers.check.approvals import read_approvals
 from runlink.answers.check.gate import check
+from runlink.core.columns import ColumnInput, ColumnLineage, lineage_facets
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 from runlink.store.database import Store
-from tests.support.history import WAREHOUSE, Story, at, entry
+from tests.support.history import WAREHOUSE, Story, at, entry, table
 from tests.support.manifests import write_target
 from tests.support.server import serving
 
@@ -122,9 +123,127 @@ def test_patterns_protect_datasets_that_are_not_tier_0(gate, tmp_path):
 def test_a_catalog_that_guards_nothing_is_pointed_out(gate, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNLINK_CATALOG", "catalog.yml")
     assert gate(stage(", spare", "")).notes == ["There is no catalog at catalog.yml, so none of its tiers count."]
-    rules = "{match: prod.copy, tier: 0}, {match: mart, tier: 0}, {match: prod.stage, tier: 1}"
+    rules = "{match: prod.other, tier: 0}, {match: mart, tier: 0}, {match: prod.stage, tier: 1}"
     (tmp_path / "catalog.yml").write_text(f"datasets: [{rules}]")
-    assert gate(stage(", spare", "")).notes == ["No dataset matches these protected patterns: prod.copy."]
+    assert gate(stage(", spare", "")).notes == ["No dataset matches these protected patterns: prod.other."]
+
+
+def in_finance(sql):
+    return {"sql": sql, "schema": "ci_finance", "config": {"schema": "finance"}}
+
+
+UNDER_CI_NAMES = {"stage": STAGE, "copy": COPY, "mart": in_finance(MART)}
+
+
+@pytest.fixture
+def guarding(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNLINK_CATALOG", str(tmp_path / "catalog.yml"))
+
+    def write(*patterns, more=""):
+        rules = "".join(f"\n- {{match: '{pattern}', tier: 0, owner: finance}}" for pattern in patterns)
+        (tmp_path / "catalog.yml").write_text(f"datasets:{rules}\n{more}")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "pattern", ["prod.finance.*", "finance.*", "prod.core_finance.mart", "prod.core.cop*", "duckdb:///w#prod.finance.*"]
+)
+@pytest.mark.parametrize("more", ["", "- {match: 'crm.public.*', tier: 0}"])
+def test_a_pattern_with_productions_names_guards_a_base_with_cis(gate, guarding, pattern, more):
+    guarding(pattern, more=more)
+    verdict = gate(stage(", amount", ""), UNDER_CI_NAMES)
+    assert verdict.changes[0].needs[-1] == "sign-off by finance"
+    assert verdict.notes[0].startswith("Matched to the catalog by table and custom schema")
+    assert not gate({"more": COPY}, UNDER_CI_NAMES).blocked
+
+
+def test_a_rule_for_the_database_or_a_fixed_schema_does_not_vouch_for_cis_schema(gate, guarding):
+    guarding("db.finance.*", more="- {match: ['db.*', 'db.history.*'], domain: shop}")
+    project = UNDER_CI_NAMES | {"old": {"sql": COPY, "schema": "history", "config": {"target_schema": "history"}}}
+    assert gate(stage(", amount", ""), project).blocked
+    assert not gate(stage(", spare", ""), project).blocked
+
+
+def test_a_catalogs_dashboard_is_reached_from_a_base_with_cis_names(gate, guarding):
+    guarding("board", more="assets: [{name: board, reads: [prod.finance.mart]}]")
+    assert gate(stage(", amount", ""), UNDER_CI_NAMES).changes[0].guarded == ["catalog#board"]
+
+
+@pytest.mark.parametrize("patterns", [["prod.core.*"], ["prod.core.*", "prod.finance.*"]])
+def test_a_pattern_that_may_mean_the_targets_own_schema_is_refused(gate, guarding, patterns):
+    guarding(*patterns)
+    with pytest.raises(RunlinkError, match=r"this project: prod\.core\.\*\. The base was compiled into db\.analytics,"):
+        gate(stage(", spare", ""), UNDER_CI_NAMES)
+    assert not gate(stage("spare", "spare, 1 as more"), UNDER_CI_NAMES).blocked
+
+
+@pytest.mark.parametrize(
+    ("patterns", "more"),
+    [
+        (["crm.public.*", "crm.public.copy", "crm.finance.*"], "- {match: 'db.analytics.*', owner: data}"),
+        (["kafka://events#*", "s3://lake#finance.*", "postgres://crm#crm.public.copy", "ml.scores"], ""),
+    ],
+)
+def test_patterns_for_other_systems_block_nothing(gate, guarding, patterns, more):
+    guarding(*patterns, more=more)
+    assert not gate(stage(", amount", ""), UNDER_CI_NAMES).blocked
+
+
+@pytest.mark.parametrize(
+    ("meta", "whats"),
+    [
+        ({"tier": 1}, ["guard"]),
+        ({"tier": None}, ["guard"]),
+        ({"owner": None}, ["owner"]),
+        ({"owner": ["finance", "me"]}, ["owner"]),
+        ({"tier": "T0", "owner": "Finance", "domain": "sales"}, []),
+    ],
+)
+def test_weakening_a_models_guard_needs_its_owners_approval(gate, meta, whats):
+    verdict = gate({"mart": critical(MART, **meta)})
+    assert [(change.what, change.needs[-1]) for change in verdict.changes] == [
+        (w, "sign-off by finance") for w in whats
+    ]
+
+
+def test_raising_a_tier_or_editing_an_unguarded_one_is_no_change(gate):
+    project = PROJECT | {"copy": critical(COPY, tier=1)}
+    assert gate({"stage": critical(STAGE), "copy": critical(COPY, tier=2, owner="me")}, project).changes == []
+
+
+CATALOG = """
+datasets:
+- {match: copy, protected: true, owner: data}
+- {match: 's3://lake#*', tier: 0, owner: science}
+assets:
+- {name: board, tier: 0, owner: sales, reads: [stage]}
+"""
+
+
+@pytest.mark.parametrize("given", ["base", "head"])
+@pytest.mark.parametrize(
+    ("old", "new", "signers"),
+    [
+        ("protected: true", "protected: false", ["data"]),
+        ("protected: true", "protected: true, retired: 2999-01-01", ["data"]),
+        ("owner: data", "owner: me", ["data"]),
+        ("tier: 0, owner: science", "tier: 1, owner: science", ["science"]),
+        ("reads: [stage]", "reads: [{dataset: stage, columns: [id]}]", ["sales"]),
+        (CATALOG, None, ["data", "sales", "sales", "science"]),
+        ("reads: [stage]", "reads: [stage, copy], retired: false, domain: sales", []),
+    ],
+)
+def test_weakening_the_catalog_needs_approval_whichever_sides_is_given(tmp_path, home, given, old, new, signers):
+    for side in ("base", "head"):
+        write_target(tmp_path / side / "dbt/target", {"stage": STAGE, "copy": COPY})
+        (tmp_path / side / "dbt/dbt_project.yml").touch()
+    (tmp_path / "base/catalog.yml").write_text(CATALOG)
+    if new:
+        (tmp_path / "head/catalog.yml").write_text(CATALOG.replace(old, new))
+    catalog = tmp_path / (given if new else "base") / "catalog.yml"
+    verdict = check(tmp_path / "base/dbt/target", tmp_path / "head/dbt/target", catalog=catalog)
+    assert sorted(change.needs[-1].removeprefix("sign-off by ") for change in verdict.changes) == signers
 
 
 def test_a_dashboard_removed_by_the_same_change_is_still_named(gate):
@@ -231,6 +350,16 @@ def test_the_walk_passes_to_and_fro_when_the_store_has_no_dbt_runs(gate, sqlite_
     story.save(sqlite_store)
     project = {"stage": STAGE, "copy": COPY, "ranked": "select score from {raw_scores}"}
     assert [change.guarded for change in gate(stage(", spare", ""), project).changes] == [[f"{WAREHOUSE}#feed"]]
+
+
+def test_a_stored_job_that_only_names_a_column_is_reached_by_its_loss_and_not_by_its_value(gate, sqlite_store):
+    source = table("db.analytics.stage")
+    lineage = ColumnLineage({"id": [ColumnInput(source, "id")]}, named=[ColumnInput(source, "spare")])
+    story = Story()
+    story.run("other", at(1), [source], [entry("feed", tags={"tier": 0}, about=lineage_facets(lineage))])
+    story.save(sqlite_store)
+    assert gate(stage(", spare", ""), {"stage": STAGE}).blocked
+    assert not gate(stage("spare", "-spare as spare"), {"stage": STAGE}).blocked
 
 
 def test_no_store_is_started(gate, home):

@@ -198,4 +198,4 @@ def test_a_setting_that_a_variable_changes_is_a_change(compare):
 
 def test_the_defaults_of_another_version_of_dbt_are_no_change(corpus):
     sides = Sides(corpus / "dbt/bouncer_duckdb_dbt112", corpus / "dbt/bouncer_duckdb_dbt2", None, TraceCache(None))
-    assert listed(Comparison(sides)) == ["breaking drop py_order_stats"]
+    assert listed(Comparison(sides)) == ["breaking drop py_order_stats", "additive add orders total_order_amount"]

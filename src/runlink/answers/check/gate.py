@@ -10,12 +10,12 @@ import msgspec
 
 from runlink.answers.audience import described
 from runlink.answers.check.approvals import DEFAULT_PATH, Approval, read_approvals, still_needed
+from runlink.answers.check.guards import is_guarded, load_catalogs
 from runlink.answers.check.landscape import Landscape
 from runlink.answers.graphs import EdgeSource, ListedGraph
 from runlink.answers.impact import Contact, Node
 from runlink.answers.walk import Reached, Walk, walk
 from runlink.answers.wording import listing
-from runlink.catalog.file import load_catalog
 from runlink.catalog.patterns import Pattern
 from runlink.catalog.profiles import Profile
 from runlink.core.errors import RunlinkError
@@ -25,6 +25,7 @@ from runlink.dbt.changes.comparison import Comparison
 from runlink.dbt.changes.model import Change
 from runlink.dbt.changes.sides import Sides
 from runlink.dbt.column_lineage import cache_path
+from runlink.dbt.project import Project
 from runlink.sql.cache import TraceCache
 
 _ORDER = ("blocked", "approved", "passed", "breaking", "semantic", "access", "additive")
@@ -66,18 +67,20 @@ def check(
         raise RunlinkError(f"There is no catalog file at {catalog}.")
     signed = read_approvals(approvals or DEFAULT_PATH) if approvals or DEFAULT_PATH.exists() else {}
     catalog = catalog or settings.catalog
-    rules, patterns = load_catalog(catalog), [Pattern(text.strip()) for text in protect]
+    catalogs, patterns = load_catalogs(catalog, base, head), [Pattern(text.strip()) for text in protect]
     with TraceCache(cache_path()) as cache:
         comparison = Comparison(Sides(base, head, namespace, cache))
-        risky = [change for change in comparison.changes if change.kind != "additive"]
-        landscape = Landscape(comparison, risky, rules, patterns, settings)
-        walked = walk(landscape.graph, _starts(risky))
+        landscape = Landscape(comparison, catalogs, patterns, settings)
+        found = list({change.id: change for change in (*comparison.changes, *landscape.weakened())}.values())
+        risky = [change for change in found if change.kind != "additive"]
+        landscape.add_store(risky)
+        walked = _walk_from(risky, landscape.graph)
+        if undecided := landscape.undecided_guards(walked.reached):
+            raise _cannot_tell(undecided, comparison.sides.base.project)
         profiles = {name: landscape.profile(name) for name in {*walked.reached, *(c.dataset for c in risky)}}
-        guarded = {name for name, profile in profiles.items() if _is_guarded(profile)}
+        guarded = {name for name, profile in profiles.items() if is_guarded(profile)}
         reach = _guarded_reach(risky, _leading_to(guarded, walked, landscape.graph), guarded)
-    changes = [
-        _judge(change, reach.get(change.id, []), profiles, signed.get(change.id)) for change in comparison.changes
-    ]
+    changes = [_judge(change, reach.get(change.id, []), profiles, signed.get(change.id)) for change in found]
     changes.sort(key=lambda it: (_ORDER.index(it.status), _ORDER.index(it.kind), it.name, it.column or "", it.id))
     affected = _affected(walked, profiles)
     owners = {owner.name: owner for node in affected for owner in profiles[Dataset(node.namespace, node.name)].owners}
@@ -91,18 +94,27 @@ def check(
     )
 
 
-def _is_guarded(profile: Profile) -> bool:
-    return (profile.tier == 0 or profile.protected) and not profile.retired
+def _cannot_tell(patterns: list[str], project: Project) -> RunlinkError:
+    place = project.target_name.removeprefix(f"{project.namespace}/").replace("/", ".")
+    return RunlinkError(
+        f"Cannot tell whether these tier-0 or protected patterns mean this project: {listing(patterns)}. The base was"
+        f" compiled into {place}, which may be CI's name for one of them. Compile it with production's database and"
+        f" schema. If those are production's, say so in the catalog with an entry for `{place}.*`, such as its owner."
+    )
+
+
+def _walk_from(changes: Sequence[Change], graph: EdgeSource) -> Walk:
+    return walk(graph, _starts(changes), by_name=any(change.what in ("drop", "rename") for change in changes))
 
 
 def _starts(changes: Iterable[Change]) -> dict[Dataset, list[str] | None]:
-    """A new grant concerns its table and nothing made from it, so it starts from none of its columns."""
+    """A new grant, tier or owner concerns its table and nothing made from it, so it starts from none of its columns."""
     starts: dict[Dataset, list[str] | None] = {}
     for change in changes:
         columns = starts.setdefault(change.dataset, [])
         if change.column and columns is not None:
             columns.append(change.column)
-        elif change.what != "grant":
+        elif change.what not in ("grant", "guard", "owner"):
             starts[change.dataset] = None
     return starts
 
@@ -114,7 +126,7 @@ def _leading_to(guarded: set[Dataset], walked: Walk, graph: EdgeSource) -> EdgeS
 
 
 def _guarded_reach(changes: Sequence[Change], graph: EdgeSource, guarded: set[Dataset]) -> dict[str, list[Dataset]]:
-    return {change.id: sorted(guarded.intersection(walk(graph, _starts([change])).reached)) for change in changes}
+    return {change.id: sorted(guarded.intersection(_walk_from([change], graph).reached)) for change in changes}
 
 
 def _judge(
@@ -134,7 +146,7 @@ def _affected(walked: Walk, profiles: Mapping[Dataset, Profile]) -> list[Node]:
 
     def urgency(name: Dataset) -> tuple[object, ...]:
         profile = profiles[name]
-        return not _is_guarded(profile), described(name, profile).urgency, walked.reached[name].depth, name
+        return not is_guarded(profile), described(name, profile).urgency, walked.reached[name].depth, name
 
     order = sorted(walked.reached, key=urgency)
     return [_node(name, walked.reached[name], profiles[name], name in assumed) for name in order]
@@ -174,7 +186,10 @@ def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, catalog: 
         "Not compiled, so a changed variable would not show, and a walk goes on by table": never_compiled,
         "Compiled as incremental on one side only. Compile both with --full-refresh": comparison.half_incremental,
         "Column lineage is partial here, so the walk assumed the worst": gaps,
-        "No dataset matches these protected patterns": landscape.idle_guards(),
+        "Matched to the catalog by table and custom schema, as the base may have CI's names": (
+            landscape.guesses(walked.reached)
+        ),
+        "No dataset matches these protected patterns": [pattern.text for pattern in landscape.idle_guards()],
     }
     notes = [f"{sentence}: {listing(names)}." for sentence, names in subjects.items() if names]
     if setting("catalog") and not catalog.exists():

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from msgspec.structs import replace
 
 from runlink.answers.ask import ask
+from runlink.answers.check.guards import Catalogs, Standing, is_guard, is_guarded, lost_links, weakening
+from runlink.answers.check.production import Production, is_for_tables, possible_namespaces
 from runlink.answers.check.surroundings import Link, Surroundings, is_job_of, surroundings
-from runlink.answers.graphs import CuratedGraph, ListedGraph
+from runlink.answers.graphs import CuratedGraph, ListedGraph, link_ends, stand_in
 from runlink.answers.walk import walk
 from runlink.catalog.model import Catalog
-from runlink.catalog.patterns import Pattern, qualified
+from runlink.catalog.patterns import Pattern, PatternIndex, qualified
 from runlink.catalog.profiles import Profile, merge_profile
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset, dataset
 from runlink.core.settings import Settings
 from runlink.dbt.artifacts import Node
 from runlink.dbt.changes.comparison import Comparison
-from runlink.dbt.changes.model import Change
+from runlink.dbt.changes.definitions import SemanticLayer
+from runlink.dbt.changes.model import Change, Difference, change
 from runlink.dbt.changes.sides import Side
 from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.project import CONSUMERS
@@ -28,6 +31,7 @@ from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge
 
 _TABLES_IN_A_REQUEST = 50
+_BUILT = ("model", "seed", "snapshot")
 
 
 def has_store(settings: Settings) -> bool:
@@ -38,52 +42,84 @@ class Landscape:
     """Datasets go by the base's names, even where the store or the catalog has others for them."""
 
     def __init__(
-        self,
-        comparison: Comparison,
-        changes: Sequence[Change],
-        catalog: Catalog,
-        protected: Sequence[Pattern],
-        settings: Settings,
+        self, comparison: Comparison, catalogs: Catalogs, protected: Sequence[Pattern], settings: Settings
     ) -> None:
-        self._comparison, self._catalog, self._protected, self._settings = comparison, catalog, protected, settings
+        self._comparison, self._catalogs, self._protected, self._settings = comparison, catalogs, protected, settings
+        self._catalog = catalogs.base
         self._sides = sides = comparison.sides
         self._nodes: dict[Dataset, list[tuple[Side, Node]]] = {}
         for side in (sides.base, sides.head):
             for node in side.project.nodes.values():
                 if node.is_table or node.kind in CONSUMERS:
                     self._nodes.setdefault(side.dataset(node), []).append((side, node))
-        patterns = [*protected, *(rule.pattern for rule in catalog.rules)]
-        patterns += (end for link in catalog.links for end in (link.source, link.target))
-        stated = {name.namespace for pattern in patterns if (name := qualified(pattern.text))}
-        # With no word on which warehouse this is, a rule for a table of the same name in any of them applies.
-        self._namespaces = [] if sides.namespace else sorted(stated)
+        rules = [rule for catalog in set(catalogs) for rule in catalog.rules]
+        ends = [end for link in self._catalog.links for end in (link.source, link.target)]
+        patterns = [*protected, *(rule.pattern for rule in rules), *ends]
+        self._adapter = sides.base.project.manifest.metadata.adapter_type or ""
+        self._namespaces = [] if sides.namespace else possible_namespaces(patterns, self._adapter)
         self._stored: dict[Dataset, list[Profile]] = {}
         self._stored_names: dict[Dataset, set[Dataset]] = {}
         self._ours: dict[Dataset, Dataset] = {}
         self._links: list[Link] = []
+        self._semantic_layer = SemanticLayer(sides)
+        self._production = Production({}, {})
         self._own_edges = list(self._project_edges())
         self._assemble()
         self.is_in_store: bool | None = None
         """Whether the store knows any of the tables reached. None when there is no store, or nothing to ask."""
-        if changes and has_store(settings):
-            self._read_store({change.dataset for change in changes})
+        self._built = {name: node for name, ((_, node), *_) in self._nodes.items() if node.kind in _BUILT}
+        self._guess_names([*protected, *(rule.pattern for rule in rules if is_guard(rule)), *ends], patterns)
+
+    def add_store(self, changes: Sequence[Change]) -> None:
+        if (changed := {change.dataset for change in changes} & self._nodes.keys()) and has_store(self._settings):
+            self._read_store(changed)
             self.is_in_store = bool(self._stored)
 
     def matching(self, pattern: Pattern) -> list[Dataset]:
         piece = pattern.longest_piece
+        has_other_names = self._catalog.aliases or self._stored
         near = [
-            name for name in self._everything if self._catalog.aliases or self._stored or piece in name.name.lower()
+            name
+            for name in self._everything
+            if has_other_names or piece in name.name.lower() or name in self._production.names
         ]
         return [name for name, names in self.groups(near).items() if any(map(pattern.matches, names))]
 
-    def idle_guards(self) -> list[str]:
+    def idle_guards(self) -> list[Pattern]:
         """The patterns that should guard a dataset and match none. The store may hold those of the catalog."""
-        idle = [pattern.text for pattern in self._protected if not self.matching(pattern)]
-        guards = [rule for rule in self._catalog.rules if rule.tier == 0 or rule.protected]
-        if guards and not self.is_in_store:
-            used = {rule.pattern for name in self._everything for rule in self._catalog.rules_for(self._names(name))}
-            idle += (rule.pattern.text for rule in guards if rule.pattern not in used)
-        return idle
+        idle = [pattern for pattern in self._protected if not self.matching(pattern)]
+        return idle if self.is_in_store else idle + self._idle_rules()
+
+    def guesses(self, names: Iterable[Dataset]) -> list[str]:
+        """Those of these tables that are taken for a table of another name."""
+        guessed = (name for name in names if name in self._production.names and name not in self._stored)
+        return [f"{name.name} as {min(self._production.names[name]).name}" for name in guessed]
+
+    def undecided_guards(self, reached: Collection[Dataset]) -> list[str]:
+        """Idle patterns that may mean a table which is reached. In a guarded project most are for other systems."""
+        production = self._production
+        idle = filter(self._is_for_tables, self.idle_guards()) if reached and not self.is_in_store else ()
+        possible = [pattern for pattern in idle if any(production.may_mean(pattern, name) for name in reached)]
+        if possible and any(is_guarded(self.profile(name)) for name in self._built):
+            possible = list(filter(production.is_beside_a_guess, possible))
+        return [pattern.text for pattern in possible]
+
+    def weakened(self) -> Iterator[Change]:
+        """The edits to tiers, owners, protection and the catalog's edges that make a guarded dataset less so."""
+        base, head = self._sides.base, self._sides.head
+        dropped = {it.dataset for it in self._comparison.changes if it.what == "drop" and not it.column}
+        if self._catalogs.base is self._catalogs.head:
+            names = [name for name in self._nodes if self._labels(base, name) != self._labels(head, name)]
+        else:
+            elsewhere = (qualified(pattern.text) or stand_in(pattern) for pattern in self._idle_rules())
+            names = list(dict.fromkeys([*self._everything, *elsewhere]))
+        for name in (name for name in names if name not in dropped):
+            if difference := weakening(self._standing(base, name), self._standing(head, name)):
+                yield self._change(name, difference)
+        for link in lost_links(self._catalogs):
+            detail = f"the catalog drops or narrows its edge from {link.source.text}"
+            for name in link_ends(self, link.target) or [stand_in(link.target)]:
+                yield self._change(name, Difference("inputs", None, detail, link.source.text))
 
     def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
         return {name: self._names(name) for name in wanted}
@@ -93,22 +129,64 @@ class Landscape:
         names = self._names(name)
         found = [dataset_facets(side.project, node, None) for side, node in self._nodes.get(name, ())]
         views = [merge_profile(self._catalog, names, facets) for facets in found or [{}]]
+        if self._catalogs.base is not self._catalogs.head:
+            views.append(self._standing(self._sides.head, name).profile)
         stored = self._stored.get(name, [])
         first = views[0] if found or not stored else stored[0]
         owners = {owner.name.lower(): owner for view in (*stored, views[0]) for owner in view.owners}
-        is_listed = any(pattern.matches(other) for pattern in self._protected for other in names)
         return replace(
             first,
             owners=tuple(owners.values()) or views[-1].owners,
             tier=min((view.tier for view in (*views, *stored) if view.tier is not None), default=None),
-            protected=is_listed or any(view.protected for view in (*views, *stored)),
+            protected=self._is_listed(names) or any(view.protected for view in (*views, *stored)),
         )
 
-    def _names(self, name: Dataset) -> tuple[Dataset, ...]:
-        names = [name, *sorted(self._stored_names.get(name, ()))]
+    def _is_listed(self, names: Sequence[Dataset]) -> bool:
+        return any(pattern.matches(name) for pattern in self._protected for name in names)
+
+    def _node(self, side: Side, name: Dataset) -> Node | None:
+        """A table can be a source too, and then the node that builds it comes last."""
+        return next((node for of, node in reversed(self._nodes.get(name, ())) if of is side), None)
+
+    def _labels(self, side: Side, name: Dataset) -> object:
+        project, node = side.project, self._node(side, name)
+        return node and (project.tier(node), project.owners(node), project.group(node), node.tags, node.setting("tags"))
+
+    def _standing(self, side: Side, name: Dataset) -> Standing:
+        catalog = self._catalogs.base if side is self._sides.base else self._catalogs.head
+        names, node = self._names(name, catalog), self._node(side, name)
+        profile = merge_profile(catalog, names, dataset_facets(side.project, node, None) if node else {})
+        return Standing(
+            replace(profile, protected=profile.protected or self._is_listed(names)), catalog.rules_for(names)
+        )
+
+    def _change(self, name: Dataset, difference: Difference) -> Change:
+        node = self._node(self._sides.base, name)
+        return change(node.unique_id if node else str(name), name, difference, [])
+
+    def _idle_rules(self) -> list[Pattern]:
+        guards = [rule.pattern for rule in self._catalog.rules if is_guard(rule)]
+        names = self._everything if guards else ()
+        used = {rule.pattern for name in names for rule in self._catalog.rules_for(self._names(name))}
+        return [pattern for pattern in guards if pattern not in used]
+
+    def _is_for_tables(self, pattern: Pattern) -> bool:
+        return is_for_tables(pattern, self._sides.namespace, self._adapter)
+
+    def _guess_names(self, wanted: Iterable[Pattern], known: Iterable[Pattern]) -> None:
+        """Find the tables that the wanted patterns mean, unless the known ones show the names to be production's."""
+        index = PatternIndex((pattern, pattern) for pattern in known if self._is_for_tables(pattern))
+        matches = {name: index.matching(self._names(name)) for name in self._everything} if index else {}
+        self._production = Production(self._built, matches)
+        idle = set(filter(self._is_for_tables, wanted)).difference(*matches.values())
+        for pattern in {pattern.text: pattern for pattern in idle}.values():
+            self._production.place(pattern)
+
+    def _names(self, name: Dataset, catalog: Catalog | None = None) -> tuple[Dataset, ...]:
+        names = [name, *sorted(self._stored_names.get(name) or self._production.names.get(name) or ())]
         if name in self._nodes:
             names += (dataset(namespace, name.name) for namespace in self._namespaces)
-        if aliases := self._catalog.aliases:
+        if aliases := (catalog or self._catalog).aliases:
             names += [other for known in names for other in aliases.others(known)]
         return tuple(dict.fromkeys(names))
 
@@ -127,19 +205,23 @@ class Landscape:
                 sources = list(map(side.dataset, side.parents(node)))
                 if side is head and gone:  # It may still name a deleted table, without `ref`.
                     sources += sorted(gone.intersection(map(base.dataset, base.parents(node))))
-                job, key = Job(self._settings.namespace, node.unique_id), node.unique_id if node.is_table else None
+                if side is head:
+                    sources += map(head.dataset, self._semantic_layer.filtered_by(node))
+                has_lineage = node.is_table or (side is head and node.kind in ("metric", "saved_query"))
+                job, key = Job(self._settings.namespace, node.unique_id), node.unique_id if has_lineage else None
                 yield from (Edge(source, name, job, "declared", None, key) for source in sources)
 
     def _lineage(self, key: Hashable) -> ColumnLineage | None:
         if isinstance(key, str):
-            return self._comparison.lineage(self._sides.head.tables[key])
+            node = self._sides.head.project.nodes[key]
+            return self._comparison.lineage(node) if node.is_table else self._semantic_layer.lineage(node)
         lineage = self._links[key].lineage if isinstance(key, int) else None
 
         def ours(uses: list[ColumnInput]) -> list[ColumnInput]:
             return [use._replace(dataset=self._ours.get(use.dataset, use.dataset)) for use in uses]
 
         return lineage and ColumnLineage(
-            {k: ours(v) for k, v in lineage.fields.items()}, ours(lineage.rows), lineage.unknown
+            {k: ours(v) for k, v in lineage.fields.items()}, ours(lineage.rows), lineage.unknown, ours(lineage.named)
         )
 
     def _read_store(self, changed: set[Dataset]) -> None:

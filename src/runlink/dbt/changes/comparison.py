@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
+from runlink.dbt.changes.definitions import definition_differences
 from runlink.dbt.changes.model import Change, Difference, change
 from runlink.dbt.changes.settings import setting_differences
 from runlink.dbt.changes.sides import Side, Sides
 from runlink.dbt.changes.templates import differing, run_dependent_branches, words
 from runlink.dbt.column_lineage import TracedModel, describe
+from runlink.dbt.project import CONSUMERS
 from runlink.sql.traces import TableName
 
 
@@ -27,6 +29,7 @@ class Comparison:
         self._old_names: dict[Dataset, dict[str, str]] = {}
         self._haunted: dict[str, list[tuple[str | None, ColumnInput]]] = {}
         self._compare()
+        self._compare_consumers()
 
     def lineage(self, node: Node) -> ColumnLineage | None:
         """A head model's lineage, along with its uses of columns that the change takes away."""
@@ -64,6 +67,22 @@ class Comparison:
                 self._record(head, node, Difference("add", None, f"a new {node.kind}"))
             if node.kind in ("model", "snapshot"):
                 self._compare_model(node, edits.get(node.unique_id, []))
+
+    def _compare_consumers(self) -> None:
+        base, head = self.sides.base, self.sides.head
+        olds, news = (
+            {side.dataset(node): node for node in side.project.nodes.values() if node.kind in CONSUMERS}
+            for side in (base, head)
+        )
+        for name, node in (olds | news).items():
+            kind = node.kind.replace("_", " ")
+            if name not in news:
+                self._record(base, node, Difference("drop", None, f"the {kind} is removed"))
+            elif name not in olds:
+                self._record(head, node, Difference("add", None, f"a new {kind}"))
+            else:
+                for difference in definition_differences(self.sides, olds[name], node):
+                    self._record(head, node, difference)
 
     def _lend_code(self, node: Node) -> list[str]:
         """The keys of the model's edited templates. With none, one side's compiled code serves the other."""

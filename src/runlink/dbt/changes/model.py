@@ -16,6 +16,8 @@ _KINDS: dict[str, Kind] = {
     "type": "breaking",
     "grant": "access",
     "revoke": "access",
+    "guard": "access",
+    "owner": "access",
 }
 
 

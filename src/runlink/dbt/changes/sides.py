@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -37,6 +37,15 @@ class _AllWritten(msgspec.Struct):
     sources: dict[str, Written] | None = None
 
 
+class _AllDefined(msgspec.Struct):
+    metrics: dict[str, dict[str, Any]] | None = None
+    semantic_models: dict[str, dict[str, Any]] | None = None
+    saved_queries: dict[str, dict[str, Any]] | None = None
+
+
+_Part = TypeVar("_Part", _AllWritten, _AllDefined)
+
+
 class Side:
     """One version. Its models are traced only when they are asked for."""
 
@@ -55,12 +64,21 @@ class Side:
 
     @cached_property
     def written(self) -> dict[str, Written]:
+        found = self._read(_AllWritten)
+        return found.nodes | (found.sources or {})
+
+    @cached_property
+    def definitions(self) -> dict[str, dict[str, Any]]:
+        """Metrics, semantic models and saved queries, whole."""
+        found = self._read(_AllDefined)
+        return (found.metrics or {}) | (found.semantic_models or {}) | (found.saved_queries or {})
+
+    def _read(self, part: type[_Part]) -> _Part:
         path = self._folder / "manifest.json"
         try:
-            found = msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=_AllWritten)
+            return msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=part)
         except (OSError, msgspec.DecodeError) as error:
-            raise RunlinkError(f"Cannot read the unrendered settings in {path}: {error}.") from None
-        return found.nodes | (found.sources or {})
+            raise RunlinkError(f"Cannot read the settings and definitions in {path}: {error}.") from None
 
     @cached_property
     def _by_short_name(self) -> dict[tuple[str, ...], Node]:
