@@ -1,6 +1,6 @@
 """Runs the main job, from a wheel, on the oldest and newest versions that Runlink claims.
 
-python -m dev.versions [ROW...]
+python -m dev.versions [ROW...] [--constraints PATH_OR_URL]
 """
 
 import argparse
@@ -27,12 +27,18 @@ class Row:
     gx: str
 
 
-_WITH_3_1 = ("numpy==1.26.4", "pandas==2.1.4", "rich==13.9.4", "sqlalchemy==1.4.54", "structlog==25.4.0")
+# As in Airflow's files of both May and December 2025, but for structlog, whose next version came out on release day.
+_WITH_3_1 = (
+    *("cryptography==42.0.8", "importlib-metadata==8.4.0", "opentelemetry-api==1.27.0", "protobuf==4.25.8"),
+    *("numpy==1.26.4", "pandas==2.1.4", "rich==13.9.4", "sqlalchemy==1.4.54", "structlog==25.4.0"),
+)
 _WITH_3_2 = ("pandas<3", "rich==13.9.4", "sqlglot==30.2.1")
+# As in the 3.3 branch's file of July 2026.
+_WITH_3_3 = ("numpy==2.1.3", "pandas==2.2.3", "rich==13.9.4", "sqlglot")
 ROWS = {
     "oldest": Row("3.11", "3.1.1", "2025-10-27", _WITH_3_1, dbt="1.8", gx="1.7.0"),
     "middle": Row("3.12", "3.2.0", "2026-04-07", _WITH_3_2, dbt="1.11", gx="1.15.2"),
-    "newest": Row("3.13", "3.3.2", "2026-09-17", ("sqlglot",), dbt="1.12", gx="1.25.0"),
+    "newest": Row("3.13", "3.3.2", "2026-09-17", _WITH_3_3, dbt="1.12", gx="1.25.0"),
 }
 PROVIDERS_BRING = ("apprise", "openlineage-python", "pandas", "psycopg[binary]", "zstandard")
 # The DAG and dbt open the same file from two virtualenvs.
@@ -41,14 +47,18 @@ TEST_TOOLS = ("dulwich", "hypothesis", "jsonschema[format-nongpl]", "pytest", "p
 SHOWN = ("apache-airflow", "dbt-core", "great-expectations", "openlineage-python", "sqlalchemy", "sqlglot")
 
 
-def constraints(row: Row) -> list[str]:
-    wanted = "\n".join([f"apache-airflow=={row.airflow}", *PROVIDERS_BRING, *row.constrained])
+def constraints(row: Row, official: str | None) -> list[str]:
+    """Arguments for an install that keeps to Airflow's own file, or else to a reconstruction of it."""
+    airflow = f"apache-airflow=={row.airflow}"
+    if official:
+        return [airflow, f"--constraints={official.format(airflow=row.airflow, python=row.python)}"]
+    wanted = "\n".join([airflow, *PROVIDERS_BRING, *row.constrained])
     when = ["--python", row.python, "--exclude-newer", f"{row.released}T23:59:59Z"]
     return _uv("pip", "compile", "-", "--no-header", "--no-annotate", *when, stdin=wanted).split()
 
 
-def airflow_environment(row: Row, wheel: Path) -> Path:
-    pins = [*constraints(row), f"great-expectations=={row.gx}"]
+def airflow_environment(row: Row, wheel: Path, official: str | None) -> Path:
+    pins = [*constraints(row, official), f"great-expectations=={row.gx}"]
     folder = peer_environment(*pins, DUCKDB, *TEST_TOOLS, python=row.python)
     # With the pins repeated, a range in pyproject.toml that excludes one of them fails here.
     anew = ["--reinstall-package", "airflow-provider-runlink", "--compile-bytecode"]
@@ -64,8 +74,8 @@ def dbt_environment(row: Row) -> Path:
     return peer_environment(*packages, f"--excludes={excluded}", python=row.python)
 
 
-def passes(row: Row, wheel: Path) -> bool:
-    airflow, dbt = airflow_environment(row, wheel), dbt_environment(row)
+def passes(row: Row, wheel: Path, official: str | None) -> bool:
+    airflow, dbt = airflow_environment(row, wheel, official), dbt_environment(row)
     installed = [line for folder in (airflow, dbt) for line in _uv("pip", "freeze", "--python", folder.parent).split()]
     print(f"Python {row.python}", *(line for line in installed if line.partition("==")[0] in SHOWN), flush=True)
     env = os.environ | {"PATH": f"{dbt}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
@@ -80,14 +90,16 @@ def passes(row: Row, wheel: Path) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m dev.versions", description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)}; all by default")
-    names = parser.parse_args().rows or list(ROWS)
+    parser.add_argument("--constraints", metavar="PATH_OR_URL", help="Airflow's file; may hold {airflow} and {python}")
+    arguments = parser.parse_args()
+    names = arguments.rows or list(ROWS)
     if unknown := [name for name in names if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]!r}; choose from {', '.join(ROWS)}")
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="runlink-wheel-") as folder:
         _uv("build", "--wheel", "--out-dir", folder, CHECKOUT)
         (wheel,) = Path(folder).glob("*.whl")
-        failed = [name for name in names if not passes(ROWS[name], wheel)]
+        failed = [name for name in names if not passes(ROWS[name], wheel, arguments.constraints)]
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")
     print(f"Passed: {', '.join(names)}")
