@@ -20,7 +20,7 @@ from runlink.delivery.destinations.typed import typed_event
 from runlink.delivery.transports import members
 
 _FLUSH_SECONDS = 60
-_CONNECTIONS = 8
+_CONNECTIONS = 16
 # One request at a time keeps order through the producer's own retries.
 _KAFKA_DEFAULTS = {"message.timeout.ms": 30_000, "max.in.flight.requests.per.connection": 1}
 _SEND_AT_ONCE = {"async_transport_rules": {}, "retry": {"total": 0, "raise_on_status": False}}
