@@ -52,12 +52,14 @@ class Production:
 
     def __init__(self, built: Mapping[Dataset, Node], matches: Mapping[Dataset, Iterable[Pattern]]) -> None:
         self._tables = {name: (_split(name.name), _custom_schema(node)) for name, node in built.items()}
+        self._by_table: dict[str, list[Dataset]] = {}
         self._databases: set[str] = set()
         self._schemas: set[str] = set()
         self._is_target_known = False
         self.names: dict[Dataset, set[Dataset]] = {}
         """What each table is taken to be called."""
         for name, (own, custom) in self._tables.items():
+            self._by_table.setdefault(own.table, []).append(name)
             for stated in (_split(pattern.name) for pattern in matches.get(name, ())):
                 if stated.schema == own.schema:
                     self._schemas.add(own.schema)
@@ -68,7 +70,8 @@ class Production:
     def place(self, pattern: Pattern) -> None:
         """Name the tables that a pattern, which matches nothing, would match under another target."""
         stated, namespace = _split(pattern.name), (qualified(pattern.text) or ("",))[0]
-        for name, (own, custom) in self._tables.items():
+        for name in self._tables if "*" in stated.table else self._by_table.get(stated.table, ()):
+            own, custom = self._tables[name]
             if fnmatchcase(own.table, stated.table) and self._fits(stated, own, custom):
                 guess = ".".join(filter(None, stated._replace(table=own.table)))
                 self.names.setdefault(name, set()).add(Dataset(namespace or name.namespace, guess))
