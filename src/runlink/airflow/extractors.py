@@ -93,7 +93,10 @@ def _read(lineage: Any, problems: list[str]) -> Found:
     )
     # A rendered statement holds the task's arguments, and often rows.
     if query := job_facets.get("sql", {}).get("query"):
-        job_facets["sql"]["query"] = without_values(query)
+        tables = [*(lineage.outputs or ()), *(lineage.inputs or ())]
+        schemes = {table.namespace.partition(":")[0] for table in tables}
+        dialect = job_facets["sql"].get("dialect") or (schemes.pop() if len(schemes) == 1 else None)
+        job_facets["sql"]["query"] = without_values(query, dialect)
     if run_facets.pop("extractionError", None):
         problems.append("The operator could not parse all of its SQL.")
     inputs, outputs = ([as_entry(each) for each in side or ()] for side in (lineage.inputs, lineage.outputs))

@@ -50,7 +50,7 @@ def trace_queries(queries: Sequence[Any]) -> Found:
         touched = Found(database.entries(read), database.entries(written))
         if touched.inputs or touched.outputs:
             found.add(touched)
-            statements[without_values(sql).rstrip("; \n")] = None
+            statements[without_values(sql, database.dialect).rstrip("; \n")] = None
     if len(queries) >= getattr(hook_lineage, "MAX_COLLECTED_EXTRA", math.inf):
         found.problems.append(f"Airflow kept only the first {len(queries)} statements of this task.")
     found.job_facets = facets.sql(";\n".join(statements)[:_LONGEST_SQL])

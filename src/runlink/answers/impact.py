@@ -51,6 +51,8 @@ class Node(msgspec.Struct, gc=False):
     protected: bool
     pii: Pii | None = None
     """Only when asked for."""
+    only_named: bool = False
+    """Its SQL names a column of the walk and takes nothing from it. It fails without that column."""
 
     @property
     def id(self) -> str:
@@ -156,7 +158,8 @@ def _answer(
     if limit < 1 or (depth is not None and depth < 1):
         raise RunlinkError("The depth and the limit must be positive numbers.")
     start, column = history.resolve(dataset), (column or "").strip().strip('"`') or None
-    walked = walk(history.graph(at), {start: [column] if column else None}, direction, depth=depth, limit=limit)
+    starts = {start: [column] if column else None}
+    walked = walk(history.graph(at), starts, direction, depth=depth, limit=limit, by_name=True)
     notes = _column_notes(history, start, column, walked) if column else []
     if walked.truncated:
         notes.append("The walk was cut short, and there is more. Raise the depth or the limit.")
@@ -168,6 +171,8 @@ def _answer(
         _node(name, reached, ids[reached.parent], described[name], checks.get(name) or [], column is not None)
         for name, reached in walked.reached.items()
     ]
+    for name, node in zip(walked.reached, nodes, strict=True) if walked.naming else ():
+        node.only_named = name in walked.naming
     if pii:
         followed = followed_pii(history, walked.reached, at)
         for name, node in zip(walked.reached, nodes, strict=True):

@@ -51,6 +51,8 @@ def labels(nodes: Iterable[Node]) -> dict[str, str]:
 
 
 def columns_in_words(node: Node) -> str:
+    if node.only_named:
+        return "all columns: its SQL names the column without using it"
     if node.by_table:
         return "columns unknown" + (f", at least {some(node.columns)}" if node.columns else "")
     return "all columns" if node.rows else some(node.columns)

@@ -27,7 +27,8 @@ class StoredLineage:
         found: dict[Hashable, ColumnLineage] = {key: lineage for key, lineage in read if lineage is not None}
         if not self._names.joins:
             return found
-        self._learn({use.dataset for it in found.values() for uses in (it.rows, *it.fields.values()) for use in uses})
+        inputs = (uses for it in found.values() for uses in (it.rows, it.named, *it.fields.values()))
+        self._learn({use.dataset for uses in inputs for use in uses})
         return {key: self._with_shown_names(lineage) for key, lineage in found.items()} if self._renamed else found
 
     def wiring(self, keys: Collection[Hashable], likely_next: Iterable[Hashable]) -> dict[Hashable, Wiring]:
@@ -42,6 +43,7 @@ class StoredLineage:
             if wiring := read_wiring(bodies.get(key[0], b""), key[1] and parsed(bodies.get(key[1]))):
                 found[key] = wiring
                 wires += wiring.rows
+                wires += wiring.named
                 for inputs in wiring.fields.values():
                     wires += inputs
         self._learn({(wire.namespace, wire.name) for wire in wires})
@@ -61,7 +63,7 @@ class StoredLineage:
             return [use._replace(dataset=self._renamed.get(use.dataset, use.dataset)) for use in uses]
 
         fields = {column: rename(uses) for column, uses in lineage.fields.items()}
-        return ColumnLineage(fields, rename(lineage.rows), lineage.unknown)
+        return ColumnLineage(fields, rename(lineage.rows), lineage.unknown, rename(lineage.named))
 
 
 def _own(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
