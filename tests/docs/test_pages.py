@@ -7,7 +7,6 @@ import shlex
 from pathlib import Path
 
 import pytest
-import typer
 import yaml
 
 from dev.story import CHECKOUT
@@ -67,7 +66,7 @@ def test_links_lead_somewhere(page):
 
 @each_page
 def test_commands_and_their_options_exist(page):
-    top = typer.main.get_command(build_app(list(COMMANDS)))
+    top = build_app(list(COMMANDS))
     for name, rest in re.findall(r"(?:^|\$ |`|\| )runlink ([a-z]+)([^`|\n]*)", page.read_text(), re.MULTILINE):
         command = top.commands[name]
         for word in rest.split()[:1]:

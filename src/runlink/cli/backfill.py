@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import Annotated
 
-import typer
+import click
 
 from runlink.answers import backfill as answers
 from runlink.answers.ask import ask
@@ -13,17 +12,20 @@ from runlink.answers.backfill import Backfill
 from runlink.answers.impact_views import count
 from runlink.answers.markup import one_line
 from runlink.answers.wording import listing, moment, span
-from runlink.cli.output import AsJson, At, print_json, time_option
+from runlink.cli.output import at_option, json_option, print_json, time_option
 
 
-def backfill(
-    dataset: Annotated[str, typer.Argument(help="The dataset that was wrong.")],
-    since: Annotated[datetime, time_option("--since", help="When it became wrong.")],
-    until: Annotated[datetime | None, time_option("--until", help="When it was right again.")] = None,
-    at: At = None,
-    as_json: AsJson = False,
-) -> None:
-    """List what was built from bad data, and the commands that rebuild it. Runs nothing."""
+@click.command()
+@click.argument("dataset")
+@time_option("--since", "When it became wrong.", required=True)
+@time_option("--until", "When it was right again.")
+@at_option
+@json_option
+def backfill(dataset: str, since: datetime, until: datetime | None, at: datetime | None, as_json: bool) -> None:
+    """List what was built from bad data, and the commands that rebuild it. Runs nothing.
+
+    DATASET is the one that was wrong.
+    """
     answer = ask(answers.backfill, dataset, since, until, at)
     if as_json:
         return print_json(answer)

@@ -1,46 +1,53 @@
 """`runlink check`."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from runlink.answers import impact_views
 from runlink.answers.check import gate, views
 from runlink.answers.check.approvals import DEFAULT_PATH
 from runlink.answers.markup import one_line
-from runlink.cli.output import AsJson, Format, print_json
+from runlink.cli.output import PATH, Format, format_option, json_option, print_json
 
 _AFFECTED_SHOWN = 50
 _COLOURS = {"blocked": "red", "approved": "green"}
 
 
+@click.command()
+@click.option("--base", type=PATH, metavar="DIR", required=True, help="dbt's target folder before the change.")
+@click.option("--head", type=PATH, metavar="DIR", required=True, help="dbt's target folder after it.")
+@click.option(
+    "--approvals", type=PATH, metavar="FILE", help=f"Signed-off changes. By default {DEFAULT_PATH}, if there."
+)
+@click.option("--catalog", type=PATH, metavar="FILE", help="In place of the `catalog` setting.")
+@click.option("--protect", multiple=True, metavar="PATTERN", help="Guard these datasets as if tier 0. Repeatable.")
+@click.option("--namespace", metavar="NS", help="The warehouse's OpenLineage namespace.")
+@format_option(Format.text)
+@json_option
 def check(
-    base: Annotated[Path, typer.Option(help="dbt's target folder before the change.", metavar="DIR")],
-    head: Annotated[Path, typer.Option(help="dbt's target folder after it.", metavar="DIR")],
-    approvals: Annotated[
-        Path | None, typer.Option(help=f"Signed-off changes. By default {DEFAULT_PATH}, if there.", metavar="FILE")
-    ] = None,
-    catalog: Annotated[Path | None, typer.Option(help="In place of the `catalog` setting.", metavar="FILE")] = None,
-    protect: Annotated[
-        list[str] | None, typer.Option(help="Guard these datasets as if tier 0. Repeatable.", metavar="PATTERN")
-    ] = None,
-    namespace: Annotated[str | None, typer.Option(help="The warehouse's OpenLineage namespace.", metavar="NS")] = None,
-    form: Annotated[Format, typer.Option("--format", case_sensitive=False, help="What to print.")] = Format.text,
-    as_json: AsJson = False,
+    base: Path,
+    head: Path,
+    approvals: Path | None,
+    catalog: Path | None,
+    protect: tuple[str, ...],
+    namespace: str | None,
+    form: Format,
+    as_json: bool,
 ) -> None:
     """Compare two versions of a dbt project. Exit 1 if a change would reach tier-0 or protected data unapproved."""
-    verdict = gate.check(base, head, approvals=approvals, catalog=catalog, protect=protect or (), namespace=namespace)
+    verdict = gate.check(base, head, approvals=approvals, catalog=catalog, protect=protect, namespace=namespace)
     if as_json or form == Format.json:
         print_json(verdict)
     else:
-        typer.echo(views.markdown(verdict) if form == Format.markdown else "\n".join(_report(verdict, approvals)))
-    raise typer.Exit(1 if verdict.blocked else 0)
+        click.echo(views.markdown(verdict) if form == Format.markdown else "\n".join(_report(verdict, approvals)))
+    sys.exit(1 if verdict.blocked else 0)
 
 
 def _report(verdict: gate.Verdict, approvals: Path | None) -> Iterator[str]:
-    yield typer.style(views.headline(verdict), fg="red" if verdict.blocked else "green", bold=True)
+    yield click.style(views.headline(verdict), fg="red" if verdict.blocked else "green", bold=True)
     sections = {
         "Changes": list(_changes(verdict)),
         "Affected": list(_affected(verdict)),
@@ -50,7 +57,7 @@ def _report(verdict: gate.Verdict, approvals: Path | None) -> Iterator[str]:
     }
     for title, lines in sections.items():
         if lines:
-            yield "\n" + typer.style(title, bold=True)
+            yield "\n" + click.style(title, bold=True)
             yield from (f"  {line}" for line in lines)
     if verdict.blocked:
         yield f"\nTo approve, fill this in and add it to {approvals or DEFAULT_PATH}:\n"
@@ -62,7 +69,7 @@ def _changes(verdict: gate.Verdict) -> Iterator[str]:
         yield one_line(f"{change.kind:<8}  {views.subject(change)}: {views.description(change)}")
         if change.guarded:
             needs = f"; needs {', '.join(change.needs)}" if change.needs else ""
-            status = typer.style(f"{change.status} {change.id}", fg=_COLOURS[change.status])
+            status = click.style(f"{change.status} {change.id}", fg=_COLOURS[change.status])
             yield f"{'':<10}{status}: " + one_line(f"reaches {views.guarded_names(change)}{needs}")
 
 

@@ -1,37 +1,37 @@
 """`runlink coverage`."""
 
-from typing import Annotated
+import sys
 
-import typer
+import click
 
 from runlink.answers import coverage as answers
 from runlink.answers.ask import ask
 from runlink.answers.coverage import Coverage, EdgeFinding
 from runlink.answers.impact_views import count, some
 from runlink.answers.markup import one_line
-from runlink.cli.output import AsJson, print_json
+from runlink.cli.output import json_option, print_json
 
 _SHOWN = 20
 
 
-def coverage(
-    everything: Annotated[bool, typer.Option("--all", help=f"List more than {_SHOWN} findings of a kind.")] = False,
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.option("--all", "everything", is_flag=True, help=f"List more than {_SHOWN} findings of a kind.")
+@json_option
+def coverage(everything: bool, as_json: bool) -> None:
     """Show what the graph cannot prove. Exits 1 if a tier-0 dataset lacks an owner, SLA, check or observed lineage."""
     answer = ask(answers.coverage)
     if as_json:
         print_json(answer)
     else:
-        typer.echo(_headline(answer))
+        click.echo(_headline(answer))
         for title, lines in _sections(answer).items():
             if lines:
                 shown = lines if everything else lines[:_SHOWN]
-                typer.secho(f"\n{title} ({len(lines):,})", bold=True)
-                typer.echo("\n".join(f"  {one_line(line)}" for line in shown))
+                click.secho(f"\n{title} ({len(lines):,})", bold=True)
+                click.echo("\n".join(f"  {one_line(line)}" for line in shown))
                 if len(shown) < len(lines):
-                    typer.secho(f"  # and {len(lines) - len(shown):,} more: use --all", dim=True)
-    raise typer.Exit(int(answer.failed))
+                    click.secho(f"  # and {len(lines) - len(shown):,} more: use --all", dim=True)
+    sys.exit(int(answer.failed))
 
 
 def _headline(answer: Coverage) -> str:

@@ -4,27 +4,29 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
 
+import click
 import msgspec
-import typer
 
+from runlink.cli.output import PATH
 from runlink.core.settings import load_settings
 
-dbt = typer.Typer(help="Record dbt outside Airflow.", no_args_is_help=True)
+dbt = click.Group(help="Record dbt outside Airflow.")
 
-Namespace = Annotated[
-    str | None, typer.Option(help="The warehouse's OpenLineage namespace, such as postgres://db:5432.", metavar="NS")
-]
+namespace_option = click.option(
+    "--namespace", metavar="NS", help="The warehouse's OpenLineage namespace, such as postgres://db:5432."
+)
 
 
 @dbt.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
-def run(
-    arguments: Annotated[list[str], typer.Argument(help="dbt's own arguments, after --.", metavar="-- build ...")],
-    namespace: Namespace = None,
-    executable: Annotated[str, typer.Option(help="The dbt to run.")] = "dbt",
-) -> None:
-    """Run dbt with lineage, and exit as it did."""
+@click.argument("arguments", nargs=-1, required=True, metavar="-- build ...")
+@namespace_option
+@click.option("--executable", default="dbt", help="The dbt to run.")
+def run(arguments: tuple[str, ...], namespace: str | None, executable: str) -> None:
+    """Run dbt with lineage, and exit as it did.
+
+    dbt's own arguments follow the --.
+    """
     from runlink.core.git import resolve_source
     from runlink.dbt.command import Command, find_executable, locate
     from runlink.dbt.invocation import Invocation
@@ -40,16 +42,18 @@ def run(
             signal.signal(number, lambda *_: runner.interrupt())
     source = resolve_source(site.project_dir, settings.git_sha)
     summary = Invocation(command, site, runner, _echo, settings, source=source, namespace=namespace).run()
-    raise typer.Exit(128 - summary.exit_code if summary.exit_code < 0 else summary.exit_code)
+    sys.exit(128 - summary.exit_code if summary.exit_code < 0 else summary.exit_code)
 
 
 @dbt.command()
-def ingest(
-    folder: Annotated[Path, typer.Argument(help="dbt's target folder, with manifest.json.", metavar="DIR")],
-    namespace: Namespace = None,
-    only_print: Annotated[bool, typer.Option("--print", help="Write JSON Lines, and store nothing.")] = False,
-) -> None:
-    """Turn dbt's artifacts into events: runs for what was executed, and the declared graph for the rest."""
+@click.argument("folder", type=PATH, metavar="DIR")
+@namespace_option
+@click.option("--print", "only_print", is_flag=True, help="Write JSON Lines, and store nothing.")
+def ingest(folder: Path, namespace: str | None, only_print: bool) -> None:
+    """Turn dbt's artifacts into events: runs for what was executed, and the declared graph for the rest.
+
+    DIR is dbt's target folder, with manifest.json.
+    """
     from runlink.dbt.ingest import artifact_events
 
     settings = load_settings()

@@ -1,14 +1,18 @@
 """`runlink doctor`."""
 
-import typer
+import sys
+
+import click
 
 from runlink.answers.doctor import examine
-from runlink.cli.output import AsJson, plain, print_json
+from runlink.cli.output import json_option, plain, print_json
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
 
 
-def doctor(as_json: AsJson = False) -> None:
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
     """Check the set-up, and name the fix for each fault. Exits 1 on a problem, but not on a warning."""
     findings = examine()
     if as_json:
@@ -17,8 +21,8 @@ def doctor(as_json: AsJson = False) -> None:
         width = max(len(finding.check) for finding in findings)
         for finding in findings:
             mark, colour = _MARKS[finding.status]
-            typer.echo(typer.style(mark, fg=colour) + plain(f" {finding.check:<{width}}  {finding.detail}"))
+            click.echo(click.style(mark, fg=colour) + plain(f" {finding.check:<{width}}  {finding.detail}"))
             if finding.fix:
-                typer.secho(plain(f"  {'':<{width}}  Fix: {finding.fix}"), bold=True)
+                click.secho(plain(f"  {'':<{width}}  Fix: {finding.fix}"), bold=True)
     if any(finding.status == "problem" for finding in findings):
-        raise typer.Exit(1)
+        sys.exit(1)

@@ -10,11 +10,11 @@ from datetime import datetime, timedelta
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from runlink.cli.output import plain, time_option
+from runlink.cli.output import PATH, plain, time_option
 from runlink.cli.progress import progress
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings, load_settings
@@ -39,10 +39,13 @@ class _Faults:
             print(plain(f"{place}: {reason}"), file=sys.stderr)
 
 
-def ingest(
-    files: Annotated[list[Path], typer.Argument(help="Files or folders of events; - is standard input.")],
-) -> None:
-    """Load OpenLineage events: a JSON event, an array, or JSON Lines. Bad ones are listed, and the rest are kept."""
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=PATH)
+def ingest(files: tuple[Path, ...]) -> None:
+    """Load OpenLineage events: a JSON event, an array, or JSON Lines. Bad ones are listed, and the rest are kept.
+
+    FILES are files or folders; - is standard input.
+    """
     faults, accepted, duplicates = _Faults(), 0, 0
     with _store_function(load_settings()) as store, progress() as show:
         for batch in ingesting.in_batches(event for path in _files_in(files) for event in _read(path, faults)):
@@ -61,6 +64,7 @@ def ingest(
         raise RunlinkError(f"Refused: {faults.count:,}.{more} Mend them and load the files again; nothing will double.")
 
 
+@click.command()
 def export() -> None:
     """Write every stored event as JSON Lines, oldest first."""
     count = 0
@@ -72,11 +76,11 @@ def export() -> None:
                 show(f"Exported {count:,} events")
 
 
-def prune(
-    keep_days: Annotated[int | None, typer.Option(min=0, max=36_500, help="Drop history older than this.")] = None,
-    before: Annotated[datetime | None, time_option("--before", help="Or drop history before this time.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
-) -> None:
+@click.command()
+@click.option("--keep-days", type=click.IntRange(0, 36_500), help="Drop history older than this.")
+@time_option("--before", "Or drop history before this time.")
+@click.option("--dry-run", is_flag=True, help="Only count.")
+def prune(keep_days: int | None, before: datetime | None, dry_run: bool) -> None:
     """Drop old runs. The current graph stays, and each dataset's last good version with what it was built from."""
     from runlink.answers.history import read_history
     from runlink.answers.retention import disposable_runs
@@ -115,7 +119,7 @@ def _store_function(settings: Settings) -> Iterator[Callable[[list[bytes]], Any]
             yield partial(ingesting.ingest, store)
 
 
-def _files_in(paths: list[Path]) -> Iterator[Path]:
+def _files_in(paths: tuple[Path, ...]) -> Iterator[Path]:
     for path in paths:
         inside = path.rglob("*") if path.is_dir() else ()
         found = sorted(each for each in inside if each.name.lower().removesuffix(".gz").endswith(_EVENT_FILES))

@@ -1,17 +1,17 @@
 """`runlink impact` and `runlink upstream`."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
 
-import typer
+import click
 
 from runlink.answers import impact as answers
 from runlink.answers import impact_views as views
 from runlink.answers.ask import ask
 from runlink.answers.impact import Impact, Node
 from runlink.answers.markup import one_line
-from runlink.cli.output import AsJson, At, print_json
+from runlink.cli.output import at_option, format_option, json_option, print_json
 
 _CRITICAL_SHOWN = 30
 _DEEPEST_INDENT = 20
@@ -24,24 +24,34 @@ class Format(StrEnum):
     mermaid = "mermaid"
 
 
-def _command(question: Callable[..., Impact], purpose: str) -> Callable[..., None]:
+def _command(question: Callable[..., Impact], purpose: str) -> click.Command:
+    @click.command(help=f"{purpose}\n\nDATASET is NAMESPACE#NAME, or a unique ending of the name.")
+    @click.argument("dataset")
+    @click.option("--column", "-c", help="Follow this column only.")
+    @at_option
+    @click.option("--depth", type=click.IntRange(1), help="Stop after this many steps.")
+    @click.option(
+        "--limit", type=click.IntRange(1), default=answers.DEFAULT_LIMIT, help="Stop after this many datasets."
+    )
+    @click.option("--pii", is_flag=True, help="Trace which columns hold personal data.")
+    @format_option(Format.tree)
+    @json_option
     def command(
-        dataset: Annotated[str, typer.Argument(help="NAMESPACE#NAME, or a unique ending of the name.")],
-        column: Annotated[str | None, typer.Option("--column", "-c", help="Follow this column only.")] = None,
-        at: At = None,
-        depth: Annotated[int | None, typer.Option(min=1, help="Stop after this many steps.")] = None,
-        limit: Annotated[int, typer.Option(min=1, help="Stop after this many datasets.")] = answers.DEFAULT_LIMIT,
-        pii: Annotated[bool, typer.Option("--pii", help="Trace which columns hold personal data.")] = False,
-        form: Annotated[Format, typer.Option("--format", case_sensitive=False, help="What to print.")] = Format.tree,
-        as_json: AsJson = False,
+        dataset: str,
+        column: str | None,
+        at: datetime | None,
+        depth: int | None,
+        limit: int,
+        pii: bool,
+        form: Format,
+        as_json: bool,
     ) -> None:
         answer = ask(question, dataset, column, at, depth, limit, pii)
         if as_json or form == Format.json:
             return print_json(answer)
         render = {Format.tree: _report, Format.markdown: views.markdown, Format.mermaid: views.mermaid}[form]
-        return typer.echo(render(answer))
+        return click.echo(render(answer))
 
-    command.__doc__ = purpose
     return command
 
 
@@ -133,4 +143,4 @@ def _doubt(evidence: str) -> str:
 
 
 def _styled(text: str, *, fg: str | None = None, bold: bool = False, dim: bool = False) -> str:
-    return typer.style(one_line(text), fg=fg, bold=bold or None, dim=dim or None)
+    return click.style(one_line(text), fg=fg, bold=bold or None, dim=dim or None)

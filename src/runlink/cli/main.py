@@ -4,13 +4,14 @@ import atexit
 import gc
 import sys
 from importlib import import_module
+from itertools import groupby
 
-import typer
+import click
 
 from runlink.core.errors import RunlinkError
 from runlink.core.version import __version__
 
-# Command: (module in this package, help panel). The module has a function, or a Typer group, of the command's name.
+# Command: (module in this package, help panel). The module has a Click command of that name.
 COMMANDS = {
     "runs": ("runs", "Look"),
     "show": ("runs", "Look"),
@@ -33,17 +34,27 @@ COMMANDS = {
 }
 
 
-def build_app(names: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback()(_top)
-    for name in names:
-        module, panel = COMMANDS[name]
-        command = getattr(import_module(f"runlink.cli.{module}"), name)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name, rich_help_panel=panel)
-        else:
-            app.command(name, rich_help_panel=panel)(command)
-    return app
+class _App(click.Group):
+    """Lineage for Airflow, dbt and Great Expectations: what a change breaks, and why a number is wrong.
+
+    Exit codes: 0 fine, 1 a finding, 2 bad input.
+    """
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(130)  # Click's 1 would pass for a finding.
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for panel, names in groupby(self.commands, lambda name: COMMANDS[name][1]):
+            with formatter.section(panel):
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(200)) for name in names])
+
+
+def build_app(names: list[str]) -> click.Group:
+    commands = {name: getattr(import_module(f"runlink.cli.{COMMANDS[name][0]}"), name) for name in names}
+    return _App(commands=commands, help=_App.__doc__, context_settings={"show_default": True})
 
 
 def main() -> None:
@@ -60,10 +71,3 @@ def main() -> None:
     except RunlinkError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
-
-
-def _top() -> None:
-    """Lineage for Airflow, dbt and Great Expectations: what a change breaks, and why a number is wrong.
-
-    Exit codes: 0 fine, 1 a finding, 2 bad input.
-    """

@@ -2,21 +2,20 @@
 
 import re
 import sys
-from datetime import datetime
+from collections.abc import Callable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
 
+import click
 import msgspec
-import typer
 
 from runlink.core.times import parse_time
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+PATH = click.Path(path_type=Path)
 
 
 class Format(StrEnum):
@@ -25,11 +24,18 @@ class Format(StrEnum):
     markdown = "markdown"
 
 
-def time_option(*names: str, help: str) -> Any:
-    return typer.Option(*names, parser=parse_time, metavar="TIME", help=f"{help} ISO 8601; UTC if it has no zone.")
+def time_option(name: str, purpose: str, *, required: bool = False) -> Decorator:
+    words = f"{purpose} ISO 8601; UTC if it has no zone."
+    return click.option(name, type=parse_time, metavar="TIME", required=required, help=words)
 
 
-At = Annotated[datetime | None, time_option("--at", help="Answer as of this time.")]
+def format_option(default: StrEnum) -> Decorator:
+    choices = click.Choice(type(default), case_sensitive=False)
+    return click.option("--format", "form", type=choices, default=default, help="What to print.")
+
+
+at_option = time_option("--at", "Answer as of this time.")
+json_option: Decorator = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def print_json(answer: object) -> None:
@@ -39,11 +45,3 @@ def print_json(answer: object) -> None:
 def plain(text: object) -> str:
     """Text from an event, made unable to steer the terminal."""
     return _CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", str(text))
-
-
-def console(*, stderr: bool = False) -> "Console":
-    """A console that reads no markup, so that a name with brackets stays text. Style with `rich.text.Text`."""
-    from rich.console import Console
-
-    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(markup=False, emoji=False, highlight=False, stderr=stderr, width=None if is_terminal else 200)

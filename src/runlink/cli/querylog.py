@@ -2,22 +2,27 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
+from runlink.cli.output import PATH
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 
 
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=PATH)
+@click.option("--namespace", required=True, help="snowflake://ACCOUNT, postgres://HOST:PORT or bigquery.")
+@click.option("--database", help="The database or project, where the log does not say.")
+@click.option("--schema", help="The schema of tables named without one.")
+@click.option("--print", "print_only", is_flag=True, help="Write the events as JSON Lines; store nothing.")
 def querylog(
-    files: Annotated[list[Path], typer.Argument(help="Exports: .json, .jsonl or .ndjson, and otherwise CSV.")],
-    namespace: Annotated[str, typer.Option(help="snowflake://ACCOUNT, postgres://HOST:PORT or bigquery.")],
-    database: Annotated[str | None, typer.Option(help="The database or project, where the log does not say.")] = None,
-    schema: Annotated[str | None, typer.Option(help="The schema of tables named without one.")] = None,
-    print_only: Annotated[bool, typer.Option("--print", help="Write the events as JSON Lines; store nothing.")] = False,
+    files: tuple[Path, ...], namespace: str, database: str | None, schema: str | None, print_only: bool
 ) -> None:
-    """Infer edges and readers from an export of a warehouse's query log."""
+    """Infer edges and readers from an export of a warehouse's query log.
+
+    FILES are .json, .jsonl or .ndjson, and otherwise CSV.
+    """
     from runlink.delivery.at_once import deliver_now
     from runlink.delivery.outbox import encode
     from runlink.querylog.flows import QueryLog

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated
+from datetime import datetime
 
-import typer
+import click
 
 from runlink.answers import runs as answers
 from runlink.answers.ask import ask
 from runlink.answers.markup import one_line
 from runlink.answers.runs import RunTree
-from runlink.cli.output import AsJson, At, plain, print_json
+from runlink.cli.output import at_option, json_option, plain, print_json
 from runlink.core.checks import Check
 from runlink.store.reads.runs import Run
 
@@ -28,13 +28,16 @@ _MARKS = {
 }
 
 
-def runs(
-    job: Annotated[str | None, typer.Argument(help="A DAG, `dag.task`, or a dbt node's name.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help=f"How many. Default: {_SCREENFUL}; all with --json.")] = None,
-    at: At = None,
-    as_json: AsJson = False,
-) -> None:
-    """List runs, newest first."""
+@click.command()
+@click.argument("job", required=False)
+@click.option("--limit", type=click.IntRange(1), help=f"How many. Default: {_SCREENFUL}; all with --json.")
+@at_option
+@json_option
+def runs(job: str | None, limit: int | None, at: datetime | None, as_json: bool) -> None:
+    """List runs, newest first.
+
+    JOB is a DAG, `dag.task`, or a dbt node's name.
+    """
     if as_json:
         return print_json(ask(answers.runs, job, limit, at))
     shown = limit or _SCREENFUL
@@ -44,7 +47,7 @@ def runs(
             "No runs yet. Run a DAG, or load events with `runlink ingest`; `runlink doctor` checks the set-up."
         )
     heading = f"{'RUN':<36}  {'STARTED (UTC)':<19}  {'TOOK':>8}  {'OUTCOME':<9}  {'COMMIT':<7}  JOB"
-    lines = [typer.style(heading, bold=True)]
+    lines = [click.style(heading, bold=True)]
     lines += [
         f"{one_line(run.run_id):<36}  {run.started_at:%Y-%m-%d %H:%M:%S}  {_duration(run):>8}  "
         + _coloured(f"{run.outcome:<9}", run.outcome)
@@ -53,20 +56,24 @@ def runs(
     ]
     if len(found) > shown:
         lines.append(_dim("There are older runs: raise --limit."))
-    return typer.echo("\n".join(lines))
+    return click.echo("\n".join(lines))
 
 
-def show(
-    run_id: Annotated[str, typer.Argument(help="A run's ID, or the start of it.")], as_json: AsJson = False
-) -> None:
-    """Show a run as a tree of tasks, models and commits, then the checks on each table."""
+@click.command()
+@click.argument("run_id")
+@json_option
+def show(run_id: str, as_json: bool) -> None:
+    """Show a run as a tree of tasks, models and commits, then the checks on each table.
+
+    RUN_ID is a run's ID, or the start of it.
+    """
     top = ask(answers.show, run_id)
     if as_json:
         return print_json(top)
     lines = [_headline(top) + _dim(f"  {top.started_at:%Y-%m-%d %H:%M:%S} UTC  {top.run_id}"), *_branches(top, "")]
     for table, checks in _checks_by_table(top).items():
-        lines += ["", typer.style(one_line(table), bold=True), *_check_lines(checks)]
-    return typer.echo("\n".join(lines))
+        lines += ["", click.style(one_line(table), bold=True), *_check_lines(checks)]
+    return click.echo("\n".join(lines))
 
 
 def _branches(run: RunTree, indent: str) -> Iterator[str]:
@@ -95,11 +102,11 @@ def _notes(run: RunTree) -> Iterator[list[str]]:
 
 
 def _dim(text: str) -> str:
-    return typer.style(one_line(text), dim=True)
+    return click.style(one_line(text), dim=True)
 
 
 def _coloured(text: str, outcome: str) -> str:
-    return typer.style(text, fg=_MARKS[outcome][1], dim=outcome == "skipped" or None)
+    return click.style(text, fg=_MARKS[outcome][1], dim=outcome == "skipped" or None)
 
 
 def _headline(run: RunTree) -> str:
@@ -111,7 +118,7 @@ def _headline(run: RunTree) -> str:
         f"@{run.git_sha[:7]}" if run.git_sha else "",
     ]
     mark = _coloured(_MARKS[run.outcome][0], run.outcome)
-    return f"{mark} {typer.style(one_line(name), bold=True)}" + one_line("".join(f"  {n}" for n in notes if n))
+    return f"{mark} {click.style(one_line(name), bold=True)}" + one_line("".join(f"  {n}" for n in notes if n))
 
 
 def _checks_by_table(top: RunTree) -> dict[str, list[Check]]:

@@ -2,13 +2,13 @@
 
 import logging
 import signal
+import sys
 import threading
-from typing import Annotated
 
+import click
 import msgspec
-import typer
 
-from runlink.cli.output import AsJson, plain, print_json
+from runlink.cli.output import json_option, plain, print_json
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 from runlink.delivery import dead_letters
@@ -17,14 +17,18 @@ from runlink.delivery.sender import Sender
 from runlink.delivery.status import Status, statuses
 
 
+@click.command()
+@click.option("--follow", is_flag=True, help="Keep delivering until stopped.")
+@click.option("--dead-letters", "list_dead", is_flag=True, help="List refused events, and send nothing.")
+@click.option("--replay", is_flag=True, help="Send refused events again.")
+@click.option("--discard", is_flag=True, help="Delete refused events, and send nothing.")
+@click.option("--destination", help="List, replay or discard for this one only.")
+@click.option(
+    "--timeout", type=click.FloatRange(0), default=300, help="Stop after this many seconds, unless following."
+)
+@json_option
 def send(
-    follow: Annotated[bool, typer.Option("--follow", help="Keep delivering until stopped.")] = False,
-    list_dead: Annotated[bool, typer.Option("--dead-letters", help="List refused events, and send nothing.")] = False,
-    replay: Annotated[bool, typer.Option("--replay", help="Send refused events again.")] = False,
-    discard: Annotated[bool, typer.Option("--discard", help="Delete refused events, and send nothing.")] = False,
-    destination: Annotated[str | None, typer.Option(help="List, replay or discard for this one only.")] = None,
-    timeout: Annotated[float, typer.Option(min=0, help="Stop after this many seconds, unless following.")] = 300,
-    as_json: AsJson = False,
+    follow: bool, list_dead: bool, replay: bool, discard: bool, destination: str | None, timeout: float, as_json: bool
 ) -> None:
     """Deliver the outbox. Exits 1 if events are still waiting, or were refused."""
     settings = load_settings()
@@ -53,7 +57,7 @@ def send(
         raise RunlinkError(f"Cannot use the outbox: {error}. Check the `home` setting.") from None
     _report(after, delivered, as_json)
     if any(each.waiting for each in after) or sum(each.dead_letters for each in after) > before:
-        raise typer.Exit(1)
+        sys.exit(1)
     return None
 
 

@@ -2,9 +2,8 @@
 
 import socket
 from ipaddress import ip_address
-from typing import Annotated
 
-import typer
+import click
 
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
@@ -12,13 +11,11 @@ from runlink.core.settings import load_settings
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
-def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 5000,
-    allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A host name that a proxy passes on. Needs a token.")
-    ] = None,
-) -> None:
+@click.command()
+@click.option("--host", default="127.0.0.1", help="The address to listen on. Any but loopback needs a token.")
+@click.option("--port", type=click.IntRange(0, 65535), default=5000, help="0 picks a free one.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="A host name that a proxy passes on. Needs a token.")
+def serve(host: str, port: int, allow_host: tuple[str, ...]) -> None:
     """Serve the HTTP API and the pages."""
     import uvicorn
 
@@ -36,7 +33,7 @@ def serve(
             "Other machines could read and write everything. "
             "Set RUNLINK_TOKEN to allow writing, RUNLINK_READ_TOKEN to allow reading, or both."
         )
-    names = frozenset(name.lower() for name in (*_LOOPBACK_NAMES, host, *(allow_host or ())))
+    names = frozenset(name.lower() for name in (*_LOOPBACK_NAMES, host, *allow_host))
     app = create_app(settings, token_access(settings, names if is_loopback or allow_host else None))
     app.state.backend.store()
     try:

@@ -1,11 +1,11 @@
 """`runlink sla`."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated
 
-import typer
+import click
 
 from runlink.answers import sla as answers
 from runlink.answers.ask import ask
@@ -13,27 +13,30 @@ from runlink.answers.impact_views import contact_in_words
 from runlink.answers.markup import one_line
 from runlink.answers.sla import Deadline
 from runlink.answers.wording import listing, moment
-from runlink.cli.output import AsJson, At, print_json, time_option
+from runlink.cli.output import at_option, json_option, print_json, time_option
 
 _COLOURS = {"missed": "red", "late": "yellow", "pending": "cyan", "met": "green"}
 _BREACHES = ("missed", "late")
 
 
-def sla(
-    dataset: Annotated[str | None, typer.Argument(help="Only this dataset.")] = None,
-    at: At = None,
-    since: Annotated[datetime | None, time_option("--since", help="Report the record from this time on.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Say whether each dataset was ready, and good, by its deadline. Exits 1 if one was not."""
+@click.command()
+@click.argument("dataset", required=False)
+@at_option
+@time_option("--since", "Report the record from this time on.")
+@json_option
+def sla(dataset: str | None, at: datetime | None, since: datetime | None, as_json: bool) -> None:
+    """Say whether each dataset was ready, and good, by its deadline. Exits 1 if one was not.
+
+    With a DATASET, only that one.
+    """
     found = ask(answers.sla, dataset, at, since)
     if as_json:
         print_json(found)
     elif not found:
         print("No deadline fell in that period." if since else "No known dataset has an `sla` in the catalog.")
     else:
-        typer.echo("\n".join(_record(found) if since else _standings(found)))
-    raise typer.Exit(any(it.status in _BREACHES for it in found))
+        click.echo("\n".join(_record(found) if since else _standings(found)))
+    sys.exit(any(it.status in _BREACHES for it in found))
 
 
 def _standings(found: list[Deadline]) -> Iterator[str]:
@@ -54,10 +57,10 @@ def _record(found: list[Deadline]) -> Iterator[str]:
         counts = Counter(it.status for it in deadlines)
         judged = len(deadlines) - counts["pending"]
         share = f" ({counts['met'] / judged:.0%})" if judged else ""
-        yield typer.style(one_line(f"{deadlines[0].name} {rule}: met {counts['met']} of {judged}{share}"), bold=True)
+        yield click.style(one_line(f"{deadlines[0].name} {rule}: met {counts['met']} of {judged}{share}"), bold=True)
         yield from (f"  {_line(it, '')}" for it in deadlines if it.status in _BREACHES)
 
 
 def _line(it: Deadline, name: str) -> str:
     due = f"due {moment(it.deadline)}" if it.deadline else "no good version"
-    return typer.style(f"{it.status:<9}", fg=_COLOURS[it.status]) + one_line(f"{name}{due}  {it.detail}").rstrip()
+    return click.style(f"{it.status:<9}", fg=_COLOURS[it.status]) + one_line(f"{name}{due}  {it.detail}").rstrip()

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated
 
-import typer
+import click
 
 from runlink.answers import why as answers
 from runlink.answers.ask import ask
@@ -13,7 +12,7 @@ from runlink.answers.markup import one_line
 from runlink.answers.why.model import NOTHING_FOUND, Suspect, Why
 from runlink.answers.why.postmortem import postmortem
 from runlink.answers.wording import listing, moment, short
-from runlink.cli.output import AsJson, At, Format, print_json, time_option
+from runlink.cli.output import Format, at_option, format_option, json_option, print_json, time_option
 
 _SUSPECTS = 8
 _DIFF_LINES = 12
@@ -21,23 +20,28 @@ _STATUS_COLOURS = {"bad": "red", "tainted": "red", "good": "green", "unknown": N
 _DIFF_COLOURS = {"-": "red", "+": "green"}
 
 
+@click.command()
+@click.argument("dataset")
+@click.option("--column", "-c", help="Look only at what feeds this column.")
+@at_option
+@time_option("--good-at", "A time when the data was right.")
+@format_option(Format.text)
+@json_option
 def why(
-    dataset: Annotated[str, typer.Argument(help="A table or dashboard: NAMESPACE#NAME, or the ending of its name.")],
-    column: Annotated[str | None, typer.Option("--column", "-c", help="Look only at what feeds this column.")] = None,
-    at: At = None,
-    good_at: Annotated[datetime | None, time_option("--good-at", help="A time when the data was right.")] = None,
-    form: Annotated[Format, typer.Option("--format", case_sensitive=False, help="What to print.")] = Format.text,
-    as_json: AsJson = False,
+    dataset: str, column: str | None, at: datetime | None, good_at: datetime | None, form: Format, as_json: bool
 ) -> None:
-    """Name the run and commit that made a number wrong, and whom to tell."""
+    """Name the run and commit that made a number wrong, and whom to tell.
+
+    DATASET is a table or dashboard: NAMESPACE#NAME, or the ending of its name.
+    """
     answer = ask(answers.why, dataset, column, at, good_at)
     if as_json or form == Format.json:
         return print_json(answer)
-    return typer.echo(postmortem(answer) if form == Format.markdown else "\n".join(_report(answer)))
+    return click.echo(postmortem(answer) if form == Format.markdown else "\n".join(_report(answer)))
 
 
 def _report(answer: Why) -> Iterator[str]:
-    yield typer.style(one_line(answer.summary), fg=_STATUS_COLOURS[answer.status.status], bold=True)
+    yield click.style(one_line(answer.summary), fg=_STATUS_COLOURS[answer.status.status], bold=True)
     if good := answer.last_good:
         yield one_line(f"Last good: {moment(good.at)}" + (f", commit {good.git_sha[:7]}" if good.git_sha else ""))
     yield ""
@@ -62,17 +66,17 @@ def _suspect(number: int, suspect: Suspect, answer: Why) -> Iterator[str]:
     name = suspect.name if len(namesakes) > 1 else short(suspect.name)
     said_above = suspect.kind == "check" and answer.summary.endswith(suspect.detail)
     headline = f"{number}. {suspect.weight:<8} {name}: {'the failed check' if said_above else suspect.detail}"
-    yield typer.style(one_line(headline), bold=suspect is answer.cause, dim=suspect.weight == "weak")
+    yield click.style(one_line(headline), bold=suspect is answer.cause, dim=suspect.weight == "weak")
     if suspect is not answer.cause and suspect.weight != "likely":
         return
     change = suspect.code
     changed = [line for line in ((change and change.diff) or "").split("\n") if line[:1] in _DIFF_COLOURS]
     for line in changed[:_DIFF_LINES]:
-        yield "   " + typer.style(one_line(f"{line[0]} {line[1:].strip()[:160]}"), fg=_DIFF_COLOURS[line[0]])
+        yield "   " + click.style(one_line(f"{line[0]} {line[1:].strip()[:160]}"), fg=_DIFF_COLOURS[line[0]])
     facts = {
         "diff": len(changed) > _DIFF_LINES and f"{len(changed) - _DIFF_LINES} more lines with --format markdown",
         "path": len(suspect.path) > 1 and " → ".join(map(short, suspect.path)),
         "run": suspect.run_id and f"{suspect.run_id}{f' at {moment(suspect.at)}' if suspect.at else ''}",
         "link": change and (change.compare_url or change.commit_url),
     }
-    yield from (typer.style(one_line(f"   {label:<4} {value}"), dim=True) for label, value in facts.items() if value)
+    yield from (click.style(one_line(f"   {label:<4} {value}"), dim=True) for label, value in facts.items() if value)
