@@ -66,6 +66,7 @@ def test_commands_work_over_http_as_on_the_database(home, guarded, tmp_path):
 
     refused = runlink("ingest", file, code=2, env=remote).stderr
     assert ("line 2" in refused, "line 3" in refused) == (True, True)
+    assert runlink("ingest", file, code=2, env=remote).stdout == "Stored 0 events; 2 already there.\n"
     story.save(Store(f"sqlite:///{home}/lineage.db")).close()
     assert runlink_json("impact", "raw", env=remote) == runlink_json("impact", "raw")
     assert {line.decode() for line in story.lines()} <= set(runlink("export", env=remote).stdout.splitlines())

@@ -112,9 +112,9 @@ class HttpDestination(Destination):
         count = min((each.index for each in failed if each.retriable), default=len(events))
         if count == 0:
             raise Doubtful(f"{self._shown} asked for an event again: {failed[0].reason}")
-        return Receipt(
-            count, [(each.index, each.reason or "No reason given.") for each in failed if each.index < count]
-        )
+        rejected = [(each.index, each.reason or "No reason given.") for each in failed if each.index < count]
+        duplicates = answer.headers.get("Runlink-Duplicates", "")
+        return Receipt(count, rejected, int(duplicates) if duplicates.isdecimal() else 0)
 
     def _request(self, method: str, subpath: str, body: bytes | None, timeout: float) -> Answer:
         headers = {"Content-Type": "application/json", "Accept": "*/*", **self._endpoint.headers()}

@@ -42,17 +42,17 @@ def connect_store(settings: Settings) -> Destination:
 
 
 def store_events(settings: Settings, events: Iterable[bytes]) -> Receipt:
-    """Put any number of events straight in the store, or raise RunlinkError. A server does not count duplicates."""
+    """Put any number of events straight in the store, or raise RunlinkError."""
     with closing(connect_store(settings)) as store:
         if isinstance(store, DatabaseDestination):
             return store.send(events)
-        count = 0
+        count = duplicates = 0
         rejected: list[tuple[int, str]] = []
         stream = iter(events)
         while batch := list(islice(stream, store.batch_size)):
             while batch:
                 receipt = offer(store, batch)
                 rejected += [(count + position, reason) for position, reason in receipt.rejected]
-                count += receipt.handled
+                count, duplicates = count + receipt.handled, duplicates + receipt.duplicates
                 del batch[: receipt.handled]
-        return Receipt(count, rejected)
+        return Receipt(count, rejected, duplicates)

@@ -10,10 +10,9 @@ from fastapi.responses import StreamingResponse
 
 from runlink.core.facets import Json
 from runlink.delivery.sender import catch_up
-from runlink.store.database import Store
 from runlink.store.decode import Frame
 from runlink.store.export import export_lines
-from runlink.store.ingest import ingest
+from runlink.store.ingest import Report, ingest
 from runlink.web.bodies import receive_body, unpack_body
 from runlink.web.dependencies import Backend, CurrentBackend, authorize_writing, require_every_dag
 from runlink.web.openapi import json_of, returns
@@ -61,10 +60,10 @@ def _route(body: object) -> Json:
 @router.post("/lineage", **_route(Frame))
 async def post_event(request: Request, backend: CurrentBackend) -> Response:
     """Store one run, job or dataset event. The answer comes once it is on disk."""
-    receipt = await _store_body(request, backend, lambda body: [body])
-    if receipt.failed_events:
-        raise HTTPException(400, receipt.failed_events[0].reason)
-    return json_response(receipt)
+    report = await _store_body(request, backend, lambda body: [body])
+    if report.rejected:
+        raise HTTPException(400, report.rejected[0][1])
+    return _receipt(report)
 
 
 @router.api_route("/lineage", methods=["PUT", "PATCH", "DELETE", "OPTIONS"], include_in_schema=False)
@@ -76,7 +75,7 @@ async def refuse_method() -> None:
 @router.post("/lineage/batch", **_route(list[Frame]))
 async def post_batch(request: Request, backend: CurrentBackend) -> Response:
     """Store an array of events. Bad ones are listed by index in `failed_events`, and the rest are kept."""
-    return json_response(await _store_body(request, backend, _split_batch))
+    return _receipt(await _store_body(request, backend, _split_batch))
 
 
 @router.get(
@@ -91,16 +90,17 @@ def export(backend: CurrentBackend) -> Response:
     return StreamingResponse(export_lines(backend.store()), media_type="application/x-ndjson")
 
 
-async def _store_body(request: Request, backend: Backend, split: Callable[[bytes], list[bytes]]) -> Receipt:
+async def _store_body(request: Request, backend: Backend, split: Callable[[bytes], list[bytes]]) -> Report:
     body = await receive_body(request)
     async with backend.writers:
-        return await run_in_threadpool(lambda: _store(backend.store(), split(unpack_body(request, body))))
+        return await run_in_threadpool(lambda: ingest(backend.store(), split(unpack_body(request, body))))
 
 
-def _store(store: Store, events: list[bytes]) -> Receipt:
-    failed = [FailedEvent(*rejection) for rejection in ingest(store, events).rejected]
-    summary = Summary(len(events), len(events) - len(failed), len(failed), 0, len(failed))
-    return Receipt("partial_success" if failed else "success", summary, failed)
+def _receipt(report: Report) -> Response:
+    failed, kept = [FailedEvent(*rejection) for rejection in report.rejected], report.stored + report.duplicates
+    summary = Summary(kept + len(failed), kept, len(failed), 0, len(failed))
+    receipt = Receipt("partial_success" if failed else "success", summary, failed)
+    return json_response(receipt, headers={"Runlink-Duplicates": str(report.duplicates)})
 
 
 def _split_batch(body: bytes) -> list[bytes]:
