@@ -9,6 +9,7 @@ BENCHMARKS = (
     "delivery",
     "dbt_ingest",
     "dbt_build",
+    "dbt_shapes",
     "gx",
     "ingest",
     "impact",

@@ -33,9 +33,9 @@ def run(home, *command):
 
 
 @contextmanager
-def serving(home):
+def serving(home, **settings):
     command = [RUNLINK, "serve", "--port", "0"]
-    with subprocess.Popen(command, env=environment(home), stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, env=environment(home) | settings, stdout=subprocess.PIPE, text=True) as server:
         try:
             with httpx.Client(base_url=server.stdout.readline().split()[-1], timeout=60, trust_env=False) as client:
                 yield client
@@ -58,7 +58,8 @@ def over_http(datasets):
     roots = [warehouse.root(domain) for domain in range(warehouse.domains(datasets))][:21]
     with serving(warehouse.warehouse_home(datasets)) as client:
         milliseconds(client, roots[:1], 1000)
-        report(f"HTTP, {datasets:,} datasets, 1,000 nodes, first time", milliseconds(client, roots[1:], 1000), "ms")
+        first = milliseconds(client, roots[1:], 1000)
+        report(f"HTTP, {datasets:,} datasets, 1,000 nodes, first time", first, "ms", target="50 ms")
         young = milliseconds(client, roots, 1000)
         report("HTTP, 1,000 nodes, asked before", young, "ms", target="50 ms")
         report("HTTP, 1,000 nodes, by column", milliseconds(client, roots, 1000, column="amount"), "ms", target="50 ms")
@@ -69,6 +70,25 @@ def over_http(datasets):
         milliseconds(client, roots, 1000)
         old = milliseconds(client, roots, 1000)
         report("HTTP, 1,000 nodes, ten times the history", old, "ms", peer=("one day", young), target="flat")
+
+
+def with_large_catalog(datasets, folder):
+    """500 patterns, a retired schema, and an alias that gives every dataset a second name."""
+    tables = [warehouse.table(domain, 100 * number + 77) for domain in range(50) for number in range(10)]
+    entries = [
+        {"match": name[:-2] + "*" if at % 3 == 0 else name, "owner": "finance"} for at, name in enumerate(tables)
+    ]
+    catalog = {
+        "datasets": [*entries, {"match": "prod.old.*", "retired": True}],
+        "aliases": [{"namespace": warehouse.NAMESPACE, "same_as": ["postgres://replica:5432"]}],
+    }
+    (folder / "catalog.yml").write_text(json.dumps(catalog))
+    roots = [warehouse.root(domain) for domain in range(warehouse.domains(datasets))][:9]
+    with serving(warehouse.warehouse_home(datasets), RUNLINK_CATALOG=str(folder / "catalog.yml")) as client:
+        milliseconds(client, roots, 1000)
+        report(
+            "HTTP, 1,000 nodes, a large catalog with an alias", milliseconds(client, roots, 1000), "ms", target="50 ms"
+        )
 
 
 def whole_command(datasets):
@@ -104,8 +124,9 @@ def against_dbt(folder):
 def main():
     datasets = int(sys.argv[1]) if sys.argv[1:] else 100_000
     over_http(datasets)
-    whole_command(datasets)
     with tempfile.TemporaryDirectory() as folder:
+        with_large_catalog(datasets, Path(folder))
+        whole_command(datasets)
         against_dbt(Path(folder))
 
 

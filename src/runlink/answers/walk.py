@@ -133,10 +133,11 @@ class _Walker:
         self._crossings: dict[Hashable, Crossing] = {None: Crossing(None)}
 
     def advance(self, frontier: _Frontier, level: int) -> _Frontier:
+        frontier = {near: frontier[near] for near in sorted(frontier)} if len(frontier) > 1 else frontier
         self._load(frontier)
         self._level, self._following = level, {}
-        for near in sorted(frontier):
-            parts, edges = frontier[near], self._edges[near]
+        for near, parts in frontier.items():
+            edges = self._edges[near]
             if TABLE in parts:
                 evidence, end = parts[TABLE], 1 if self._downstream else 0
                 for edge in edges:

@@ -4,7 +4,8 @@
 travels in `runlink_checks`. No backend can then mistake it for bad data.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Literal
 
 import msgspec
@@ -101,18 +102,22 @@ def read_checks(facet: Json | bytes | None, *, repeats: bool = False) -> list[Ch
     ]
 
 
-def read_covers(facet: bytes) -> dict[str, Cover]:
-    """The same in brief, each under a key that a later result of that check has too."""
-    covers = {}
+def read_covers(facet: bytes) -> list[tuple[Cover, Any, Any]]:
+    """The same in brief, each with its suite and its kind, which `newest_covers` needs to tell them apart."""
+    covers = []
     for entry, params in _entries(facet, repeats=False):
-        name, columns, tool = (
-            entry.name or entry.assertion or entry.type or "check",
-            _columns(entry, params),
-            params.tool,
-        )
-        key = f"{tool}\0{params.suite}\0{name}\0{entry.assertion}\0" + "\0".join(columns)
-        covers[key] = Cover(str(name), _outcome(entry), columns, str(tool) if tool else None)
+        name, tool = entry.name or entry.assertion or entry.type or "check", params.tool
+        cover = Cover(str(name), _outcome(entry), _columns(entry, params), str(tool) if tool else None)
+        covers.append((cover, params.suite, entry.assertion))
     return covers
+
+
+def newest_covers(facets: Sequence[list[tuple[Cover, Any, Any]]]) -> list[Cover]:
+    """The last result of each check, given the covers of some facets, oldest first."""
+    if len(facets) == 1:
+        return [cover for cover, _, _ in facets[0]]
+    results = chain.from_iterable(facets)
+    return list({(it.tool, it.name, it.columns, str(suite), str(kind)): it for it, suite, kind in results}.values())
 
 
 def _assertion(check: Check, repeated: bool | None = None) -> Json:

@@ -70,7 +70,7 @@ class Production:
     def place(self, pattern: Pattern) -> None:
         """Name the tables that a pattern, which matches nothing, would match under another target."""
         stated, namespace = _split(pattern.name), (qualified(pattern.text) or ("",))[0]
-        for name in self._tables if "*" in stated.table else self._by_table.get(stated.table, ()):
+        for name in self._tables if "*" in stated.table else self._by_table.get(stated.table, {}):
             own, custom = self._tables[name]
             if fnmatchcase(own.table, stated.table) and self._fits(stated, own, custom):
                 guess = ".".join(filter(None, stated._replace(table=own.table)))

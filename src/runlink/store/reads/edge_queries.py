@@ -7,12 +7,13 @@ import sqlalchemy as sa
 
 from runlink.store.bulk import among
 from runlink.store.keys import NOTHING
-from runlink.store.tables import datasets, input_sets, jobs, recipes, runs, writes
+from runlink.store.tables import datasets, events, input_sets, jobs, recipes, runs, writes
 
 Side = Literal["from", "into"]
 WriteKey = Literal["inputs_id", "dataset_id", "job_id"]
 
 RHYTHM_RUNS = 10
+NEWEST = sa.select(sa.func.max(events.c.at)).where(events.c.at <= sa.bindparam("until"))
 _DROPPED: Any = sa.literal_column("'dropped'")  # A partial index does not match a bound value.
 
 

@@ -10,7 +10,6 @@ from itertools import chain, pairwise
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
-import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.columns import ColumnLineage, Wiring
@@ -24,7 +23,6 @@ from runlink.store.reads.edge_queries import Side
 from runlink.store.reads.facets import Facets
 from runlink.store.reads.lineage import StoredLineage
 from runlink.store.reads.names import Names
-from runlink.store.tables import events
 
 Evidence = Literal["observed", "declared", "inferred", "curated", "confirmed", "stale"]
 
@@ -71,9 +69,9 @@ class Graph:
         self._lineage = StoredLineage(names, facets)
         self._until = until(at)
         # Silence is measured to the newest event, or a history loaded from a file would be stale throughout.
-        newest = sa.select(sa.func.max(events.c.at)).where(events.c.at <= min(self._until, until(now())))
-        self._newest: int = connection.execute(newest).scalar() or 0
+        self._newest: int = connection.execute(queries.NEWEST, {"until": min(self._until, until(now()))}).scalar() or 0
         self._known: dict[Side, dict[Dataset | None, list[Edge]]] = {"from": {}, "into": {}}
+        self._loaded: dict[Side, set[int]] = {"from": set(), "into": set()}
         self._made_from: dict[int, Sequence[_Write]] = {}
         self._queries = 0
         self._edges_ahead: list[Edge] = []
@@ -106,7 +104,7 @@ class Graph:
 
     def _adjacent(self, side: Side, wanted: Iterable[Dataset]) -> list[Edge]:
         shown, known = self._names.shown(wanted).values() if self._names.joins else wanted, self._known[side]
-        asked = sorted(set(shown))
+        asked = dict.fromkeys(sorted(shown))
         if missing := [name for name in asked if name not in known]:
             self._load(side, missing)
         return list(chain.from_iterable(map(known.__getitem__, asked)))
@@ -114,7 +112,8 @@ class Graph:
     def _load(self, side: Side, missing: list[Dataset]) -> None:
         self._queries += 1
         keys = self._names.keys(missing)
-        ahead = self._ahead(side, keys)
+        ahead = self._ahead(side, keys) - self._loaded[side]
+        self._loaded[side].update(ahead, keys)
         if side == "from":
             edges = self._edges_reading(ahead.union(keys))
         else:
@@ -158,7 +157,7 @@ class Graph:
         return set(self._names.keys(self._names.of_keys(ahead).values())) if self._names.joins else ahead
 
     def _edges(self, members: list[Any], made_from: Mapping[int, Sequence[_Write]]) -> list[Edge]:
-        sources = self._names.of_keys(map(itemgetter(1), members))
+        sources = self._names.knowing(map(itemgetter(1), members))
         edges = []
         for inputs_id, key in members:
             source = sources.get(key)

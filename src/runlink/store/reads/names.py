@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Protocol
 
 import sqlalchemy as sa
@@ -22,6 +23,7 @@ _LOCATIONS = ("file", "hdfs:", "dbfs:", *(f"{name}:" for name, scheme in SCHEMES
 _NAME = (datasets.c.namespace, datasets.c.name)
 _KNOWN = sa.select(datasets.c.id, *_NAME).where(among(datasets.c.id))
 _RECORDED = sa.select(datasets.c.id).where(among(datasets.c.id))
+_ANY_LINK = sa.select(links).limit(1)
 _LINKED = (
     sa.select(links.c.dataset_id, *_NAME)
     .join_from(links, datasets, datasets.c.id == links.c.other_id)
@@ -55,7 +57,7 @@ class Names:
     def __init__(self, connection: Connection, aliases: Aliases | None = None) -> None:
         self._connection = connection
         self._aliases = aliases
-        self._has_links = connection.execute(sa.select(links).limit(1)).first() is not None
+        self._has_links = connection.execute(_ANY_LINK).first() is not None
         self.joins = self._has_links or aliases is not None
         """Whether any dataset may have a second name."""
         self._keys = _Keys()
@@ -86,10 +88,15 @@ class Names:
 
     def of_keys(self, keys: Iterable[int]) -> dict[int, Dataset]:
         """The names to show. A key that no dataset has is left out."""
-        wanted, known = set(keys), self._by_key
-        if rows := tuples_for(self._connection, _KNOWN, wanted.difference(known)):
-            self.learn({key: Dataset(namespace, name) for key, namespace, name in rows})
+        wanted = set(keys)
+        known = self.knowing(wanted)
         return {key: known[key] for key in wanted if key in known}
+
+    def knowing(self, keys: Iterable[int]) -> Mapping[int, Dataset]:
+        """The same, among all the others that have been read."""
+        if rows := tuples_for(self._connection, _KNOWN, set(filterfalse(self._by_key.__contains__, keys))):
+            self.learn({key: Dataset(namespace, name) for key, namespace, name in rows})
+        return self._by_key
 
     def learn(self, found: dict[int, Dataset]) -> dict[int, Dataset]:
         """The names to show, for rows of the datasets table that another query has read."""
@@ -133,8 +140,9 @@ class Names:
         return None
 
     def _ending_with(self, text: str, limit: int | None = None) -> list[Dataset]:
+        statement = _BY_ENDING.limit(limit) if limit else _BY_ENDING
         bounds = {"low": ending(text), "high": ending(text) + "\U0010ffff"}
-        return [Dataset._make(row) for row in self._connection.execute(_BY_ENDING.limit(limit), bounds)]
+        return [Dataset._make(row) for row in self._connection.execute(statement, bounds)]
 
     def _advice(self, text: str, also: Collection[Dataset]) -> str:
         typed = text.rpartition("#")[2].lower()

@@ -39,7 +39,9 @@ def _endpoint(question: Callable[..., Any]) -> Callable[..., Response]:
         # A mistyped parameter, if ignored, would get the answer to another question.
         if unknown := sorted(request.query_params.keys() - values.keys()):
             raise RunlinkError(f"No parameter is named {unknown[0][:60]!r}. It takes: {', '.join(values) or 'none'}.")
-        return json_response(question(asked_of, **values))
+        # Held by the request, a large answer is freed after it is sent, and not before.
+        request.state.answer = question(asked_of, **values)
+        return json_response(request.state.answer)
 
     hints = get_type_hints(question)
     history, *others = (
