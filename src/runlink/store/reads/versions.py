@@ -35,11 +35,12 @@ _WHICH = {
     "attempts": "written = 0 AND w.state NOT IN ('declared', 'inferred')",
     "partial": "written = 0 AND w.state = 'partial'",
 }
+# `+ 0` keeps the index on time out of use. With `= 1`, PostgreSQL would expect few writes, and start from them all.
 _READERS = f"""{_WRITE} FROM asked CROSS JOIN runlink_input_sets i CROSS JOIN runlink_recipes p
     CROSS JOIN runlink_runs r CROSS JOIN runlink_writes w CROSS JOIN runlink_jobs j
     WHERE i.dataset_id = asked.id AND p.inputs_id = i.inputs_id AND {{kept}}
     AND r.job_id = p.job_id AND r.started_at BETWEEN asked.low AND asked.high
-    AND w.run_id = r.run_id AND w.dataset_id = p.dataset_id AND w.inputs_id = p.inputs_id AND w.written + 0 = 1
+    AND w.run_id = r.run_id AND w.dataset_id = p.dataset_id AND w.inputs_id = p.inputs_id AND w.written + 0 <> 0
     AND j.id = p.job_id"""
 # With IS TRUE, both databases look each row up in one set, where they might join the whole list to each.
 _KEPT = "(p.dataset_id IN (SELECT id FROM kept)) IS TRUE"
