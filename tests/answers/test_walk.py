@@ -5,7 +5,7 @@ from collections import deque
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runlink.answers.graphs import JoinedGraph, ListedGraph
+from runlink.answers.graphs import ListedGraph
 from runlink.answers.impact import impact, path_to, upstream
 from runlink.answers.walk import walk
 from runlink.core.columns import ColumnInput, ColumnLineage, lineage_facets
@@ -116,11 +116,10 @@ def test_of_two_equally_short_paths_the_better_proven_is_given():
     assert walked.reached[table("d")].evidence == "declared"
 
 
-def test_several_columns_are_walked_at_once_across_joined_graphs():
-    def one_step(source, target):
-        lineage = ColumnLineage({column: [ColumnInput(table(source), column)] for column in "xyz"})
-        return ListedGraph([edge(source, target, key=source)], {source: lineage}.get)
+def test_several_columns_are_walked_at_once():
+    def copied(source):
+        return ColumnLineage({column: [ColumnInput(table(source), column)] for column in "xyz"})
 
-    graph = JoinedGraph(one_step("a", "b"), one_step("b", "c"))
+    graph = ListedGraph([edge("a", "b", key="a"), edge("b", "c", key="b")], copied)
     walked = walk(graph, {table("a"): ["x"], table("b"): ["y"]})
     assert sorted(walked.reached[table("c")].columns) == ["x", "y"]

@@ -48,7 +48,7 @@ def dag_files(folder, warehouse):
 
     checks = example("great-expectations", "In a DAG").using({"/opt/airflow": folder})
     report = example("dbt", "Scheduling on a model").using({"db:5432/shop": warehouse})
-    children = example("airflow", "Child processes").text.replace(", ...)", ")")
+    children = example("airflow", "Child processes").text
     return {
         "revenue.py": example("README", "Add it", "python").using({"/opt": folder}).text,
         "alerts.py": example("alerts", "From Airflow").text,

@@ -1,4 +1,4 @@
-"""What a walk needs of a graph, and the graphs that are made from others: lists, joins and the catalog's overlay."""
+"""What a walk needs of a graph, and the graphs that are made from others: lists, and the catalog's overlay."""
 
 from __future__ import annotations
 
@@ -57,27 +57,6 @@ class ListedGraph:
 
     def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
         return {key: wiring_of(lineage) for key, lineage in self.column_lineage(keys).items()}
-
-
-class JoinedGraph:
-    """All the edges of several graphs."""
-
-    def __init__(self, *graphs: EdgeSource) -> None:
-        self._graphs = graphs
-
-    def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
-        wanted = list(sources)
-        return [edge for graph in self._graphs for edge in graph.edges_from(wanted)]
-
-    def edges_into(self, targets: Iterable[Dataset]) -> list[Edge]:
-        wanted = list(targets)
-        return [edge for graph in self._graphs for edge in graph.edges_into(wanted)]
-
-    def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
-        return {key: lineage for graph in self._graphs for key, lineage in graph.column_lineage(keys).items()}
-
-    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
-        return {key: wiring for graph in self._graphs for key, wiring in graph.wiring(keys).items()}
 
 
 class Directory(Protocol):

@@ -46,12 +46,13 @@ def _lines(history: History, incident: Incident, at: datetime) -> Iterator[str]:
             yield f"Run: {suspect.run_id}"
     else:
         yield "Top suspect: none was found."
-    yield from _reach(answer.affected if incident.reach is None else incident.reach)
+    yield from _reach(answer.affected if incident.reach is None else incident.reach, answer.truncated)
     if owners := answer.tell if incident.reach is None else contacts(incident.reach):
         yield f"Owners: {listing([owner.name for owner in owners], 8)}."
     yield f"More: runlink why {shlex.quote(incident.subject.name)}"
 
 
-def _reach(affected: list[Affected]) -> Iterator[str]:
+def _reach(affected: list[Affected], truncated: bool) -> Iterator[str]:
     if affected:
-        yield f"Also affects {count(len(affected), 'dataset')}: {listing([it.label for it in affected], 5)}."
+        how_many = f"{'at least ' if truncated else ''}{count(len(affected), 'dataset')}"
+        yield f"Also affects {how_many}: {listing([it.label for it in affected], 5)}."

@@ -58,11 +58,6 @@ class Facets:
         decompress = codecs.decompress
         return {key: decompress(body) for key, body in tuples_for(self._connection, _BODIES, keys)}
 
-    def named(self, keys: Mapping[str, tuple[int, int]]) -> dict[str, Json]:
-        """Load `{name: (stamp, key)}`."""
-        loaded = self.load(key for _, key in keys.values())
-        return {name: loaded[key] for name, (_, key) in sorted(keys.items()) if loaded[key]}
-
     def of_datasets(
         self, datasets: Iterable[Dataset], only: Collection[str] | None = None
     ) -> dict[Dataset, dict[str, Json]]:
