@@ -122,3 +122,12 @@ CheckpointLineageOperator(task_id="check", checkpoint=print)
 print("great_expectations" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("False\n")
+
+
+def test_a_password_in_a_saved_connection_string_is_not_logged(tmp_path, caplog):
+    context = gx.get_context(mode="file", project_root_dir=tmp_path)
+    context.data_sources.add_sqlite("shop", connection_string=f"sqlite:///{tmp_path}/canary-password.db")
+    caplog.clear()
+    with caplog.at_level("INFO"), pytest.raises(RunlinkError, match="has no checkpoint"):
+        run(checkpoint="absent", project_dir=tmp_path)
+    assert "canary-password" not in caplog.text

@@ -19,6 +19,10 @@ _FAILING_SEVERITIES = {
     "info": ("critical", "warning", "info"),
     "never": (),
 }
+_MUTED_LOGGERS = (
+    "great_expectations._docs_decorators",  # At import, a line for each function that GX leaves out of its docs.
+    "great_expectations.datasource.fluent",  # Each data source's settings, with the password in its URL.
+)
 
 
 class CheckpointFailedError(RunlinkError):
@@ -75,8 +79,8 @@ class CheckpointLineageOperator(BaseOperator):
         self.fail_on = fail_on
 
     def execute(self, context: "Context") -> dict[str, Any]:
-        # At import, GX logs a line for each function that it leaves out of its own docs.
-        logging.getLogger("great_expectations._docs_decorators").setLevel(logging.WARNING)
+        for name in _MUTED_LOGGERS:
+            logging.getLogger(name).setLevel(logging.WARNING)
         # Importing GX takes seconds, which parsing a DAG must not pay.
         try:
             from runlink.gx import checkpoints
