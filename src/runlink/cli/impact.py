@@ -11,7 +11,7 @@ from runlink.answers import impact_views as views
 from runlink.answers.ask import ask
 from runlink.answers.impact import Impact, Node
 from runlink.answers.markup import one_line
-from runlink.cli.output import at_option, format_option, json_option, print_json
+from runlink.cli.output import at_option, column_option, format_option, json_option, print_json
 
 _CRITICAL_SHOWN = 30
 _DEEPEST_INDENT = 20
@@ -27,7 +27,7 @@ class Format(StrEnum):
 def _command(question: Callable[..., Impact], purpose: str) -> click.Command:
     @click.command(help=f"{purpose}\n\nDATASET is NAMESPACE#NAME, or a unique ending of the name.")
     @click.argument("dataset")
-    @click.option("--column", "-c", help="Follow this column only.")
+    @column_option("Follow this column only.")
     @at_option
     @click.option("--depth", type=click.IntRange(1), help="Stop after this many steps.")
     @click.option(

@@ -54,20 +54,19 @@ class _App(click.Group):
 
 def build_app(names: list[str]) -> click.Group:
     commands = {name: getattr(import_module(f"runlink.cli.{COMMANDS[name][0]}"), name) for name in names}
-    return _App(commands=commands, help=_App.__doc__, context_settings={"show_default": True})
+    settings = {"show_default": True, "help_option_names": ["-h", "--help"]}
+    app = _App(commands=commands, help=_App.__doc__, context_settings=settings)
+    return click.version_option(__version__, message="runlink %(version)s")(app)
 
 
 def main() -> None:
     first = sys.argv[1] if len(sys.argv) > 1 else ""
-    if first == "--version":
-        print(f"runlink {__version__}")
-        return
     # Imports, batches and answers are many objects and little garbage. Searching them took a fifth of a command's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:
         # Loading only the command asked for keeps start-up short.
-        build_app([first] if first in COMMANDS else list(COMMANDS))(prog_name="runlink")
+        build_app([first] if first in COMMANDS else [] if first == "--version" else list(COMMANDS))(prog_name="runlink")
     except RunlinkError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -29,6 +29,15 @@ def time_option(name: str, purpose: str, *, required: bool = False) -> Decorator
     return click.option(name, type=parse_time, metavar="TIME", required=required, help=words)
 
 
+def column_option(purpose: str) -> Decorator:
+    def only_one(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> str | None:
+        if len(given) > 1:  # Click would answer for the last alone.
+            raise click.BadParameter("give one column, and ask again for each other.")
+        return given[0] if given else None
+
+    return click.option("--column", "-c", multiple=True, callback=only_one, help=purpose)
+
+
 def format_option(default: StrEnum) -> Decorator:
     choices = click.Choice(type(default), case_sensitive=False)
     return click.option("--format", "form", type=choices, default=default, help="What to print.")
