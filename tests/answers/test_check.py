@@ -120,6 +120,27 @@ def test_patterns_protect_datasets_that_are_not_tier_0(gate, tmp_path):
     assert gate(edits, protect=["typo"]).notes == ["No dataset matches these protected patterns: typo."]
 
 
+def test_a_misspelt_column_in_the_catalog_does_not_open_the_gate(gate, tmp_path):
+    def verdict(column):
+        sheet = f"assets: [{{name: Tax sheet, tier: 0, reads: [{{dataset: stage, columns: [{column}]}}]}}]"
+        (tmp_path / "c.yml").write_text(sheet)
+        return gate(stage("amount", "amount * 2 as amount"), {"stage": STAGE}, catalog=tmp_path / "c.yml")
+
+    misspelt = verdict("amout")
+    assert (misspelt.blocked, verdict("amount").blocked, verdict("status").blocked) == (True, True, False)
+    assert any("has no column 'amout'. Did you mean 'amount'?" in note for note in misspelt.notes)
+
+
+def test_a_given_catalog_replaces_the_setting_for_the_stores_tables_too(gate, tmp_path, home):
+    story = Story()
+    story.run("export", at(1), ["db.analytics.stage"], ["feed"])
+    story.save(Store(load_settings().store)).close()
+    (home / "catalog.yml").write_text("datasets: [{match: feed, tier: 0}]")
+    (tmp_path / "empty.yml").write_text("")
+    edit = stage("amount", "amount * 2 as amount"), {"stage": STAGE}
+    assert (gate(*edit).blocked, gate(*edit, catalog=tmp_path / "empty.yml").blocked) == (True, False)
+
+
 def test_a_catalog_that_guards_nothing_is_pointed_out(gate, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNLINK_CATALOG", "catalog.yml")
     assert gate(stage(", spare", "")).notes == ["There is no catalog at catalog.yml, so none of its tiers count."]

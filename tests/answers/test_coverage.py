@@ -83,3 +83,20 @@ assets:
         ("3", "'raw.orders' is retired, but 'job' still reads it."),
         ("5", "'orders' matches 2 datasets; each gets the edge."),
     ]
+
+
+def test_columns_that_the_catalog_misspells_are_named(sqlite_store, home):
+    story = Story()
+    story.run("load", at(1), ["app"], [entry("people", schema={"Email": "text", "net": "int"})])
+    catalog = """\
+datasets:
+  - {match: people, pii: [emial, email]}
+  - {match: "peo*", pii: [phone]}
+  - {match: app, pii: [unknowable]}
+assets:
+  - {name: Sheet, reads: [{dataset: people, columns: [nett]}]}
+"""
+    assert [it["problem"] for it in findings(story, sqlite_store, home, catalog)["catalog"]] == [
+        "people has no column 'emial'. Did you mean 'email'?",
+        "people has no column 'nett'. Did you mean 'net'?",
+    ]

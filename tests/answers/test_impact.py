@@ -226,6 +226,19 @@ def test_the_catalog_adds_assets_and_vouches_for_edges(store, catalog):
     assert found(ask(shop(), store, upstream, "crm", depth=1), "depth") == {"ids": 1}
 
 
+def test_a_misspelt_column_in_the_catalog_hides_no_asset(sqlite_store, catalog):
+    catalog("assets: [{name: Tax, reads: [{dataset: revenue, columns: [totl]}]}]")
+    answer = ask(shop(), sqlite_store, impact, "raw", "discount")
+    assert found(answer, "by_table")["Tax"] is True
+    assert any("revenue has no column 'totl'. Did you mean 'total'?" in note for note in answer.notes)
+
+
+def test_a_column_near_one_that_is_read_is_queried_where_no_schema_is_known(sqlite_store):
+    story = Story()
+    story.run("stage", at(1), ["app"], [traced("rides", {"tip": ["app.tip_cents"]})])
+    assert ask(story, sqlite_store, impact, "app", "tip_cent").notes[0].endswith("Did you mean 'tip_cents'?")
+
+
 def test_a_retired_asset_is_left_out_from_its_date(sqlite_store, catalog):
     catalog("datasets: [{match: board, retired: 2026-06-01}, {match: ids, retired: true}]")
     assert set(found(ask(shop(), sqlite_store, impact, "orders"), "depth")) == {"revenue"}

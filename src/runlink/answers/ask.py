@@ -43,7 +43,12 @@ def question_named(name: str) -> Callable[..., Any]:
 
 
 def ask(question: Callable[Concatenate[History, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-    settings = load_settings()
+    return ask_with(load_settings(), question, *args, **kwargs)
+
+
+def ask_with(
+    settings: Settings, question: Callable[Concatenate[History, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs
+) -> _T:
     if not settings.store_is_remote:
         with local_history(settings) as history:
             return question(history, *args, **kwargs)

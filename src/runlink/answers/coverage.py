@@ -11,6 +11,7 @@ from runlink.answers.graphs import link_ends
 from runlink.answers.history import History
 from runlink.answers.lookalikes import Lookalike, lookalikes
 from runlink.answers.profiles import critical, profiles
+from runlink.answers.spelling import missing_columns
 from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
 from runlink.store.bulk import chunks
@@ -90,7 +91,9 @@ def coverage(history: History) -> Coverage:
         never_observed=[_finding(*pair) for pair in never_observed],
         never_declared=[_finding(*pair) for pair in never_declared],
         lookalikes=lookalikes(live - history.catalog.assets),
-        catalog=sorted({*_loose_ends(history), *_retired_in_use(history, recorded, retired)}, key=_place),
+        catalog=sorted(
+            {*_loose_ends(history), *_misnamed(history), *_retired_in_use(history, recorded, retired)}, key=_place
+        ),
     )
 
 
@@ -175,6 +178,19 @@ def _loose_ends(history: History) -> Iterator[CatalogFinding]:
                 yield CatalogFinding(
                     link.where, f"{end.text!r} matches {counts[end.text]} datasets; each gets the edge."
                 )
+
+
+def _misnamed(history: History) -> Iterator[CatalogFinding]:
+    """A wildcard may well name a column that only some of its tables have."""
+    catalog = history.catalog
+    stated = [(rule.where, rule.pattern, list(rule.pii)) for rule in catalog.rules if rule.pii]
+    stated += [(link.where, link.source, link.columns) for link in catalog.links if link.columns]
+    patterns = {pattern.text: pattern for _, pattern, _ in stated if not pattern.is_wild}
+    tables = {text: link_ends(history.directory, pattern) for text, pattern in patterns.items()}
+    known = history.directory.columns({name for names in tables.values() for name in names})
+    for where, pattern, columns in stated:
+        for name in tables.get(pattern.text, ()):
+            yield from (CatalogFinding(where, fault) for fault in missing_columns(name, columns, known))
 
 
 def _retired_in_use(history: History, recorded: list[Edge], retired: set[Dataset]) -> Iterator[CatalogFinding]:

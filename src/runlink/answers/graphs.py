@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from runlink.answers.spelling import missing_columns
 from runlink.catalog.model import EVENTS, NAMESPACE, TAGS, Catalog, Link
 from runlink.catalog.patterns import Pattern, endings, qualified
 from runlink.core.columns import ColumnInput, ColumnLineage, Wiring, wiring_of
@@ -68,9 +69,12 @@ class Directory(Protocol):
     def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
         """All the names of each dataset, the one that edges use first."""
 
+    def columns(self, wanted: Collection[Dataset]) -> Mapping[Dataset, Collection[str]]:
+        """In lower case. A dataset whose columns are not all known is left out."""
+
 
 class ListedDirectory:
-    """A directory with no store behind it. Give it the catalog's assets too."""
+    """Finds patterns among datasets held in memory."""
 
     def __init__(self, datasets: Iterable[Dataset]) -> None:
         self._datasets = {name: name.name.lower() for name in sorted(datasets)}
@@ -80,9 +84,6 @@ class ListedDirectory:
             return [name for name in self._by_ending.get(pattern.name, ()) if pattern.matches(name)]
         piece = pattern.longest_piece
         return [name for name, lower in self._datasets.items() if piece in lower and pattern.matches(name)]
-
-    def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
-        return {name: (name,) for name in wanted}
 
     @cached_property
     def _by_ending(self) -> dict[str, list[Dataset]]:
@@ -107,6 +108,8 @@ class CuratedGraph:
         self._directory = directory
         self._at = as_utc(at) if at else now()
         self._ends: dict[str, Collection[Dataset]] = {}
+        self.misnamed: set[str] = set()
+        """A sentence for each column that an edge of the catalog names, and that its source was found to lack."""
 
     def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
         wanted = list(sources)
@@ -143,8 +146,15 @@ class CuratedGraph:
         return {name for name, since in dates.items() if since and since[-1] <= self._at}
 
     def _stated_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
-        links = self._catalog.links
-        return {key: _lineage(key.source, links[key.position]) for key in keys if isinstance(key, _LinkKey)}
+        links = {key: self._catalog.links[key.position] for key in keys if isinstance(key, _LinkKey)}
+        known = self._directory.columns({key.source for key in links}) if links else {}
+        found: dict[Hashable, ColumnLineage] = {}
+        for key, link in links.items():
+            # A misspelt column must not hide the edge from a change to the one that was meant.
+            faults = missing_columns(key.source, link.columns, known)
+            self.misnamed.update(f"{link.where}: {fault} Any change to it counts there." for fault in faults)
+            found[key] = _lineage(key.source, link, ["*"] if faults else [])
+        return found
 
     def _stated_edges(self) -> list[Edge]:
         return [
@@ -213,6 +223,6 @@ def _overlay(edges: list[Edge], stated: list[Edge]) -> list[Edge]:
     return result + [edge for edge in stated if edge[:2] not in known or edge.lineage_key or edge.job != NO_JOB]
 
 
-def _lineage(source: Dataset, link: Link) -> ColumnLineage:
+def _lineage(source: Dataset, link: Link, unknown: list[str]) -> ColumnLineage:
     fields = {name: [ColumnInput(source, column) for column in columns] for name, columns in link.fields.items()}
-    return ColumnLineage(fields, [ColumnInput(source, column, "INDIRECT") for column in link.reads])
+    return ColumnLineage(fields, [ColumnInput(source, column, "INDIRECT") for column in link.reads], unknown)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
@@ -17,7 +17,7 @@ from runlink.core.names import Dataset
 from runlink.core.settings import Settings
 from runlink.store.database import Store
 from runlink.store.keys import Job
-from runlink.store.reads.facets import Facets
+from runlink.store.reads.facets import Facets, schema_fields
 from runlink.store.reads.graph import Edge, Graph
 from runlink.store.reads.names import Names, UnknownDataset
 from runlink.store.reads.runs import Runs
@@ -34,8 +34,8 @@ class History:
         self.settings = settings
         self.catalog = load_catalog(settings.catalog)
         self.names = Names(connection, self.catalog.aliases)
-        self.directory = StoreDirectory(self.names, self.catalog)
         self.facets = Facets(connection, self.names)
+        self.directory = StoreDirectory(connection, self.names, self.facets, self.catalog)
         self.runs = Runs(connection, self.names, self.facets, may_read_dag)
         self.versions = Versions(connection, self.names, self.facets)
 
@@ -60,8 +60,10 @@ class History:
 class StoreDirectory:
     """The datasets of the store and of the catalog."""
 
-    def __init__(self, names: Names, catalog: Catalog) -> None:
+    def __init__(self, connection: Connection, names: Names, facets: Facets, catalog: Catalog) -> None:
+        self._connection = connection
         self._names = names
+        self._facets = facets
         self._catalog = catalog
         self._assets: ListedDirectory | None = None
 
@@ -76,6 +78,18 @@ class StoreDirectory:
 
     def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
         return self._names.groups(wanted)
+
+    def columns(self, wanted: Collection[Dataset]) -> Mapping[Dataset, Collection[str]]:
+        found = {
+            name: {field["name"] for field in schema_fields(facets["schema"])}
+            for name, facets in self._facets.of_datasets(wanted, ["schema"]).items()
+        }
+        graph = Graph(self._connection, self._names, self._facets)
+        outputs = {edge.lineage_key: edge.target for edge in graph.edges_into(wanted)}
+        for key, wiring in graph.wiring(outputs).items():
+            if target := outputs[key]:
+                found.setdefault(target, set()).update(wiring.fields, wiring.unknown)
+        return {name: set(map(str.lower, columns)) for name, columns in found.items() if "*" not in columns}
 
 
 class HistoryGraph(CuratedGraph):

@@ -14,6 +14,7 @@ from runlink.answers.history import History
 from runlink.answers.markup import one_line
 from runlink.answers.pii import Pii, followed_pii
 from runlink.answers.profiles import profiles
+from runlink.answers.spelling import did_you_mean
 from runlink.answers.walk import Direction, Reached, Walk, walk
 from runlink.catalog.profiles import Profile, job_owners
 from runlink.core.checks import Cover
@@ -159,8 +160,10 @@ def _answer(
         raise RunlinkError("The depth and the limit must be positive numbers.")
     start, column = history.resolve(dataset), (column or "").strip().strip('"`') or None
     starts = {start: [column] if column else None}
-    walked = walk(history.graph(at), starts, direction, depth=depth, limit=limit, by_name=True)
+    graph = history.graph(at)
+    walked = walk(graph, starts, direction, depth=depth, limit=limit, by_name=True)
     notes = _column_notes(history, start, column, walked) if column else []
+    notes += sorted(graph.misnamed)
     if walked.truncated:
         notes.append("The walk was cut short, and there is more. Raise the depth or the limit.")
 
@@ -267,7 +270,8 @@ def _column_notes(history: History, start: Dataset, column: str, walked: Walk) -
                 advice = "The nearest are" if close else "Some of its columns are"
                 listing = "".join(f"\n  {one_line(name)}" for name in close or list(known.values())[:20])
                 raise RunlinkError(f"{one_line(start.name)} has no known column {column[:100]!r}. {advice}:{listing}")
-            notes.append(f"No schema of {start.name} is recorded, so the column's spelling could not be checked.")
+            unchecked = f"No schema of {start.name} is recorded, so the column's spelling could not be checked."
+            notes.append(unchecked + did_you_mean(column, known))
     if gaps := sum(step.gap for step in walked.steps):
         steps = "1 step has" if gaps == 1 else f"{gaps:,} steps have"
         notes.append(f"{steps} missing or partial column lineage, so the walk went on by table there.")

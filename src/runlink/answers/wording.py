@@ -14,6 +14,11 @@ def moment(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"
 
 
+def exact(time: datetime) -> str:
+    """To give back in an option. Versions can be less than a second apart."""
+    return time.isoformat().replace("+00:00", "Z")
+
+
 def span(length: timedelta) -> str:
     seconds = max(0.0, length.total_seconds())
     unit, size, _ = next(row for row in _UNITS if seconds >= row[1] * row[2])
@@ -30,12 +35,15 @@ def listing(items: Sequence[str], most: int = 3) -> str:
     return some(items, most)
 
 
+def check_name(check: Check) -> str:
+    return f"{check.assertion}({', '.join(check.columns)})" if check.columns else check.name or check.assertion
+
+
 def check_text(check: Check) -> str:
-    what = f"{check.assertion}({', '.join(check.columns)})" if check.columns else check.name or check.assertion
     facts = [
         f"{label} {value[:120]}" for label, value in (("expected", check.expected), ("got", check.actual)) if value
     ]
-    return f"{what} {check.outcome}" + (f": {', '.join(facts)}" if facts else "")
+    return f"{check_name(check)} {check.outcome}" + (f": {', '.join(facts)}" if facts else "")
 
 
 def checks_text(checks: Sequence[Check]) -> str:

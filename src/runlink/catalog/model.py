@@ -76,6 +76,11 @@ class Link(msgspec.Struct, frozen=True):
     by: str | None = None
     date: str | None = None
 
+    @property
+    def columns(self) -> list[str]:
+        """All that it names of the source."""
+        return sorted({*self.reads, *(column for columns in self.fields.values() for column in columns)})
+
 
 class Catalog:
     """Shared between threads and questions, so nothing in it changes."""

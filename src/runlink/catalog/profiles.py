@@ -41,7 +41,7 @@ class Profile(msgspec.Struct, frozen=True):
     @property
     def is_consumer(self) -> bool:
         """A dashboard or the like, which no job builds and no check tests."""
-        return not any(word in self.kind for word in _STORED)
+        return "semantic" in self.kind or not any(word in self.kind for word in _STORED)
 
 
 def merge_profile(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -67,6 +68,7 @@ def check(
         raise RunlinkError(f"There is no catalog file at {catalog}.")
     signed = read_approvals(approvals or DEFAULT_PATH) if approvals or DEFAULT_PATH.exists() else {}
     catalog = catalog or settings.catalog
+    settings = replace(settings, catalog=catalog)
     catalogs, patterns = load_catalogs(catalog, base, head), [Pattern(text.strip()) for text in protect]
     with TraceCache(cache_path()) as cache:
         comparison = Comparison(Sides(base, head, namespace, cache))
@@ -178,7 +180,7 @@ def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, catalog: 
     never_compiled = [
         node.unique_id for node in models if not node.code and node.unique_id not in comparison.uncompiled
     ]
-    gaps = sorted({step.edge.job.name for step in walked.steps if step.gap and step.edge.lineage_key})
+    gaps = sorted({step.edge.job.name for step in walked.steps if step.gap and step.edge.lineage_key} - {""})
     subjects = {
         "Edited but not compiled on both sides, so taken as changed in every column. Run `dbt compile` on both": (
             comparison.uncompiled
@@ -192,6 +194,7 @@ def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, catalog: 
         "No dataset matches these protected patterns": [pattern.text for pattern in landscape.idle_guards()],
     }
     notes = [f"{sentence}: {listing(names)}." for sentence, names in subjects.items() if names]
+    notes += sorted(landscape.graph.misnamed)
     if setting("catalog") and not catalog.exists():
         notes.append(f"There is no catalog at {catalog}, so none of its tiers count.")
     if landscape.is_in_store is False:

@@ -7,7 +7,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from runlink.answers.ask import ask
+from runlink.answers.ask import ask_with
 from runlink.answers.check.guards import Catalogs, Standing, is_guard, is_guarded, lost_links, weakening
 from runlink.answers.check.production import Production, is_for_tables, possible_namespaces
 from runlink.answers.check.surroundings import Link, Surroundings, is_job_of, surroundings
@@ -124,6 +124,15 @@ class Landscape:
     def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:
         return {name: self._names(name) for name in wanted}
 
+    def columns(self, wanted: Collection[Dataset]) -> Mapping[Dataset, Collection[str]]:
+        found = {}
+        for name in wanted:
+            models = [side.traced(node) for side, node in self._nodes.get(name, ()) if node.kind == "model"]
+            traces = [model.trace for model in models if model]
+            if len(traces) == len(models) and not any(trace.unnamed for trace in traces):
+                found[name] = {column.name.lower() for trace in traces for column in trace.columns}
+        return found
+
     def profile(self, name: Dataset) -> Profile:
         """A change cannot lower the bar for itself: the stricter tier stands, and the base's owners."""
         names = self._names(name)
@@ -239,7 +248,8 @@ class Landscape:
     def _surroundings(self, names: Sequence[Dataset]) -> Surroundings:
         jobs = {node.unique_id for name in names for _, node in self._nodes[name]}
         tables = (str(name) if self._sides.namespace else name.name for name in names)
-        return ask(surroundings, self._sides.base.project.name, "\n".join(sorted(jobs)), "\n".join(tables))
+        project = self._sides.base.project.name
+        return ask_with(self._settings, surroundings, project, "\n".join(sorted(jobs)), "\n".join(tables))
 
     def _take_in(self, found: Surroundings) -> None:
         """The store's name for one of the project's tables is found by the job that writes it, or else by its name."""
