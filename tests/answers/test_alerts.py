@@ -261,3 +261,23 @@ def test_an_alert_arrives_by_mail(sqlite_store, receiver, monkeypatch):
         monkeypatch.setenv("FINANCE_URL", f"{url}&smtp=127.0.0.1")
         assert {it.status for it in send(sqlite_store, broken_shop(), at(5, days=3))} == {"sent"}
     assert message_from_bytes(server.mail, policy=policy.default)["Subject"] == "revenue is bad"
+
+
+def test_an_owner_who_cannot_be_told_is_named_without_failing_the_pass(
+    sqlite_store, receiver, home, monkeypatch, caplog
+):
+    (home / "catalog.yml").write_text("owners: {finance: {notify: [{env: FINANCE_URL}]}}")
+    shop, when = broken_shop(), at(5, days=3)
+    assert [it.status for it in send(sqlite_store, shop, when)] == ["sent"]
+    assert "analytics will not be told" in caplog.text
+    assert "not sent to analytics: revenue is bad" in runlink("alert", "--dry-run").stdout
+    monkeypatch.setenv("RUNLINK_ALERT_URL", receiver.url("all"))
+    assert [(it.to, it.status) for it in send(sqlite_store, shop, when, dry_run=True)] == [("default", "planned")]
+
+
+def test_a_note_of_recovery_names_the_failed_check_that_has_not_run_again(sqlite_store, receiver):
+    shop = broken_shop()
+    send(sqlite_store, shop, at(5, days=3))
+    shop.night(None)
+    (note,) = send(sqlite_store, shop, at(5, days=4))
+    assert note.body.endswith("Not proven yet: sum_between(total) has not run on the new version.")

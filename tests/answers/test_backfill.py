@@ -126,3 +126,48 @@ def test_a_run_with_no_logical_date_is_cleared_by_its_id_and_a_hidden_one_is_lef
     (command,) = plan.airflow
     assert (json.loads(shlex.split(command)[-1])["dag_run_id"], len(plan.versions)) == ("r", 2)
     assert "secret" not in repr(plan)
+
+
+def test_the_tasks_that_checked_the_data_run_again_after_it_is_built_and_before_it_is_read(store):
+    story, date = Story(), at(0)
+    build = story.run("build", at(1), run_facets=task("shop", "build", date))
+    story.run("model.mart", at(1), [], ["mart"], parent=build)
+    story.check("mart", at(2), "passed", job="model.mart.tests", parent=build)
+    validate = story.run("validate", at(3), run_facets=task("shop", "validate", date))
+    story.check("mart", at(3), "failed", job="checkpoint", parent=validate)
+    story.run("export", at(4), ["mart"], ["file"], run_facets=task("shop", "export", date))
+    for hour in (5, 6, 7):
+        story.check("file", at(hour), "passed", job="monitor")
+    plan = ask(store, story, "mart", at(0))
+    assert [(job.job, job.runs, job.only_checks) for job in plan.jobs] == [
+        ("model.mart", 1, False),
+        ("checkpoint", 1, True),
+        ("export", 1, False),
+        ("monitor", 1, True),
+    ]
+    assert [shlex.split(command)[5] for command in plan.airflow] == ["build", "validate", "export"]
+
+
+def test_with_no_checks_of_its_own_it_says_that_the_end_is_unknown_and_offers_one(sqlite_store):
+    def report(*more):
+        shop.save(sqlite_store)
+        return runlink("backfill", "stg", "--since", "2026-03-05", *more).stdout
+
+    shop = Shop()
+    shop.night("failed")
+    assert "  customers: 1 version\n  revenue: 1 version, still wrong now\n" in report()
+    shop.night()
+    mended = report()
+    assert "still wrong" not in mended
+    assert "add --until 2026-03-06T02:01:00Z\n" in mended
+    assert "4 versions to replace" in report("--until", "2026-03-06T02:01:00Z")
+
+
+def test_it_does_not_end_at_a_version_that_passed_only_other_checks(sqlite_store):
+    shop = Shop()
+    shop.night("failed")
+    shop.night(None)
+    shop.check("revenue", at(3, days=4), "passed")
+    assert ask(sqlite_store, shop, "revenue", at(days=3)).until is None
+    shop.check_revenue("passed", day=4)
+    assert ask(sqlite_store, shop, "revenue", at(days=3)).until == at(2, days=4, minutes=46)

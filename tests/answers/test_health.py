@@ -6,6 +6,8 @@ from runlink.answers.health import health, statuses, version_statuses
 from runlink.core import facets
 from runlink.core.checks import Check
 from tests.support.history import Story, at, entry, reading, table
+from tests.support.incident import Shop
+from tests.support.server import serving
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -219,3 +221,32 @@ def test_walking_down_from_faults_agrees_with_walking_up_from_datasets(sqlite_st
             assert {name: it for name, it in down.items() if it != "failed"} == {
                 name: status for name, status in up.items() if status in ("bad", "tainted")
             }
+
+
+def test_a_version_is_unproven_until_the_check_that_failed_before_has_run_again_or_lapsed(store):
+    story = Story()
+    for day in (0, 1, 2, 20):
+        story.run("load", at(1, days=day), writes=["raw", "rechecked"])
+        story.check("raw", at(2, days=day), "passed")
+    for name in ("raw", "rechecked"):
+        story.check(name, at(3), Check("sum_between", "failed", "total", ("total",)))
+    story.check("rechecked", at(3, days=1), Check("sum_between", "passed", "total", ("total",)))
+    with reading(story.save(store)) as history:
+        for day in (1, 2):
+            assert labels(history, "raw", when=at(4, days=day)) == ["good, not rechecked"]
+            assert health(history, "raw", at(4, days=day)).dataset.not_rechecked == ["sum_between(total)"]
+            assert health(history, "rechecked", at(4, days=day)).dataset.not_rechecked == []
+        assert labels(history, "raw") == ["good"]
+
+
+def test_the_page_does_not_vouch_for_a_version_that_the_failed_check_has_not_seen(sqlite_store):
+    shop = Shop()
+    shop.night("failed")
+    shop.night(None)
+    shop.check("revenue", at(3, days=4), "passed")
+    shop.save(sqlite_store)
+    with serving() as server:
+        page = server.client.get("/dataset", params={"dataset": "revenue"}).text
+        refusal = server.client.get("/api/v1/answers/health", params={"at": "9999-12-31T23:59"})
+    assert "It is not proven yet.</strong> sum_between(total) failed on an earlier version" in page
+    assert (refusal.status_code, "out of range" in refusal.text) == (400, True)

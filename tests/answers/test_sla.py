@@ -145,7 +145,7 @@ def test_a_skipped_or_repeated_time_is_one_deadline(cron, day, times):
     [
         ({"dataset": "stg"}, "has no SLA"),
         ({"since": at(days=9)}, "must start before"),
-        ({"since": at(days=-7e5)}, "1970"),
+        ({"since": at(days=-7e5)}, "out of range"),
     ],
 )
 def test_bad_input_names_the_fix(sqlite_store, promise, options, words):

@@ -1,4 +1,6 @@
 import random
+from datetime import datetime
+from functools import partial
 
 import msgspec
 import pytest
@@ -19,6 +21,7 @@ from runlink.core import facets
 from runlink.core.checks import Check
 from runlink.core.errors import RunlinkError
 from runlink.core.events import dataset_entry
+from runlink.core.times import parse_time
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import Story, at, entry, reading, table
 from tests.support.incident import BAD, BROKEN_STG, GOOD, STG, Shop
@@ -390,3 +393,52 @@ def test_a_server_gives_the_same_answers_as_its_store(sqlite_store, home, monkey
     with serving() as server:
         monkeypatch.setenv("RUNLINK_STORE", server.url)
         assert answers() == local
+
+
+@pytest.mark.parametrize("dataset", ["revenue", "dashboard"])
+def test_after_a_fix_the_wrong_version_is_not_the_last_good_one_and_the_fix_is_not_blamed(sqlite_store, dataset):
+    shop = broken_shop(rows=9000)
+    shop.night("failed", sha=BAD, sql={"stg": BROKEN_STG}, rows=9000)
+    shop.night(sha="c" * 40)
+    answer = ask(sqlite_store, shop, dataset)
+    assert (answer.last_good.run_id, answer.cause) == (shop.runs["revenue", 2], None)
+    then = answer.gaps[0].partition("--at ")[2].rstrip(".")
+    incident = runlink_json("why", dataset, "--at", then)
+    assert (incident["status"]["cause"]["name"], incident["status"]["cause"]["version"]["git_sha"]) == ("revenue", BAD)
+
+
+def test_a_wrong_version_is_not_called_good_when_it_is_the_only_other_or_the_one_asked_for(sqlite_store):
+    shop = Shop(0)
+    shop.night("failed")
+    shop.night()
+    assert "There is no good version to compare with." in ask(sqlite_store, shop).gaps
+    answer = ask(sqlite_store, shop, good_at=at(5))
+    assert answer.last_good is None
+    assert answer.gaps[0].endswith("which is bad.")
+
+
+def test_a_long_line_of_a_diff_is_marked_where_it_is_cut(sqlite_store):
+    shop = Shop()
+    shop.night("failed", sha=BAD, sql={"stg": STG.replace("discount", "discount" + " - 1" * 60)})
+    shop.save(sqlite_store)
+    old, new = (line[5:] for line in runlink("why", "revenue").stdout.splitlines() if line[:5] in ("   - ", "   + "))
+    assert (old, len(new), new[-1]) == ("gross - discount as net,", 160, "…")
+
+
+@pytest.mark.parametrize("time", ["0001-01-01T00:00", "9999-12-31T23:59", "9999-12-31T23:59-05:00"])
+def test_a_time_at_an_end_of_the_calendar_is_refused(sqlite_store, time):
+    Shop().save(sqlite_store)
+    assert "out of range" in runlink("alert", "--dry-run", "--at", time, code=2).stderr
+    with reading(sqlite_store) as history:
+        for question in (why, health, sla, partial(backfill, since=at(0))):
+            with pytest.raises(RunlinkError, match="out of range"):
+                question(history, "revenue", at=parse_time(time))
+
+
+@pytest.mark.parametrize("time", ["1000-01-01T00:00", "8999-12-31T23:59"])
+def test_the_first_and_last_times_in_range_are_answered(sqlite_store, home, time):
+    (home / "catalog.yml").write_text('datasets: [{match: revenue, sla: {ready_by: "0 6 * * *", max_age: 26h}}]')
+    with reading(Shop().save(sqlite_store)) as history:
+        (problem,) = health(history, at=datetime.fromisoformat(time)).problems
+        assert problem.kind == "late"
+        assert "missed" in {it.status for it in sla(history, at=datetime.fromisoformat(time))}

@@ -10,7 +10,7 @@ from runlink.answers.alerts.channels import Channels
 from runlink.cli.output import at_option, json_option, print_json
 from runlink.core.settings import load_settings
 
-_COLOURS = {"sent": "green", "failed": "red", "planned": "cyan"}
+_COLOURS = {"sent": "green", "failed": "red", "planned": "cyan", "unreachable": "yellow"}
 
 
 @click.command()
@@ -29,6 +29,7 @@ def alert(dry_run: bool, at: datetime | None, as_json: bool) -> None:
 
 
 def _in_words(notice: Notice) -> str:
-    heading = f"{click.style(notice.status, fg=_COLOURS[notice.status])} to {notice.to}: {notice.title}"
+    status = "not sent" if notice.status == "unreachable" else notice.status
+    heading = f"{click.style(status, fg=_COLOURS[notice.status])} to {notice.to}: {notice.title}"
     body = notice.body.splitlines() if notice.status != "sent" else []
     return "\n  ".join(filter(None, [heading, *body, notice.error]))

@@ -11,7 +11,7 @@ from runlink.answers.ask import ask
 from runlink.answers.backfill import Backfill
 from runlink.answers.impact_views import count
 from runlink.answers.markup import one_line
-from runlink.answers.wording import listing, moment, span
+from runlink.answers.wording import exact, listing, moment, span
 from runlink.cli.output import at_option, json_option, print_json, time_option
 
 
@@ -36,9 +36,15 @@ def _report(answer: Backfill) -> Iterator[str]:
     period = f"from {moment(answer.since)}" + (f" to {moment(answer.until)}" if answer.until else " on")
     name = answer.dataset.partition("#")[2]
     yield f"Taking {name} as wrong {period}: {count(len(answer.versions), 'version')} to replace."
-    current = {version.dataset for version in answer.versions if version.is_current}
+    current = {version.dataset for version in answer.versions if version.is_still_wrong}
     for dataset, number in Counter(version.dataset for version in answer.versions).items():
         yield f"  {dataset.partition('#')[2]}: {count(number, 'version')}{', still wrong now' * (dataset in current)}"
+    if not answer.until and answer.dataset not in current:
+        yield "No check shows when it was right again, so every version since is counted, repaired or not."
+        if answer.clear_since:
+            yield f"If its rebuild after the last failed check was the fix, add --until {exact(answer.clear_since)}"
+        else:
+            yield "If it has been fixed, give that time with --until."
     if answer.consumers:
         yield f"Shown in: {listing([it.label for it in answer.consumers], 6)}"
     if hidden := sum(version.run_id is None for version in answer.versions):
@@ -48,7 +54,8 @@ def _report(answer: Backfill) -> Iterator[str]:
     for number, job in enumerate(answer.jobs, 1):
         dates = listing([f"{date:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for date in job.logical_dates], 4)
         took = span(timedelta(seconds=job.estimated_seconds))
-        yield f"  {number}. {job.job}  {count(job.runs, 'run')}, {took}{dates and f'  for {dates}'}"
+        label = f"{job.job} (checks)" if job.only_checks else job.job
+        yield f"  {number}. {label}  {count(job.runs, 'run')}, {took}{dates and f'  for {dates}'}"
     if answer.airflow:
         yield from ("", "With Airflow, letting each finish first:", *(f"  {command}" for command in answer.airflow))
     if any(command.startswith("curl") for command in answer.airflow):

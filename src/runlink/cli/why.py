@@ -16,6 +16,7 @@ from runlink.cli.output import Format, at_option, format_option, json_option, pr
 
 _SUSPECTS = 8
 _DIFF_LINES = 12
+_DIFF_WIDTH = 160
 _STATUS_COLOURS = {"bad": "red", "tainted": "red", "good": "green", "unknown": None}
 _DIFF_COLOURS = {"-": "red", "+": "green"}
 
@@ -72,7 +73,9 @@ def _suspect(number: int, suspect: Suspect, answer: Why) -> Iterator[str]:
     change = suspect.code
     changed = [line for line in ((change and change.diff) or "").split("\n") if line[:1] in _DIFF_COLOURS]
     for line in changed[:_DIFF_LINES]:
-        yield "   " + click.style(one_line(f"{line[0]} {line[1:].strip()[:160]}"), fg=_DIFF_COLOURS[line[0]])
+        text = line[1:].strip()
+        shown = text if len(text) <= _DIFF_WIDTH else f"{text[: _DIFF_WIDTH - 1]}…"
+        yield "   " + click.style(one_line(f"{line[0]} {shown}"), fg=_DIFF_COLOURS[line[0]])
     facts = {
         "diff": len(changed) > _DIFF_LINES and f"{len(changed) - _DIFF_LINES} more lines with --format markdown",
         "path": len(suspect.path) > 1 and " → ".join(map(short, suspect.path)),

@@ -15,15 +15,15 @@ import msgspec
 from runlink.answers.alerts.channels import DEFAULT, Channels, label
 from runlink.answers.alerts.incidents import SCHEMA_NEWS, Incident, incidents
 from runlink.answers.alerts.messages import as_text, body
-from runlink.answers.health.status import awaited_checks
+from runlink.answers.health.status import awaited_checks, statuses
 from runlink.answers.history import History, read_history
 from runlink.answers.profiles import profiles
-from runlink.answers.wording import moment
-from runlink.catalog.model import Notify
+from runlink.answers.wording import listing, moment
+from runlink.catalog.model import Notify, Owner
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.settings import Settings
-from runlink.core.times import as_utc, now
+from runlink.core.times import as_asked, now
 from runlink.delivery.sender import catch_up
 from runlink.store.alerts import AlertLog
 from runlink.store.database import Store, store_exists
@@ -37,7 +37,8 @@ class Notice(msgspec.Struct):
     body: str
     to: str
     """Names the connection or variable, never the URL."""
-    status: Literal["sent", "failed", "planned"]
+    status: Literal["sent", "failed", "planned", "unreachable"]
+    """Only a dry run lists an `unreachable` owner, whom `to` then names. A real pass logs a warning."""
     error: str | None = None
 
 
@@ -73,7 +74,7 @@ def alerts(
             if not mine:
                 log.warning("Another pass is sending alerts, so this one sends none.")
                 return []
-            return list(_Pass(history, record, channels, as_utc(at) if at else now(), dry_run).run())
+            return list(_Pass(history, record, channels, as_asked(at) if at else now(), dry_run).run())
 
 
 class _Pass:
@@ -104,7 +105,10 @@ class _Pass:
     def _announce(self, incident: Incident) -> Iterator[Notice]:
         text = cache(lambda: body(self._history, incident, self._at))
         title = as_text([incident.title])
-        for target in self._targets(incident):
+        known = profiles(self._history, incident.audience)
+        owners = [owner for dataset in incident.audience for owner in known[dataset].owners]
+        targets = self._targets(incident, owners)
+        for target in targets:
             try:
                 urls = self._channels.urls(target)
             except RunlinkError as error:
@@ -118,12 +122,25 @@ class _Pass:
                     self._remember(msgspec.structs.replace(earlier, concerns=told.concerns))
                 elif not incident.concerns <= self._known_to(target, position):
                     yield from self._send(told, url, Notice("alert", title, text(), label(target), "planned"))
+        if DEFAULT not in targets:
+            yield from self._left_out(title, [owner.name for owner in owners if not owner.notify])
+
+    def _left_out(self, title: str, owners: list[str]) -> Iterator[Notice]:
+        """No failure, or one such owner would fail every pass though all that could be sent was."""
+        for name in dict.fromkeys(as_text([owner]) for owner in owners):
+            advice = f"{name} will not be told. Give them `notify` in the catalog, or set RUNLINK_ALERT_URL."
+            if self._dry_run:
+                yield Notice("alert", title, advice, name, "unreachable")
+            else:
+                log.warning("%s: %s", title, advice)
 
     def _close(self, told: _Told) -> Iterator[Notice]:
         if told.incident.startswith("schema ") and told.since < self._at - SCHEMA_NEWS:
             self._forget(told)
             return
-        text = as_text([f"{told.cause.name}: the problem that began at {moment(told.since)} is over."])
+        owed = statuses(self._history, [told.cause], self._at)[told.cause].not_rechecked
+        caveat = [f"Not proven yet: {listing(owed)} has not run on the new version."] if owed else []
+        text = as_text([f"{told.cause.name}: the problem that began at {moment(told.since)} is over.", *caveat])
         notice = Notice("recovery", f"Recovered: {told.title}", text, label(told.target), "planned")
         try:
             (url,) = self._channels.urls(told.target)[told.position : told.position + 1]
@@ -154,9 +171,7 @@ class _Pass:
             return str(error)
         return None
 
-    def _targets(self, incident: Incident) -> list[Notify]:
-        known = profiles(self._history, incident.audience)
-        owners = [owner for dataset in incident.audience for owner in known[dataset].owners]
+    def _targets(self, incident: Incident, owners: list[Owner]) -> list[Notify]:
         targets = [target for owner in owners for target in owner.notify]
         if self._channels.has_default:
             needs_default = not owners or not all(owner.notify for owner in owners)

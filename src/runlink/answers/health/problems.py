@@ -21,7 +21,7 @@ from runlink.answers.walk import walk
 from runlink.answers.wording import moment
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
-from runlink.core.times import as_utc, now
+from runlink.core.times import as_asked, now
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import NEVER, Window
 
@@ -92,7 +92,7 @@ class Case(NamedTuple):
 
 def health(history: History, dataset: str | None = None, at: datetime | None = None, limit: int | None = 100) -> Health:
     """Every problem, or with `dataset` the status of that one alone. `limit` bounds each list."""
-    when = as_utc(at) if at else now()
+    when = as_asked(at) if at else now()
     if dataset is not None:
         name = history.resolve(dataset)
         return Health(when, [], 0, statuses(history, [name], at)[name], awaited_checks(history, name, when))

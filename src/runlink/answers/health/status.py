@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from runlink.answers.health.rechecks import not_rechecked
 from runlink.answers.history import History
 from runlink.answers.taint.faults import Fault, identity, lapse_before
 from runlink.answers.taint.mirrors import Mirrors
@@ -66,6 +67,8 @@ class Status(msgspec.Struct):
     cause: Cause | None
     """Its own fault when it is bad; the earliest one upstream when it is tainted."""
     checks: list[Check]
+    not_rechecked: list[str] = []
+    """Checks that failed on an earlier version, and have not run since."""
 
 
 class Viewer:
@@ -119,10 +122,12 @@ def describe(history: History, tracer: Tracer, moments: Collection[Moment]) -> d
         (state.fault or state.source for state in states.values()),
     )
     checkers = history.runs.get(run_id for found in results.values() for run_id in found.values())
+    unproven = not_rechecked(history, {it.version: results[it] for it in states.values() if it.version})
     found = {}
     for it, state in states.items():
         checks = [shown_check(check, run_id in checkers) for check, run_id in results[state].items()]
-        found[it] = _status(state, checks, attempts[after[it]], viewer)
+        owed = unproven.get(state.version, []) if state.version else []
+        found[it] = _status(state, checks, owed, attempts[after[it]], viewer)
     return found
 
 
@@ -166,7 +171,7 @@ def awaited_checks(history: History, dataset: Dataset, at: datetime) -> list[str
     return sorted(awaited)
 
 
-def _status(state: State, checks: list[Check], attempt: Write | None, viewer: Viewer) -> Status:
+def _status(state: State, checks: list[Check], owed: list[str], attempt: Write | None, viewer: Viewer) -> Status:
     outcomes = {check.outcome for check in checks}
     checked: Checked = next((outcome for outcome in _WORST_FIRST if outcome in outcomes), "unchecked")
     fault, written = state.fault or state.source, state.written_at
@@ -175,6 +180,7 @@ def _status(state: State, checks: list[Check], attempt: Write | None, viewer: Vi
         label = "bad" if state.fault else f"tainted by {short(fault.dataset)}"
     else:
         remarks = {"unchecked": ", unchecked", "errored": ", checks errored", "warned": ", with warnings"}
+        remarks["passed"] = ", not rechecked" if owed else ""
         label = f"good{remarks.get(checked, '') if state.version or checks else ''}" if known else "unknown"
     return Status(
         *state.dataset,
@@ -186,4 +192,5 @@ def _status(state: State, checks: list[Check], attempt: Write | None, viewer: Vi
         attempt=viewer.version(attempt),
         cause=viewer.cause(fault) if fault else None,
         checks=checks,
+        not_rechecked=owed,
     )

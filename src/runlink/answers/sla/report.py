@@ -17,7 +17,7 @@ from runlink.answers.taint.damage import Damage
 from runlink.answers.wording import moment, short, span
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
-from runlink.core.times import as_utc, now
+from runlink.core.times import as_asked, now
 from runlink.store.reads.names import UnknownDataset
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import Window
@@ -52,9 +52,9 @@ def sla(
     history: History, dataset: str | None = None, at: datetime | None = None, since: datetime | None = None
 ) -> list[Deadline]:
     """The deadline of the day for each dataset with an SLA; with `since`, the record from then on."""
-    when, since = as_utc(at) if at else now(), since and as_utc(since)
-    if not all(1970 <= time.year < 3000 for time in (when, since or when)) or (since and since > when):
-        raise RunlinkError("The period must start before it ends, and lie between the years 1970 and 2999.")
+    when, since = as_asked(at) if at else now(), since and as_asked(since)
+    if since and since > when:
+        raise RunlinkError("The period must start before it ends.")
     known = promised(history)
     if dataset is not None:
         name = _resolve(history, dataset, known)

@@ -24,6 +24,8 @@ class Baseline(NamedTuple):
     """The dataset whose versions stand for the good one's: itself, or for a dashboard one of its tables."""
     onset: datetime | None = None
     """When it stopped being good, if a check noticed."""
+    passed_over: State | None = None
+    """The version before the present one, when that was wrong and the present one is not known to be."""
 
 
 def given_baseline(tracer: Tracer, bad: State, at: datetime) -> Baseline:
@@ -32,11 +34,21 @@ def given_baseline(tracer: Tracer, bad: State, at: datetime) -> Baseline:
 
 
 def find_baseline(history: History, tracer: Tracer, bad: State, now: datetime, patience: timedelta) -> Baseline:
-    """When no check has caught anything, that is the version before the present one."""
+    """When no check has caught anything, that is the version before the present one, unless that was wrong."""
+    if bad.status != "good":
+        return _last_good(history, tracer, bad, tracer.at)
+    time = _earlier_time(history, bad, now, patience)
+    if time is None:
+        return Baseline(None, None, None)
+    earlier = tracer.state(bad.dataset, time)
+    if earlier.status == "good":
+        return Baseline(earlier, time, _newest(earlier))
+    return _last_good(history, tracer, earlier, time)._replace(onset=None, passed_over=earlier)
+
+
+def _last_good(history: History, tracer: Tracer, bad: State, at: datetime) -> Baseline:
     trail = _trail(bad)
-    times = (
-        _times_to_try(history, trail, tracer.at) if bad.status != "good" else _earlier_time(history, bad, now, patience)
-    )
+    times = _times_to_try(history, trail, at)
     tried = 0
     while tried < len(times) and len(tracer) < _MAX_STATES:
         # The answer is nearly always the first or second, and each one costs a walk.
@@ -44,8 +56,8 @@ def find_baseline(history: History, tracer: Tracer, bad: State, now: datetime, p
         states = tracer.states((bad.dataset, time) for time in batch)
         for n, time in enumerate(batch, tried):
             good = states[bad.dataset, time]
-            if good.status == "good" or bad.status == "good":
-                datasets = {state.dataset for state in trail} if bad.status != "good" else set()
+            if good.status == "good":
+                datasets = {state.dataset for state in trail}
                 anchor = next((s for s in good.upstream() if s.version and s.dataset in datasets), _newest(good))
                 return Baseline(good, time, anchor, times[n - 1] if n else None)
         tried += len(batch)
@@ -90,11 +102,11 @@ def _wrong_since(last: State, versions: Collection[list[Write]]) -> datetime | N
     return start and max([start, *changes, *firsts])
 
 
-def _earlier_time(history: History, state: State, now: datetime, patience: timedelta) -> list[datetime]:
+def _earlier_time(history: History, state: State, now: datetime, patience: timedelta) -> datetime | None:
     newest = _newest(state)
     if not newest or not newest.version:
-        return []
+        return None
     writes = history.versions.history(newest.dataset, at=now, limit=30, attempts=True)
     times = [write.at for write in writes if write.state == "written"] or [newest.version.at]
     stalled = writes[0].state in ("failed", "skipped", "aborted") or is_overdue(times[::-1], now, patience)
-    return times[:1] if stalled else times[1:2]
+    return next(iter(times if stalled else times[1:]), None)

@@ -57,6 +57,8 @@ def code_findings(history: History, pairs: list[Pair]) -> Iterator[Finding]:
         yield from found
         if not found and pair in commits and all(write.run_id in code.facets for write in commits[pair]):
             old, new = commits[pair]
+            if code.sql(new) != code.sql(old) == code.sql(pair.runs[-1]) != "":  # A later commit took the change back.
+                new = pair.runs[-1]
             finding = Finding("code", pair.dataset, SAME_SQL, "", new, code=code.change(old, new, diff=False))
             if code.sql(pair.runs[0]) and code.sql(pair.runs[-1]):
                 yield replace(finding, detail=f"{_commit(old, new)} left its SQL as it was")

@@ -32,8 +32,11 @@ _MEASURES = {
 
 
 class Measures:
-    def __init__(self, history: History, pairs: list[Pair], at: datetime, *, known_wrong: bool) -> None:
-        """When the data is known to be wrong, a change that is too small to raise an alarm is still worth a look."""
+    def __init__(self, history: History, pairs: list[Pair], at: datetime, *, known_wrong: bool, mended: bool) -> None:
+        """When the data is known to be wrong, a change that is too small to raise an alarm is still worth a look.
+
+        When it has been `mended` since the good version, a drift that is over belonged to the wrong one.
+        """
         self.findings: list[Finding] = []
         self.steady: dict[Dataset, set[str]] = {}
         """The kinds of measure that were taken of each dataset, and all found ordinary."""
@@ -50,7 +53,7 @@ class Measures:
         observations = history.versions.observations(windows.values(), "metrics")
         for pair, window in windows.items():
             series = _series(pair, observations[window])
-            found, self.steady[pair.dataset] = _judge(pair, series, hints=known_wrong)
+            found, self.steady[pair.dataset] = _judge(pair, series, hints=known_wrong, lasting_only=mended)
             # What gives no hint raises no alarm, so most datasets are judged once.
             if found and known_wrong and (strict := _judge(pair, series, hints=False))[0]:
                 found, self.steady[pair.dataset] = strict
@@ -58,7 +61,9 @@ class Measures:
                 self.findings.append(found)
 
 
-def _judge(pair: Pair, series: dict[_Key, dict[datetime, float]], *, hints: bool) -> tuple[Finding | None, set[str]]:
+def _judge(
+    pair: Pair, series: dict[_Key, dict[datetime, float]], *, hints: bool, lasting_only: bool = False
+) -> tuple[Finding | None, set[str]]:
     good_at = pair.after[0].at - TICK if pair.after else pair.good_read_at or pair.read_at
     drifts: dict[_Key, tuple[datetime, Drift]] = {}
     steady: dict[str, bool] = {}
@@ -67,7 +72,8 @@ def _judge(pair: Pair, series: dict[_Key, dict[datetime, float]], *, hints: bool
         split = bisect_right(points, (good_at, math.inf))
         if earlier := points[:split][-HISTORY:] if split < len(points) else None:
             later = points[split:][-MAX_CHANGES:]
-            if drift := first_drift(earlier, later, _MEASURES.get(key[0], Measure()), hints=hints):
+            drift = first_drift(earlier, later, _MEASURES.get(key[0], Measure()), hints=hints)
+            if drift and (drift.lasts or not lasting_only):
                 drifts[key] = later[drift.position][0], drift
             steady[_family(key)] = steady.get(_family(key), True) and not drift and is_steady(earlier, later)
     ordinary = {family for family, held in steady.items() if held}

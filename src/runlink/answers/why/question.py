@@ -21,11 +21,12 @@ from runlink.answers.why.relevance import bears_on, feeding
 from runlink.answers.why.rhythm import is_overdue
 from runlink.answers.why.run_trouble import check_findings, run_findings
 from runlink.answers.why.shape_changes import input_findings, schema_findings
-from runlink.answers.wording import listing, moment, short
+from runlink.answers.wording import exact, listing, moment, short
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
-from runlink.core.times import as_utc, now
+from runlink.core.times import as_asked, now
 from runlink.store.reads.facets import schema_fields
+from runlink.store.reads.windows import Window
 
 MAX_SUSPECTS = 50
 # Nothing read the dataset at the time of asking, so a run that is only a little later than usual is not yet missing.
@@ -41,7 +42,7 @@ def why(
 ) -> Why:
     """What differs between the dataset at `at` and its last good version, or the one current at `good_at`."""
     name = history.resolve(dataset)
-    at, good_at = at and as_utc(at), good_at and as_utc(good_at)
+    at, good_at = at and as_asked(at), good_at and as_asked(good_at)
     extent = history.versions.extent()
     # With no time given, lateness is measured to the newest event, or a history loaded from a file would all be late.
     when = at or (extent[1] if extent else now())
@@ -57,7 +58,7 @@ def why(
     ranked = _ranked(history, tracer, comparison, baseline, narrowed, bool(good_at) or bad.status != "good")
 
     writes = [write for pair in comparison.pairs for write in (pair.bad.version, pair.old, pair.last_attempt) if write]
-    good = baseline.anchor.version if baseline.anchor else None
+    good = baseline.anchor.version if baseline.anchor and baseline.good and baseline.good.status == "good" else None
     viewer = Viewer(history, [*writes, good, *(it.finding.write for it in ranked)])
     viewer.visible.update(history.runs.get(it.finding.run_id for it in ranked if it.finding.run_id))
     status = describe(history, tracer, [(name, tracer.at)])[name, tracer.at]
@@ -105,7 +106,7 @@ def _ranked(
     known_wrong: bool,
 ) -> list[Ranked]:
     pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
-    measures = Measures(history, pairs, tracer.at, known_wrong=known_wrong)
+    measures = Measures(history, pairs, tracer.at, known_wrong=known_wrong, mended=bool(baseline.passed_over))
     findings = [
         *code_findings(history, pairs),
         *input_findings(history, pairs),
@@ -166,24 +167,41 @@ def _summary(status: Status) -> str:
         return f"No run has written or checked {name}."
     if status.attempt and status.attempt.state in ("failed", "skipped", "aborted"):
         return f"{name} was not rebuilt: its last run ended as {status.attempt.state}."
+    if status.not_rechecked:
+        return f"{name} is not proven yet: {listing(status.not_rechecked)} failed earlier, and has not run on it since."
     return f"No check has failed on {name} or on what it was built from."
 
 
 def _baseline_gaps(
     history: History, tracer: Tracer, bad: State, baseline: Baseline, good_at: datetime | None
 ) -> Iterator[str]:
+    if wrong := baseline.passed_over:
+        yield f"The version before was {wrong.status}, and was passed over.{_how_to_ask(history, wrong, tracer.at)}"
     if not baseline.good:
-        which = "earlier version" if bad.status == "good" else "good version"
+        which = "earlier version" if bad.status == "good" and not wrong else "good version"
         yield f"There is no {which} to compare with."
     elif good_at:
         if baseline.good is bad:
             yield f"It has not been written since {moment(good_at)}."
+        if baseline.good.status != "good":
+            yield f"It was compared with the version of {moment(good_at)}, which is {baseline.good.status}."
     elif bad.status == "good":
-        yield "Only the latest run was examined. If the fault is older, give a time when it was right with --good-at."
+        examined = "runs since the last good version were" if wrong else "latest run was"
+        yield f"Only the {examined} examined. If the fault is older, give a time when it was right with --good-at."
     elif fault := bad.fault or bad.source:
         then = [state for state in baseline.good.upstream() if state.dataset == fault.dataset]
         if fault.failures and then and not any(checks_of(history, then, tracer.at).values()):
             yield f"{short(fault.dataset)} was not checked when last good. If the fault is older, use --good-at."
+
+
+def _how_to_ask(history: History, wrong: State, at: datetime) -> str:
+    """`--at` knows only the checks that had run by then, so the time of the write itself would not do."""
+    fault = wrong.fault or wrong.source
+    assert fault is not None
+    (failures,) = history.versions.observations([Window(fault.dataset, fault.since, at)], "failed").values()
+    stood_at = wrong.version.at if wrong.version and wrong.is_table else wrong.reads_at
+    known = max(stood_at, fault.since, *(it.at for it in failures[:1]))
+    return f" For its cause, ask with --at {exact(known)}."
 
 
 def _graph_gaps(comparison: Comparison, narrowed: Walk | None) -> Iterator[str]:
