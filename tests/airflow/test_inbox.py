@@ -37,7 +37,7 @@ def session(tmp_path, home):
 def collect(session, *values):
     """Each call is a scheduler that has just started."""
     for number, value in enumerate(values):
-        session.add(Variable(key=f"{relay.PREFIX}events.{number}", val=value))
+        session.add(Variable(key=f"{relay.PREFIX}worker.{number}", val=value))
     settings = load_settings()
     inbox.Inbox(Ledger(settings), Outbox(settings.home)).collect(session)
 
@@ -106,11 +106,23 @@ def test_ending_that_waited_on_the_worker_does_not_close_a_try_again(session, ho
     assert [run.types for run in recorded(home)] == [["START", "FAIL"]]
 
 
+def test_events_that_a_task_takes_from_the_schedulers_outbox_are_not_lost(session, home, monkeypatch):
+    """A task that starts while the sender restarts takes that outbox for a worker's."""
+    task = a_try()
+    Ledger(load_settings()).record([task.started(AT), task.closed(AT, "succeeded")])
+    monkeypatch.setattr(relay, "_require_collector", lambda: None)
+    monkeypatch.setattr(relay, "_set", lambda key, value, _: session.add(Variable(key=key, val=value)))
+    relay.Relay().finish()
+    assert Outbox(home).take() is None
+    collect(session)
+    assert [run.types for run in recorded(home)] == [["START", "COMPLETE"]]
+
+
 def test_damage_costs_no_other_event(session, home):
     good = encode([under(a_try(), "step").started(AT)])
     collect(session, "not a parcel", relay.pack(b'{"cut\n[]\n' + good))
     assert Outbox(home).take().data.endswith(good)
-    assert keys(session) == [f"unreadable.{relay.PREFIX}events.0"]
+    assert keys(session) == [f"unreadable.{relay.PREFIX}worker.0"]
 
 
 def test_variables_stop_at_their_limit_while_the_scheduler_cannot_collect_them(session, home, monkeypatch):

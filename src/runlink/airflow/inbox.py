@@ -57,7 +57,7 @@ class Inbox:
         parcels = session.scalars(select(Variable).where(_IS_PARCEL).order_by(Variable.id).limit(BATCH)).all()
         for parcel in parcels:
             try:
-                self._take(relay.unpack(parcel.val))
+                self._take(relay.unpack(parcel.val), as_they_are=parcel.key.startswith(relay.AS_THEY_ARE))
             except (zlib.error, ValueError, LookupError, TypeError):
                 log.warning("The Variable %s holds no readable events, and is renamed to unreadable.*", parcel.key)
                 parcel.key = f"unreadable.{parcel.key}"[:250]
@@ -66,16 +66,16 @@ class Inbox:
             session.commit()
         return len(parcels)
 
-    def _take(self, data: bytes) -> None:
+    def _take(self, data: bytes, *, as_they_are: bool) -> None:
         self._may_reread = True
         for is_of_a_try, group in groupby(map(_Line.of, data.splitlines()), _Line.is_of_a_try):
             lines = list(group)
-            if is_of_a_try:
+            if is_of_a_try and not as_they_are:
                 for line in lines:
                     self._take_own(line.event)
             else:
                 self._outbox.append_bytes(b"\n".join(line.data for line in lines))
-                for line in lines:
+                for line in () if is_of_a_try else lines:
                     with suppress(OSError, ValueError):  # The events themselves are safe.
                         self._note_child(line)
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from runlink.airflow import channel
 from runlink.airflow.compat import ask_supervisor, supervisor_comms
 from runlink.airflow.errors import Boundary
+from runlink.airflow.ledger import Ledger
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.settings import load_settings
@@ -26,7 +27,10 @@ from runlink.delivery.outbox import Outbox, encode
 PREFIX = "runlink.outbox."
 PRESENCE = "runlink.collected_at"
 """The Variable that says when a scheduler last looked for events. The first worker makes it."""
-_OWN, _EMITTED = f"{PREFIX}task.", f"{PREFIX}events."
+_OWN = f"{PREFIX}task."
+AS_THEY_ARE = f"{PREFIX}events."
+"""Events from an outbox that a ledger writes to. The ledger would drop them, as ones that it has had already."""
+_LEFT_BEHIND = f"{PREFIX}worker."
 _LONGEST_ABSENCE = 3600
 _PARCELS_PER_LOOK = 1000
 _POLL_SECONDS = 0.25
@@ -76,10 +80,12 @@ class Relay:
             return
         self._require_allowance()  # Before listing a backlog that cannot go.
         deadline = time.monotonic() + seconds
+        # While the scheduler's sender restarts, this can be the scheduler's own outbox.
+        kind = AS_THEY_ARE if Ledger(load_settings()).folder.is_dir() else _LEFT_BEHIND
         # Without waiting its turn, a task could end and take the disk with it while another is still sending.
         with _locked(outbox.folder / "relay.lock", deadline) as is_ours:
             for parcel in outbox.new.parcels() if is_ours else ():
-                self._put(_EMITTED, parcel.data)
+                self._put(kind, parcel.data)
                 outbox.acknowledge(parcel)
                 if time.monotonic() > deadline:
                     break
