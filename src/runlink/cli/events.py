@@ -55,10 +55,8 @@ def ingest(files: tuple[Path, ...]) -> None:
                 faults.tell(batch[position][0], reason)
             accepted, duplicates = accepted + len(batch) - len(report.rejected), duplicates + report.duplicates
             show(f"Stored {accepted:,} events")
-    print(
-        f"Stored {_counted(accepted - duplicates, 'event')}"
-        + (f"; {duplicates:,} already there." if duplicates else ".")
-    )
+    already = f"; {duplicates:,} already there." if duplicates else "."
+    print(f"Stored {_counted(accepted - duplicates, 'event')}{already}", flush=True)  # In a log, ahead of the error.
     if faults.count:
         more = f" Only the first {_FAULTS_SHOWN} are listed." if faults.count > _FAULTS_SHOWN else ""
         raise RunlinkError(f"Refused: {faults.count:,}.{more} Mend them and load the files again; nothing will double.")
