@@ -66,6 +66,7 @@ def test_names_stay_text_in_every_format(shop):
 
 def test_bad_input_exits_2_and_uncovered_tier_0_exits_1(shop, home):
     assert "give one column" in runlink("impact", "raw", "-c", "id", "-c", "note", code=2).stderr
+    assert "give one column" in runlink("why", "raw", "-c", "id", "-c", "note", code=2).stderr
     assert "#orders  no owner, no sla, no check" in runlink("coverage", code=1).stdout
     (home / "catalog.yml").write_text("datasets:\n  - match: raw\n    ownr: me\n")
     assert "catalog.yml, line 3: unknown key 'ownr'. Did you mean 'owner'?" in runlink("impact", "raw", code=2).stderr

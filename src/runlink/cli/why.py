@@ -12,7 +12,7 @@ from runlink.answers.markup import one_line
 from runlink.answers.why.model import NOTHING_FOUND, Suspect, Why
 from runlink.answers.why.postmortem import postmortem
 from runlink.answers.wording import listing, moment, short
-from runlink.cli.output import Format, at_option, format_option, json_option, print_json, time_option
+from runlink.cli.output import Format, at_option, column_option, format_option, json_option, print_json, time_option
 
 _SUSPECTS = 8
 _DIFF_LINES = 12
@@ -23,7 +23,7 @@ _DIFF_COLOURS = {"-": "red", "+": "green"}
 
 @click.command()
 @click.argument("dataset")
-@click.option("--column", "-c", help="Look only at what feeds this column.")
+@column_option("Look only at what feeds this column.")
 @at_option
 @time_option("--good-at", "A time when the data was right.")
 @format_option(Format.text)
