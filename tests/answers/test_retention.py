@@ -1,5 +1,6 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from runlink.answers.retention import disposable_runs
 from runlink.answers.taint.states import Tracer
@@ -27,8 +28,8 @@ def days_kept(store, job):
 def present(store, times):
     """The graph, the newest facets and the state of each dataset, at each time."""
     with reading(store) as history:
-        edges = [[edge._replace(evidence=None) for edge in history.graph(when).all_edges()] for when in times]
-        names = {name for edge in edges[-1] for name in edge[:2] if name}
+        edges = [[replace(edge, evidence=None) for edge in history.graph(when).all_edges()] for when in times]
+        names = {name for edge in edges[-1] for name in edge.ends if name}
         states = {
             (name, when): (state.status, state.version)
             for name in names

@@ -31,6 +31,7 @@ from runlink.core.events import Run, dataset_entry, dataset_event, job_event
 from runlink.core.git import Source
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings
+from runlink.store.cards import renew_cards
 from runlink.store.database import Store
 from runlink.store.ingest import ingest
 
@@ -124,6 +125,7 @@ class Story:
     def save(self, store):
         """Store the events so far, and return the store."""
         assert ingest(store, self.lines()).rejected == []
+        renew_cards(store)
         return store
 
     def _run(self, job, start, parent):

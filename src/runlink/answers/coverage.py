@@ -85,7 +85,7 @@ def coverage(history: History) -> Coverage:
         edges=len(joining),
         tier_0=len(top),
         unproven=unproven,
-        stale_edges=[_finding(*edge[:2], edge.job.name) for edge in edges if edge.evidence == "stale"],
+        stale_edges=[_finding(*edge.ends, edge.job.name) for edge in edges if edge.evidence == "stale"],
         orphans=sorted(map(str, live.difference([edge.source for edge in joining], [edge.target for edge in joining]))),
         unknown_columns=_unknown_columns(history, joining),
         never_observed=[_finding(*pair) for pair in never_observed],
@@ -119,7 +119,7 @@ def _unproven(history: History, top: Mapping[Dataset, Profile], edges: list[Edge
     read = {edge.source for edge in edges if edge.source in unwritten and edge.evidence == "observed"}
     has: dict[Lack, Collection[Dataset | None]] = {
         "sla": {name for name, profile in profiles(history, judged, definitions=False).items() if profile.sla},
-        "check": covering_checks(history.connection, history.names, history.facets, judged),
+        "check": covering_checks(history.connection, history.names, history.cards, judged),
         "observed lineage": read.union(edge.target for edge in into if edge.evidence == "observed"),
     }
 
@@ -137,7 +137,7 @@ def _disagreements(history: History, edges: list[Edge], live: set[Dataset]) -> t
     declared = declared_inputs(history.connection, history.names)
     stated = {(source, target) for target, sources in declared.items() for source in sources if source != target}
     edges = [edge for edge in edges if edge.target in declared]
-    seen = {edge[:2]: edge.evidence for edge in edges}
+    seen = {edge.ends: edge.evidence for edge in edges}
     ran = {(e.source, e.target) for e in edges if e.source and e.target and e.run_id}
     unseen = [pair for pair in stated - ran if live.issuperset(pair) and seen.get(pair) != "confirmed"]
     consumers = _consumers(history, (target for _, target in unseen))
@@ -148,12 +148,12 @@ def _disagreements(history: History, edges: list[Edge], live: set[Dataset]) -> t
 
 
 def _unknown_columns(history: History, edges: list[Edge]) -> list[UnknownColumns]:
-    unknown: dict[object, list[str]] = {}
+    unknown: dict[object, tuple[str, ...]] = {}
     for keys in chunks({edge.lineage_key for edge in edges} - {None}, _LINEAGES_AT_ONCE):
         unknown |= {key: wiring.unknown for key, wiring in history.graph().wiring(keys).items()}
     gaps: dict[tuple[Dataset, str], set[str]] = {}
     for edge in edges:
-        if edge.target and (columns := unknown.get(edge.lineage_key, ["*"])):
+        if edge.target and (columns := unknown.get(edge.lineage_key, ("*",))):
             gaps.setdefault((edge.target, edge.job.name), set()).update(columns)
     return [UnknownColumns(str(target), job, sorted(columns)) for (target, job), columns in sorted(gaps.items())]
 
@@ -195,8 +195,8 @@ def _misnamed(history: History) -> Iterator[CatalogFinding]:
 
 def _retired_in_use(history: History, recorded: list[Edge], retired: set[Dataset]) -> Iterator[CatalogFinding]:
     """Walks leave out what is retired, which hides a path that is still alive."""
-    for source, target, job, evidence, *_ in recorded:
-        if source in retired and target not in retired and evidence != "stale":
+    for edge in recorded:
+        if (source := edge.source) in retired and edge.target not in retired and edge.evidence != "stale":
             rules = history.catalog.rules_for(history.names.groups([source])[source])
             where = [rule.where for rule in rules if rule.retired][-1]
-            yield CatalogFinding(where, f"{source.name!r} is retired, but {job.name!r} still reads it.")
+            yield CatalogFinding(where, f"{source.name!r} is retired, but {edge.job.name!r} still reads it.")

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
 
 from runlink.answers.spelling import missing_columns
 from runlink.catalog.model import EVENTS, NAMESPACE, TAGS, Catalog, Link
 from runlink.catalog.patterns import Pattern, endings, qualified
-from runlink.core.columns import ColumnInput, ColumnLineage, Wiring, wiring_of
+from runlink.core.columns import ColumnInput, ColumnLineage, wiring_of
 from runlink.core.names import Dataset
 from runlink.core.times import as_utc, now
+from runlink.core.wiring import Direction, Wiring
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge, Evidence
 
@@ -29,8 +33,8 @@ class EdgeSource(Protocol):
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         """By `Edge.lineage_key`. A key of another graph is left out."""
 
-    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
-        """The part of `column_lineage` that a walk needs."""
+    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, Wiring]:
+        """The part of `column_lineage` that a walk in this direction needs."""
 
 
 class ListedGraph:
@@ -56,8 +60,8 @@ class ListedGraph:
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return {key: lineage for key in keys if key in self._keys and (lineage := self._lineage(key))}
 
-    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
-        return {key: wiring_of(lineage) for key, lineage in self.column_lineage(keys).items()}
+    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, Wiring]:
+        return {key: wiring_of(lineage, direction) for key, lineage in self.column_lineage(keys).items()}
 
 
 class Directory(Protocol):
@@ -137,8 +141,9 @@ class CuratedGraph:
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return self._base.column_lineage(keys) | self._stated_lineage(keys)
 
-    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
-        return self._base.wiring(keys) | {key: wiring_of(it) for key, it in self._stated_lineage(keys).items()}
+    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, Wiring]:
+        stated = {key: wiring_of(lineage, direction) for key, lineage in self._stated_lineage(keys).items()}
+        return self._base.wiring(keys, direction) | stated
 
     def retired(self, datasets: Iterable[Dataset]) -> set[Dataset]:
         groups = self._directory.groups(datasets) if self._catalog.retirements else {}
@@ -185,11 +190,14 @@ class CuratedGraph:
     def _curate(self, edges: list[Edge], stated: list[Edge], keep: Iterable[Dataset] = ()) -> list[Edge]:
         if stated:
             edges = _overlay(
-                edges, sorted((edge for edge in stated if edge.source != edge.target), key=lambda e: e[:4])
+                edges,
+                sorted(
+                    (edge for edge in stated if edge.source != edge.target), key=attrgetter("ends", "job", "evidence")
+                ),
             )
         if not self._catalog.retirements:
             return edges
-        retired = self.retired({name for edge in edges for name in edge[:2] if name}.difference(keep))
+        retired = self.retired({name for edge in edges for name in edge.ends if name}.difference(keep))
         return [edge for edge in edges if edge.source not in retired and edge.target not in retired]
 
 
@@ -209,18 +217,18 @@ def stand_in(pattern: Pattern) -> Dataset:
 
 def _overlay(edges: list[Edge], stated: list[Edge]) -> list[Edge]:
     """Stating an edge that is already known vouches for it, and does not hide its column lineage."""
-    vouched = {edge[:2]: edge for edge in sorted(stated, key=lambda edge: STRENGTH[edge.evidence])}
-    known = {edge[:2] for edge in edges}
-    explained = {edge[:2] for edge in stated if edge.lineage_key}
+    vouched = {edge.ends: edge for edge in sorted(stated, key=lambda edge: STRENGTH[edge.evidence])}
+    known = {edge.ends for edge in edges}
+    explained = {edge.ends for edge in stated if edge.lineage_key}
     result = []
     for edge in edges:
-        if word := vouched.get(edge[:2]):
+        if word := vouched.get(edge.ends):
             if STRENGTH[word.evidence] > STRENGTH[edge.evidence]:
-                edge = edge._replace(evidence=word.evidence, note=word.note)
-            if edge.lineage_key is None and edge[:2] in explained:
-                edge = edge._replace(lineage_key=word.lineage_key)
+                edge = replace(edge, evidence=word.evidence, note=word.note)
+            if edge.lineage_key is None and edge.ends in explained:
+                edge = replace(edge, lineage_key=word.lineage_key)
         result.append(edge)
-    return result + [edge for edge in stated if edge[:2] not in known or edge.lineage_key or edge.job != NO_JOB]
+    return result + [edge for edge in stated if edge.ends not in known or edge.lineage_key or edge.job != NO_JOB]
 
 
 def _lineage(source: Dataset, link: Link, unknown: list[str]) -> ColumnLineage:

@@ -17,6 +17,7 @@ from runlink.core.names import Dataset
 from runlink.core.settings import Settings
 from runlink.store.database import Store
 from runlink.store.keys import Job
+from runlink.store.reads.cards import Cards
 from runlink.store.reads.facets import Facets, schema_fields
 from runlink.store.reads.graph import Edge, Graph
 from runlink.store.reads.names import Names, UnknownDataset
@@ -34,7 +35,8 @@ class History:
         self.settings = settings
         self.catalog = load_catalog(settings.catalog)
         self.names = Names(connection, self.catalog.aliases)
-        self.facets = Facets(connection, self.names)
+        self.cards = Cards(connection)
+        self.facets = Facets(connection, self.names, self.cards)
         self.directory = StoreDirectory(connection, self.names, self.facets, self.catalog)
         self.runs = Runs(connection, self.names, self.facets, may_read_dag)
         self.versions = Versions(connection, self.names, self.facets)
@@ -44,7 +46,7 @@ class History:
 
     def recorded_graph(self, at: datetime | None = None) -> Graph:
         """Only what events have said."""
-        return Graph(self.connection, self.names, self.facets, at)
+        return Graph(self.connection, self.names, self.cards, at)
 
     def resolve(self, text: str) -> Dataset:
         aliased = self.catalog.aliases.names if self.catalog.aliases else ()
@@ -84,7 +86,7 @@ class StoreDirectory:
             name: {field["name"] for field in schema_fields(facets["schema"])}
             for name, facets in self._facets.of_datasets(wanted, ["schema"]).items()
         }
-        graph = Graph(self._connection, self._names, self._facets)
+        graph = Graph(self._connection, self._names, Cards(self._connection))
         outputs = {edge.lineage_key: edge.target for edge in graph.edges_into(wanted)}
         for key, wiring in graph.wiring(outputs).items():
             if target := outputs[key]:
@@ -109,7 +111,11 @@ def read_history(
     store: Store, settings: Settings, may_read_dag: Callable[[str], bool] | None = None
 ) -> Iterator[History]:
     with _collector_paused(), store.reading() as connection:
-        yield History(connection, settings, may_read_dag)
+        history = History(connection, settings, may_read_dag)
+        try:
+            yield history
+        finally:  # The caller's variable would keep all that was read until the collector had searched it.
+            vars(history).clear()
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 
@@ -15,11 +16,12 @@ from runlink.answers.markup import one_line
 from runlink.answers.pii import Pii, followed_pii
 from runlink.answers.profiles import profiles
 from runlink.answers.spelling import did_you_mean
-from runlink.answers.walk import Direction, Reached, Walk, walk
+from runlink.answers.walk import Reached, Walk, walk
 from runlink.catalog.profiles import Profile, job_owners
 from runlink.core.checks import Cover
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
+from runlink.core.wiring import Direction
 from runlink.store.keys import Job
 from runlink.store.reads.checks import covering_checks
 from runlink.store.reads.graph import Evidence
@@ -168,7 +170,7 @@ def _answer(
         notes.append("The walk was cut short, and there is more. Raise the depth or the limit.")
 
     described = profiles(history, walked.reached, definitions=False)
-    checks = covering_checks(history.connection, history.names, history.facets, walked.reached, at)
+    checks = covering_checks(history.connection, history.names, history.cards, walked.reached, at)
     ids: dict[Dataset | None, str | None] = {name: "#".join(name) for name in walked.reached} | {None: None}
     nodes = [
         _node(name, reached, ids[reached.parent], described[name], checks.get(name) or [], column is not None)
@@ -204,10 +206,8 @@ def _answer(
 def _node(
     name: Dataset, reached: Reached, parent: str | None, profile: Profile, checks: list[Cover], by_column: bool
 ) -> Node:
-    if not (reached.by_table or reached.rows):
-        checks = [
-            c for c in checks if not c.columns or not reached.columns.keys().isdisjoint(map(str.lower, c.columns))
-        ]
+    if checks and not (reached.by_table or reached.rows):
+        checks = _checks_of(reached.columns, checks)
     return Node(
         *name,
         reached.depth,
@@ -225,6 +225,20 @@ def _node(
         profile.url,
         profile.protected,
     )
+
+
+def _checks_of(columns: Mapping[str, str], checks: list[Cover]) -> list[Cover]:
+    """Those of the whole table too."""
+    found = []
+    for check in checks:
+        if not check.columns or not _in_lower_case(check.columns).isdisjoint(columns):
+            found.append(check)
+    return found
+
+
+@lru_cache(maxsize=10_000)
+def _in_lower_case(columns: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(str.lower, columns))
 
 
 def _urgency(node: Node) -> tuple[bool, bool, int, int, str, str]:

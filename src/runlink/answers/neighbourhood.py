@@ -14,8 +14,9 @@ from runlink.answers.graphs import STRENGTH
 from runlink.answers.history import History, HistoryGraph
 from runlink.answers.profiles import profiles
 from runlink.answers.taint.states import Tracer
-from runlink.answers.walk import Direction, walk
+from runlink.answers.walk import walk
 from runlink.core.names import Dataset
+from runlink.core.wiring import Direction
 from runlink.store.reads.graph import Edge, Evidence
 
 BOTH: tuple[Direction, ...] = ("upstream", "downstream")

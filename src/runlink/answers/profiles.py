@@ -8,15 +8,17 @@ from itertools import chain
 
 from runlink.answers.history import History
 from runlink.catalog.model import Rule
-from runlink.catalog.profiles import FACETS, Profile, default_kind, profile_from
+from runlink.catalog.profiles import Profile, default_kind, profile_from
 from runlink.core.names import Dataset
+from runlink.store.reads.cards import DESCRIBING
 
 
 def profiles(history: History, datasets: Iterable[Dataset], *, definitions: bool = True) -> dict[Dataset, Profile]:
     """One for each dataset asked for, in a few queries. With no store, use `catalog.profiles.merge_profile`."""
     groups = history.names.groups(datasets)
-    read = tuple(name for name in FACETS if definitions or name != "documentation")
-    keys = history.facets.keys_of_datasets(groups, read)
+    keys, read = history.facets.describing(groups), DESCRIBING
+    if not definitions:  # Each dataset has its own, so no two could share a profile.
+        keys, read = {name: own[:-1] for name, own in keys.items()}, read[:-1]
     loaded = history.facets.load(chain.from_iterable(keys.values()))
     ownership = read.index("ownership")
     unowned = [name for name, own in keys.items() if not loaded.get(own[ownership])]

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Hashable, Mapping
-from typing import Any, Literal
+from itertools import chain
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 
-from runlink.answers.crossing import ROWS, TABLE, Crossing, Parts
 from runlink.answers.graphs import NO_JOB, STRENGTH, EdgeSource
 from runlink.core.names import Dataset
+from runlink.core.wiring import ROWS, TABLE, Crossing, Direction, Wiring, index_wires
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge, Evidence
 
-Direction = Literal["downstream", "upstream"]
-
-_WHOLE: Parts = [(TABLE, False)]
+_Parts = tuple[str, ...]
+_WHOLE = (TABLE,)
+_LINEAGE_KEY = attrgetter("lineage_key")
+_UNWIRED = index_wires("downstream", {})
 
 
 class Reached(msgspec.Struct, gc=False):
@@ -77,7 +80,7 @@ def walk(
 
     A walk follows values. `by_name` also goes down to all that would fail if a column went.
     """
-    walker = _Walker(graph, direction == "downstream", depth, limit, starts)
+    walker = _Walker(graph, direction, depth, limit, starts)
     walker.by_name = by_name and direction == "downstream"
     frontier: _Frontier = {
         start: dict.fromkeys([TABLE] if columns is None else [column.lower() for column in columns], "observed")
@@ -95,22 +98,20 @@ def walk(
 _Frontier = dict[Dataset, dict[str, Evidence]]
 
 
-def _without_echoes(edges: list[Edge]) -> list[Edge]:
-    """A query log also sees the queries of jobs that report their columns. Its edge there is no gap."""
-    logged = {
+def _echoes(edges: list[Edge]) -> set[int]:
+    """A query log also sees the queries of jobs that report their columns. Its edges there are no gaps."""
+    logged = [
         edge for edge in edges if not (edge.lineage_key or edge.run_id) and edge.evidence in ("inferred", "stale")
-    }
-    if not logged:
-        return edges
-    traced = {edge[:2] for edge in edges if edge.lineage_key}
-    return [edge for edge in edges if edge not in logged or edge[:2] not in traced]
+    ]
+    traced = {edge.ends for edge in edges if edge.lineage_key} if logged else ()
+    return {id(edge) for edge in logged if edge.ends in traced}
 
 
 class _Walker:
     def __init__(
         self,
         graph: EdgeSource,
-        downstream: bool,
+        direction: Direction,
         depth: int | None,
         limit: int | None,
         starts: Mapping[Dataset, Collection[str] | None],
@@ -124,13 +125,15 @@ class _Walker:
         self.truncated = self.by_name = False
         self.naming: set[Dataset] = set()
         self._graph = graph
-        self._downstream = downstream
+        self._direction = direction
+        self._downstream = direction == "downstream"
         self._depth = sys.maxsize if depth is None else depth
         self._room = sys.maxsize if limit is None else limit + len(starts)
         self._edges: dict[Dataset | None, list[Edge]] = {}
         self._level = 0
         self._following: _Frontier = {}
-        self._crossings: dict[Hashable, Crossing] = {None: Crossing(None)}
+        self._wirings: dict[Hashable, Wiring] = {None: _UNWIRED}
+        self._echoes: set[int] = set()
 
     def advance(self, frontier: _Frontier, level: int) -> _Frontier:
         frontier = {near: frontier[near] for near in sorted(frontier)} if len(frontier) > 1 else frontier
@@ -139,12 +142,12 @@ class _Walker:
         for near, parts in frontier.items():
             edges = self._edges[near]
             if TABLE in parts:
-                evidence, end = parts[TABLE], 1 if self._downstream else 0
                 for edge in edges:
-                    self._take(edge, near, edge[end], _WHOLE, evidence)
-                if len(parts) == 1:
-                    continue
-            self._follow_columns(near, edges, parts)
+                    self._take(edge, near, edge.target if self._downstream else edge.source, _WHOLE, parts[TABLE])
+            # Once its rows are reached, its columns can reach nothing more.
+            for part in (ROWS,) if ROWS in parts else parts:
+                if part != TABLE:
+                    self._follow_column(near, edges, part, parts[part])
         return self._following
 
     def _load(self, frontier: _Frontier) -> None:
@@ -155,36 +158,42 @@ class _Walker:
             for edge in self._graph.edges_from(new) if self._downstream else self._graph.edges_into(new):
                 # With no source, the job has read its own output.
                 known.setdefault((edge.source or edge.target) if self._downstream else edge.target, []).append(edge)
-        if by_column := [name for name, parts in frontier.items() if len(parts) > 1 or TABLE not in parts]:
-            wanted = {edge.lineage_key for name in by_column for edge in known[name]}
-            if keys := wanted.difference(self._crossings):
-                found = self._graph.wiring(keys)
-                self._crossings |= {key: Crossing(found.get(key)) for key in keys}
+        by_column = [known[name] for name, parts in frontier.items() if len(parts) > 1 or TABLE not in parts]
+        if by_column:
+            edges = list(chain.from_iterable(by_column))
+            self._echoes = _echoes(edges)
+            if keys := set(map(_LINEAGE_KEY, edges)).difference(self._wirings):
+                self._wirings |= self._graph.wiring(keys, self._direction)
 
-    def _follow_columns(self, near: Dataset, edges: list[Edge], parts: dict[str, Evidence]) -> None:
-        spellings, edges = self.reached[near].columns, _without_echoes(edges)
-        # Once its rows are reached, its columns can reach nothing more.
-        for part, evidence in [(ROWS, parts[ROWS])] if ROWS in parts else parts.items():
-            for edge in () if part == TABLE else edges:
-                far, beyond = self._cross(edge, near, part)
-                if beyond and (step := self._take(edge, near, far, beyond, evidence)):
-                    self._light(step, spellings.get(part, "*"), beyond)
+    def _follow_column(self, near: Dataset, edges: list[Edge], part: str, evidence: Evidence) -> None:
+        column = self.reached[near].columns.get(part, "*")
+        for edge in [edge for edge in edges if id(edge) not in self._echoes] if self._echoes else edges:
+            far, (beyond, assumed) = self._cross(edge, near, part)
+            if beyond and (step := self._take(edge, near, far, beyond, evidence)):
+                step.gap |= assumed
+                for name in beyond:
+                    other = "*" if name in (ROWS, TABLE) else name
+                    step.columns.append((column, other) if self._downstream else (other, column))
+                    if name == ROWS:
+                        break  # Every column follows, which `*` has said.
 
-    def _cross(self, edge: Edge, near: Dataset, part: str) -> tuple[Dataset | None, Parts]:
-        far = edge.target if self._downstream else edge.source
-        crossing = self._crossings[edge.lineage_key]
+    def _cross(self, edge: Edge, near: Dataset, part: str) -> tuple[Dataset | None, Crossing]:
+        wiring = self._wirings.get(edge.lineage_key, _UNWIRED)
+        if edge.source and not self._downstream:
+            return edge.source, wiring.up(edge.source, part)
         if edge.source:
-            if crossing.named and self.by_name and far and crossing.only_names(near, part):
-                self.naming.add(far)
+            if wiring.named and self.by_name and edge.target and wiring.only_names(near, part):
+                self.naming.add(edge.target)
                 part = ROWS
-            return far, crossing.down(near, part) if self._downstream else crossing.up(edge.source, part)
+            return edge.target, wiring.down(near, part)
         # A job that reads its own output mostly just appends to it, so missing lineage is no gap here.
         if self._downstream:
-            return near, crossing.down(near, part) if crossing.mentions(near) else []
-        own: Parts = [(name, assumed) for name, assumed in crossing.up(near, part) if not assumed]
-        return (near, own) if own else (None, _WHOLE)
+            return near, wiring.down(near, part) if near in wiring.sources else ((), False)
+        own, assumed = wiring.up(near, part)
+        own = own[:-1] if assumed else own
+        return (near, (own, False)) if own else (None, (_WHOLE, False))
 
-    def _take(self, edge: Edge, near: Dataset, far: Any, beyond: Parts, evidence: Evidence) -> Step | None:
+    def _take(self, edge: Edge, near: Dataset, far: Any, beyond: _Parts, evidence: Evidence) -> Step | None:
         """Walk an edge, unless that goes past the depth or the limit."""
         level, node = self._level, self.reached.get(far)
         if node is None and (level > self._depth or (far is not None and len(self.reached) >= self._room)):
@@ -205,18 +214,10 @@ class _Walker:
         self._arrive(far, node, beyond, evidence)
         return step
 
-    def _light(self, step: Step, column: str, beyond: Parts) -> None:
-        for part, assumed in beyond:
-            other = "*" if part in (ROWS, TABLE) else part
-            step.columns.append((column, other) if self._downstream else (other, column))
-            step.gap |= assumed
-            if part == ROWS:
-                return  # Every column follows, which `*` has said.
-
-    def _arrive(self, far: Dataset, node: Reached, beyond: Parts, evidence: Evidence) -> None:
+    def _arrive(self, far: Dataset, node: Reached, beyond: _Parts, evidence: Evidence) -> None:
         """A part goes on if it is new, or has stronger evidence than another path of this length gave it."""
         following = self._following.get(far)
-        for part, _ in beyond:
+        for part in beyond:
             if part == TABLE:
                 known, node.by_table = node.by_table, True
             elif part == ROWS:

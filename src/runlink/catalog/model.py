@@ -107,7 +107,7 @@ class Catalog:
 
     def rules_for(self, names: Iterable[Dataset]) -> tuple[Rule, ...]:
         """The rules for one dataset, given all its names; weakest first."""
-        return self._rules.matching(tuple(names))
+        return self._rules.matching(names)
 
     def owner(self, name: str) -> Owner:
         """With contacts, if the catalog has them."""

@@ -6,13 +6,12 @@ import fnmatch
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from runlink.core.names import Dataset, dataset
 
 _T = TypeVar("_T")
-_REMEMBERED = 50_000
 _PART_START = re.compile(r"(?<=[./:])|(?=/)")
 _QUALIFIED = re.compile(r"(\S+?|\w+://.*?)#(.+)", re.DOTALL)
 
@@ -84,20 +83,23 @@ class PatternIndex(Generic[_T]):
             (self._by_part.setdefault(rarest, []) if rarest else self._partless).append(
                 (pattern.longest_piece, position)
             )
-        self.matching = lru_cache(maxsize=_REMEMBERED)(self._matching)
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def _matching(self, names: tuple[Dataset, ...]) -> tuple[_T, ...]:
+    def matching(self, names: Iterable[Dataset]) -> tuple[_T, ...]:
         """The values that match any of these names, in the order they were given."""
         found: set[int] = set()
+        candidates, last, by_part = self._partless, None, self._by_part
         for name in names:
-            lower = name.name.lower()
-            for near in filter(None, (self._partless, *map(self._by_part.get, _parts(lower)))):
-                for piece, position in near:
-                    if piece in lower and self._entries[position][0].matches(name):
-                        found.add(position)
+            if name.name != last:  # A namespace's alias leaves the name as it is.
+                last, lower, candidates = name.name, name.name.lower(), self._partless
+                for part in _parts(lower):
+                    if part in by_part:
+                        candidates = candidates + by_part[part]
+            for piece, position in candidates:
+                if piece in lower and self._entries[position][0].matches(name):
+                    found.add(position)
         return tuple([self._entries[position][1] for position in sorted(found)]) if found else ()
 
 

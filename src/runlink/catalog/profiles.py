@@ -14,9 +14,6 @@ from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.store.reads.facets import entries, text
 
-FACETS = ("ownership", "tags", "documentation", "datasetType")
-"""Those that a profile is made from."""
-
 _TIER = re.compile(r"(?:tier|t)?[ _-]?([0-9]{1,3})(?:\.0+)?")
 _DENIALS = {"false", "no", "0", "none"}
 _STORED = ("table", "view", "file", "topic", "stream", "model", "job_output")

@@ -1,5 +1,7 @@
 """The column lineage of one output, to facets and back."""
 
+from functools import cache
+from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -7,6 +9,7 @@ import msgspec
 from runlink.core import facets
 from runlink.core.facets import Json
 from runlink.core.names import Dataset, dataset
+from runlink.core.wiring import Direction, Wire, Wiring, index_wires
 
 
 class ColumnInput(NamedTuple):
@@ -29,29 +32,12 @@ class ColumnLineage(msgspec.Struct, frozen=True):
     """Columns that the SQL names and takes nothing from. They are no inputs, but it fails without them."""
 
 
-class Wire(msgspec.Struct, gc=False):
-    """An input column, with no word on how it is used."""
-
-    namespace: str
-    name: str
-    field: str
-
-
-class Wiring(msgspec.Struct, gc=False):
-    """What a walk needs of a `ColumnLineage`. Stored facets decode straight into it, several times faster."""
-
-    fields: dict[str, list[Wire]]
-    rows: list[Wire] = []
-    unknown: list[str] = []
-    named: list[Wire] = []
-
-
-def wiring_of(lineage: ColumnLineage) -> Wiring:
+def wiring_of(lineage: ColumnLineage, direction: Direction) -> Wiring:
     def wires(inputs: list[ColumnInput]) -> list[Wire]:
         return [Wire(*use.dataset, use.column) for use in inputs]
 
     fields = {name: wires(inputs) for name, inputs in lineage.fields.items()}
-    return Wiring(fields, wires(lineage.rows), lineage.unknown, wires(lineage.named))
+    return index_wires(direction, fields, wires(lineage.rows), lineage.unknown, wires(lineage.named))
 
 
 def lineage_facets(lineage: ColumnLineage) -> Json:
@@ -76,15 +62,19 @@ def read_lineage(facet: Any, untraced: Any = None) -> ColumnLineage | None:
         return None
 
 
-def read_wiring(facet: bytes, untraced: Any = None) -> Wiring | None:
-    """The same from the facet's JSON. Datasets are as the producer spelled them."""
+def read_wires(
+    facet: bytes, untraced: Any = None
+) -> tuple[dict[str, list[Wire]], list[Wire], list[str], list[Wire]] | None:
+    """The same from the facet's JSON, several times faster, as the arguments of `index_wires`."""
     try:
-        read = _decode_wires(facet)
-        fields = {column: output.wires for column, output in (read.fields or {}).items()}
-        rest = _rest(untraced)
-        return None if read.deleted is True else Wiring(fields, read.dataset or [], rest.columns, rest.named)
+        read, rest = _decode_wires(facet), _rest(untraced)
     except (msgspec.DecodeError, RecursionError):
         return None
+    fields, rows = {column: output.wires for column, output in (read.fields or {}).items()}, read.dataset or []
+    named = cache(dataset)
+    for wire in chain(rows, rest.named, *fields.values()):
+        wire.namespace, wire.name = named(wire.namespace, wire.name)
+    return None if read.deleted is True else (fields, rows, rest.columns, rest.named)
 
 
 def _input_fields(inputs: list[ColumnInput]) -> list[Json]:

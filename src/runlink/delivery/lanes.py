@@ -152,6 +152,8 @@ class DeliveryLane(Lane):
                 segments = self.queue.acknowledge(segments, receipt.handled)
                 del events[: receipt.handled]
                 self._sent_at = time.monotonic()
+        if self._destination:
+            self._destination.settle()
 
     def rest(self) -> None:
         destination, self._destination = self._destination, None

@@ -33,8 +33,7 @@ _POSTGRES_WRITE = (
 )
 # Hashed keys scatter an answer over thousands of pages, and mapping the file saves copying each. A writer gains little,
 # and would seem to hold the whole file in memory.
-_SQLITE_READ = (f"PRAGMA mmap_size = {2**40}", "BEGIN")
-_SQLITE_WRITE = ("PRAGMA mmap_size = 0", "BEGIN IMMEDIATE")
+_MAPPED, _UNMAPPED = f"PRAGMA mmap_size = {2**40}", "PRAGMA mmap_size = 0"
 _SQLITE_PRAGMAS = ("synchronous = FULL", "cache_size = -65536", "journal_size_limit = 67108864")
 
 
@@ -74,10 +73,10 @@ class Store:
             self._check_format(connection)
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        """One snapshot, which no writer blocks or changes."""
+    def reading(self, *, mapped: bool = True) -> Iterator[Connection]:
+        """One snapshot, which no writer blocks or changes. A process that mostly writes asks for it unmapped."""
         with self._clear_errors(), self._engine.connect() as connection:
-            for statement in _SQLITE_READ if self._file else [_POSTGRES_READ]:
+            for statement in [_MAPPED if mapped else _UNMAPPED, "BEGIN"] if self._file else [_POSTGRES_READ]:
                 connection.exec_driver_sql(statement)
             yield connection
 
@@ -102,7 +101,7 @@ class Store:
     @contextmanager
     def _locked(self) -> Iterator[Connection]:
         with self._clear_errors(), self._engine.begin() as connection:
-            for statement in _SQLITE_WRITE if self._file else [_POSTGRES_WRITE]:
+            for statement in [_UNMAPPED, "BEGIN IMMEDIATE"] if self._file else [_POSTGRES_WRITE]:
                 connection.exec_driver_sql(statement)
             yield connection
 

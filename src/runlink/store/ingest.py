@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TypeVar
 
 import sqlalchemy as sa
@@ -12,6 +13,7 @@ from sqlalchemy.engine import Connection
 from runlink.store import tables
 from runlink.store.batch import Batch
 from runlink.store.bulk import among, delete, insert, replace_rest, rows_for
+from runlink.store.cards import outdate_cards
 from runlink.store.database import Store
 from runlink.store.decode import BadEvent, decode
 from runlink.store.folding import fold
@@ -116,3 +118,4 @@ def _write_runs(connection: Connection, batch: Batch) -> None:
     insert(connection, tables.input_sets, after.input_sets)
     insert(connection, tables.recipes, after.recipes)
     insert(connection, tables.observations, sorted(after.observations))
+    outdate_cards(connection, chain(batch.datasets, before.datasets(), after.datasets()))

@@ -24,6 +24,10 @@ class Job(NamedTuple):
     name: str
 
 
+LineageKey = tuple[int, int | None]
+"""The keys of a `columnLineage` facet, and of the `runlink_untraced` one beside it."""
+
+
 def digest(data: bytes | memoryview) -> int:
     return int.from_bytes(sha256(data).digest()[:8], signed=True)
 

@@ -39,6 +39,10 @@ class RunRows:
             seen = at if own else started_at if seen_at is None else seen_at
             self.observations.add((dataset_id, seen, run_id, facet_id, kind, int(own)))
 
+    def datasets(self) -> set[int]:
+        """Those that the runs read, wrote or checked."""
+        return {row[1] for row in (*self.input_sets, *self.writes)} | {row[0] for row in self.observations}
+
     def _add_writes(self, run_id: str, state: RunState, ending: str, at: int, started_at: int) -> None:
         job_id, last_inputs, inputs_id = state.job[1], None, 0
         for output, inputs in state.recipes():

@@ -36,8 +36,8 @@ def _text(name: str, *, key: bool = False, optional: bool = False) -> sa.Column[
     return sa.Column(name, _Text, primary_key=key, nullable=optional)
 
 
-def _bytes(name: str) -> sa.Column[Any]:
-    return sa.Column(name, sa.LargeBinary, nullable=False)
+def _bytes(name: str, *, optional: bool = False) -> sa.Column[Any]:
+    return sa.Column(name, sa.LargeBinary, nullable=optional)
 
 
 def _table(name: str, *parts: Any, clustered: bool = False) -> sa.Table:
@@ -170,6 +170,13 @@ observations = _table(
     clustered=True,
 )
 _partial_index("runlink_observations_failed", "kind = 'failed'", observations.c.dataset_id, observations.c.at)
+
+# A `Card` for each dataset, which stands until the next change to that dataset. See `store.cards`.
+cards = _table(
+    "cards", _number("id", key=True), _number("changes"), _number("made_after"), _bytes("body", optional=True)
+)
+OUTDATED = "made_after < changes"
+_partial_index("runlink_cards_outdated", OUTDATED, cards.c.id)
 
 # What `runlink alert` has told whom.
 alerts = _table("alerts", _text("key", key=True), _number("at"), _text("body"))

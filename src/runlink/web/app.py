@@ -13,7 +13,8 @@ from runlink.core.version import __version__
 from runlink.web.access import Access
 from runlink.web.api import events, health
 from runlink.web.api.answers import answers_router
-from runlink.web.dependencies import Backend, authorize_reading, authorize_writing
+from runlink.web.backend import Backend
+from runlink.web.dependencies import authorize_reading, authorize_writing
 from runlink.web.gate import Gate
 from runlink.web.marquez import routes as marquez
 from runlink.web.openapi import complete_schema

@@ -1,46 +1,14 @@
 """What a route asks for: `history: CurrentHistory`, `viewer: CurrentViewer`. Both refuse one who may not read."""
 
-import asyncio
-import threading
 from collections.abc import AsyncIterator, Iterator
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
 from runlink.answers.history import History, read_history
-from runlink.core.errors import RunlinkError
-from runlink.core.settings import Settings
 from runlink.delivery.sender import catch_up
-from runlink.store.database import Store, StoreError
 from runlink.web.access import Viewer
-
-# Together fewer than the database pool's connections, so that no thread waits for one that a queued request holds.
-_READERS = 8
-_WRITERS = 2
-
-
-class Backend:
-    """The store behind an app. It opens on first use, so that a database that is down cannot stop Airflow starting."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.readers = asyncio.Semaphore(_READERS)
-        self.writers = asyncio.Semaphore(_WRITERS)
-        self._store: Store | None = None
-        self._opening = threading.Lock()
-
-    def store(self) -> Store:
-        with self._opening:
-            if self._store is None:
-                try:
-                    self._store = Store(self.settings.store)
-                except RunlinkError as error:  # Not the client's fault, whatever it is.
-                    raise StoreError(str(error)) from error
-            return self._store
-
-    def close(self) -> None:
-        if self._store:
-            self._store.close()
+from runlink.web.backend import Backend
 
 
 async def authorize_reading() -> Viewer:

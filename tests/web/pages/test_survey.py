@@ -10,7 +10,7 @@ from runlink.answers.health.problems import diagnose
 from runlink.core.settings import load_settings
 from runlink.web.access import Access, Viewer
 from runlink.web.app import create_app
-from runlink.web.dependencies import Backend
+from runlink.web.backend import Backend
 from runlink.web.pages import routes, survey
 from tests.support.history import Story, at
 

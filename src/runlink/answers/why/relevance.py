@@ -10,8 +10,8 @@ from runlink.answers.taint.mirrors import Mirrors
 from runlink.answers.walk import Walk, walk
 from runlink.answers.why.comparison import Comparison
 from runlink.answers.why.model import Finding
-from runlink.core.columns import Wiring
 from runlink.core.names import Dataset
+from runlink.core.wiring import Direction, Wiring
 from runlink.store.reads.graph import Edge
 
 
@@ -20,7 +20,7 @@ class _Compared(ListedGraph):
         super().__init__(edges, lambda _: None)
         self._wirings = wirings
 
-    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
+    def wiring(self, keys: Collection[Hashable], direction: Direction = "upstream") -> dict[Hashable, Wiring]:
         return {key: self._wirings[key] for key in keys if key in self._wirings}
 
 
@@ -37,7 +37,7 @@ def feeding(
     declared = mirrors.graph.edges_into({pair.dataset for pair in comparison.pairs if not pair.bad.version})
     edges += [edge for edge in declared if edge.source]
     by_column = any(columns is not None for columns in starts.values())
-    wirings = mirrors.graph.wiring({edge.lineage_key for edge in edges} - {None}) if by_column else {}
+    wirings = mirrors.graph.wiring({edge.lineage_key for edge in edges} - {None}, "upstream") if by_column else {}
     return walk(_Compared(edges, wirings), starts, "upstream")
 
 

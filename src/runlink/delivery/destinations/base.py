@@ -44,6 +44,9 @@ class Destination(ABC):
     def send(self, events: Sequence[bytes]) -> Receipt:
         """Deliver some or all of up to `batch_size` events, in order, with no retry and nothing left in a buffer."""
 
+    def settle(self) -> None:  # noqa: B027
+        """Do a bounded part of the work that could wait until no event did."""
+
     def check(self) -> str:
         """Describe the destination, having made sure that it answers if that can be done without an event."""
         return "set up; only an event can test it"

@@ -1,12 +1,14 @@
 """The store, in a database or behind a Runlink server."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings
 from runlink.delivery.destinations.base import Destination, Receipt, offer
+
+_CARDS_IN_A_STEP = 1000
 
 
 class DatabaseDestination(Destination):
@@ -15,12 +17,24 @@ class DatabaseDestination(Destination):
 
         self._open = ExitStack()
         self._store = self._open.enter_context(Store(url))
+        self._cards_due = 0
 
     def send(self, events: Iterable[bytes]) -> Receipt:
         from runlink.store.ingest import ingest
 
         report = ingest(self._store, events)
+        self._cards_due = max(self._cards_due, _CARDS_IN_A_STEP) + report.stored
         return Receipt(report.stored + report.duplicates + len(report.rejected), report.rejected, report.duplicates)
+
+    def settle(self) -> None:
+        """About as many cards as events were stored. Those that others have left follow, a step at a time."""
+        from runlink.store.cards import renew_cards
+        from runlink.store.database import StoreError
+
+        due, self._cards_due = self._cards_due, 0
+        with suppress(StoreError):  # No event is at stake, and the next delivery will report it.
+            if due and renew_cards(self._store, due) == due:
+                self._cards_due = _CARDS_IN_A_STEP
 
     def check(self) -> str:
         return f"{self._store} is open, and its tables are current"

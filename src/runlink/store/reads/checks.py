@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
@@ -15,52 +15,38 @@ from runlink.core.checks import Cover, newest_covers, read_covers
 from runlink.core.names import Dataset
 from runlink.store.bulk import each_key, tuples_for
 from runlink.store.keys import until
-from runlink.store.reads.facets import Facets
+from runlink.store.reads.cards import Cards
+from runlink.store.reads.facets import facet_bodies
 from runlink.store.reads.names import Names
 from runlink.store.tables import observations, writes
 
 _DAY = 86_400_000_000
-_MOST_KEPT = 50_000  # Checks, which take about 20 MB.
-
-
-class _Decoded:
-    """A facet's key is a hash of its content, so a server can keep these between questions and threads."""
-
-    def __init__(self) -> None:
-        self._kept: dict[int, list[Any]] = {}
-        self._size = 0
-
-    def covers(self, facets: Facets, keys: set[int]) -> dict[int, list[Any]]:
-        kept = self._kept
-        found = {key: kept[key] for key in keys if key in kept}
-        new = {key: read_covers(body) for key, body in facets.bodies(keys.difference(found)).items()}
-        self._size += max(len(new), sum(map(len, new.values())))
-        if self._size > _MOST_KEPT:
-            self._kept, self._size = {}, 0
-        else:
-            kept |= new
-        return found | new
-
-
-_decoded = _Decoded()
+_Owner = TypeVar("_Owner")
 
 
 def covering_checks(
-    connection: Connection, names: Names, facets: Facets, wanted: Iterable[Dataset], at: datetime | None = None
+    connection: Connection, names: Names, cards: Cards, wanted: Iterable[Dataset], at: datetime | None = None
 ) -> dict[Dataset, list[Cover]]:
     """The newest result of each check on the last checked version, or on the one before it.
 
     Two versions, because the checks of the newer one may still be running. A dataset with none is left out.
     """
     keys = names.keys(wanted)
-    rows = tuples_for(connection, _recent(), sorted(keys), until=until(at))
+    carded, keys = ({}, keys) if at else cards.at_hand(keys)
+    found = recent_covers(connection, keys, until(at))
+    return found | {name: card.covers for name, card in carded.items() if card.covers}
+
+
+def recent_covers(connection: Connection, owners: Mapping[int, _Owner], bound: int) -> dict[_Owner, list[Cover]]:
+    """The same from the observations themselves. The keys of one owner count as one dataset."""
+    rows = tuples_for(connection, _recent(), sorted(owners), until=bound)
     rows.sort(key=itemgetter(2, 1))
-    covers = _decoded.covers(facets, set(map(itemgetter(1), rows)))
-    found: dict[Dataset, list[Any]] = {}
+    covers = {key: read_covers(body) for key, body in facet_bodies(connection, {row[1] for row in rows}).items()}
+    found: dict[_Owner, list[Any]] = {}
     for key, facet_id, _ in rows:
         if results := covers[facet_id]:
-            found.setdefault(keys[key], []).append(results)
-    return {name: newest_covers(results) for name, results in found.items()}
+            found.setdefault(owners[key], []).append(results)
+    return {owner: newest_covers(results) for owner, results in found.items()}
 
 
 @cache

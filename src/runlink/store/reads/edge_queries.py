@@ -37,19 +37,23 @@ def recent_starts() -> Any:
 @cache
 def reachable(side: Side, database: str) -> Any:
     """The nearest datasets by any edge there has ever been. Both databases stop recursing at the limit."""
-    near, table = (input_sets, recipes) if side == "from" else (recipes, input_sets)
-    far = _sought(table, near, database)
     reach = sa.select(datasets.c.id).where(among(datasets.c.id)).cte(recursive=True)
-    step = (
-        sa.select(far.c.dataset_id)
-        .join_from(near, far, far.c.inputs_id == near.c.inputs_id)
-        .where(near.c.dataset_id == reach.c.id, far.c.dataset_id != NOTHING)
-    )
+    step = neighbours(side, database, reach.c.id)
+    step = step.with_only_columns(step.selected_columns.beyond).where(step.selected_columns.beyond.element != NOTHING)
     if database == "postgresql":  # Left to itself, it scans a whole table at each step of the recursion.
         seek = step.correlate(reach).offset(0).lateral()
-        step = sa.select(seek.c.dataset_id).join_from(reach, seek, sa.true())
+        step = sa.select(seek.c.beyond).join_from(reach, seek, sa.true())
     reach = reach.union(step)
     return sa.select(reach.c.id).limit(sa.bindparam("most"))
+
+
+def neighbours(side: Side, database: str, key: Any = None) -> Any:
+    """A dataset, a set of inputs and a dataset beyond it, for each edge there has ever been. By one key, or by many."""
+    near, table = (input_sets, recipes) if side == "from" else (recipes, input_sets)
+    far = _sought(table, near, database)
+    found = sa.select(near.c.dataset_id, far.c.inputs_id, far.c.dataset_id.label("beyond"))
+    found = found.join_from(near, far, far.c.inputs_id == near.c.inputs_id)
+    return found.where(among(near.c.dataset_id) if key is None else near.c.dataset_id == key)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from functools import cache
@@ -15,8 +15,9 @@ from sqlalchemy.engine import Connection
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.store import meanings
-from runlink.store.bulk import among, each_key, tuples_for
+from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import Job, codecs, from_micros, job_key
+from runlink.store.reads.cards import DESCRIBING, Cards
 from runlink.store.reads.names import Names
 from runlink.store.tables import SEARCHED, facets, latest, recipes, schemas, terms
 
@@ -42,42 +43,32 @@ _SCHEMAS = sa.select(schemas.c.at, schemas.c.facet_id).where(among(schemas.c.dat
 class Facets:
     """Any producer may have written a facet, so its content can have any shape. Do not change what is returned."""
 
-    def __init__(self, connection: Connection, names: Names) -> None:
+    def __init__(self, connection: Connection, names: Names, cards: Cards) -> None:
         self._connection = connection
         self._names = names
+        self._cards = cards
         self._loaded: dict[int, Json] = {}
 
     def load(self, keys: Iterable[int | None]) -> dict[int | None, Json]:
         """A facet that is not an object, or is marked `_deleted`, comes back empty."""
         wanted = {key for key in set(keys) if key is not None}
-        self._loaded |= {key: parsed(body) for key, body in self.bodies(wanted.difference(self._loaded)).items()}
+        new = facet_bodies(self._connection, wanted.difference(self._loaded))
+        self._loaded |= {key: parsed(body) for key, body in new.items()}
         return {key: self._loaded.get(key, {}) for key in wanted}
-
-    def bodies(self, keys: Iterable[int]) -> dict[int, bytes]:
-        """As JSON, for a reader that needs only a part of each."""
-        decompress = codecs.decompress
-        return {key: decompress(body) for key, body in tuples_for(self._connection, _BODIES, keys)}
 
     def of_datasets(
         self, datasets: Iterable[Dataset], only: Collection[str] | None = None
     ) -> dict[Dataset, dict[str, Json]]:
         """The newest facet of each name, input and output facets included. A dataset with none is left out."""
-        return self._by_owner(self._newest(self._names.keys(datasets), only))
+        return self._by_owner(_newest(self._connection, self._names.keys(datasets), only))
 
     def of_jobs(self, jobs: Iterable[Job], only: Collection[str] | None = None) -> dict[Job, dict[str, Json]]:
-        return self._by_owner(self._newest({job_key(job): job for job in jobs}, only))
+        return self._by_owner(_newest(self._connection, {job_key(job): job for job in jobs}, only))
 
-    def keys_of_datasets(self, datasets: Iterable[Dataset], only: tuple[str, ...]) -> dict[Dataset, list[int | None]]:
-        """The same facets, in the order of `only` and not yet loaded: datasets mostly share them."""
-        owners = self._names.keys(datasets)
-        found = {
-            owners[owner]: keys for owner, *keys in tuples_for(self._connection, _side_by_side(only), sorted(owners))
-        }
-        if len(found) < len(owners):  # Some have several names, whose facets compete.
-            joined = [name for name, count in Counter(owners.values()).items() if count > 1]
-            newest = self._newest(self._names.keys(joined), only)
-            found |= {dataset: [newest[name].get(dataset) for name in only] for dataset in joined}
-        return found
+    def describing(self, datasets: Iterable[Dataset]) -> dict[Dataset, tuple[int | None, ...]]:
+        """The keys of the newest `DESCRIBING` facets, not yet loaded: datasets mostly share them."""
+        carded, others = self._cards.at_hand(self._names.keys(datasets))
+        return describing_keys(self._connection, others) | {name: card.described_by for name, card in carded.items()}
 
     def keys_of_writers(self, datasets: Iterable[Dataset], name: str) -> dict[Dataset, int]:
         """The newest facet of this name among the jobs that have written each dataset."""
@@ -101,15 +92,6 @@ class Facets:
                 history.append((from_micros(at), fields))
         return history
 
-    def _newest(self, owners: Mapping[int, _Owner], only: Collection[str] | None) -> dict[str, dict[_Owner, int]]:
-        rows = tuples_for(self._connection, _latest(None if only is None else tuple(only)), owners)
-        if self._names.joins:
-            rows.sort(key=itemgetter(2, 3))
-        newest: dict[str, dict[_Owner, int]] = defaultdict(dict)
-        for owner, name, _, key in rows:
-            newest[name][owners[owner]] = key
-        return newest
-
     def _by_owner(self, newest: Mapping[str, Mapping[_Owner, int]]) -> dict[_Owner, dict[str, Json]]:
         loaded = self.load(key for keys in newest.values() for key in keys.values())
         found: dict[_Owner, dict[str, Json]] = {}
@@ -120,17 +102,34 @@ class Facets:
         return found
 
 
+def facet_bodies(connection: Connection, keys: Iterable[int]) -> dict[int, bytes]:
+    """As JSON, for a reader that needs only a part of each."""
+    decompress = codecs.decompress
+    return {key: decompress(body) for key, body in tuples_for(connection, _BODIES, keys)}
+
+
+def describing_keys(connection: Connection, owners: Mapping[int, _Owner]) -> dict[_Owner, tuple[int | None, ...]]:
+    """`Facets.describing`, with no cards."""
+    newest, wanted = _newest(connection, owners, DESCRIBING), list(owners.values())
+    return dict(zip(wanted, zip(*(map(newest[name].get, wanted) for name in DESCRIBING), strict=True), strict=True))
+
+
+def _newest(
+    connection: Connection, owners: Mapping[int, _Owner], only: Collection[str] | None
+) -> dict[str, dict[_Owner, int]]:
+    rows = tuples_for(connection, _latest(None if only is None else tuple(only)), owners)
+    if len(set(owners.values())) < len(owners):  # Some have several names, whose facets compete.
+        rows.sort(key=itemgetter(2, 3))
+    newest: dict[str, dict[_Owner, int]] = defaultdict(dict)
+    for owner, name, _, key in rows:
+        newest[name][owners[owner]] = key
+    return newest
+
+
 @cache
 def _latest(only: tuple[str, ...] | None) -> Any:
     found = sa.select(latest).where(among(latest.c.owner_id))
     return found if only is None else found.where(latest.c.name.in_([sa.literal(name) for name in only]))
-
-
-@cache
-def _side_by_side(only: tuple[str, ...]) -> Any:
-    asked = each_key()
-    of_owner = sa.select(latest.c.facet_id).where(latest.c.owner_id == asked.c.id)
-    return sa.select(asked.c.id, *(of_owner.where(latest.c.name == name).scalar_subquery() for name in only))
 
 
 def parsed(body: bytes | None) -> Json:

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from datetime import datetime
-from functools import partial
 from itertools import chain, pairwise
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
+import msgspec
 from sqlalchemy.engine import Connection
 
-from runlink.core.columns import ColumnLineage, Wiring
+from runlink.core.columns import ColumnLineage
 from runlink.core.names import Dataset
 from runlink.core.times import now
+from runlink.core.wiring import Direction, Wiring
 from runlink.store.batch import DECLARATION
 from runlink.store.bulk import tuples_for
-from runlink.store.keys import NOTHING, Job, job_key, until
+from runlink.store.keys import Job, job_key, until
 from runlink.store.reads import edge_queries as queries
+from runlink.store.reads.cards import Cards
 from runlink.store.reads.edge_queries import Side
-from runlink.store.reads.facets import Facets
+from runlink.store.reads.edge_rows import CurrentWrite, EdgeRows, Member
 from runlink.store.reads.lineage import StoredLineage
 from runlink.store.reads.names import Names
 
@@ -32,13 +34,13 @@ _DAY = 86_400_000_000
 _MISSED_RUNS = 3
 _LEAST_SILENCE = 7 * _DAY
 _SILENCE_WITH_NO_RHYTHM = 35 * _DAY
-_QUERIES_BEFORE_LOOKING_AHEAD = 4
+_QUERIES_BEFORE_LOOKING_AHEAD = 12
 _NARROW = 64
 _MOST_AHEAD = 5000
 _NO_NAME = ("", "")
 
 
-class Edge(NamedTuple):
+class Edge(msgspec.Struct, frozen=True, gc=False):
     source: Dataset | None
     """None when the job writes from nothing known, as a load does."""
     target: Dataset | None
@@ -51,23 +53,24 @@ class Edge(NamedTuple):
     note: str | None = None
     """Who stated the edge in the catalog, and when."""
 
+    @property
+    def ends(self) -> tuple[Dataset | None, Dataset | None]:
+        return self.source, self.target
 
-_Write = tuple[Dataset | None, Job, Evidence, str | None, Hashable | None, None]
+
+_Write = tuple[Dataset | None, Job, Evidence, str | None, Hashable | None]
 """An edge without its source."""
-# These take a third of the time of a named tuple's own constructor.
-_edge: Callable[[tuple[Any, ...]], Edge] = partial(tuple.__new__, Edge)
-_dataset: Callable[[tuple[str, str]], Dataset] = partial(tuple.__new__, Dataset)
-_job: Callable[[tuple[str, str]], Job] = partial(tuple.__new__, Job)
 
 
 class Graph:
     """For each output of each job, the inputs of its latest successful write, else of its latest attempt."""
 
-    def __init__(self, connection: Connection, names: Names, facets: Facets, at: datetime | None = None) -> None:
+    def __init__(self, connection: Connection, names: Names, cards: Cards, at: datetime | None = None) -> None:
         self._connection = connection
         self._names = names
-        self._lineage = StoredLineage(names, facets)
+        self._lineage = StoredLineage(connection, names, cards)
         self._until = until(at)
+        self._rows = cards if at is None else EdgeRows(connection, self._until)
         # Silence is measured to the newest event, or a history loaded from a file would be stale throughout.
         self._newest: int = connection.execute(queries.NEWEST, {"until": min(self._until, until(now()))}).scalar() or 0
         self._known: dict[Side, dict[Dataset | None, list[Edge]]] = {"from": {}, "into": {}}
@@ -84,11 +87,10 @@ class Graph:
         return self._adjacent("into", targets)
 
     def edges_of(self, wanted: Iterable[Job]) -> list[Edge]:
-        return sorted(self._edges_making(self._current("job_id", map(job_key, wanted))), key=_order)
+        return sorted(self._edges_making(self._rows.writes("job_id", set(map(job_key, wanted)))), key=_order)
 
     def all_edges(self) -> list[Edge]:
-        rows = self._connection.execute(queries.current_writes(None), {"until": self._until}).all()
-        return sorted(self._edges_making(rows), key=_order)
+        return sorted(self._edges_making(self._rows.all_writes()), key=_order)
 
     def dropped(self) -> set[Dataset]:
         """The datasets that were dropped, and not written since."""
@@ -98,9 +100,9 @@ class Graph:
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return self._lineage.whole(keys)
 
-    def wiring(self, keys: Collection[Hashable]) -> dict[Hashable, Wiring]:
+    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, Wiring]:
         likely, self._edges_ahead = [edge.lineage_key for edge in self._edges_ahead], []
-        return self._lineage.wiring(keys, likely)
+        return self._lineage.wiring(keys, direction, likely)
 
     def _adjacent(self, side: Side, wanted: Iterable[Dataset]) -> list[Edge]:
         shown, known = self._names.shown(wanted).values() if self._names.joins else wanted, self._known[side]
@@ -117,7 +119,7 @@ class Graph:
         if side == "from":
             edges = self._edges_reading(ahead.union(keys))
         else:
-            edges = self._edges_making(self._current("dataset_id", ahead.union(keys)))
+            edges = self._edges_making(self._rows.writes("dataset_id", ahead.union(keys)), walking=True)
         found: dict[Dataset | None, list[Edge]] = {
             name: [] for name in (*missing, *self._names.of_keys(ahead).values())
         }
@@ -130,19 +132,18 @@ class Graph:
         self._edges_ahead = edges if len(edges) <= 2 * len(ahead) else []
 
     def _edges_reading(self, keys: Collection[int]) -> list[Edge]:
-        members = tuples_for(self._connection, queries.members("dataset_id"), keys)
+        members = self._rows.members("dataset_id", keys)
         new = set(map(itemgetter(0), members)).difference(self._made_from)
         self._made_from |= dict.fromkeys(new, ())
-        self._made_from |= self._writes(self._current("inputs_id", new))
+        self._made_from |= self._writes(self._rows.writes("inputs_id", new))
         return self._edges(members, self._made_from)
 
-    def _edges_making(self, rows: Sequence[Any]) -> list[Edge]:
-        made_from = self._writes(rows)
-        members = tuples_for(self._connection, queries.members("inputs_id"), made_from)
+    def _edges_making(self, current: list[CurrentWrite], *, walking: bool = False) -> list[Edge]:
+        made_from = self._writes(current)
+        members = self._rows.members("inputs_id", made_from)
+        if walking:
+            self._names.learn(self._rows.names({key for _, key in members}))
         return self._edges(members, made_from)
-
-    def _current(self, by: queries.WriteKey, keys: Iterable[int]) -> list[Any]:
-        return tuples_for(self._connection, queries.current_writes(by), keys, until=self._until)
 
     def _ahead(self, side: Side, keys: Collection[int]) -> set[int]:
         """What a deep walk is likely to ask for next, so that a long chain does not cost a query for each step.
@@ -156,48 +157,47 @@ class Graph:
         ahead = {key for (key,) in tuples_for(self._connection, statement, keys, most=most)}
         return set(self._names.keys(self._names.of_keys(ahead).values())) if self._names.joins else ahead
 
-    def _edges(self, members: list[Any], made_from: Mapping[int, Sequence[_Write]]) -> list[Edge]:
+    def _edges(self, members: list[Member], made_from: Mapping[int, Sequence[_Write]]) -> list[Edge]:
         sources = self._names.knowing(map(itemgetter(1), members))
         edges = []
         for inputs_id, key in members:
             source = sources.get(key)
-            for write in made_from[inputs_id]:
+            for target, job, evidence, run_id, lineage_key in made_from[inputs_id]:
                 # An incremental job reads its own output.
-                edges.append(_edge((None if source == write[0] else source,) + write))  # noqa: RUF005
-        return list({edge[:3]: edge for edge in edges}.values()) if self._names.joins else edges
+                edges.append(Edge(None if source == target else source, target, job, evidence, run_id, lineage_key))
+        return list({_order(edge): edge for edge in edges}.values()) if self._names.joins else edges
 
-    def _writes(self, rows: Sequence[Any]) -> dict[int, list[_Write]]:
+    def _writes(self, current: list[CurrentWrite]) -> dict[int, list[_Write]]:
         """By the set of their inputs."""
-        shown = self._names.learn({row[1]: _dataset(row[-2:]) for row in rows if row[1] != NOTHING})
+        shown = self._names.learn({write.target_id: write.target for write in current if write.target})
         if self._names.joins:
-            rows = self._without_superseded(rows, shown)
+            current = self._without_superseded(current, shown)
         lately, this_month = self._newest - _LEAST_SILENCE, self._newest - _SILENCE_WITH_NO_RHYTHM
-        stopped = self._stopped({row[2] for row in rows if row[3] < lately})
+        stopped = self._stopped({write.job_id for write in current if write.at < lately})
         found: dict[int, list[_Write]] = {}
-        for inputs_id, target_id, job_id, at, run_id, state, lineage, untraced, namespace, job, _, _ in rows:
+        for write in current:
             evidence: Evidence
-            if not run_id.startswith(DECLARATION):
-                evidence = "stale" if job_id in stopped else "observed"
-            elif state == "inferred":
-                evidence, run_id = "stale" if at < this_month else "inferred", None
+            run_id: str | None = None
+            if not write.run_id.startswith(DECLARATION):
+                evidence, run_id = "stale" if write.job_id in stopped else "observed", write.run_id
+            elif write.state == "inferred":
+                evidence = "stale" if write.at < this_month else "inferred"
             else:
-                evidence, run_id = "declared", None
-            lineage_key = lineage and (lineage, untraced)
-            write = shown.get(target_id), _job((namespace, job)), evidence, run_id, lineage_key, None
-            found.setdefault(inputs_id, []).append(write)
+                evidence = "declared"
+            ends = shown.get(write.target_id), write.job, evidence, run_id, write.lineage_key
+            found.setdefault(write.inputs_id, []).append(ends)
         return found
 
-    def _without_superseded(self, rows: Sequence[Any], shown: dict[int, Dataset]) -> Sequence[Any]:
+    def _without_superseded(self, current: list[CurrentWrite], shown: dict[int, Dataset]) -> list[CurrentWrite]:
         """A job that has written one dataset under two names has still only one latest write of it."""
         recorded = self._names.keys(shown.values())
         spellings = Counter(recorded.values())
         keys = {key: name for key, name in recorded.items() if spellings[name] > 1}
         if not keys:
-            return rows
-        rivals = self._current("dataset_id", keys)
-        rivals.sort(key=lambda row: (row[5] == "written", row[3], row[4]))
-        best = {(keys.get(target_id), job_id): run_id for _, target_id, job_id, _, run_id, *_ in rivals}
-        return [row for row in rows if best.get((keys.get(row[1]), row[2]), row[4]) == row[4]]
+            return current
+        rivals = sorted(self._rows.writes("dataset_id", keys), key=lambda it: (it.state == "written", it.at, it.run_id))
+        best = {(keys.get(it.target_id), it.job_id): it.run_id for it in rivals}
+        return [it for it in current if best.get((keys.get(it.target_id), it.job_id), it.run_id) == it.run_id]
 
     def _stopped(self, job_ids: set[int]) -> set[int]:
         starts: dict[int, list[int]] = {}

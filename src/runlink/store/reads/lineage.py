@@ -2,74 +2,79 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from itertools import chain
+from typing import Any
 
-from runlink.core.columns import ColumnInput, ColumnLineage, Wire, Wiring, read_lineage, read_wiring
-from runlink.core.names import Dataset, dataset
-from runlink.store.reads.facets import Facets, parsed
+import msgspec
+from sqlalchemy.engine import Connection
+
+from runlink.core.columns import ColumnInput, ColumnLineage, read_lineage, read_wires
+from runlink.core.names import Dataset
+from runlink.core.wiring import Direction, Wiring, index_wires
+from runlink.store.keys import LineageKey
+from runlink.store.reads.cards import Cards
+from runlink.store.reads.facets import facet_bodies, parsed
 from runlink.store.reads.names import Names
+
+_decode = msgspec.msgpack.Decoder(Wiring).decode
 
 
 class StoredLineage:
     """Answers by `Edge.lineage_key`. A malformed facet is left out, and so is a key of another graph."""
 
-    def __init__(self, names: Names, facets: Facets) -> None:
+    def __init__(self, connection: Connection, names: Names, cards: Cards) -> None:
+        self._connection = connection
         self._names = names
-        self._facets = facets
-        self._early: dict[int, bytes] = {}
-        self._spellings: set[tuple[str, str]] = set()
-        self._renamed: dict[tuple[str, str], Dataset] = {}
+        self._cards = cards
+        self._early: dict[Direction, dict[Hashable, Wiring]] = {"downstream": {}, "upstream": {}}
 
     def whole(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
-        own = _own(keys)
-        bodies = self._facets.bodies(_facet_keys(own))
-        read = ((key, read_lineage(parsed(bodies.get(key[0])), parsed(bodies.get(key[1])))) for key in own)
+        read = ((key, read_lineage(parsed(body), rest)) for key, body, rest in _facets(self._connection, _own(keys)))
         found: dict[Hashable, ColumnLineage] = {key: lineage for key, lineage in read if lineage is not None}
-        if not self._names.joins:
-            return found
         inputs = (uses for it in found.values() for uses in (it.rows, it.named, *it.fields.values()))
-        self._learn({use.dataset for uses in inputs for use in uses})
-        return {key: self._with_shown_names(lineage) for key, lineage in found.items()} if self._renamed else found
+        renamed = self._names.renamed(use.dataset for uses in inputs for use in uses)
+        return {key: _with_shown_names(lineage, renamed) for key, lineage in found.items()} if renamed else found
 
-    def wiring(self, keys: Collection[Hashable], likely_next: Iterable[Hashable]) -> dict[Hashable, Wiring]:
-        own, early = _own(keys), self._early
-        early |= self._facets.bodies(_facet_keys(_own(likely_next)))
-        wanted = _facet_keys(own)
-        bodies = {key: early.pop(key) for key in wanted if key in early}
-        bodies |= self._facets.bodies(wanted.difference(bodies))
+    def wiring(
+        self, keys: Collection[Hashable], direction: Direction, likely_next: Iterable[Hashable]
+    ) -> dict[Hashable, Wiring]:
+        early, carded, downstream = self._early[direction], self._cards.wired, direction == "downstream"
         found: dict[Hashable, Wiring] = {}
-        wires: list[Wire] = []
-        for key in own:
-            if wiring := read_wiring(bodies.get(key[0], b""), key[1] and parsed(bodies.get(key[1]))):
-                found[key] = wiring
-                wires += wiring.rows
-                wires += wiring.named
-                for inputs in wiring.fields.values():
-                    wires += inputs
-        self._learn({(wire.namespace, wire.name) for wire in wires})
-        for wire in wires if self._renamed else ():
-            if shown := self._renamed.get((wire.namespace, wire.name)):
-                wire.namespace, wire.name = shown
+        for key in keys:
+            if write := carded.get(key):
+                found[key] = _decode(write.downstream if downstream else write.upstream)
+        if len(found) < len(keys):
+            if missing := _own(key for key in {*keys, *likely_next} if key not in carded and key not in early):
+                early |= {key: wiring for key, (wiring,) in read_wirings(self._connection, missing, [direction])}
+            found |= {key: early.pop(key) for key in keys if key in early}
+        if self._names.joins and (renamed := self._names.renamed(chain(*map(Wiring.datasets, found.values())))):
+            for wiring in found.values():
+                wiring.rename(renamed)
         return found
 
-    def _learn(self, spellings: set[tuple[str, str]]) -> None:
-        if named := {spelling: dataset(*spelling) for spelling in spellings - self._spellings}:
-            self._spellings.update(named)
-            shown = self._names.shown(named.values())
-            self._renamed |= {spelling: shown[name] for spelling, name in named.items() if shown[name] != spelling}
 
-    def _with_shown_names(self, lineage: ColumnLineage) -> ColumnLineage:
-        def rename(uses: list[ColumnInput]) -> list[ColumnInput]:
-            return [use._replace(dataset=self._renamed.get(use.dataset, use.dataset)) for use in uses]
-
-        fields = {column: rename(uses) for column, uses in lineage.fields.items()}
-        return ColumnLineage(fields, rename(lineage.rows), lineage.unknown, rename(lineage.named))
+def read_wirings(
+    connection: Connection, keys: Collection[LineageKey], directions: Collection[Direction]
+) -> Iterator[tuple[LineageKey, list[Wiring]]]:
+    """From the facets themselves."""
+    for key, body, untraced in _facets(connection, keys):
+        if wires := read_wires(body, untraced):
+            yield key, [index_wires(direction, *wires) for direction in directions]
 
 
-def _own(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
-    """The keys of a `columnLineage` and a `runlink_untraced` facet. The second is mostly None."""
+def _facets(connection: Connection, keys: Collection[LineageKey]) -> Iterator[tuple[LineageKey, bytes, Any]]:
+    bodies = facet_bodies(connection, {key for pair in keys for key in pair if key})
+    return ((key, bodies.get(key[0], b""), key[1] and parsed(bodies.get(key[1]))) for key in keys)
+
+
+def _with_shown_names(lineage: ColumnLineage, renamed: dict[tuple[str, str], Dataset]) -> ColumnLineage:
+    def rename(uses: list[ColumnInput]) -> list[ColumnInput]:
+        return [use._replace(dataset=renamed.get(use.dataset, use.dataset)) for use in uses]
+
+    fields = {column: rename(uses) for column, uses in lineage.fields.items()}
+    return ColumnLineage(fields, rename(lineage.rows), lineage.unknown, rename(lineage.named))
+
+
+def _own(keys: Iterable[Hashable]) -> list[LineageKey]:
     return [key for key in keys if isinstance(key, tuple) and isinstance(key[0], int)]
-
-
-def _facet_keys(own: list[tuple[int, int]]) -> set[int]:
-    return {key for pair in own for key in pair if key}

@@ -77,6 +77,11 @@ class Names:
             return {name: name for name in wanted}
         return {name: self._groups[name][0] for name in self._joined(wanted)}
 
+    def renamed(self, recorded: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Dataset]:
+        """The names to show, where they differ."""
+        shown = self.shown(map(Dataset._make, set(recorded))) if self.joins else {}
+        return {name: other for name, other in shown.items() if name != other}
+
     def keys(self, wanted: Iterable[Dataset]) -> dict[int, Dataset]:
         """The keys under which the store may hold these datasets, each with the name to show."""
         if not self.joins:

@@ -19,7 +19,7 @@ from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import Job, from_micros, job_key, until
-from runlink.store.reads.facets import Facets
+from runlink.store.reads.facets import Facets, facet_bodies
 from runlink.store.reads.names import Names
 from runlink.store.run_state import READ, RunState, unpack
 from runlink.store.tables import jobs, runs
@@ -148,7 +148,8 @@ class Runs:
         of_runs = self._loaded({run_id: state.run_facets for run_id, state in states.items()}, only)
         of_jobs = self._loaded({run_id: state.job_facets for run_id, state in states.items()}, only)
         judged = [seen for state in states.values() for seen in state.observations if seen.kind != "metrics"]
-        checks = {key: read_checks(body) for key, body in self._facets.bodies({it.facet_id for it in judged}).items()}
+        bodies = facet_bodies(self._connection, {seen.facet_id for seen in judged})
+        checks = {key: read_checks(body) for key, body in bodies.items()}
         used = {key for state in states.values() for key in (*state.inputs, *state.outputs)}
         named = self._names.of_keys(used.union(seen.dataset_id for seen in judged))
         return {

@@ -15,7 +15,7 @@ from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import FOREVER, Job, from_micros, to_micros
 from runlink.store.reads.edge_queries import Side, reachable
-from runlink.store.reads.facets import Facets
+from runlink.store.reads.facets import Facets, facet_bodies
 from runlink.store.reads.names import Names
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window, Windows
 from runlink.store.run_state import WriteState
@@ -241,7 +241,9 @@ class Versions:
         found = self._windows.rows(_OBSERVATIONS.format(_KINDS[kind]), windows)
         of_metrics = {row[3]: row[5] == "metrics" for rows in found.values() for row in rows}
         metrics = self._facets.load(key for key, is_metrics in of_metrics.items() if is_metrics)
-        unread = self._facets.bodies(key for key in of_metrics if key not in metrics and key not in self._checks)
+        unread = facet_bodies(
+            self._connection, (key for key in of_metrics if key not in metrics and key not in self._checks)
+        )
         self._checks |= {key: read_checks(body) for key, body in unread.items()}
 
         def observation(_: int, at: int, run_id: str, key: int, own: int, kind: str) -> Observation:

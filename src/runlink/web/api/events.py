@@ -13,8 +13,9 @@ from runlink.delivery.sender import catch_up
 from runlink.store.decode import Frame
 from runlink.store.export import export_lines
 from runlink.store.ingest import Report, ingest
+from runlink.web.backend import Backend
 from runlink.web.bodies import receive_body, unpack_body
-from runlink.web.dependencies import Backend, CurrentBackend, authorize_writing, require_every_dag
+from runlink.web.dependencies import CurrentBackend, authorize_writing, require_every_dag
 from runlink.web.openapi import json_of, returns
 from runlink.web.responses import json_response
 
@@ -93,7 +94,9 @@ def export(backend: CurrentBackend) -> Response:
 async def _store_body(request: Request, backend: Backend, split: Callable[[bytes], list[bytes]]) -> Report:
     body = await receive_body(request)
     async with backend.writers:
-        return await run_in_threadpool(lambda: ingest(backend.store(), split(unpack_body(request, body))))
+        report = await run_in_threadpool(lambda: ingest(backend.store(), split(unpack_body(request, body))))
+    backend.note_change()
+    return report
 
 
 def _receipt(report: Report) -> Response:

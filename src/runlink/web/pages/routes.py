@@ -14,9 +14,9 @@ from runlink.answers.run_report import errors, run_report
 from runlink.answers.runs import runs
 from runlink.answers.search import browse, search
 from runlink.answers.sla import sla
-from runlink.answers.walk import Direction
 from runlink.answers.why import why
 from runlink.core.times import now, parse_time
+from runlink.core.wiring import Direction
 from runlink.web.dependencies import CurrentBackend, CurrentHistory, CurrentViewer
 from runlink.web.pages.rendering import ASSETS, HEADERS, PageRoute, asset, page
 from runlink.web.pages.survey import Surveyor

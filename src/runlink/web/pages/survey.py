@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 from runlink.answers.history import History, read_history
 from runlink.core.times import now
-from runlink.web.dependencies import Backend
+from runlink.web.backend import Backend
 
 _T = TypeVar("_T")
 _SLOW = 0.25

@@ -1,0 +1,154 @@
+"""Column lineage, indexed for a walk: what a column becomes on the other side of one edge.
+
+Where the lineage cannot say, the answer is the worst case.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from itertools import accumulate
+from typing import Literal
+
+import msgspec
+
+from runlink.core.names import Dataset
+
+Direction = Literal["downstream", "upstream"]
+
+# Parts of a dataset other than a column. No warehouse allows a NUL in a column's name.
+ROWS = "\0rows"
+TABLE = "\0table"
+
+Crossing = tuple[tuple[str, ...], bool]
+"""Parts of the far dataset, and whether any of them is only assumed."""
+
+_GAP: Crossing = ((TABLE,), True)
+_ANY = "\0any"
+_INSIDE = "\0"
+_DEEPEST = 16
+"""Fields of a struct that are nested deeper than this count as one."""
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_names = msgspec.msgpack.Decoder(tuple[str, ...]).decode
+# A column that is passed on under its own name packs to the same bytes in table after table.
+_decode_links = lru_cache(maxsize=256)(msgspec.msgpack.Decoder(dict[int, tuple[str, ...]]).decode)
+
+
+class Wire(msgspec.Struct, gc=False):
+    """An input column, with no word on how it is used."""
+
+    namespace: str
+    name: str
+    field: str
+
+
+class Wiring(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
+    """For walks in one direction. Each method takes a column in lower case.
+
+    A walk reads a column or two of each table, so the others stay packed. The store keeps these: a change to the
+    fields, or to how they are filled, needs a migration that discards them.
+    """
+
+    sources: tuple[tuple[str, str], ...]
+    links: dict[str, bytes]
+    """By the keys that near columns are filed under: the far columns, for each position in `sources`."""
+    packed_fields: bytes
+    unknown: tuple[str, ...] = ()
+    named: tuple[Wire, ...] = ()
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The output columns."""
+        return _decode_names(self.packed_fields)
+
+    def down(self, source: Dataset, column: str) -> Crossing:
+        if column != ROWS:
+            outputs = self._beyond(source, column)
+            if not outputs and source not in self.sources:
+                return _GAP
+            if ROWS not in outputs:
+                if not self.unknown:
+                    return outputs, False
+                assumed = [TABLE if name == "*" else name for name in self.unknown if name not in outputs]
+                return (*outputs, *assumed), bool(assumed)
+        return (ROWS, *self.fields), False
+
+    def up(self, source: Dataset, column: str) -> Crossing:
+        inputs, keys = self._beyond(source, column), _sought_under(column)[:-1]
+        if not inputs and source not in self.sources:
+            return _GAP
+        is_unknown = self.unknown and any(key in keys for name in self.unknown for key in _filed_under(name))
+        return ((*inputs, TABLE), True) if is_unknown or self.links.keys().isdisjoint(keys) else (inputs, False)
+
+    def only_names(self, source: Dataset, column: str) -> bool:
+        """Whether the job takes nothing from this column, and yet fails without it."""
+        root = column.partition(".")[0]
+        return any((wire.namespace, wire.name) == source and wire.field == root for wire in self.named)
+
+    def datasets(self) -> tuple[tuple[str, str], ...]:
+        return (*self.sources, *[(wire.namespace, wire.name) for wire in self.named]) if self.named else self.sources
+
+    def rename(self, shown: Mapping[tuple[str, str], Dataset]) -> None:
+        self.sources = tuple([shown.get(source, source) for source in self.sources])
+        for wire in self.named:
+            wire.namespace, wire.name = shown.get(source := (wire.namespace, wire.name), source)
+
+    def _beyond(self, source: Dataset, column: str) -> tuple[str, ...]:
+        found: tuple[str, ...] = ()
+        for key in _sought_under(column):
+            if key in self.links:
+                for position, columns in _decode_links(self.links[key]).items():
+                    if self.sources[position] == source:
+                        found += columns
+        return found
+
+
+def index_wires(
+    direction: Direction,
+    fields: Mapping[str, Iterable[Wire]],
+    rows: Iterable[Wire] = (),
+    unknown: Iterable[str] = (),
+    named: Iterable[Wire] = (),
+) -> Wiring:
+    """The arguments are as the fields of a `ColumnLineage`."""
+    downstream = direction == "downstream"
+    positions: dict[tuple[str, str], int] = {}
+    # A constant has no inputs, and yet is traced.
+    links: dict[str, dict[int, list[str]]] = {
+        key: {} for name in (() if downstream else fields) for key in _filed_under(name)
+    }
+    for output, wires in (*fields.items(), (ROWS, rows)):
+        for wire in wires:
+            position = positions.setdefault((wire.namespace, wire.name), len(positions))
+            column = TABLE if wire.field == "*" else wire.field
+            near, far = (column, output) if downstream else (output, column)
+            for key in _filed_under(near):
+                links.setdefault(key, {}).setdefault(position, []).append(far)
+    return Wiring(
+        tuple(positions),
+        {key: _encode(far) for key, far in links.items()},
+        _encode(list(fields)),
+        tuple(unknown),
+        tuple(Wire(wire.namespace, wire.name, wire.field.partition(".")[0].lower()) for wire in named if downstream),
+    )
+
+
+# A struct and a field inside it change together. So `a.b` is filed under its own name and as inside `a`, and a search
+# for it looks for `a`, for `a.b`, and inside `a.b`.
+@lru_cache(maxsize=10_000)
+def _filed_under(column: str) -> tuple[str, ...]:
+    if column in (ROWS, TABLE):
+        return (_ANY,)
+    *outer, own = _enclosing(column)
+    return own, *(name + _INSIDE for name in outer)
+
+
+@lru_cache(maxsize=10_000)
+def _sought_under(column: str) -> tuple[str, ...]:
+    names = _enclosing(column)
+    return *names, names[-1] + _INSIDE, _ANY
+
+
+def _enclosing(column: str) -> list[str]:
+    return list(accumulate(column.lower().split(".", _DEEPEST)[:_DEEPEST], "{}.{}".format))

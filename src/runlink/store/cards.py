@@ -1,0 +1,102 @@
+"""Keeps the datasets' cards up to date.
+
+A writer only counts a change against each card that it touches. The cards are made later and outside the writers'
+lock, so storing an event does not wait for them, and loading a year of history makes each once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.store.bulk import among, chunks, insert, tuples_for
+from runlink.store.database import Store
+from runlink.store.keys import FOREVER, NOTHING
+from runlink.store.reads.cards import Card, read_card
+from runlink.store.reads.checks import recent_covers
+from runlink.store.reads.edge_queries import Side, neighbours
+from runlink.store.reads.edge_rows import CurrentWrite, EdgeRows
+from runlink.store.reads.facets import describing_keys
+from runlink.store.reads.lineage import read_wirings
+from runlink.store.tables import OUTDATED, cards
+
+_AT_ONCE = 1000
+_MOST_EDGES = 500
+"""A dataset that has had more on either side gets no card: it would be long, and made again at each neighbour's run."""
+
+_CHANGED = "(id) DO UPDATE SET changes = runlink_cards.changes + 1"
+# Of two processes that make one card, the one that saw more changes wins.
+_IF_NEWER = """(id) DO UPDATE SET made_after = excluded.made_after, body = excluded.body
+    WHERE excluded.made_after > runlink_cards.made_after"""
+_OUTDATED = sa.select(cards.c.id).where(sa.text(OUTDATED))
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def outdate_cards(connection: Connection, datasets: Iterable[int]) -> None:
+    """Call it in the transaction that changes anything about these datasets."""
+    insert(connection, cards, [(key, 1, 0, None) for key in sorted(set(datasets) - {NOTHING})], _CHANGED)
+
+
+def renew_cards(store: Store, most: int | None = None) -> int:
+    """How many were outdated, up to `most`. Safe to stop part way, and in several processes while events arrive."""
+    with store.reading(mapped=False) as connection:
+        outdated: Sequence[int] = connection.execute(_OUTDATED.limit(most)).scalars().all()
+    for keys in chunks(outdated, _AT_ONCE):
+        with store.reading(mapped=False) as connection:
+            rows = _new_rows(connection, keys)
+        with store.writing() as connection:
+            insert(connection, cards, rows, _IF_NEWER)
+    return len(outdated)
+
+
+def _new_rows(connection: Connection, keys: list[int]) -> list[tuple[int, int, int, bytes | None]]:
+    rows = tuples_for(connection, _to_make(connection.dialect.name), keys)
+    made = _cards(connection, [key for key, _, _, *excess in rows if excess == [None, None]])
+    earlier = (write for _, _, body, *_ in rows if body for write in read_card(body).writes)
+    _wire(connection, [write for card in made.values() for write in card.writes], earlier)
+    return [(key, changes, changes, _encode(made[key]) if key in made else None) for key, changes, *_ in rows]
+
+
+def _cards(connection: Connection, keys: list[int]) -> dict[int, Card]:
+    writes: dict[int, list[CurrentWrite]] = {key: [] for key in keys}
+    for write in EdgeRows(connection, FOREVER).writes("dataset_id", keys):
+        writes[write.target_id].append(write)
+    sources, targets = _neighbours(connection, "into", keys), _neighbours(connection, "from", keys)
+    apart = dict(zip(keys, keys, strict=True))
+    facets, covers = describing_keys(connection, apart), recent_covers(connection, apart, FOREVER)
+    return {key: Card(tuple(writes[key]), sources[key], targets[key], facets[key], covers.get(key, [])) for key in keys}
+
+
+def _neighbours(connection: Connection, side: Side, keys: list[int]) -> dict[int, dict[int, tuple[int, ...]]]:
+    found: dict[int, dict[int, tuple[int, ...]]] = {key: {} for key in keys}
+    for key, inputs_id, beyond in sorted(set(tuples_for(connection, _edges_of(side, connection.dialect.name), keys))):
+        found[key][inputs_id] = (*found[key].get(inputs_id, ()), beyond)
+    return found
+
+
+def _wire(connection: Connection, writes: list[CurrentWrite], earlier: Iterable[CurrentWrite]) -> None:
+    """Lineage seldom changes, and indexing it takes longer than all the rest of a card."""
+    packed = {write.lineage_key: [write.downstream, write.upstream] for write in earlier}
+    new = {key for write in writes if (key := write.lineage_key) and key not in packed}
+    for key, wirings in read_wirings(connection, new, ("downstream", "upstream")):
+        packed[key] = list(map(_encode, wirings))
+    for write in writes:
+        write.downstream, write.upstream = packed.get(write.lineage_key, (b"", b""))
+
+
+@cache
+def _to_make(database: str) -> Any:
+    def excess(side: Side) -> Any:
+        edges = neighbours(side, database, cards.c.id).with_only_columns(sa.literal_column("1"))
+        return edges.correlate(cards).limit(1).offset(_MOST_EDGES).scalar_subquery()
+
+    found = sa.select(cards.c.id, cards.c.changes, cards.c.body, excess("from"), excess("into"))
+    return found.where(among(cards.c.id), cards.c.made_after != cards.c.changes)
+
+
+_edges_of = cache(neighbours)
