@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from runlink.core.names import Dataset, dataset
+from runlink.store.reads.joins import in_order, reachable
 
 _T = TypeVar("_T")
 
@@ -16,6 +17,22 @@ class Aliases:
         self._namespaces = _both_ways(namespaces)
         self._hidden_names = {other for _, other in names}
         self._hidden_namespaces = {other for _, other in namespaces}
+        self._bare_names = {name.name for name in self.names}
+        # Servers of one kind spell a name alike, so what holds for one of their names holds for all.
+        groups = {namespace: self._closure(Dataset(namespace, "\0")) for namespace in self._namespaces}
+        self._alike = {
+            namespace: [name.namespace for name in group]
+            for namespace, group in groups.items()
+            if len({name.namespace.partition("://")[0] for name in group}) == 1
+        }
+
+    def group(self, name: Dataset) -> tuple[Dataset, ...]:
+        if name.name not in self._bare_names:
+            if name.namespace not in self._namespaces:
+                return (name,)
+            if alike := self._alike.get(name.namespace):
+                return tuple([name if each == name.namespace else Dataset(each, name.name) for each in alike])
+        return self._closure(name)
 
     def others(self, name: Dataset) -> Iterator[Dataset]:
         yield from self.names.get(name, ())
@@ -24,6 +41,9 @@ class Aliases:
 
     def is_alias(self, name: Dataset) -> bool:
         return name in self._hidden_names or name.namespace in self._hidden_namespaces
+
+    def _closure(self, name: Dataset) -> tuple[Dataset, ...]:
+        return in_order(reachable(name, self.others), self)
 
 
 def _both_ways(pairs: Iterable[tuple[_T, _T]]) -> dict[_T, list[_T]]:

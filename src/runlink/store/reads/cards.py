@@ -6,8 +6,7 @@ history, by the functions that cards are made with.
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from itertools import chain
 from typing import Any, Literal
 
@@ -83,11 +82,20 @@ class Cards(EdgeRows):
         carded = set(keys) - self._load(keys)
         return {key: write.target for key in carded for write in self._read[key].writes if write.target}
 
-    def at_hand(self, keys: Mapping[int, Dataset]) -> tuple[dict[Dataset, Card], dict[int, Dataset]]:
-        """The cards that a walk has read, and the other keys. A dataset with several names has no one card."""
+    def at_hand(
+        self, keys: Mapping[int, Dataset], tells: Callable[[Card], object]
+    ) -> tuple[dict[Dataset, Card], dict[int, Dataset]]:
+        """The cards that a walk has read, and the other keys.
+
+        Of a dataset's several names, the card of one will do if no other `tells` anything.
+        """
         found: dict[Dataset, Any] = dict(zip(keys.values(), map(self._read.get, keys), strict=True))
         if len(found) < len(keys):
-            found |= {name: None for name, count in Counter(keys.values()).items() if count > 1}
+            rivals: dict[Dataset, list[Card | None]] = {}
+            for key, name in keys.items():
+                if (card := self._read.get(key)) is None or tells(card):
+                    rivals.setdefault(name, []).append(card)
+            found |= {name: first if not more else None for name, (first, *more) in rivals.items()}
         if all(found.values()):
             return found, {}
         others = {key: name for key, name in keys.items() if not found[name]}

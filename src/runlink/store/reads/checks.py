@@ -32,7 +32,7 @@ def covering_checks(
     Two versions, because the checks of the newer one may still be running. A dataset with none is left out.
     """
     keys = names.keys(wanted)
-    carded, keys = ({}, keys) if at else cards.at_hand(keys)
+    carded, keys = ({}, keys) if at else cards.at_hand(keys, lambda card: card.covers)
     found = recent_covers(connection, keys, until(at))
     return found | {name: card.covers for name, card in carded.items() if card.covers}
 

@@ -67,7 +67,7 @@ class Facets:
 
     def describing(self, datasets: Iterable[Dataset]) -> dict[Dataset, tuple[int | None, ...]]:
         """The keys of the newest `DESCRIBING` facets, not yet loaded: datasets mostly share them."""
-        carded, others = self._cards.at_hand(self._names.keys(datasets))
+        carded, others = self._cards.at_hand(self._names.keys(datasets), lambda card: any(card.described_by))
         return describing_keys(self._connection, others) | {name: card.described_by for name, card in carded.items()}
 
     def keys_of_writers(self, datasets: Iterable[Dataset], name: str) -> dict[Dataset, int]:

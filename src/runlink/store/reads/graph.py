@@ -165,12 +165,12 @@ class Graph:
             for target, job, evidence, run_id, lineage_key in made_from[inputs_id]:
                 # An incremental job reads its own output.
                 edges.append(Edge(None if source == target else source, target, job, evidence, run_id, lineage_key))
-        return list({_order(edge): edge for edge in edges}.values()) if self._names.joins else edges
+        return list({_order(edge): edge for edge in edges}.values()) if self._names.several_recorded else edges
 
     def _writes(self, current: list[CurrentWrite]) -> dict[int, list[_Write]]:
         """By the set of their inputs."""
         shown = self._names.learn({write.target_id: write.target for write in current if write.target})
-        if self._names.joins:
+        if self._names.several_recorded:
             current = self._without_superseded(current, shown)
         lately, this_month = self._newest - _LEAST_SILENCE, self._newest - _SILENCE_WITH_NO_RHYTHM
         stopped = self._stopped({write.job_id for write in current if write.at < lately})

@@ -6,29 +6,25 @@ import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import filterfalse
-from typing import Protocol
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.errors import RunlinkError
-from runlink.core.names import SCHEMES, Dataset, parse_dataset
+from runlink.core.names import Dataset, parse_dataset
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import ENDING_LENGTH, dataset_key, ending
+from runlink.store.reads.joins import Aliases, Group, linked
 from runlink.store.tables import datasets, links
 
+_T = TypeVar("_T")
 _LISTED = 20
-_LOCATIONS = ("file", "hdfs:", "dbfs:", *(f"{name}:" for name, scheme in SCHEMES.items() if scheme.is_bucket))
 
 _NAME = (datasets.c.namespace, datasets.c.name)
 _KNOWN = sa.select(datasets.c.id, *_NAME).where(among(datasets.c.id))
 _RECORDED = sa.select(datasets.c.id).where(among(datasets.c.id))
 _ANY_LINK = sa.select(links).limit(1)
-_LINKED = (
-    sa.select(links.c.dataset_id, *_NAME)
-    .join_from(links, datasets, datasets.c.id == links.c.other_id)
-    .where(among(links.c.dataset_id))
-)
 _BY_ENDING = sa.select(*_NAME).where(
     datasets.c.ending >= sa.bindparam("low"), datasets.c.ending <= sa.bindparam("high")
 )
@@ -36,16 +32,6 @@ _BY_ENDING = sa.select(*_NAME).where(
 
 class UnknownDataset(RunlinkError):
     """No dataset has that name."""
-
-
-class Aliases(Protocol):
-    """Names that people have declared to be one dataset."""
-
-    def others(self, dataset: Dataset) -> Iterable[Dataset]:
-        """The names declared equal to this one. The relation must hold both ways."""
-
-    def is_alias(self, dataset: Dataset) -> bool:
-        """Whether another of its names is the one to show."""
 
 
 class _Keys(dict[Dataset, int]):
@@ -60,35 +46,41 @@ class Names:
         self._has_links = connection.execute(_ANY_LINK).first() is not None
         self.joins = self._has_links or aliases is not None
         """Whether any dataset may have a second name."""
+        self.several_recorded = False
+        """Whether events have used two names of any dataset that has been asked about."""
         self._keys = _Keys()
         self._by_key: dict[int, Dataset] = {}
-        self._groups: dict[Dataset, tuple[Dataset, ...]] = {}
-        self._group_keys: dict[Dataset, dict[int, Dataset]] = {}
+        self._groups: dict[Dataset, Group] = {}
+        self._shown: dict[Any, Dataset] = {}
+        self._held: dict[Dataset, dict[int, Dataset]] = {}
         self._recorded: set[int] = set()
 
-    def groups(self, wanted: Iterable[Dataset]) -> dict[Dataset, tuple[Dataset, ...]]:
+    def groups(self, wanted: Iterable[Dataset]) -> dict[Dataset, Group]:
         """All the names of each dataset, the one to show first."""
         if not self.joins:
             return {name: (name,) for name in wanted}
-        return {name: self._groups[name] for name in self._joined(wanted)}
+        return dict(zip(*self._each(self._groups, wanted), strict=True))
 
     def shown(self, wanted: Iterable[Dataset]) -> dict[Dataset, Dataset]:
         if not self.joins:
             return {name: name for name in wanted}
-        return {name: self._groups[name][0] for name in self._joined(wanted)}
+        return dict(zip(*self._each(self._shown, wanted), strict=True))
 
     def renamed(self, recorded: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Dataset]:
         """The names to show, where they differ."""
-        shown = self.shown(map(Dataset._make, set(recorded))) if self.joins else {}
-        return {name: other for name, other in shown.items() if name != other}
+        if not self.joins:
+            return {}
+        names = set(recorded)
+        self.shown(map(Dataset._make, names.difference(self._shown)))
+        return {name: shown for name in names if (shown := self._shown[name]) != name}
 
     def keys(self, wanted: Iterable[Dataset]) -> dict[int, Dataset]:
         """The keys under which the store may hold these datasets, each with the name to show."""
         if not self.joins:
             return {self._keys[name]: name for name in wanted}
         found: dict[int, Dataset] = {}
-        for name in self._joined(wanted):
-            found |= self._group_keys[name]
+        for held in self._each(self._held, wanted)[1]:
+            found |= held
         return found
 
     def of_keys(self, keys: Iterable[int]) -> dict[int, Dataset]:
@@ -108,8 +100,7 @@ class Names:
         self._keys.update(zip(found.values(), found, strict=True))
         if self.joins:
             self._recorded.update(found)
-            shown = self.shown(found.values())
-            found = {key: shown[name] for key, name in found.items()}
+            found = dict(zip(found, self._each(self._shown, found.values())[1], strict=True))
         self._by_key |= found
         return found
 
@@ -165,45 +156,33 @@ class Names:
         nearest = [name for tail in difflib.get_close_matches(typed[:200], by_tail, 5, 0.5) for name in by_tail[tail]]
         return "The nearest are:" + "".join(f"\n  {name}" for name in nearest[:5]) if nearest else "None is like it."
 
-    def _joined(self, wanted: Iterable[Dataset]) -> list[Dataset]:
+    def _each(self, known: Mapping[Dataset, _T], wanted: Iterable[Dataset]) -> tuple[list[Dataset], list[_T]]:
+        """The names, and what one of the tables of joined names has for each."""
         names = list(wanted)
-        if new := set(names).difference(self._groups):
-            self._join(new)
-        return names
+        try:
+            return names, list(map(known.__getitem__, names))
+        except KeyError:
+            self._join(filterfalse(known.__contains__, names))
+            return names, list(map(known.__getitem__, names))
 
-    def _join(self, start: set[Dataset]) -> None:
-        neighbours: dict[Dataset, set[Dataset]] = {}
-        frontier = start
-        while frontier:
-            neighbours |= {name: set(self._aliases.others(name)) if self._aliases else set() for name in frontier}
-            if self._has_links:
-                by_key = {self._keys[name]: name for name in frontier}
-                for key, namespace, name in tuples_for(self._connection, _LINKED, by_key):
-                    neighbours[by_key[key]].add(Dataset(namespace, name))
-            frontier = {other for name in frontier for other in neighbours[name] if other not in neighbours}
+    def _join(self, names: Iterable[Dataset]) -> None:
+        aliases, keys = self._aliases, self._keys
+        groups = {name: aliases.group(name) if aliases else (name,) for name in names}
+        if self._has_links:
+            groups |= linked(self._connection, groups, aliases, keys)
+        self._groups |= groups
+        self._shown |= {name: group[0] for name, group in groups.items()}
+        distinct = {id(group): group for group in groups.values()}
         # An alias of a namespace gives each dataset a second name, which few have ever been reported under.
-        unsure = {self._keys[name] for name, others in neighbours.items() if others}.difference(self._recorded)
-        self._recorded.update(key for (key,) in tuples_for(self._connection, _RECORDED, unsure))
-        for name, others in neighbours.items():
-            if name not in self._groups:
-                group = tuple(sorted(_reachable(name, neighbours), key=self._preference)) if others else (name,)
-                keys = [self._keys[each] for each in group]
-                group_keys = dict.fromkeys(self._recorded.intersection(keys) or keys[:1], group[0])
-                for each in group:
-                    self._groups[each], self._group_keys[each] = group, group_keys
-
-    def _preference(self, name: Dataset) -> tuple[bool, bool, Dataset]:
-        """A table's name says more than the place of its files."""
-        return bool(self._aliases and self._aliases.is_alias(name)), name.namespace.startswith(_LOCATIONS), name
-
-
-def _reachable(start: Dataset, neighbours: dict[Dataset, set[Dataset]]) -> set[Dataset]:
-    found, pending = {start}, [start]
-    while pending:
-        new = neighbours[pending.pop()] - found
-        found |= new
-        pending += new
-    return found
+        if aliases:
+            unsure = {keys[name] for group in distinct.values() if len(group) > 1 for name in group} - self._recorded
+            self._recorded.update(key for (key,) in tuples_for(self._connection, _RECORDED, unsure))
+        held = {}
+        for identity, group in distinct.items():
+            own = list(map(keys.__getitem__, group))
+            held[identity] = dict.fromkeys((self._recorded.intersection(own) or own[:1]) if aliases else own, group[0])
+        self.several_recorded |= max(map(len, held.values())) > 1
+        self._held |= {name: held[id(group)] for name, group in groups.items()}
 
 
 def _closest(text: str, candidates: list[Dataset]) -> list[Dataset]:
