@@ -170,7 +170,7 @@ def guarding(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "pattern", ["prod.finance.*", "finance.*", "prod.core_finance.mart", "prod.core.cop*", "duckdb:///w#prod.finance.*"]
 )
-@pytest.mark.parametrize("more", ["", "- {match: 'crm.public.*', tier: 0}"])
+@pytest.mark.parametrize("more", ["", "- {match: 'postgres://crm#crm.public.*', tier: 0}"])
 def test_a_pattern_with_productions_names_guards_a_base_with_cis(gate, guarding, pattern, more):
     guarding(pattern, more=more)
     verdict = gate(stage(", amount", ""), UNDER_CI_NAMES)
@@ -191,7 +191,7 @@ def test_a_catalogs_dashboard_is_reached_from_a_base_with_cis_names(gate, guardi
     assert gate(stage(", amount", ""), UNDER_CI_NAMES).changes[0].guarded == ["catalog#board"]
 
 
-@pytest.mark.parametrize("patterns", [["prod.core.*"], ["prod.core.*", "prod.finance.*"]])
+@pytest.mark.parametrize("patterns", [["prod.core.*"], ["prod.core.*", "prod.finance.*"], ["prod.core.*", "mart"]])
 def test_a_pattern_that_may_mean_the_targets_own_schema_is_refused(gate, guarding, patterns):
     guarding(*patterns)
     with pytest.raises(RunlinkError, match=r"this project: prod\.core\.\*\. The base was compiled into db\.analytics,"):

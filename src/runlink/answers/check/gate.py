@@ -102,6 +102,7 @@ def _cannot_tell(patterns: list[str], project: Project) -> RunlinkError:
         f"Cannot tell whether these tier-0 or protected patterns mean this project: {listing(patterns)}. The base was"
         f" compiled into {place}, which may be CI's name for one of them. Compile it with production's database and"
         f" schema. If those are production's, say so in the catalog with an entry for `{place}.*`, such as its owner."
+        " Write a pattern for another system as NAMESPACE#NAME."
     )
 
 

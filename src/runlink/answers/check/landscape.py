@@ -8,7 +8,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from runlink.answers.ask import ask_with
-from runlink.answers.check.guards import Catalogs, Standing, is_guard, is_guarded, lost_links, weakening
+from runlink.answers.check.guards import Catalogs, Standing, is_guard, lost_links, weakening
 from runlink.answers.check.production import Production, is_for_tables, possible_namespaces
 from runlink.answers.check.surroundings import Link, Surroundings, is_job_of, surroundings
 from runlink.answers.graphs import CuratedGraph, ListedGraph, link_ends, stand_in
@@ -96,13 +96,9 @@ class Landscape:
         return [f"{name.name} as {min(self._production.names[name]).name}" for name in guessed]
 
     def undecided_guards(self, reached: Collection[Dataset]) -> list[str]:
-        """Idle patterns that may mean a table which is reached. In a guarded project most are for other systems."""
-        production = self._production
+        """Idle patterns that may mean a table which is reached."""
         idle = filter(self._is_for_tables, self.idle_guards()) if reached and not self.is_in_store else ()
-        possible = [pattern for pattern in idle if any(production.may_mean(pattern, name) for name in reached)]
-        if possible and any(is_guarded(self.profile(name)) for name in self._built):
-            possible = list(filter(production.is_beside_a_guess, possible))
-        return [pattern.text for pattern in possible]
+        return [pattern.text for pattern in idle if any(self._production.may_mean(pattern, name) for name in reached)]
 
     def weakened(self) -> Iterator[Change]:
         """The edits to tiers, owners, protection and the catalog's edges that make a guarded dataset less so."""

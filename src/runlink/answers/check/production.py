@@ -83,10 +83,6 @@ class Production:
         stated, (own, custom) = _split(pattern.name), self._tables[name]
         return stated.table == "*" and not custom and self._database_fits(stated, own)
 
-    def is_beside_a_guess(self, pattern: Pattern) -> bool:
-        database = _split(pattern.name).database
-        return bool(database) and any(_split(it.name).database == database for its in self.names.values() for it in its)
-
     def _database_fits(self, stated: _Name, own: _Name) -> bool:
         return own.database not in self._databases or fnmatchcase(own.database, stated.database or "*")
 
