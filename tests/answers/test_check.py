@@ -386,3 +386,28 @@ def test_a_stored_job_that_only_names_a_column_is_reached_by_its_loss_and_not_by
 def test_no_store_is_started(gate, home):
     gate(stage(", amount", ""))
     assert [path.name for path in home.iterdir()] == ["cache"]
+
+
+def incremental(branch="", columns="id, amount, status", **config):
+    compiled = f'select {columns} from "db"."analytics"."stage"'
+    sql = f"select {columns} from {{stage}} {{% if is_incremental() %}} {branch} {{% endif %}}"
+    return {"sql": sql, "compiled_code": compiled, "config": {"materialized": "incremental", **config}}
+
+
+@pytest.mark.parametrize("edit", [stage(", spare", ""), stage("spare", "-spare as spare")])
+@pytest.mark.parametrize(
+    ("copy", "blocked"),
+    [
+        (incremental("where SPARE > 0"), True),
+        (incremental(columns="id, amount, status, spare as k", unique_key=["id", "k"]), True),
+        (incremental("where id > 0 -- spare\n", unique_key="id"), False),
+    ],
+)
+def test_a_column_in_an_incremental_filter_or_key_decides_the_rows(gate, edit, copy, blocked):
+    assert gate(edit, PROJECT | {"copy": copy}).blocked == blocked
+
+
+def test_computing_a_unique_key_differently_changes_the_rows(gate):
+    before, after = (incremental(columns=f"id, amount, status, {k} as k", unique_key="k") for k in ("spare", "1"))
+    verdict = gate({"copy": after}, PROJECT | {"copy": before})
+    assert [(it.what, it.status) for it in verdict.changes] == [("filter", "blocked"), ("expression", "passed")]

@@ -199,3 +199,23 @@ def test_a_setting_that_a_variable_changes_is_a_change(compare):
 def test_the_defaults_of_another_version_of_dbt_are_no_change(corpus):
     sides = Sides(corpus / "dbt/bouncer_duckdb_dbt112", corpus / "dbt/bouncer_duckdb_dbt2", None, TraceCache(None))
     assert listed(Comparison(sides)) == ["breaking drop py_order_stats", "additive add orders total_order_amount"]
+
+
+WINDOW = "{% if is_incremental() %} where b > now() - interval '{{ days }} days' {% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("sql", "macro", "expected"),
+    [
+        ("{% if is_incremental() %} {{ recent() }} {% endif %}", "where b > now() - 3", ["semantic branch m"]),
+        ("{% set days = 3 %}" + WINDOW, "", ["semantic branch m"]),
+        ("{% set days %} 3 {% endset %}" + WINDOW, "", ["semantic branch m"]),
+        ("{% set again = is_incremental() %} {% if again %} where b > 3 {% endif %}", "", ["semantic branch m"]),
+        ("{{ recent(3) }}", WINDOW, ["semantic branch m"]),
+        ("{% set other = 3 %} {{ config(tags=['3']) }}" + WINDOW, "", []),
+    ],
+)
+def test_an_edit_to_what_fills_an_uncompiled_branch_is_a_change(compare, sql, macro, expected):
+    ran = "recent" if sql.startswith("{{ recent") else "other"  # dbt lists no macro of a branch that it skipped.
+    before, after = ({"m": calling(ran, sql.replace("3", days), compiled_code=FULL)} for days in "31")
+    assert listed(compare(before, after, *(macros(recent=macro.replace("3", days)) for days in "31"))) == expected

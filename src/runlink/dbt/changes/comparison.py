@@ -46,6 +46,9 @@ class Comparison:
                 fields[output] = [*fields.get(output, ()), use]
         for place in model.trace.unnamed:
             rows += (ColumnInput(model.tables[table], name) for table, name, _ in place.inputs)
+        for name in sorted(head.templates.row_names(node)):
+            rows += (ColumnInput(table, name) for table in model.tables)
+            rows += (use for output, uses in fields.items() if output.lower() == name for use in uses)
         # A table of which no column is read, or none by name, is still fully traced.
         rows += (ColumnInput(table, "") for table in model.tables)
         is_certain = not model.trace.rows.unknown and not any(place.unknown for place in model.trace.unnamed)
@@ -203,7 +206,14 @@ class Comparison:
 
         models = self.sides.base.traced(old), self.sides.head.traced(node)
         before, after = fingerprint(self.sides.base, old), fingerprint(self.sides.head, node)
-        yield from column_differences(before, after)
+        columns = list(column_differences(before, after))
+        yield from columns
+        names = self.sides.head.templates.row_names(node)
+        if keys := {
+            it.column: it.evidence for it in columns if it.what != "add" and (it.column or "").lower() in names
+        }:
+            detail = f"its rows may differ: its key or an uncompiled branch uses {', '.join(map(str, keys))}"
+            yield Difference("filter", None, detail, keys)
         own = self.sides.head.dataset(node)
         is_half_incremental = len({own in model.tables for model in models if model}) > 1
         if is_half_incremental:
