@@ -219,3 +219,25 @@ def test_an_edit_to_what_fills_an_uncompiled_branch_is_a_change(compare, sql, ma
     ran = "recent" if sql.startswith("{{ recent") else "other"  # dbt lists no macro of a branch that it skipped.
     before, after = ({"m": calling(ran, sql.replace("3", days), compiled_code=FULL)} for days in "31")
     assert listed(compare(before, after, *(macros(recent=macro.replace("3", days)) for days in "31"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("macro", "expected"),
+    [
+        ("{{ custom or target.schema }}", ["breaking rename moved"]),
+        ("{% if target.name == 'prod' %} x {% endif %}", ["breaking rename m", "breaking rename moved"]),
+    ],
+)
+def test_a_macro_that_names_schemas_moves_tables(compare, macro, expected):
+    before, after = ({"m": PLAIN, "moved": {"sql": PLAIN, "schema": schema}} for schema in ("analytics_x", "x"))
+    naming = macros(generate_schema_name=macro)
+    assert listed(compare(before, after, head=naming)) == expected
+    assert listed(compare(before, after, naming, naming)) == []
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"), [("{{ var('raw') }}", ["semantic source raw_t"]), ("{{ env_var('RAW') }}", [])]
+)
+def test_a_variable_can_point_a_source_elsewhere(compare, template, expected):
+    before, after = ({"raw_t": {"schema": schema, "unrendered_schema": template}} for schema in ("raw", "other"))
+    assert listed(compare(before, after)) == expected

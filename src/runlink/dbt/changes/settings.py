@@ -30,6 +30,9 @@ def setting_differences(sides: Sides, node: Node) -> Iterator[Difference]:
         yield Difference("data", None, "the seed file changed", (old.digest, new.digest))
     if old.config != new.config:
         yield from _config(sides, old, new)
+    for part, edit in sides.renaming.items():
+        if edit.depends_on_target or getattr(old, part) != getattr(new, part):
+            yield Difference("rename", None, f"the table may move: generate_{part}_name changed", edit.code)
     yield from _hooks(sides, old, new)
     yield from _declared_types(old, new)
     before, after = _functions(sides.base, old), _functions(sides.head, node)
@@ -126,9 +129,13 @@ def _functions(side: Side, node: Node) -> dict[str, list[str]]:
 def _source(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
     """A source's database follows the target unless it is stated, so only a stated one counts."""
 
+    def stated(template: str | None, value: str | None) -> str | None:
+        return template if template and _ENVIRONMENT.search(template) else value
+
     def place(side: Side, node: Node) -> tuple[str | None, ...]:
         written = _written(side, node)
-        return written.unrendered_database, written.unrendered_schema or node.schema, node.identifier or node.name
+        database = written.unrendered_database and stated(written.unrendered_database, node.database)
+        return database, stated(written.unrendered_schema, node.schema), node.identifier or node.name
 
     if sides.base.project.parts(old) != sides.head.project.parts(new):
         before, after = place(sides.base, old), place(sides.head, new)

@@ -6,14 +6,14 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.templates import Templates, raw_code
+from runlink.dbt.changes.templates import Templates, differing, raw_code, run_dependent_branches, words
 from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
 from runlink.dbt.column_schemas import Schemas
 from runlink.dbt.origin import recorded_origin
@@ -30,6 +30,12 @@ class Written(msgspec.Struct, gc=False):
     unrendered_config: dict[str, Any] | None = None
     unrendered_database: str | None = None
     unrendered_schema: str | None = None
+
+
+class Renaming(NamedTuple):
+    code: list[list[list[str]]]
+    depends_on_target: bool
+    """It may then move a table in production, and not under the target that was compiled."""
 
 
 class _AllWritten(msgspec.Struct):
@@ -133,6 +139,17 @@ class Sides:
         # A catalog describes the warehouse and not the change, so both sides get the same one.
         listed = self.head.project.columns | self.base.project.columns
         self.base.known = self.head.known = {k: v for k, v in listed.items() if k.startswith(("source.", "seed."))}
+
+    @cached_property
+    def renaming(self) -> dict[str, Renaming]:
+        """The parts of a table's name whose macro, such as `generate_schema_name`, is edited."""
+        found = {}
+        for part, old in self.base.templates.naming.items():
+            new = self.head.templates.naming[part]
+            if edited := differing(old, new):
+                code = [[words(side.get(key, "")) for key in edited] for side in (old, new)]
+                found[part] = Renaming(code, run_dependent_branches(old) != run_dependent_branches(new))
+        return found
 
     def _pair(self) -> dict[str, Node]:
         """By unique ID, or else by table: a model can get a new name, package or version and keep its table."""

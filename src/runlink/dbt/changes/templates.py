@@ -79,6 +79,14 @@ class Templates:
         keys = (f"macro.{package or node.package_name}.{name}" for package, name in called)
         return [*keys, *(f"macro.{self._project.name}.{name}" for package, name in called if not package)]
 
+    @cached_property
+    def naming(self) -> dict[str, dict[str, str]]:
+        """The project's own macros for each part of a table's name, with all that they call."""
+        return {
+            part: self.macros(key for key in self._macros if key.endswith(f"generate_{part}_name"))
+            for part in ("database", "schema", "alias")
+        }
+
     def row_names(self, node: Node) -> set[str]:
         """Words that may name columns which decide a model's rows outside its compiled SQL, in lower case."""
         found = [word for branch in run_dependent_branches(self.texts(node), _DIFFERS_FROM_CI) for word in branch]
