@@ -241,3 +241,9 @@ def test_a_macro_that_names_schemas_moves_tables(compare, macro, expected):
 def test_a_variable_can_point_a_source_elsewhere(compare, template, expected):
     before, after = ({"raw_t": {"schema": schema, "unrendered_schema": template}} for schema in ("raw", "other"))
     assert listed(compare(before, after)) == expected
+
+
+@pytest.mark.parametrize(("strategy", "expected"), [("insert_overwrite", ["semantic config m"]), ("merge", [])])
+def test_partitions_matter_where_they_decide_what_is_overwritten(compare, strategy, expected):
+    before, after = ({"m": configured(incremental_strategy=strategy, partition_by=column)} for column in "ac")
+    assert listed(compare(before, after)) == expected

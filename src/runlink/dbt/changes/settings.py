@@ -16,6 +16,7 @@ _MEANING = (
     *("strategy", "check_cols", "updated_at", "hard_deletes", "invalidate_hard_deletes", "dbt_valid_to_current"),
     "snapshot_meta_column_names",
 )
+_OVERWRITTEN = ("partition_by", "partitioned_by", "partitions")
 _HOOKS = ("pre-hook", "post-hook")
 _ENVIRONMENT = re.compile(r"\btarget\b|\benv_var\b")
 
@@ -62,7 +63,9 @@ def _config(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
 
     if moved := [key for key in _LOCATION if _is_edited(sides, old, new, key)]:
         yield Difference("rename", None, f"the table moves: its {' and '.join(moved)} changed", values(moved))
-    keys = [key for key in _MEANING if _stated(old, key) != _stated(new, key) and _is_edited(sides, old, new, key)]
+    overwrites = "insert_overwrite" in (old.setting("incremental_strategy"), new.setting("incremental_strategy"))
+    meaning = (*_MEANING, *(_OVERWRITTEN if overwrites else ()))
+    keys = [key for key in meaning if _stated(old, key) != _stated(new, key) and _is_edited(sides, old, new, key)]
     if "incremental" in values(["materialized"])["materialized"] and _is_edited(sides, old, new, "materialized"):
         keys.append("materialized")
     if keys:
