@@ -247,3 +247,18 @@ def test_a_variable_can_point_a_source_elsewhere(compare, template, expected):
 def test_partitions_matter_where_they_decide_what_is_overwritten(compare, strategy, expected):
     before, after = ({"m": configured(incremental_strategy=strategy, partition_by=column)} for column in "ac")
     assert listed(compare(before, after)) == expected
+
+
+@pytest.mark.parametrize(
+    ("adapter", "name", "expected"),
+    [
+        ("snowflake", '"total"', ["breaking rename m TOTAL"]),
+        ("snowflake", '"TOTAL"', []),
+        ("postgres", '"Total"', ["breaking rename m total"]),
+        ("postgres", "TOTAL", []),
+        ("duckdb", '"Total"', []),
+    ],
+)
+def test_quotes_rename_a_column_where_the_warehouse_keeps_their_case(compare, adapter, name, expected):
+    before, after = ({"m": f"select a as {it} from {{raw_t}}"} for it in ("total", name))
+    assert listed(compare(before, after, {"adapter": adapter}, {"adapter": adapter})) == expected

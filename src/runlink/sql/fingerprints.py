@@ -13,7 +13,7 @@ from sqlglot import exp
 from runlink.sql.lineage import walk_query
 from runlink.sql.parsing import UnreadableSqlError
 from runlink.sql.relations import Formula, Leaf, Rest, Step, Value
-from runlink.sql.traces import SchemaOf, TableName
+from runlink.sql.traces import SchemaOf, TableName, habits_of
 
 NameOf = Callable[[TableName, str], str]
 """A lasting name for a column, given in lower case, of a table; for the table itself when the column is empty."""
@@ -33,6 +33,9 @@ class Fingerprint:
         relation, walk = walk_query(sql, dialect, schema_of)
         self._tables = list(walk.tables)
         self._dialect = walk.dialect
+        habits = habits_of(dialect)
+        self.is_case_sensitive = habits.fold is not str and not habits.folds_quoted
+        """Whether `"Total"` and `total` are two columns."""
         self._name_of = name_of
         self._rests = relation.rests
         self._digests: dict[Value, str] = {}

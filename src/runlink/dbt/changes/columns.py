@@ -25,6 +25,8 @@ def column_differences(old: Fingerprint, new: Fingerprint) -> Iterator[Differenc
     for key in sorted({*old.columns, *new.columns, *(old.excluded ^ new.excluded)}):
         before, after = _column(key, old, new), _column(key, new, old)
         if before and after:
+            if new.is_case_sensitive and before.name != after.name and key in old.columns and key in new.columns:
+                yield Difference("rename", before.name, f"renamed to {after.name}", before.digest, after.name)
             yield from _altered(before, after)
         elif only := before or after:
             (dropped if before else added).append(only)
