@@ -411,3 +411,9 @@ def test_computing_a_unique_key_differently_changes_the_rows(gate):
     before, after = (incremental(columns=f"id, amount, status, {k} as k", unique_key="k") for k in ("spare", "1"))
     verdict = gate({"copy": after}, PROJECT | {"copy": before})
     assert [(it.what, it.status) for it in verdict.changes] == [("filter", "blocked"), ("expression", "passed")]
+
+
+def test_an_edited_project_hook_is_pointed_out(gate):
+    hook = {"unique_id": "operation.shop.shop-on-run-end-0", "sql": "revoke select on mart from bi"}
+    assert gate({"hook": hook}).notes[0].endswith("is not judged. Review: operation.shop.shop-on-run-end-0.")
+    assert gate({}, PROJECT | {"hook": hook}).notes == []

@@ -25,6 +25,7 @@ from runlink.core.settings import load_settings, setting
 from runlink.dbt.changes.comparison import Comparison
 from runlink.dbt.changes.model import Change
 from runlink.dbt.changes.sides import Sides
+from runlink.dbt.changes.templates import differing
 from runlink.dbt.column_lineage import cache_path
 from runlink.dbt.project import Project
 from runlink.sql.cache import TraceCache
@@ -188,6 +189,9 @@ def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, catalog: 
         ),
         "Not compiled, so a changed variable would not show, and a walk goes on by table": never_compiled,
         "Compiled as incremental on one side only. Compile both with --full-refresh": comparison.half_incremental,
+        "An on-run-start or on-run-end hook changed, and what it does is not judged. Review": (
+            differing(sides.base.templates.project_hooks(), sides.head.templates.project_hooks())
+        ),
         "Column lineage is partial here, so the walk assumed the worst": gaps,
         "Matched to the catalog by table and custom schema, as the base may have CI's names": (
             landscape.guesses(walked.reached)
