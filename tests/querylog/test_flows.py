@@ -227,3 +227,8 @@ def test_dbts_tests_are_no_readers():
     test = comment % "test.shop.unique_a" + "select 1 from a"
     model = comment % "model.shop.c" + "create view c as select * from b"
     assert flows(from_queries(POSTGRES, test, model)) == [(["d.s.b"], ["d.s.c"])]
+
+
+def test_queries_that_differ_only_in_a_quoted_table_are_told_apart():
+    events = from_queries(SNOWFLAKE, "select * from identifier('x.y.a')", "select * from identifier('x.y.b')")
+    assert flows(events) == [(["X.Y.A"], []), (["X.Y.B"], [])]

@@ -7,7 +7,7 @@ from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
 
 from runlink.querylog.entries import TableName
-from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse
+from runlink.sql.parsing import TABLE_LITERAL, UnreadableSqlError, find_dialect, parse
 from runlink.sql.tables import statement_tables, table_name
 
 MAX_KEPT_LENGTH = 20_000
@@ -49,7 +49,7 @@ class Statements:
             shape = self._without_literals(sql)
         except SqlglotError:
             return None
-        key = hash((shape, *_DIGITS_IN_NAME.findall(sql)))
+        key = hash((shape, *_DIGITS_IN_NAME.findall(sql), *TABLE_LITERAL.findall(sql)))
         if key not in self._known:
             self._known[key] = self._parse(sql, shape)
         return self._known[key]

@@ -13,7 +13,7 @@ from runlink.sql.traces import dialect_name
 
 MAX_SQL_LENGTH = 5_000_000
 # Snowflake's ways to give a name as a string.
-_TABLE_LITERAL = re.compile(r"\b(?:identifier|table)\s*\(\s*'([\w$.\"]+)'\s*\)", re.IGNORECASE)
+TABLE_LITERAL = re.compile(r"\b(?:identifier|table)\s*\(\s*'([\w$.\"]+)'\s*\)", re.IGNORECASE)
 
 # Its warnings quote the SQL, literals included.
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
@@ -43,7 +43,7 @@ def parse(sql: str, dialect: Dialect) -> list[exp.Expr]:
     if len(sql) > MAX_SQL_LENGTH:
         raise UnreadableSqlError(f"The SQL is longer than {MAX_SQL_LENGTH:,} characters.")
     try:
-        statements = sqlglot.parse(_TABLE_LITERAL.sub(r"\1", sql) if is_snowflake(dialect) else sql, dialect=dialect)
+        statements = sqlglot.parse(TABLE_LITERAL.sub(r"\1", sql) if is_snowflake(dialect) else sql, dialect=dialect)
     except RecursionError:
         raise UnreadableSqlError("The SQL is nested too deeply to parse.") from None
     except Exception as error:  # noqa: BLE001  On odd input sqlglot's builders raise whatever they run into.
