@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 
-from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse
+from runlink.sql.parsing import UnreadableSqlError, find_dialect, is_snowflake, parse
 from runlink.sql.traces import Habits, TableName, habits_of
 
 __all__ = ["TableName", "UnreadableSqlError", "statement_tables", "tables_read", "tables_written"]
@@ -29,7 +29,7 @@ def statement_tables(sql: str, dialect: str | None) -> tuple[list[TableName], li
     written: set[TableName] = set()
     for statement in parse(sql, grammar):
         targets = {id(table): table for table in _targets(statement)}
-        if not targets and not isinstance(statement, exp.Query | exp.Copy):
+        if not targets and not isinstance(statement, exp.Query | exp.Copy | exp.Export):
             continue
         sources = [table for table in _real_tables(statement, habits_of(dialect)) if id(table) not in targets]
         aliases = {table.alias.lower(): table for table in sources if isinstance(statement, exp.Update | exp.Delete)}
@@ -43,10 +43,12 @@ def statement_tables(sql: str, dialect: str | None) -> tuple[list[TableName], li
 
 
 def table_name(table: exp.Table, dialect: Dialect) -> TableName:
-    return tuple(
+    parts = tuple(
         dialect.normalize_identifier(part).name if isinstance(part, exp.Identifier) else part.name
         for part in table.parts
     )
+    # Snowflake's `database..table`.
+    return (parts[0], "PUBLIC", *parts[1:]) if table.catalog and not table.db and is_snowflake(dialect) else parts
 
 
 def is_named(table: exp.Table) -> bool:
@@ -92,7 +94,7 @@ def _targets(statement: exp.Expr) -> Iterator[exp.Table]:
             continue
         if isinstance(node, exp.Create) and node.kind not in ("TABLE", "VIEW"):
             continue
-        target = node.this
+        target = node.this or next(iter(node.args.get("tables") or ()), None)  # BigQuery's DELETE needs no FROM.
         if isinstance(node, exp.Copy) and not node.args.get("kind"):
             continue
         if isinstance(target, exp.Schema):
