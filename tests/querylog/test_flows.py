@@ -232,3 +232,13 @@ def test_dbts_tests_are_no_readers():
 def test_queries_that_differ_only_in_a_quoted_table_are_told_apart():
     events = from_queries(SNOWFLAKE, "select * from identifier('x.y.a')", "select * from identifier('x.y.b')")
     assert flows(events) == [(["X.Y.A"], []), (["X.Y.B"], [])]
+
+
+@pytest.mark.parametrize("start", ['DECLARE "c_1" NO SCROLL CURSOR WITH HOLD FOR', "prepare p(int, text) as"])
+def test_a_cursor_or_a_prepared_statement_reads_its_tables(start):
+    assert flows(from_queries(POSTGRES, f"{start} select a as b from t where a = $1")) == [(["d.s.t"], [])]
+
+
+@pytest.mark.parametrize(("calls", "jobs"), [("0.0", 0), ("0.00E+00", 0), ("10", 1)])
+def test_calls_may_be_spelled_as_a_spreadsheet_does(calls, jobs):
+    assert len(from_queries(POSTGRES, "select * from t", calls=calls)) == jobs

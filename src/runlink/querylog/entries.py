@@ -21,6 +21,8 @@ _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.]")
 _NAME_PART = re.compile(r'"((?:[^"]|"")*)"|([^."]+)')
 _NOT_SUCCEEDED = re.compile("FAIL|INCIDENT|ABORT|CANCEL|RUNNING|QUEUED|BLOCKED|RESUMING", re.IGNORECASE)
 _RESULT_CACHE = re.compile(r"_[0-9a-f]{40}")
+# What stands before the query of a cursor or a prepared statement.
+_DEFERRED = re.compile(r"^\s*(?:DECLARE\b.{1,200}?\bCURSOR\b.{1,30}?\bFOR|PREPARE\b.{1,2000}?\bAS)\b", re.I | re.S)
 _TABLE_FIELDS = ("project_id", "dataset_id", "table_id")
 
 
@@ -116,12 +118,12 @@ def _bigquery_tables(value: Any) -> tuple[TableName, ...]:
 
 def _postgres(row: Record) -> Entry | None:
     # With track_planning on, a query that only ever failed is listed with no calls.
-    if _text(row, "calls") == "0":
+    if re.fullmatch(r"0[0.E+]*", _text(row, "calls") or "", re.IGNORECASE):
         return None
     sql = _text(row, "query")
     # The view puts $1 for every constant, also where SQL allows only a literal, as in `interval $1`.
     return Entry(
-        sql and re.sub(r"(?<![\w$])\$\d+", "'1'", sql),
+        sql and re.sub(r"(?<![\w$])\$\d+", "'1'", _DEFERRED.sub("", sql)),
         _text(row, "datname"),
         None,
         _text(row, "usename") or _text(row, "rolname"),
