@@ -242,3 +242,13 @@ def test_a_cursor_or_a_prepared_statement_reads_its_tables(start):
 @pytest.mark.parametrize(("calls", "jobs"), [("0.0", 0), ("0.00E+00", 0), ("10", 1)])
 def test_calls_may_be_spelled_as_a_spreadsheet_does(calls, jobs):
     assert len(from_queries(POSTGRES, "select * from t", calls=calls)) == jobs
+
+
+def test_rows_that_move_to_another_table_are_an_edge():
+    sql = "with old as (delete from a returning *) insert into b select * from old"
+    assert flows(from_queries(POSTGRES, sql)) == [(["d.s.a"], ["d.s.b"])]
+
+
+def test_swapped_tables_feed_each_other():
+    events = from_queries(SNOWFLAKE, "alter table x.y.a swap with x.y.b")
+    assert flows(events) == [(["X.Y.B"], ["X.Y.A"]), (["X.Y.A"], ["X.Y.B"])]

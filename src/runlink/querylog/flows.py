@@ -117,8 +117,11 @@ class QueryLog:
         jobs: dict[tuple[Tables, Tables], _Flow] = {}
         for (reads, writes), flow in flows.items():
             outputs = _by_model_name(table for table in writes if not _is_temporary(table))
-            if inputs := _lasting_sources(reads, fed_by) - outputs:
-                _merge(jobs, (inputs, outputs), flow.latest, flow.users)
+            sources = _lasting_sources(reads, fed_by)
+            # A table is not its own input, but it may feed the query's other outputs.
+            for written in [frozenset([table]) for table in outputs] if sources & outputs else [outputs]:
+                if inputs := sources - written:
+                    _merge(jobs, (inputs, written), flow.latest, flow.users)
         events = [self._event(sorted(inputs), sorted(outputs), flow) for (inputs, outputs), flow in jobs.items()]
         return sorted(events, key=lambda event: event["job"]["name"])
 

@@ -78,9 +78,11 @@ class Statements:
     def _renamed(self, sql: str) -> tuple[list[TableName], list[TableName]]:
         """A table that is built aside and then renamed hands its rows to the new name."""
         statement = parse(sql, self._dialect)[0]
-        rename = statement.find(exp.AlterRename)
+        rename = statement.find(exp.AlterRename, exp.SwapTable)
         if not rename or not isinstance(statement.this, exp.Table) or not isinstance(rename.this, exp.Table):
             return [], []
         old, new = table_name(statement.this, self._dialect), table_name(rename.this, self._dialect)
+        if isinstance(rename, exp.SwapTable):
+            return [old, new], [old, new]
         # Snowflake moves a table to the session's schema unless told another. The others leave it where it is.
         return [old], [new if self._name == "snowflake" else (*old[:-1], new[-1])]
