@@ -54,6 +54,7 @@ def test_a_parameter_with_no_column_bears_on_the_whole_table(tmp_path):
     [
         ("tag,table\na,b\n", "no column named event"),
         ("event,parameter,table\n,value,raw.events\n", "line 2: this row has no event"),
+        ("event,table,column\nbuy,raw.events,a\nrefund,,b\n", "line 3: the column 'b' has no table"),
         ("event,table,pii\nbuy,raw.events,maybe\n", "line 2: write yes or no under PII"),
     ],
 )
@@ -67,3 +68,8 @@ def test_any_rows_are_read_or_refused_clearly(tmp_path, rows):
     with suppress(RunlinkError):
         _, links = read(tmp_path, "tag,event,parameter,table,column\n" + rows)
         assert all(source.startswith("tracking://") for source, *_ in links)
+
+
+def test_a_merged_parameter_lands_in_each_column_beside_it(tmp_path):
+    _, links = read(tmp_path, "event,parameter,table,column\nbuy,value,raw.events,amount\n,,,amount_eur\n")
+    assert links == [("tracking://events#buy", "raw.events", {"amount": ("value",), "amount_eur": ("value",)}, ())]

@@ -60,13 +60,17 @@ def _filled_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
             raise RunlinkError(f"{where}: a plan has at most {MAX_ROWS:,} rows. Split it into several files.")
         if any(len(cell) > MAX_CELL_LENGTH or "\0" in cell for cell in row.values()):
             raise RunlinkError(f"{where}: a name cannot hold a NUL, or more than {MAX_CELL_LENGTH:,} characters.")
-        if not (row["event"] or row["parameter"] or row["table"]):
+        if not (row["event"] or row["parameter"] or row["table"] or row["column"]):
             continue  # A section heading or a note.
         if not row["event"]:
             if not above:
                 raise RunlinkError(f"{where}: this row has no event, and there is none above it. Fill it in.")
             row |= {key: above[key] for key in ("event", "tag", "table", "owner") if not cells[key]}
             row["event"] = above["event"]
+            if row["column"] and not cells["parameter"]:
+                row["parameter"] = above["parameter"]
+        if row["column"] and not (row["table"] or cells["table"]):
+            raise RunlinkError(f"{where}: the column {row['column'][:40]!r} has no table. Fill it in, or write -.")
         above = row
         yield where, row
 
