@@ -3,6 +3,7 @@
 The first run builds and caches two stores, which takes some minutes. Give a number of datasets to use smaller ones.
 """
 
+import itertools
 import json
 import os
 import statistics
@@ -19,6 +20,7 @@ from dev.bench import warehouse
 from dev.bench.harness import RUNLINK, median_seconds, report
 
 MODELS = 1000
+STARTS = 15
 QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
 
 
@@ -43,33 +45,48 @@ def serving(home, **settings):
             server.kill()
 
 
-def milliseconds(client, starts, size, **options):
+def milliseconds(client, starts, size=1000, route="impact", **options):
     """The median time of an answer from each start."""
     times = []
     for start in starts:
         began = time.perf_counter()
-        response = client.get("/api/v1/impact", params={"dataset": start, **options})
+        response = client.get(f"/api/v1/{route}", params={"dataset": start, **options})
         times.append(time.perf_counter() - began)
         assert len(response.raise_for_status().json()["datasets"]) == size
     return statistics.median(times) * 1000
 
 
+@contextmanager
+def asking(home, datasets, **settings):
+    """A client, and a source of starts that this server has not been asked about, while there are any."""
+    roots = itertools.cycle([warehouse.root(domain) for domain in range(warehouse.domains(datasets))])
+    with serving(home, **settings) as client:
+        milliseconds(client, [next(roots)], column="amount")
+        yield client, lambda: list(itertools.islice(roots, STARTS))
+
+
 def over_http(datasets):
-    roots = [warehouse.root(domain) for domain in range(warehouse.domains(datasets))][:21]
-    with serving(warehouse.warehouse_home(datasets)) as client:
-        milliseconds(client, roots[:1], 1000)
-        first = milliseconds(client, roots[1:], 1000)
-        report(f"HTTP, {datasets:,} datasets, 1,000 nodes, first time", first, "ms", target="50 ms")
-        young = milliseconds(client, roots, 1000)
-        report("HTTP, 1,000 nodes, asked before", young, "ms", target="50 ms")
-        report("HTTP, 1,000 nodes, by column", milliseconds(client, roots, 1000, column="amount"), "ms", target="50 ms")
-        report("HTTP, a chain 1,000 deep", milliseconds(client, [warehouse.CHAIN] * 9, 1000), "ms", target="50 ms")
+    def line(label, time_taken, **more):
+        report(f"HTTP, 1,000 nodes, {label}", time_taken, "ms", target="50 ms", **more)
+        return time_taken
+
+    summits = [warehouse.summit(number) for number in range(warehouse.summits(datasets))]
+    by_column, past = {"column": "amount"}, {"at": "2026-12-05"}
+    with asking(warehouse.warehouse_home(datasets), datasets) as (client, new):
+        young = line(f"of {datasets:,} datasets", milliseconds(client, new()))
+        young_columns = line("by column", milliseconds(client, new(), **by_column))
+        line("by a column that they join on", milliseconds(client, new(), column="id"))
+        line("upstream", milliseconds(client, summits, route="upstream"))
+        line("upstream by column", milliseconds(client, summits, route="upstream", **by_column))
+        line("a chain", milliseconds(client, [warehouse.CHAIN] * 9))
+        line("a chain by column", milliseconds(client, [warehouse.CHAIN] * 9, **by_column))
+        line("at a past time", milliseconds(client, new(), **past))
+        line("at a past time by column", milliseconds(client, new(), **past, **by_column))
         readers = datasets // 10
         report(f"HTTP, a fan-out of {readers:,}", milliseconds(client, [warehouse.HUB] * 5, readers), "ms")
-    with serving(warehouse.warehouse_home(datasets, days=10)) as client:
-        milliseconds(client, roots, 1000)
-        old = milliseconds(client, roots, 1000)
-        report("HTTP, 1,000 nodes, ten times the history", old, "ms", peer=("one day", young), target="flat")
+    with asking(warehouse.warehouse_home(datasets, days=10), datasets) as (client, new):
+        line("ten times the history", milliseconds(client, new()), peer=("one day", young))
+        line("the same by column", milliseconds(client, new(), **by_column), peer=("one day", young_columns))
 
 
 def with_large_catalog(datasets, folder):
@@ -83,12 +100,11 @@ def with_large_catalog(datasets, folder):
         "aliases": [{"namespace": warehouse.NAMESPACE, "same_as": ["postgres://replica:5432"]}],
     }
     (folder / "catalog.yml").write_text(json.dumps(catalog))
-    roots = [warehouse.root(domain) for domain in range(warehouse.domains(datasets))][:9]
-    with serving(warehouse.warehouse_home(datasets), RUNLINK_CATALOG=str(folder / "catalog.yml")) as client:
-        milliseconds(client, roots, 1000)
-        report(
-            "HTTP, 1,000 nodes, a large catalog with an alias", milliseconds(client, roots, 1000), "ms", target="50 ms"
-        )
+    home = warehouse.warehouse_home(datasets)
+    with asking(home, datasets, RUNLINK_CATALOG=str(folder / "catalog.yml")) as (client, new):
+        for label, options in (("", {}), (", by column", {"column": "amount"})):
+            taken = milliseconds(client, new(), **options)
+            report(f"HTTP, 1,000 nodes, a large catalog with an alias{label}", taken, "ms", target="50 ms")
 
 
 def whole_command(datasets):

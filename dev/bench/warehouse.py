@@ -2,7 +2,8 @@
 
 Most of it is domains of 1,001 datasets. In each, a raw table (`root`) reaches 990 tables and 10 dashboards; every table
 is rebuilt daily from up to three earlier ones, with a schema, column lineage, an owner, a tier and checks. Beside them
-stand a chain of 1,000 steps (`CHAIN`), and a table that a tenth of all the datasets read (`HUB`).
+stand a chain of 1,000 steps (`CHAIN`), a table that a tenth of all the datasets read (`HUB`), and tables that are each
+made from 1,000 others (`summit`).
 """
 
 import hashlib
@@ -24,8 +25,10 @@ from runlink.core.events import Run, dataset_entry, job_event
 from runlink.core.git import Source
 from runlink.core.names import Dataset
 from runlink.store import run_state, tables
+from runlink.store.cards import renew_cards
 from runlink.store.database import Store
 from runlink.store.ingest import ingest
+from runlink.store.reads.cards import Card
 
 NAMESPACE = "postgres://warehouse:5432"
 CHAIN = "prod.chain.step_0000"
@@ -42,11 +45,19 @@ datasets:
 
 
 def domains(datasets: int) -> int:
-    return max(1, round((datasets * 0.9 - 1002) / 1001))
+    return max(1, round((datasets * 0.9 - 1002) / 1001) - datasets // 20_000)
+
+
+def summits(datasets: int) -> int:
+    return max(1, datasets // 20_000)
 
 
 def root(domain: int) -> str:
     return table(domain, 0)
+
+
+def summit(number: int) -> str:
+    return f"prod.funnel_{number:03}.table_000"
 
 
 def table(domain: int, number: int) -> str:
@@ -63,6 +74,7 @@ def warehouse_home(datasets: int = 100_000, days: int = 1) -> Path:
         draft = home.with_name(f"{home.name}.draft")
         with Store(f"sqlite:///{draft / 'lineage.db'}") as store:
             assert not ingest(store, events(datasets, days)).rejected
+            renew_cards(store)
         (draft / "catalog.yml").write_text(_CATALOG)
         draft.rename(home)
     return home
@@ -98,6 +110,13 @@ def _recipes(datasets: int) -> Iterator[tuple[str, list[Dataset]]]:
             earlier = {chance.randrange(min(number, 991)) for _ in range(chance.randint(1, 3))} if number else ()
             name = table(domain, number) if number <= 990 else f"prod.domain_{domain:03}.dashboard_{number}"
             yield name, [Dataset(NAMESPACE, table(domain, parent)) for parent in sorted(earlier)]
+    for funnel in range(summits(datasets)):  # A domain with its edges turned round.
+        names = [summit(funnel)[:-3] + f"{number:03}" for number in range(1001)]
+        read: list[list[Dataset]] = [[] for _ in names]
+        for number in range(1, 1001):
+            for reader in {chance.randrange(number) for _ in range(chance.randint(1, 3))}:
+                read[reader].append(Dataset(NAMESPACE, names[number]))
+        yield from reversed(list(zip(names, read, strict=True)))
     for step in range(1001):
         yield f"prod.chain.step_{step:04}", [Dataset(NAMESPACE, f"prod.chain.step_{step - 1:04}")] if step else []
     yield HUB, []
@@ -125,7 +144,7 @@ def _ownership(team: str) -> facets.Json:
 
 def _fingerprint() -> str:
     """Changes with the store's schema, and with this generator."""
-    parts = [Path(__file__).read_text(), *run_state.RunState.__struct_fields__]
+    parts = [Path(__file__).read_text(), *run_state.RunState.__struct_fields__, *Card.__struct_fields__]
     for definition in tables.metadata.sorted_tables:
         parts += [str(CreateTable(definition)), *sorted(str(CreateIndex(index)) for index in definition.indexes)]
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]

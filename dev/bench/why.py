@@ -18,6 +18,7 @@ from runlink.answers.history import read_history
 from runlink.answers.walk import walk
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings
+from runlink.store.cards import renew_cards
 from runlink.store.database import Store
 from runlink.store.ingest import ingest
 
@@ -30,6 +31,7 @@ def build(jobs: int, days: int) -> None:
     command = [sys.executable, corpus().parent / "tools" / "make_events.py", "--jobs", str(jobs), "--days", str(days)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as maker, Store(load_settings().store) as store:
         ingest(store, maker.stdout)
+        renew_cards(store)
     load_settings().catalog.write_text(CATALOG)
 
 

@@ -28,6 +28,9 @@ from runlink.store.tables import OUTDATED, cards
 _AT_ONCE = 1000
 _MOST_EDGES = 500
 """A dataset that has had more on either side gets no card: it would be long, and made again at each neighbour's run."""
+_MOST_WIRING = 2**17
+"""In bytes, which hold over a thousand columns. More would slow the walks by table, which do not need it."""
+_UNWIRED = (b"", b"")
 
 _CHANGED = "(id) DO UPDATE SET changes = runlink_cards.changes + 1"
 # Of two processes that make one card, the one that saw more changes wins.
@@ -81,12 +84,13 @@ def _neighbours(connection: Connection, side: Side, keys: list[int]) -> dict[int
 
 def _wire(connection: Connection, writes: list[CurrentWrite], earlier: Iterable[CurrentWrite]) -> None:
     """Lineage seldom changes, and indexing it takes longer than all the rest of a card."""
-    packed = {write.lineage_key: [write.downstream, write.upstream] for write in earlier}
+    packed = {write.lineage_key: (write.downstream, write.upstream) for write in earlier}
     new = {key for write in writes if (key := write.lineage_key) and key not in packed}
     for key, wirings in read_wirings(connection, new, ("downstream", "upstream")):
-        packed[key] = list(map(_encode, wirings))
+        down, up = map(_encode, wirings)
+        packed[key] = (down, up) if len(down) + len(up) <= _MOST_WIRING else _UNWIRED
     for write in writes:
-        write.downstream, write.upstream = packed.get(write.lineage_key, (b"", b""))
+        write.downstream, write.upstream = packed.get(write.lineage_key, _UNWIRED)
 
 
 @cache

@@ -53,17 +53,25 @@ class Cards(EdgeRows):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection, FOREVER)
         self.wired: dict[Hashable, CurrentWrite] = {}
-        """A write from a card, for each column lineage that has been on one."""
+        """A write for each column lineage on the cards that have been read."""
         self._read: dict[int, Card] = {}
         self._sources: dict[int, tuple[int, ...]] = {}
         self._targets: dict[int, Collection[int]] = {}
+
+    def load(self, keys: Collection[int]) -> set[int]:
+        """Read these cards, and return the keys that have none."""
+        if new := set(keys).difference(self._read):
+            found = {key: read_card(body) for key, body in tuples_for(self.connection, _CURRENT, new)}
+            self._read |= found
+            self.wired |= {it.lineage_key: it for card in found.values() for it in card.writes if it.downstream}
+        return new.difference(self._read)
 
     def members(self, by: Literal["dataset_id", "inputs_id"], keys: Collection[int]) -> list[Member]:
         if by == "inputs_id":
             lacking, known = set(keys).difference(self._sources), self._sources
             found = [(inputs_id, key) for inputs_id in keys for key in known.get(inputs_id, ())]
         else:
-            lacking, found = self._load(keys), []
+            lacking, found = self.load(keys), []
             for key in keys:
                 if card := self._read.get(key):
                     self._targets |= card.targets
@@ -75,11 +83,10 @@ class Cards(EdgeRows):
         if by == "job_id":
             return super().writes(by, keys)
         found, lacking = self._writes_from(set(keys)) if by == "inputs_id" else self._writes_of(keys)
-        self.wired |= {write.lineage_key: write for write in found if write.downstream}
         return found + super().writes(by, lacking) if lacking else found
 
     def names(self, keys: Collection[int]) -> dict[int, Dataset]:
-        carded = set(keys) - self._load(keys)
+        carded = set(keys) - self.load(keys)
         return {key: write.target for key in carded for write in self._read[key].writes if write.target}
 
     def at_hand(
@@ -102,7 +109,7 @@ class Cards(EdgeRows):
         return {name: card for name, card in found.items() if card}, others
 
     def _writes_of(self, keys: Collection[int]) -> tuple[list[CurrentWrite], set[int]]:
-        lacking, found = self._load(keys), list[CurrentWrite]()
+        lacking, found = self.load(keys), list[CurrentWrite]()
         for card in filter(None, map(self._read.get, keys)):
             found += card.writes
             self._sources |= card.sources
@@ -114,13 +121,7 @@ class Cards(EdgeRows):
             unlisted[inputs_id].append(key)
         self._targets |= unlisted
         targets = set(chain.from_iterable(map(self._targets.__getitem__, input_sets)))
-        cardless = self._load(targets)
+        cardless = self.load(targets)
         lacking = {key for key in input_sets if not cardless.isdisjoint(self._targets[key])} if cardless else set()
         whole, read = input_sets - lacking, self._read
         return [write for key in targets - cardless for write in read[key].writes if write.inputs_id in whole], lacking
-
-    def _load(self, keys: Collection[int]) -> set[int]:
-        """The keys that have no card."""
-        if new := set(keys).difference(self._read):
-            self._read |= {key: read_card(body) for key, body in tuples_for(self.connection, _CURRENT, new)}
-        return new.difference(self._read)

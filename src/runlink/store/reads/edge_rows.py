@@ -58,8 +58,8 @@ class EdgeRows:
 
 def _as_writes(rows: Iterable[Any]) -> list[CurrentWrite]:
     found = []
-    for inputs_id, target_id, job_id, at, run_id, state, lineage, untraced, *names in rows:
-        job, target = Job(names[0], names[1]), names[2] and Dataset(names[2], names[3])
+    for inputs_id, target_id, job_id, at, run_id, state, lineage, untraced, job_namespace, job_name, *name in rows:
+        job, target = Job(job_namespace, job_name), name[0] and Dataset(*name)
         traced = lineage and (lineage, untraced)
         found.append(CurrentWrite(inputs_id, target_id, job_id, at, run_id, state, traced, job, target))
     return found

@@ -12,11 +12,13 @@ from sqlalchemy.engine import Connection
 from runlink.core.columns import ColumnInput, ColumnLineage, read_lineage, read_wires
 from runlink.core.names import Dataset
 from runlink.core.wiring import Direction, Wiring, index_wires
+from runlink.store.bulk import chunks
 from runlink.store.keys import LineageKey
 from runlink.store.reads.cards import Cards
 from runlink.store.reads.facets import facet_bodies, parsed
 from runlink.store.reads.names import Names
 
+_FACETS_AT_ONCE = 100
 _decode = msgspec.msgpack.Decoder(Wiring).decode
 
 
@@ -64,8 +66,9 @@ def read_wirings(
 
 
 def _facets(connection: Connection, keys: Collection[LineageKey]) -> Iterator[tuple[LineageKey, bytes, Any]]:
-    bodies = facet_bodies(connection, {key for pair in keys for key in pair if key})
-    return ((key, bodies.get(key[0], b""), key[1] and parsed(bodies.get(key[1]))) for key in keys)
+    for chunk in chunks(keys, _FACETS_AT_ONCE):
+        bodies = facet_bodies(connection, {key for pair in chunk for key in pair if key})
+        yield from ((key, bodies.get(key[0], b""), key[1] and parsed(bodies.get(key[1]))) for key in chunk)
 
 
 def _with_shown_names(lineage: ColumnLineage, renamed: dict[tuple[str, str], Dataset]) -> ColumnLineage:
