@@ -185,6 +185,20 @@ def test_checks_of_both_tools_cover_a_dataset_until_they_are_removed(store):
     assert {(check.name, check.outcome) for check in checks} == {("key", "passed"), ("mean", "warned")}
 
 
+@pytest.mark.parametrize("shown", [Dataset("snowflake://acme", "SHOP.ORDERS"), Dataset("warehouse", "shop.Orders")])
+def test_a_namespace_that_folds_case_joins_one_that_does_not_from_either_side(store, catalog, shown):
+    folded, kept = Dataset("snowflake://acme", "SHOP.ORDERS"), Dataset("warehouse", "shop.Orders")
+    other = kept if shown == folded else folded
+    catalog(f"aliases: [{{namespace: '{shown.namespace}', same_as: ['{other.namespace}']}}]")
+    story = Story()
+    story.run("build", at(1), ["raw"], [folded])
+    story.run("export", at(2), [kept], ["report"])
+    story.save(store)
+    for question, start, end in ((impact, "raw", "report"), (upstream, "report", "raw")):
+        with reading(store) as history:
+            assert [node.id for node in question(history, start).datasets] == [str(shown), str(table(end))]
+
+
 def test_aliases_join_names_in_history_too(store, catalog):
     story = Story()
     pooled = Dataset("postgres://pooler:6432", "orders")

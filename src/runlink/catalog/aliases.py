@@ -7,6 +7,7 @@ from runlink.core.names import Dataset, dataset
 from runlink.store.reads.joins import in_order, reachable
 
 _T = TypeVar("_T")
+_SAMPLE = "No\0Name"
 
 
 class Aliases:
@@ -18,13 +19,16 @@ class Aliases:
         self._hidden_names = {other for _, other in names}
         self._hidden_namespaces = {other for _, other in namespaces}
         self._bare_names = {name.name for name in self.names}
+        samples = {namespace: self._closure(Dataset(namespace, _SAMPLE)) for namespace in self._namespaces}
         # Servers of one kind spell a name alike, so what holds for one of their names holds for all.
-        groups = {namespace: self._closure(Dataset(namespace, "\0")) for namespace in self._namespaces}
         self._alike = {
-            namespace: [name.namespace for name in group]
-            for namespace, group in groups.items()
+            namespace: list(dict.fromkeys(name.namespace for name in group))
+            for namespace, group in samples.items()
             if len({name.namespace.partition("://")[0] for name in group}) == 1
         }
+        self.mixes_cases = any(
+            len({dataset(name.namespace, _SAMPLE).name == _SAMPLE for name in group}) > 1 for group in samples.values()
+        )
 
     def group(self, name: Dataset) -> tuple[Dataset, ...]:
         if name.name not in self._bare_names:

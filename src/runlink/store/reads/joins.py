@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Protocol
 
@@ -12,24 +12,30 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.names import SCHEMES, Dataset
 from runlink.store.bulk import among, tuples_for
+from runlink.store.keys import ending
 from runlink.store.tables import datasets, links
 
 Group = tuple[Dataset, ...]
 """All the names of a dataset, the one to show first."""
 
+_Pair = tuple[Dataset, Dataset]
 _LOCATIONS = ("file", "hdfs:", "dbfs:", *(f"{name}:" for name, scheme in SCHEMES.items() if scheme.is_bucket))
 _LINKED = (
     sa.select(links.c.dataset_id, datasets.c.id, datasets.c.namespace, datasets.c.name)
     .join_from(links, datasets, datasets.c.id == links.c.other_id)
     .where(among(links.c.dataset_id))
 )
+_NAMESAKES = sa.select(datasets.c.namespace, datasets.c.name).where(among(datasets.c.ending))
 
 
 class Aliases(Protocol):
     """Names that people have declared to be one dataset."""
 
+    mixes_cases: bool
+    """Whether it joins a namespace that folds letter case to one that keeps it."""
+
     def group(self, name: Dataset) -> Group:
-        """The same for each name in it."""
+        """This name, and all that follow from it."""
 
     def is_alias(self, name: Dataset) -> bool:
         """Whether another of its names is the one to show."""
@@ -38,16 +44,14 @@ class Aliases(Protocol):
 def linked(
     connection: Connection, groups: Mapping[Dataset, Group], aliases: Aliases | None, keys: dict[Dataset, int]
 ) -> dict[Dataset, Group]:
-    """The groups that symlinks make of some of these, for each name in them. `keys` works out a key that it lacks."""
+    """The wider groups that the store makes of some of these, for each name in them. `keys` fills itself in."""
     neighbours: dict[Dataset, list[Dataset]] = defaultdict(list)
     frontier = set(chain.from_iterable(groups.values()))
     seen = set(frontier)
     while frontier:
-        by_key, beyond = {keys[name]: name for name in frontier}, list[Dataset]()
-        for key, other_key, namespace, name in tuples_for(connection, _LINKED, by_key):
-            other = Dataset(namespace, name)
-            keys[other] = other_key
-            neighbours[by_key[key]].append(other)
+        beyond: list[Dataset] = []
+        for name, other in chain(_symlinks(connection, frontier, keys), _other_cases(connection, frontier, aliases)):
+            neighbours[name].append(other)
             beyond += aliases.group(other) if aliases else (other,)
         frontier = set(beyond) - seen
         seen |= frontier
@@ -58,9 +62,32 @@ def linked(
     found: dict[Dataset, Group] = {}
     for start in neighbours:
         if start not in found:
-            group = in_order(reachable(start, around), aliases)
-            found |= dict.fromkeys(group, group)
+            names = reachable(start, around)
+            spelled = _as_recorded(names, neighbours) if aliases and aliases.mixes_cases else names
+            found |= dict.fromkeys(names, in_order(spelled, aliases))
     return found
+
+
+def _symlinks(connection: Connection, names: set[Dataset], keys: dict[Dataset, int]) -> Iterator[_Pair]:
+    by_key = {keys[name]: name for name in names}
+    for key, other_key, namespace, name in tuples_for(connection, _LINKED, by_key):
+        other = Dataset(namespace, name)
+        keys[other] = other_key
+        yield by_key[key], other
+
+
+def _other_cases(connection: Connection, names: set[Dataset], aliases: Aliases | None) -> Iterator[_Pair]:
+    """`Orders` is `ORDERS` in a warehouse that folds case, and only the store can tell the way back."""
+    if aliases and aliases.mixes_cases:
+        for other in map(Dataset._make, tuples_for(connection, _NAMESAKES, {ending(name.name) for name in names})):
+            yield from ((name, other) for name in aliases.group(other) if name in names)
+
+
+def _as_recorded(names: set[Dataset], neighbours: Mapping[Dataset, list[Dataset]]) -> set[Dataset]:
+    """Without the guesses at a letter case, where events have given one."""
+    recorded = {other for name in names for other in neighbours.get(name, ())}
+    spelled = {(name.namespace, name.name.lower()) for name in recorded}
+    return recorded | {name for name in names if (name.namespace, name.name.lower()) not in spelled}
 
 
 def reachable(start: Dataset, around: Callable[[Dataset], Iterable[Dataset]]) -> set[Dataset]:

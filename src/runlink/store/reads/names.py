@@ -168,7 +168,7 @@ class Names:
     def _join(self, names: Iterable[Dataset]) -> None:
         aliases, keys = self._aliases, self._keys
         groups = {name: aliases.group(name) if aliases else (name,) for name in names}
-        if self._has_links:
+        if self._has_links or (aliases and aliases.mixes_cases):
             groups |= linked(self._connection, groups, aliases, keys)
         self._groups |= groups
         self._shown |= {name: group[0] for name, group in groups.items()}
