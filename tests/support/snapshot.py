@@ -1,22 +1,44 @@
 """All that a store can tell, as one value to compare, and random histories to fill it with."""
 
+import itertools
 import random
 
 import sqlalchemy as sa
 
+from runlink.answers.impact import impact, upstream
 from runlink.answers.runs import show
 from runlink.core import facets
 from runlink.core.checks import Check
+from runlink.core.errors import RunlinkError
 from runlink.store import tables
 from runlink.store.export import export
 from runlink.store.reads.windows import Window
 from tests.support.history import WAREHOUSE, Story, at, entry, reading
 
 
+def _every_name(history):
+    keys = history.connection.execute(sa.select(tables.datasets.c.id)).scalars().all()
+    return sorted(set(history.names.of_keys(keys).values()))
+
+
+def walks(store):
+    """From each dataset, both ways, by table and by column, and at a past time. Each reads the store afresh."""
+    with reading(store) as history:
+        names = _every_name(history)
+    found = []
+    for name, question in itertools.product(names, (impact, upstream)):
+        for options in ({}, {"column": "q"}, {"column": "p", "at": at(days=2)}):
+            with reading(store) as history:
+                try:
+                    found.append(question(history, str(name), **options))
+                except RunlinkError as error:
+                    found.append(str(error))
+    return found
+
+
 def snapshot(store):
     with reading(store) as history:
-        keys = history.connection.execute(sa.select(tables.datasets.c.id)).scalars().all()
-        names = sorted(set(history.names.of_keys(keys).values()))
+        names = _every_name(history)
         runs = history.runs.recent()
         return {
             "events": list(export(store)),

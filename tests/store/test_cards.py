@@ -1,0 +1,206 @@
+import random
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from runlink.answers.impact import impact, upstream
+from runlink.answers.retention import disposable_runs
+from runlink.core import facets
+from runlink.core.checks import Check
+from runlink.delivery.destinations import store as destination
+from runlink.delivery.emit import emit
+from runlink.store import cards, tables
+from runlink.store.cards import renew_cards
+from runlink.store.database import Store
+from runlink.store.ingest import ingest
+from runlink.store.prune import delete_runs, sweep
+from runlink.web import backend
+from tests.delivery.sample import sending
+from tests.support.backend import eventually
+from tests.support.cli import runlink
+from tests.support.history import WAREHOUSE, Story, at, entry, reading
+from tests.support.server import app_client
+from tests.support.snapshot import empty, walks
+
+NAMES, COLUMNS = list("abcdef"), ["p", "q", "Q.inner"]
+DROP = facets.standard("LifecycleStateChangeDatasetFacet", lifecycleStateChange="DROP")
+
+
+def busy_story(seed):
+    """Jobs change their inputs, outputs, columns and checks, and some tables are dropped or get a second name."""
+    rng, story = random.Random(seed), Story()
+
+    def written(name, reads):
+        uses = [f"{source}.{column}" for source in reads for column in COLUMNS[:2]]
+        columns = {column: rng.sample(uses, min(len(uses), 2)) for column in COLUMNS} if rng.random() < 0.8 else None
+        link = facets.standard("SymlinksDatasetFacet", identifiers=[{"namespace": WAREHOUSE, "name": "f"}])
+        return entry(name, columns=columns, about=rng.choice([{}] * 20 + [DROP, DROP, link]))
+
+    story.declare("known", at(0), NAMES)
+    for _ in range(30):
+        when, name, reads = at(rng.randrange(96)), rng.choice(NAMES), rng.sample(NAMES, rng.randrange(4))
+        outputs = [written(each, reads) for each in rng.sample(NAMES, rng.choice([0, 1, 1, 1, 2]))]
+        match rng.randrange(6):
+            case 0:
+                story.declare(rng.choice("123"), when, reads, outputs)
+            case 1:
+                story.describe(name, when, owner=rng.choice("xy"), tags={"tier": rng.randrange(3)})
+            case 2:
+                column = rng.choice(COLUMNS)
+                story.check(name, when, Check("unique", rng.choice(["passed", "failed"]), column, (column,)))
+            case _:
+                story.run(rng.choice("123"), when, reads, outputs, outcome=rng.choice(["succeeded"] * 4 + ["failed"]))
+                story.events[-1].update(rng.choice([{}, {"inputs": []}, {"outputs": []}]))
+                story.events[-2].update(rng.choice([{}, {}, {"outputs": []}]))
+    return story
+
+
+def walks_with_no_cards(store):
+    with store.reading() as connection:
+        kept = connection.execute(sa.select(tables.cards)).mappings().all()
+    with store.writing() as connection:
+        connection.execute(tables.cards.delete())
+    found = walks(store)
+    with store.writing() as connection:
+        connection.execute(tables.cards.insert(), list(map(dict, kept)))
+    return found
+
+
+def count(store, condition):
+    with store.reading() as connection:
+        return connection.execute(sa.select(sa.func.count()).select_from(tables.cards).where(condition)).scalar()
+
+
+def outdated(store):
+    return count(store, sa.text(tables.OUTDATED))
+
+
+def pipeline(steps=3):
+    story = Story()
+    for step in range(steps):
+        written = entry(
+            f"t{step + 1}", columns={"p": [f"t{step}.p"]}, owner="sales", checks=[Check("unique", "passed")]
+        )
+        story.run(f"make_{step}", at(step), [f"t{step}"], [written])
+    return story
+
+
+@settings(max_examples=5)
+@given(seed=st.integers(0, 10_000))
+def test_cards_change_no_answer_however_late_events_and_renewals_come(store, seed):
+    rng, lines = random.Random(seed), busy_story(seed).lines()
+    rng.shuffle(lines)
+    ingest(empty(store), lines[:-12])
+    renew_cards(store)
+    for start in range(-12, 0, 3):
+        ingest(store, lines[start:][:3])
+        renew_cards(store, rng.choice([0, 2, None]))
+        assert walks(store) == walks_with_no_cards(store)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_cards_change_no_answer_with_aliases_or_part_way_through_a_prune(sqlite_store, home, seed):
+    store = busy_story(seed).save(sqlite_store)
+    (home / "catalog.yml").write_text(f"aliases: [{{name: '{WAREHOUSE}#a', same_as: ['{WAREHOUSE}#b']}}]")
+    assert walks(store) == walks_with_no_cards(store)
+    with reading(store) as history:
+        doomed = disposable_runs(history, at(days=5))
+    assert max(delete_runs(store, doomed)) > 0
+    assert walks(store) == walks_with_no_cards(store)
+    sweep(store)
+    assert (outdated(store), walks(store)) == (0, walks_with_no_cards(store))
+
+
+def test_a_run_whose_output_comes_in_a_later_event_reaches_the_card_of_its_input(store):
+    story = Story()
+    story.run("build", at(1), ["raw"], ["orders"])
+    story.events[0]["outputs"], story.events[1]["inputs"] = [], []
+    for line in story.lines():
+        ingest(store, [line])
+        renew_cards(store)
+    with reading(store) as history:
+        assert [node.name for node in impact(history, "raw").datasets] == ["orders"]
+
+
+@pytest.mark.parametrize("renewed_meanwhile", [False, True])
+def test_a_card_that_is_overtaken_while_it_is_made_is_not_used(store, monkeypatch, renewed_meanwhile):
+    ingest(store, pipeline().lines())
+    later, new_rows = Story(), cards._new_rows
+    later.describe("t1", at(9), owner="finance")
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(cards, "_new_rows", new_rows)
+        rows = new_rows(*arguments)
+        ingest(store, later.lines())
+        renew_cards(store, None if renewed_meanwhile else 0)
+        return rows
+
+    monkeypatch.setattr(cards, "_new_rows", overtaken)
+    renew_cards(store)
+    assert outdated(store) == (0 if renewed_meanwhile else 1)
+    with reading(store) as history:
+        assert impact(history, "t0").datasets[0].owners == ["finance"]
+
+
+@pytest.mark.parametrize(("question", "start"), [(impact, "t0"), (upstream, "t3")])
+def test_a_walk_on_cards_reads_no_history(store, question, start):
+    statements = []
+    with reading(pipeline().save(store)) as history:
+        sa.event.listen(history.connection, "before_cursor_execute", lambda *given: statements.append(given[2]))
+        answer = question(history, start, "p")
+    assert [(node.columns, node.by_table) for node in answer.datasets] == [(["p"], False)] * 3
+    assert sum(len(node.checks) for node in answer.nodes().values()) == 3
+    assert not [text for text in statements if "runlink_writes" in text or "runlink_input_sets" in text]
+
+
+def test_a_table_with_very_many_neighbours_or_columns_is_read_from_history(store, monkeypatch):
+    monkeypatch.setattr(cards, "_MOST_WIRING", 500)
+    story, readers = pipeline(), [f"report{number}" for number in range(cards._MOST_EDGES + 1)]
+    story.run("reports", at(4), ["t1"], readers)
+    story.run("wide", at(5), ["t3"], [entry("wide", columns={f"c{number}": ["t3.p"] for number in range(50)})])
+    story.save(store)
+    assert (outdated(store), count(store, tables.cards.c.body.is_(None))) == (0, 1)
+    with reading(store) as history:
+        reached = {node.name: node for node in impact(history, "t0", "p").datasets}
+    assert reached.keys() == {"t1", "t2", "t3", "wide", *readers}
+    assert (reached["t1"].owners, len(reached["t1"].checks), len(reached["wide"].columns)) == (["sales"], 1, 50)
+
+
+def test_ingest_command_leaves_no_card_to_make(sqlite_store):
+    runlink("ingest", "-", input=b"\n".join(pipeline().lines()).decode())
+    assert count(sqlite_store, tables.cards.c.body.is_not(None)) == 4
+    assert outdated(sqlite_store) == 0
+
+
+def test_sender_makes_the_cards_of_its_events_and_then_those_left_by_others(sqlite_store, monkeypatch):
+    monkeypatch.setattr(destination, "_CARDS_IN_A_STEP", 2)
+    ingest(sqlite_store, pipeline(12).lines())
+    story = Story()
+    story.run("other", at(1), ["raw"], ["orders"])
+    emit(story.events)
+    with sending():
+        eventually(lambda: count(sqlite_store, tables.cards.c.body.is_not(None)) == 15)
+
+
+def test_server_makes_the_cards_that_it_finds_outdated_and_those_of_posted_events(sqlite_store, monkeypatch):
+    monkeypatch.setattr(backend, "_RENEWAL_SECONDS", 0.05)
+    story = pipeline()
+    ingest(sqlite_store, story.lines()[:2])
+    with app_client() as client:
+        client.get("/api/v1/health").raise_for_status()
+        eventually(lambda: outdated(sqlite_store) == 0)
+        client.post("/api/v1/lineage/batch", json=story.events[2:]).raise_for_status()
+        eventually(lambda: count(sqlite_store, tables.cards.c.body.is_not(None)) == 4)
+
+
+def test_store_from_before_cards_answers_the_same_at_once_and_when_they_are_made(store):
+    expected = walks(busy_story(1).save(store))
+    with store.writing() as connection:
+        tables.cards.drop(connection)
+        connection.execute(tables.version.update().values(version_num="0001"))
+    with Store(store._url.render_as_string(hide_password=False)) as upgraded:
+        assert (outdated(upgraded), walks(upgraded)) == (len(NAMES), expected)
+        renew_cards(upgraded)
+        assert (outdated(upgraded), walks(upgraded)) == (0, expected)
