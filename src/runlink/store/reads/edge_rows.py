@@ -52,7 +52,7 @@ class EdgeRows:
         return _as_writes(self.connection.execute(queries.current_writes(None), {"until": self.until}))
 
     def names(self, keys: Collection[int]) -> dict[int, Dataset]:
-        """Those that come at no cost to a walk that goes on from these datasets."""
+        """Those on rows that a walk going on from these datasets would read anyway."""
         return {}
 
 

@@ -123,7 +123,7 @@ class Graph:
         if side == "from":
             edges = self._edges_reading(ahead.union(keys))
         else:
-            edges = self._edges_making(self._rows.writes("dataset_id", ahead.union(keys)), walking=True)
+            edges = self._edges_making(self._rows.writes("dataset_id", ahead.union(keys)))
         found: dict[Dataset | None, list[Edge]] = {
             name: [] for name in (*missing, *self._names.of_keys(ahead).values())
         }
@@ -142,11 +142,11 @@ class Graph:
         self._made_from |= self._writes(self._rows.writes("inputs_id", new))
         return self._edges(members, self._made_from)
 
-    def _edges_making(self, current: list[CurrentWrite], *, walking: bool = False) -> list[Edge]:
+    def _edges_making(self, current: list[CurrentWrite]) -> list[Edge]:
         made_from = self._writes(current)
         members = self._rows.members("inputs_id", made_from)
-        if walking:
-            self._names.learn(self._rows.names({key for _, key in members}))
+        named = self._names.knowing(())
+        self._names.learn(self._rows.names({key for _, key in members if key not in named}))
         return self._edges(members, made_from)
 
     def _ahead(self, side: Side, keys: Collection[int]) -> set[int]:
