@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from runlink.store.bulk import among
+from runlink.store.bulk import among, each_key
 from runlink.store.keys import NOTHING
 from runlink.store.tables import datasets, events, input_sets, jobs, recipes, runs, writes
 
@@ -52,13 +52,14 @@ def neighbours(side: Side, database: str, key: Any = None) -> Any:
     near, table = (input_sets, recipes) if side == "from" else (recipes, input_sets)
     far = _sought(table, near, database)
     found = sa.select(near.c.dataset_id, far.c.inputs_id, far.c.dataset_id.label("beyond"))
-    found = found.join_from(near, far, far.c.inputs_id == near.c.inputs_id)
-    return found.where(among(near.c.dataset_id) if key is None else near.c.dataset_id == key)
+    start = _with_each_key(near.c.dataset_id) if key is None else near
+    found = found.select_from(start.join(far, far.c.inputs_id == near.c.inputs_id))
+    return found if key is None else found.where(near.c.dataset_id == key)
 
 
 @cache
 def members(by: Literal["dataset_id", "inputs_id"]) -> Any:
-    return sa.select(input_sets.c.inputs_id, input_sets.c.dataset_id).where(among(input_sets.c[by]))
+    return sa.select(input_sets.c.inputs_id, input_sets.c.dataset_id).select_from(_with_each_key(input_sets.c[by]))
 
 
 @cache
@@ -108,6 +109,12 @@ def dropped(until: int) -> Any:
         later.c.dataset_id == writes.c.dataset_id, later.c.written == 1, later.c.at.between(writes.c.at, until)
     )
     return sa.select(writes.c.dataset_id).where(writes.c.state == _DROPPED, writes.c.at <= until, ~again)
+
+
+def _with_each_key(column: Any) -> Any:
+    """The rows that have these keys. For `among`, PostgreSQL would read a whole index until its first ANALYZE."""
+    asked = each_key()
+    return asked.join(column.table, column == asked.c.id)
 
 
 def _sought(table: sa.Table, near: sa.Table, database: str) -> Any:
