@@ -141,9 +141,25 @@ def test_a_given_catalog_replaces_the_setting_for_the_stores_tables_too(gate, tm
     assert (gate(*edit).blocked, gate(*edit, catalog=tmp_path / "empty.yml").blocked) == (True, False)
 
 
+def test_a_catalog_that_is_named_and_missing_is_refused(gate, tmp_path, monkeypatch):
+    assert not gate({}).blocked
+    with pytest.raises(RunlinkError, match=r"no catalog file at .*typo\.yml"):
+        gate({}, catalog=tmp_path / "typo.yml")
+    monkeypatch.setenv("RUNLINK_CATALOG", "typo.yml")
+    with pytest.raises(RunlinkError, match=r"no catalog file at typo\.yml"):
+        gate({})
+
+
+def test_the_change_that_adds_the_catalog_is_judged_by_it(tmp_path, home, monkeypatch):
+    base = write_target(tmp_path / "base/target", {"stage": STAGE})
+    head = write_target(tmp_path / "head/target", stage(", spare", ""))
+    (tmp_path / "head/catalog.yml").write_text("datasets: [{match: stage, tier: 0}]")
+    monkeypatch.setenv("RUNLINK_CATALOG", str(tmp_path / "base/catalog.yml"))
+    assert check(base, head).blocked
+
+
 def test_a_catalog_that_guards_nothing_is_pointed_out(gate, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNLINK_CATALOG", "catalog.yml")
-    assert gate(stage(", spare", "")).notes == ["There is no catalog at catalog.yml, so none of its tiers count."]
     rules = "{match: prod.other, tier: 0}, {match: mart, tier: 0}, {match: prod.stage, tier: 1}"
     (tmp_path / "catalog.yml").write_text(f"datasets: [{rules}]")
     assert gate(stage(", spare", "")).notes == ["No dataset matches these protected patterns: prod.other."]

@@ -65,12 +65,10 @@ def check(
 ) -> Verdict:
     """`base` and `head` are dbt target folders. `protect` adds patterns to those that the catalog protects."""
     settings = load_settings()
-    if catalog and not catalog.is_file():
-        raise RunlinkError(f"There is no catalog file at {catalog}.")
     signed = read_approvals(approvals or DEFAULT_PATH) if approvals or DEFAULT_PATH.exists() else {}
-    catalog = catalog or settings.catalog
-    settings = replace(settings, catalog=catalog)
-    catalogs, patterns = load_catalogs(catalog, base, head), [Pattern(text.strip()) for text in protect]
+    settings = replace(settings, catalog=catalog or settings.catalog)
+    catalogs = load_catalogs(settings.catalog, base, head, is_required=bool(catalog or setting("catalog")))
+    patterns = [Pattern(text.strip()) for text in protect]
     with TraceCache(cache_path()) as cache:
         comparison = Comparison(Sides(base, head, namespace, cache))
         landscape = Landscape(comparison, catalogs, patterns, settings)
@@ -93,7 +91,7 @@ def check(
         affected,
         sorted({step.edge.job.name for step in walked.steps if step.edge.target is None}),
         [Contact(owner.name, owner.email, owner.slack) for owner in owners.values()],
-        _notes(comparison, landscape, walked, catalog),
+        _notes(comparison, landscape, walked),
     )
 
 
@@ -176,7 +174,7 @@ def _node(name: Dataset, reached: Reached, profile: Profile, is_assumed: bool) -
     )
 
 
-def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, catalog: Path) -> list[str]:
+def _notes(comparison: Comparison, landscape: Landscape, walked: Walk) -> list[str]:
     sides = comparison.sides
     models = (node for node in sides.head.tables.values() if node.kind == "model")
     never_compiled = [
@@ -200,8 +198,6 @@ def _notes(comparison: Comparison, landscape: Landscape, walked: Walk, catalog: 
     }
     notes = [f"{sentence}: {listing(names)}." for sentence, names in subjects.items() if names]
     notes += sorted(landscape.graph.misnamed)
-    if setting("catalog") and not catalog.exists():
-        notes.append(f"There is no catalog at {catalog}, so none of its tiers count.")
     if landscape.is_in_store is False:
         notes.append("The store knows none of the affected tables, so only the project and the catalog were walked.")
     return notes

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from runlink.catalog.file import load_catalog
 from runlink.catalog.model import Catalog, Link, Rule
 from runlink.catalog.profiles import Profile
+from runlink.core.errors import RunlinkError
 from runlink.dbt.changes.model import Difference
 from runlink.dbt.project import target_folder
 
@@ -21,23 +22,31 @@ class Catalogs(NamedTuple):
     head: Catalog
 
 
-def load_catalogs(path: Path, base: Path, head: Path) -> Catalogs:
+def load_catalogs(path: Path, base: Path, head: Path, *, is_required: bool) -> Catalogs:
+    """One side's file is enough, since the change may add the catalog or delete it."""
+    files = _versions(path, base, head)
+    if is_required and not any(file.exists() for file in files):
+        raise RunlinkError(
+            f"There is no catalog file at {path}. Correct `--catalog` or the `catalog` setting (RUNLINK_CATALOG),"
+            " or leave both out to check without a catalog."
+        )
+    return Catalogs(*map(load_catalog, files))
+
+
+def _versions(path: Path, base: Path, head: Path) -> tuple[Path, Path]:
     """A catalog in one side's checkout has its other version at the same place in the other's."""
     projects = [target_folder(side).resolve().parent for side in (base, head)]
-    roots, file, given = projects, path.resolve(), load_catalog(path)
+    roots, file = projects, path.resolve()
     while roots[0] != roots[1] and roots[0].name == roots[1].name:
         roots = [root.parent for root in roots]
     around = [root for root in roots if file.is_relative_to(root)]
     if roots[0] == roots[1] or not around:
-        return Catalogs(given, given)
+        return path, path
     # One checkout may lie inside the other.
     before, after = (root / file.relative_to(max(around)) for root in roots)
     are_checkouts = all((project / "dbt_project.yml").exists() for project in projects)
     is_deleted = are_checkouts and not roots[1].is_relative_to(roots[0])
-    return Catalogs(
-        load_catalog(before if before.exists() else after),
-        load_catalog(after if after.exists() or is_deleted else before),
-    )
+    return before if before.exists() else after, after if after.exists() or is_deleted else before
 
 
 def is_guarded(profile: Profile) -> bool:
