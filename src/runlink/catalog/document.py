@@ -23,6 +23,8 @@ MAX_TEXT_LENGTH = 20_000
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NO_BREAK = "\N{NO-BREAK SPACE}"  # Comes with text that is pasted from a wiki or a spreadsheet.
+_BAD_INDENT = "it is indented with a no-break space, which YAML takes for text. Type plain spaces."
+_PASTED = {_NO_BREAK.encode(): _BAD_INDENT, b"```": "this is a Markdown fence. Remove the lines that start with ```."}
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _FLAGS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
 
@@ -116,11 +118,16 @@ def read_document(path: Path) -> Node:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise RunlinkError(f"{path} is larger than {MAX_BYTES // 2**20} MB. Use patterns to shorten it.")
-        return _tree(path, yaml.parse(path.read_bytes(), _LOADER))
+        data = path.read_bytes()
+        return _tree(path, yaml.parse(data, _LOADER))
     except OSError as error:
         raise RunlinkError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # YAML may notice only on the next line.
+        for number, text in list(enumerate(data.splitlines()[:line], 1))[-2:]:
+            if cause := next((cause for start, cause in _PASTED.items() if text.lstrip(b" -").startswith(start)), None):
+                raise RunlinkError(f"{path}, line {number}: {cause}") from None
         raise RunlinkError(
             f"{path}, line {line}: {error.problem} {error.context or 'in this YAML'}. "
             "Indent with spaces, not tabs, and put quotes around a value that starts with * or @, or holds `: `."
@@ -135,8 +142,11 @@ def _tree(path: Path, events: Iterator[Any]) -> Node:
     open_nodes: list[tuple[Node, list[Node], str | None]] = [(Node(path, 1, documents), documents, None)]
     anchors: dict[str | None, Node] = {}
     for event in events:
-        line = event.start_mark.line + 1
+        start = event.start_mark
+        line = start.line + 1
         if isinstance(event, yaml.ScalarEvent):
+            if not event.style and not start.column and event.value.startswith(_NO_BREAK):
+                raise RunlinkError(f"{path}, line {line}: {_BAD_INDENT}")
             text = None if not event.style and event.value in _NULLS else event.value.replace(_NO_BREAK, " ").strip()
             node = anchors[event.anchor] = Node(path, line, text)
         elif isinstance(event, yaml.CollectionStartEvent):
