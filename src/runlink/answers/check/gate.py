@@ -23,9 +23,9 @@ from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings, setting
 from runlink.dbt.changes.comparison import Comparison
+from runlink.dbt.changes.jinja import differing
 from runlink.dbt.changes.model import Change
 from runlink.dbt.changes.sides import Sides
-from runlink.dbt.changes.templates import differing
 from runlink.dbt.column_lineage import cache_path
 from runlink.dbt.project import Project
 from runlink.sql.cache import TraceCache

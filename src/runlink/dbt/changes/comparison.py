@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
+from runlink.dbt.changes.branches import run_dependent_branches
 from runlink.dbt.changes.definitions import definition_differences
+from runlink.dbt.changes.jinja import differing, words
 from runlink.dbt.changes.model import Change, Difference, change
 from runlink.dbt.changes.settings import setting_differences
 from runlink.dbt.changes.sides import Side, Sides
-from runlink.dbt.changes.templates import differing, run_dependent_branches, words
 from runlink.dbt.column_lineage import TracedModel, describe
 from runlink.dbt.project import CONSUMERS
 from runlink.sql.traces import TableName

@@ -9,9 +9,9 @@ from typing import Any
 
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.dbt.artifacts import Node
+from runlink.dbt.changes.jinja import words
 from runlink.dbt.changes.model import Difference
 from runlink.dbt.changes.sides import Side, Sides
-from runlink.dbt.changes.templates import words
 
 _MEANING = (
     *("type", "type_params", "filter", "time_granularity", "defaults", "primary_entity", "query_params"),

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from runlink.dbt.artifacts import Node
+from runlink.dbt.changes.jinja import words
 from runlink.dbt.changes.model import Difference
 from runlink.dbt.changes.sides import Side, Sides, Written
-from runlink.dbt.changes.templates import raw_code, words
+from runlink.dbt.changes.templates import raw_code
 
 _LOCATION = ("database", "schema", "alias", "target_database", "target_schema")
 _MEANING = (

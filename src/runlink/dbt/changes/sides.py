@@ -13,7 +13,9 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.templates import Templates, differing, raw_code, run_dependent_branches, words
+from runlink.dbt.changes.branches import run_dependent_branches
+from runlink.dbt.changes.jinja import differing, words
+from runlink.dbt.changes.templates import Templates, raw_code
 from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
 from runlink.dbt.column_schemas import Schemas
 from runlink.dbt.origin import recorded_origin

@@ -6,30 +6,15 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from runlink.dbt.artifacts import Macro, Node
+from runlink.dbt.changes.branches import DEPENDS_ON_THE_RUN, DIFFERS_FROM_CI, run_dependent_branches
+from runlink.dbt.changes.jinja import NAME, TAG
 from runlink.dbt.project import Project
 
-_WORD = re.compile(
-    r"""(?P<text>'(?:[^'\\]|\\.)*'|"[^"]*")|(?P<comment>\{\#.*?(?:\#\}|\Z)|/\*.*?(?:\*/|\Z)|--[^\n]*)|\w+|\S""",
-    re.DOTALL,
-)
-_BLOCK = re.compile(r"\{%[-+]?\s*(if|elif|endif)\b([^%]*)%\}")
-_TAG = re.compile(r"\{\{.*?(?:\}\}|\Z)|\{%.*?(?:%\}|\Z)", re.DOTALL)
-_SET = re.compile(r"\{%[-+]?\s*set\s+(\w+)\s*(?:=|-?%\}.*?endset).*?%\}", re.DOTALL)
 _CALL = re.compile(r"\b(?:(\w+)\.)?(\w+)\s*\(")
-_NAME = re.compile(r"\w+")
-_IS_INCREMENTAL = re.compile("is_incremental|should_full_refresh")
-_DEPENDS_ON_THE_RUN = re.compile(rf"{_IS_INCREMENTAL.pattern}|\btarget\.")
-# Packages ask for the target's other fields in long macros, whose words would be taken for columns.
-_DIFFERS_FROM_CI = re.compile(rf"{_IS_INCREMENTAL.pattern}|\btarget\.name")
 _ROW_SETTINGS = ("unique_key", "incremental_predicates", "event_time", "updated_at", "check_cols")
 _CLOCK = re.compile(r"run_started_at|datetime\b")
 # Built into dbt and its adapters, these change with its version and not with the project.
 _BUILT_IN = re.compile(r"macro\.dbt(_(athena|bigquery|databricks|duckdb|postgres|redshift|snowflake|spark|trino))?\.")
-
-
-def words(code: str) -> list[str]:
-    """SQL or Jinja without layout, comments and letter case."""
-    return [word["text"] or word[0].lower() for word in _WORD.finditer(code) if not word["comment"]]
 
 
 def raw_code(node: Node) -> str:
@@ -75,7 +60,7 @@ class Templates:
     def _unlisted_macros(self, node: Node) -> list[str]:
         """dbt lists only the macros that it ran, and so not those of a branch that it skipped."""
         code = raw_code(node)
-        called = _CALL.findall(" ".join(_TAG.findall(code))) if _DEPENDS_ON_THE_RUN.search(code) else []
+        called = _CALL.findall(" ".join(TAG.findall(code))) if DEPENDS_ON_THE_RUN.search(code) else []
         keys = (f"macro.{package or node.package_name}.{name}" for package, name in called)
         return [*keys, *(f"macro.{self._project.name}.{name}" for package, name in called if not package)]
 
@@ -95,63 +80,13 @@ class Templates:
 
     def row_names(self, node: Node) -> set[str]:
         """Words that may name columns which decide a model's rows outside its compiled SQL, in lower case."""
-        found = [word for branch in run_dependent_branches(self.texts(node), _DIFFERS_FROM_CI) for word in branch]
+        found = [word for branch in run_dependent_branches(self.texts(node), DIFFERS_FROM_CI) for word in branch]
         if node.kind == "snapshot" or node.setting("materialized") == "incremental":
             found += (str(node.setting(key)) for key in _ROW_SETTINGS if node.setting(key))
-        return set(_NAME.findall(" ".join(found).lower()))
+        return set(NAME.findall(" ".join(found).lower()))
 
     def reads_the_clock(self, node: Node) -> bool:
         return any(map(_CLOCK.search, self.texts(node).values()))
-
-
-def differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    """The keys of the texts that differ in more than layout."""
-    pairs = ((key, before.get(key, ""), after.get(key, "")) for key in sorted(before.keys() | after.keys()))
-    return [key for key, old, new in pairs if old != new and words(old) != words(new)]
-
-
-def run_dependent_branches(texts: dict[str, str], about: re.Pattern[str] = _DEPENDS_ON_THE_RUN) -> list[list[str]]:
-    """The `{% if %}` blocks that ask about the run, with what fills them. Compiled SQL shows only one branch."""
-    if not any(map(about.search, texts.values())):
-        return []
-    macros: dict[str, str] = {}
-    for key in sorted(key for key in texts if key.startswith("macro.")):
-        name = key.rpartition(".")[2]
-        for called in {name, name.partition("__")[2]}:  # `default__x` is dispatched to from `x`.
-            macros[called] = macros.get(called, "") + texts[key]
-    hides_a_filter = any(map(_IS_INCREMENTAL.search, macros.values()))
-    found = []
-    for text in texts.values():
-        assigned: dict[str, str] = {}
-        for statement in _SET.finditer(text):
-            assigned[statement[1]] = assigned.get(statement[1], "") + statement[0]
-        known = macros | assigned
-        opened: list[tuple[int, bool]] = []
-        for block in _BLOCK.finditer(text):
-            start, asks = (block.start(), False) if block[1] == "if" or not opened else opened.pop()
-            if block[1] != "endif":
-                opened.append((start, asks or bool(about.search(_with_definitions(block[0], assigned)))))
-            elif asks:
-                found.append(words(_with_definitions(text[start : block.end()], known)))
-        # A macro that holds the incremental filter takes its column and its window as arguments.
-        calls = (call for call in _TAG.findall(text) if call.startswith("{{")) if hides_a_filter else ()
-        found += (
-            words(_with_definitions(call, assigned))
-            for call in calls
-            if _IS_INCREMENTAL.search(_with_definitions(call, macros))
-        )
-    return sorted(found)
-
-
-def _with_definitions(code: str, known: dict[str, str]) -> str:
-    """Jinja, followed by the text of each known name that it uses, and of those that they use."""
-    parts, seen = [code], set()
-    for part in parts:
-        for name in _NAME.findall(" ".join(_TAG.findall(part))):
-            if name in known and name not in seen:
-                seen.add(name)
-                parts.append(known[name])
-    return "\n".join(parts)
 
 
 def _python(node: Node) -> str | None:
