@@ -262,3 +262,26 @@ def test_partitions_matter_where_they_decide_what_is_overwritten(compare, strate
 def test_quotes_rename_a_column_where_the_warehouse_keeps_their_case(compare, adapter, name, expected):
     before, after = ({"m": f"select a as {it} from {{raw_t}}"} for it in ("total", name))
     assert listed(compare(before, after, {"adapter": adapter}, {"adapter": adapter})) == expected
+
+
+STYLED = "{% if is_incremental() and target.name == 'prod' %} where b > '{{ f('x', [1]) }}' {% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        (STYLED.replace("{%", "{%-").replace("}}", "-}}"), []),
+        (STYLED.replace("'prod'", '"prod"').replace("{{ f('x', [1]) }}", '{{f( "x", [1,], )}}'), []),
+        (STYLED.replace("where", "{{ log('filtering', info=true) }} where"), []),
+        (STYLED.replace("'x'", "'X'"), ["breaking rename m", "semantic hook m", "semantic branch m"]),
+    ],
+)
+def test_the_style_of_jinja_is_no_change(compare, after, expected):
+    model = {"m": calling("outer", compiled_code=FULL, config={"post-hook": [{"sql": "{{ outer() }}"}]})}
+    sides = (macros(outer=text, generate_schema_name=text) for text in (STYLED, after))
+    assert listed(compare(model, model, *sides)) == expected
+
+
+def test_deleting_a_branch_that_is_commented_out_is_no_change(compare):
+    before = {"sql": f"select a from {{raw_t}} {{# {WINDOW} #}}", "compiled_code": FULL}
+    assert listed(compare({"m": before}, {"m": "select a, b from {raw_t}"})) == ["additive add m b"]

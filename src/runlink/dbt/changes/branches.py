@@ -2,7 +2,7 @@
 
 import re
 
-from runlink.dbt.changes.jinja import NAME, TAG, words
+from runlink.dbt.changes.jinja import NAME, TAG, plain, words
 
 _BLOCK = re.compile(r"\{%[-+]?\s*(if|elif|endif)\b([^%]*)%\}")
 _SET = re.compile(r"\{%[-+]?\s*set\s+(\w+)\s*(?:=|-?%\}.*?endset).*?%\}", re.DOTALL)
@@ -12,7 +12,22 @@ DEPENDS_ON_THE_RUN = re.compile(rf"{_IS_INCREMENTAL.pattern}|\btarget\.")
 DIFFERS_FROM_CI = re.compile(rf"{_IS_INCREMENTAL.pattern}|\btarget\.name")
 
 
-def run_dependent_branches(texts: dict[str, str], about: re.Pattern[str] = DEPENDS_ON_THE_RUN) -> list[list[str]]:
+def branch_edit(before: dict[str, str], after: dict[str, str]) -> list[list[list[str]]] | None:
+    """The words of each side's branches, if they differ in more than style."""
+    old, new = (sorted(map(words, live_branches(side))) for side in (before, after))
+    if old == new:
+        return None
+    written = [sorted(map(words, _branches(side, DEPENDS_ON_THE_RUN))) for side in (before, after)]
+    return written if written[0] != written[1] else [old, new]
+
+
+def live_branches(texts: dict[str, str], about: re.Pattern[str] = DEPENDS_ON_THE_RUN) -> list[str]:
+    """Without those that are commented out."""
+    is_asked = any(map(about.search, texts.values()))
+    return _branches({key: plain(text) for key, text in texts.items()}, about) if is_asked else []
+
+
+def _branches(texts: dict[str, str], about: re.Pattern[str]) -> list[str]:
     """The `{% if %}` blocks that ask about the run, with what fills them. Compiled SQL shows only one branch."""
     if not any(map(about.search, texts.values())):
         return []
@@ -34,15 +49,15 @@ def run_dependent_branches(texts: dict[str, str], about: re.Pattern[str] = DEPEN
             if block[1] != "endif":
                 opened.append((start, asks or bool(about.search(_with_definitions(block[0], assigned)))))
             elif asks:
-                found.append(words(_with_definitions(text[start : block.end()], known)))
+                found.append(_with_definitions(text[start : block.end()], known))
         # A macro that holds the incremental filter takes its column and its window as arguments.
         calls = (call for call in TAG.findall(text) if call.startswith("{{")) if hides_a_filter else ()
         found += (
-            words(_with_definitions(call, assigned))
+            _with_definitions(call, assigned)
             for call in calls
             if _IS_INCREMENTAL.search(_with_definitions(call, macros))
         )
-    return sorted(found)
+    return found
 
 
 def _with_definitions(code: str, known: dict[str, str]) -> str:

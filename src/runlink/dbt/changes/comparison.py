@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.branches import run_dependent_branches
+from runlink.dbt.changes.branches import branch_edit
 from runlink.dbt.changes.definitions import definition_differences
 from runlink.dbt.changes.jinja import differing, words
 from runlink.dbt.changes.model import Change, Difference, change
@@ -185,8 +185,7 @@ class Comparison:
             detail = f"its SQL changed, and cannot be compared by column. {error}"
             found = [Difference("code", None, detail, (was, now))] if was != now else []
         yield from found
-        branches = [run_dependent_branches(side) for side in texts] if edited else [[], []]
-        if branches[0] != branches[1]:
+        if edited and (branches := branch_edit(*texts)):
             yield Difference("branch", None, "a branch that depends on the run or the target changed", branches)
 
     def _sql_differences(self, old: Node, node: Node, is_edited: bool) -> Iterator[Difference]:

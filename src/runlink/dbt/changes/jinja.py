@@ -1,12 +1,16 @@
 """Jinja and SQL as text, compared without their layout."""
 
 import re
+from functools import lru_cache
 
 _WORD = re.compile(
     r"""(?P<text>'(?:[^'\\]|\\.)*'|"[^"]*")|(?P<comment>\{\#.*?(?:\#\}|\Z)|/\*.*?(?:\*/|\Z)|--[^\n]*)|\w+|\S""",
     re.DOTALL,
 )
 TAG = re.compile(r"\{\{.*?(?:\}\}|\Z)|\{%.*?(?:%\}|\Z)", re.DOTALL)
+_COMMENT_OR_TAG = re.compile(rf"\{{#.*?(?:#\}}|\Z)|{TAG.pattern}", re.DOTALL)
+_IN_A_TAG = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(?<=\w)(\s+)(?=\w)|,?\s*(?=[)\]])|\s+""", re.DOTALL)
+_LOG = re.compile(r"""\{(?:\{|%do )(?:log|print)\((?!.*(?:run_query|adapter\.)).*\)[%}]\}""", re.DOTALL)
 NAME = re.compile(r"\w+")
 
 
@@ -15,7 +19,36 @@ def words(code: str) -> list[str]:
     return [word["text"] or word[0].lower() for word in _WORD.finditer(code) if not word["comment"]]
 
 
+@lru_cache(maxsize=1024)  # Thousands of models may share one macro.
+def plain(code: str) -> str:
+    """Without Jinja comments and log lines, and with each tag in one style of spacing and quotes."""
+
+    def piece(found: re.Match[str]) -> str:
+        text = found[1] if found[2] is None else found[2]
+        return " " * bool(found[3]) if text is None else f'"{text}"'
+
+    def tag(found: re.Match[str]) -> str:
+        if found[0].startswith("{#"):
+            return ""
+        tidy = found[0][:2] + _IN_A_TAG.sub(piece, found[0][2:-2].strip("-+")) + found[0][-2:]
+        return "" if _LOG.fullmatch(tidy) else tidy
+
+    return _COMMENT_OR_TAG.sub(tag, code)
+
+
+def uncommented(code: str) -> str:
+    return _WORD.sub(lambda word: " " if word["comment"] else word[0], code)
+
+
+@lru_cache(maxsize=1024)
+def is_same(old: str, new: str) -> bool:
+    return old == new or words(plain(old)) == words(plain(new))
+
+
 def differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
     """The keys of the texts that differ in more than layout."""
-    pairs = ((key, before.get(key, ""), after.get(key, "")) for key in sorted(before.keys() | after.keys()))
-    return [key for key, old, new in pairs if old != new and words(old) != words(new)]
+    pairs = [(key, before.get(key, ""), after.get(key, "")) for key in sorted(before.keys() | after.keys())]
+    if all(is_same(old, new) for _, old, new in pairs):
+        return []
+    # The IDs of changes rest on these keys, so beside a real edit a restyled text stays among them.
+    return [key for key, old, new in pairs if old != new and (not is_same(old, new) or words(old) != words(new))]

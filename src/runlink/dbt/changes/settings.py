@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.jinja import words
+from runlink.dbt.changes.jinja import is_same, words
 from runlink.dbt.changes.model import Difference
 from runlink.dbt.changes.sides import Side, Sides, Written
 from runlink.dbt.changes.templates import raw_code
@@ -97,15 +97,16 @@ def _grants(node: Node) -> set[str]:
 def _hooks(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
     """Hooks are compiled only when they run, so their text is compared, with that of the macros they call."""
 
-    def meaning(side: Side, node: Node, key: str) -> list[str]:
+    def meaning(side: Side, node: Node, key: str) -> str:
         hooks = node.setting(key) or []
         text = ";".join(str(hook.get("sql") if isinstance(hook, dict) else hook) for hook in hooks)
         called = side.templates.macros(macro for macro in node.macros if text and macro.rpartition(".")[2] in text)
-        return words("\n".join([text, *(called[macro] for macro in sorted(called))]))
+        return "\n".join([text, *(called[macro] for macro in sorted(called))])
 
     for key in _HOOKS:
-        before, after = meaning(sides.base, old, key), meaning(sides.head, new, key)
-        if before != after:
+        texts = meaning(sides.base, old, key), meaning(sides.head, new, key)
+        if not is_same(*texts):
+            before, after = map(words, texts)
             is_access = bool({"grant", "revoke"} & {*before, *after})
             yield Difference("revoke" if is_access else "hook", None, f"the {key} changed", (key, before, after))
 

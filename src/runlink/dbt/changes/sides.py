@@ -13,7 +13,7 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.branches import run_dependent_branches
+from runlink.dbt.changes.branches import branch_edit
 from runlink.dbt.changes.jinja import differing, words
 from runlink.dbt.changes.templates import Templates, raw_code
 from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
@@ -150,7 +150,7 @@ class Sides:
             new = self.head.templates.naming[part]
             if edited := differing(old, new):
                 code = [[words(side.get(key, "")) for key in edited] for side in (old, new)]
-                found[part] = Renaming(code, run_dependent_branches(old) != run_dependent_branches(new))
+                found[part] = Renaming(code, bool(branch_edit(old, new)))
         return found
 
     def _pair(self) -> dict[str, Node]:

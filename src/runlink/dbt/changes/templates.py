@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from runlink.dbt.artifacts import Macro, Node
-from runlink.dbt.changes.branches import DEPENDS_ON_THE_RUN, DIFFERS_FROM_CI, run_dependent_branches
-from runlink.dbt.changes.jinja import NAME, TAG
+from runlink.dbt.changes.branches import DEPENDS_ON_THE_RUN, DIFFERS_FROM_CI, live_branches
+from runlink.dbt.changes.jinja import NAME, TAG, uncommented
 from runlink.dbt.project import Project
 
 _CALL = re.compile(r"\b(?:(\w+)\.)?(\w+)\s*\(")
@@ -80,7 +80,7 @@ class Templates:
 
     def row_names(self, node: Node) -> set[str]:
         """Words that may name columns which decide a model's rows outside its compiled SQL, in lower case."""
-        found = [word for branch in run_dependent_branches(self.texts(node), DIFFERS_FROM_CI) for word in branch]
+        found = list(map(uncommented, live_branches(self.texts(node), DIFFERS_FROM_CI)))
         if node.kind == "snapshot" or node.setting("materialized") == "incremental":
             found += (str(node.setting(key)) for key in _ROW_SETTINGS if node.setting(key))
         return set(NAME.findall(" ".join(found).lower()))
