@@ -285,3 +285,9 @@ def test_the_style_of_jinja_is_no_change(compare, after, expected):
 def test_deleting_a_branch_that_is_commented_out_is_no_change(compare):
     before = {"sql": f"select a from {{raw_t}} {{# {WINDOW} #}}", "compiled_code": FULL}
     assert listed(compare({"m": before}, {"m": "select a, b from {raw_t}"})) == ["additive add m b"]
+
+
+def test_a_packages_naming_macro_moves_only_its_own_tables(compare):
+    project = {"m": PLAIN, "theirs": {"sql": PLAIN, "package_name": "audit"}}
+    macro = {"macro.audit.generate_schema_name": {"macro_sql": "{% if target.name == 'prod' %} x {% endif %}"}}
+    assert listed(compare(project, project, head={"macros": macro})) == ["breaking rename theirs"]

@@ -32,7 +32,7 @@ def setting_differences(sides: Sides, node: Node) -> Iterator[Difference]:
         yield Difference("data", None, "the seed file changed", (old.digest, new.digest))
     if old.config != new.config:
         yield from _config(sides, old, new)
-    for part, edit in sides.renaming.items():
+    for part, edit in sides.renaming(new.package_name).items():
         if edit.depends_on_target or getattr(old, part) != getattr(new, part):
             yield Difference("rename", None, f"the table may move: generate_{part}_name changed", edit.code)
     yield from _hooks(sides, old, new)

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -137,17 +137,17 @@ class Sides:
         """The base's node for each unique ID of the head that has one."""
         self.original = {key: msgspec.structs.replace(self.head.tables[key]) for key in self.before}
         """The head's nodes as they were before they were moved."""
+        self.renaming = lru_cache(self._renaming)
         self._move_head()
         # A catalog describes the warehouse and not the change, so both sides get the same one.
         listed = self.head.project.columns | self.base.project.columns
         self.base.known = self.head.known = {k: v for k, v in listed.items() if k.startswith(("source.", "seed."))}
 
-    @cached_property
-    def renaming(self) -> dict[str, Renaming]:
+    def _renaming(self, package: str | None) -> dict[str, Renaming]:
         """The parts of a table's name whose macro, such as `generate_schema_name`, is edited."""
         found = {}
-        for part, old in self.base.templates.naming.items():
-            new = self.head.templates.naming[part]
+        for part in ("database", "schema", "alias"):
+            old, new = (side.templates.naming(part, package) for side in (self.base, self.head))
             if edited := differing(old, new):
                 code = [[words(side.get(key, "")) for key in edited] for side in (old, new)]
                 found[part] = Renaming(code, bool(branch_edit(old, new)))

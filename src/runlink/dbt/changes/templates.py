@@ -26,8 +26,12 @@ class Templates:
         self._project = project
 
     @cached_property
+    def _all_macros(self) -> dict[str, Macro]:
+        return self._project.manifest.read_macros()
+
+    @cached_property
     def _macros(self) -> dict[str, Macro]:
-        return {key: macro for key, macro in self._project.manifest.read_macros().items() if not _BUILT_IN.match(key)}
+        return {key: macro for key, macro in self._all_macros.items() if not _BUILT_IN.match(key)}
 
     def inlined(self, node: Node) -> list[Node]:
         """A node, and the ephemeral models and functions that are part of it."""
@@ -64,13 +68,13 @@ class Templates:
         keys = (f"macro.{package or node.package_name}.{name}" for package, name in called)
         return [*keys, *(f"macro.{self._project.name}.{name}" for package, name in called if not package)]
 
-    @cached_property
-    def naming(self) -> dict[str, dict[str, str]]:
-        """The project's own macros for each part of a table's name, with all that they call."""
-        return {
-            part: self.macros(key for key in self._macros if key.endswith(f"generate_{part}_name"))
-            for part in ("database", "schema", "alias")
-        }
+    def naming(self, part: str, package: str | None) -> dict[str, str]:
+        """The macros for one part of a table's name, with all that they call. A package's serve only its own nodes."""
+        name = f"generate_{part}_name"
+        own = (f"macro.{package}.", f"macro.{self._project.name}.")
+        built_in = self._all_macros.get(f"macro.dbt.{name}")
+        dispatched = (built_in and built_in.depends_on and built_in.depends_on.macros) or ()
+        return self.macros([*dispatched, *(key for key in self._macros if key.startswith(own) and key.endswith(name))])
 
     def project_hooks(self) -> dict[str, str]:
         """The text of `on-run-start` and `on-run-end`, and of the macros that they call."""
