@@ -291,3 +291,29 @@ def test_a_packages_naming_macro_moves_only_its_own_tables(compare):
     project = {"m": PLAIN, "theirs": {"sql": PLAIN, "package_name": "audit"}}
     macro = {"macro.audit.generate_schema_name": {"macro_sql": "{% if target.name == 'prod' %} x {% endif %}"}}
     assert listed(compare(project, project, head={"macros": macro})) == ["breaking rename theirs"]
+
+
+@pytest.mark.parametrize(
+    ("macro", "config", "is_used"),
+    [
+        ("shop.materialization_own_default", {"materialized": "own"}, True),
+        ("tools.materialization_own_duckdb", {"materialized": "own"}, True),
+        ("shop.materialization_table_duckdb", {}, True),
+        ("shop.get_incremental_own_sql", {"materialized": "incremental", "incremental_strategy": "own"}, True),
+        ("shop.materialization_own_default", {}, False),
+        ("shop.materialization_own_snowflake", {"materialized": "own"}, False),
+        ("shop.materialization_table_default", {}, False),
+        ("tools.materialization_table_duckdb", {}, False),
+    ],
+)
+def test_an_edited_materialization_changes_the_models_that_dbt_builds_with_it(compare, macro, config, is_used):
+    def manifest(body):
+        found = macros(body=body, built_in=body, entry="{{ body() }}")["macros"]
+        names = {"built_in": "dbt_duckdb.materialization_table_duckdb", "entry": macro, "body": "shop.body"}
+        return {"macros": {f"macro.{name}": found[f"macro.shop.{key}"] for key, name in names.items()}}
+
+    def edit(body):
+        return listed(compare(*[{"m": configured(**config)}] * 2, manifest("insert {{ sql }}"), manifest(body)))
+
+    assert edit("insert {{ sql }} limit 1") == ["semantic config m"] * is_used
+    assert edit("{% do log('Writing.') %} INSERT {{- sql }} -- Why.") == []

@@ -1,5 +1,6 @@
 """Jinja and SQL as text, compared without their layout."""
 
+import hashlib
 import re
 from functools import lru_cache
 
@@ -41,14 +42,21 @@ def uncommented(code: str) -> str:
 
 
 @lru_cache(maxsize=1024)
+def digest(code: str) -> str:
+    """The same for texts that differ only in style."""
+    return hashlib.sha256(" ".join(words(plain(code))).encode()).hexdigest()
+
+
 def is_same(old: str, new: str) -> bool:
-    return old == new or words(plain(old)) == words(plain(new))
+    return old == new or digest(old) == digest(new)
+
+
+def changed_keys(before: dict[str, str], after: dict[str, str]) -> list[str]:
+    return [key for key in sorted(before.keys() | after.keys()) if not is_same(before.get(key, ""), after.get(key, ""))]
 
 
 def differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    """The keys of the texts that differ in more than layout."""
-    pairs = [(key, before.get(key, ""), after.get(key, "")) for key in sorted(before.keys() | after.keys())]
-    if all(is_same(old, new) for _, old, new in pairs):
-        return []
-    # The IDs of changes rest on these keys, so beside a real edit a restyled text stays among them.
-    return [key for key, old, new in pairs if old != new and (not is_same(old, new) or words(old) != words(new))]
+    """The changed keys and, if there are any, those that were only restyled. The IDs of changes rest on both."""
+    changed = changed_keys(before, after)
+    pairs = ((key, before.get(key, ""), after.get(key, "")) for key in sorted(before.keys() | after.keys()))
+    return changed and [key for key, old, new in pairs if key in changed or (old != new and words(old) != words(new))]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.jinja import is_same, words
+from runlink.dbt.changes.jinja import changed_keys, digest, is_same, words
 from runlink.dbt.changes.model import Difference
 from runlink.dbt.changes.sides import Side, Sides, Written
 from runlink.dbt.changes.templates import raw_code
@@ -35,6 +35,7 @@ def setting_differences(sides: Sides, node: Node) -> Iterator[Difference]:
     for part, edit in sides.renaming(new.package_name).items():
         if edit.depends_on_target or getattr(old, part) != getattr(new, part):
             yield Difference("rename", None, f"the table may move: generate_{part}_name changed", edit.code)
+    yield from _materialization(sides, old, new)
     yield from _hooks(sides, old, new)
     yield from _declared_types(old, new)
     before, after = _functions(sides.base, old), _functions(sides.head, node)
@@ -92,6 +93,14 @@ def _grants(node: Node) -> set[str]:
         for privilege, grantees in (grants.items() if isinstance(grants, dict) else ())
         for grantee in (grantees if isinstance(grantees, list) else [grantees])
     }
+
+
+def _materialization(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
+    before, after = sides.base.templates.materialization(old), sides.head.templates.materialization(new)
+    if edited := changed_keys(before, after):
+        evidence = [[digest(side.get(key, "")) for key in edited] for side in (before, after)]
+        names = ", ".join(key.partition(".")[2] for key in edited)
+        yield Difference("config", None, f"its materialization changed, in {names}", evidence)
 
 
 def _hooks(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:

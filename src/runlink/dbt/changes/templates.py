@@ -12,6 +12,7 @@ from runlink.dbt.project import Project
 
 _CALL = re.compile(r"\b(?:(\w+)\.)?(\w+)\s*\(")
 _ROW_SETTINGS = ("unique_key", "incremental_predicates", "event_time", "updated_at", "check_cols")
+_PARENT_ADAPTERS = {"redshift": "postgres", "databricks": "spark"}
 _CLOCK = re.compile(r"run_started_at|datetime\b")
 # Built into dbt and its adapters, these change with its version and not with the project.
 _BUILT_IN = re.compile(r"macro\.dbt(_(athena|bigquery|databricks|duckdb|postgres|redshift|snowflake|spark|trino))?\.")
@@ -75,6 +76,32 @@ class Templates:
         built_in = self._all_macros.get(f"macro.dbt.{name}")
         dispatched = (built_in and built_in.depends_on and built_in.depends_on.macros) or ()
         return self.macros([*dispatched, *(key for key in self._macros if key.startswith(own) and key.endswith(name))])
+
+    def materialization(self, node: Node) -> dict[str, str]:
+        """The macros that write a node's table, with all that they call, where they are not dbt's own."""
+        name, project = node.setting("materialized"), self._project.name
+        adapter = self._project.manifest.metadata.adapter_type or ""
+        keys = []
+        for fit in (adapter, _PARENT_ADAPTERS.get(adapter), "default"):
+            packages = self._materializations.get(f"materialization_{name}_{fit}", [])
+            if packages:
+                # The closest adapter wins, and then the project. A package cannot replace a built-in one.
+                is_built_in = not {"dbt", f"dbt_{fit}"}.isdisjoint(packages)
+                chosen = [project] if project in packages or is_built_in else packages
+                keys = [f"macro.{package}.materialization_{name}_{fit}" for package in chosen]
+                break
+        if name == "incremental":
+            keys.append(f"macro.{project}.get_incremental_{node.setting('incremental_strategy') or 'default'}_sql")
+        return self.macros(keys)
+
+    @cached_property
+    def _materializations(self) -> dict[str, list[str]]:
+        """The packages that define each."""
+        found: dict[str, list[str]] = {}
+        for key in (key for key in self._all_macros if ".materialization_" in key):
+            package, _, name = key.removeprefix("macro.").partition(".")
+            found.setdefault(name, []).append(package)
+        return found
 
     def project_hooks(self) -> dict[str, str]:
         """The text of `on-run-start` and `on-run-end`, and of the macros that they call."""
