@@ -433,3 +433,61 @@ def test_an_edited_project_hook_is_pointed_out(gate):
     hook = {"unique_id": "operation.shop.shop-on-run-end-0", "sql": "revoke select on mart from bi"}
     assert gate({"hook": hook}).notes[0].endswith("is not judged. Review: operation.shop.shop-on-run-end-0.")
     assert gate({}, PROJECT | {"hook": hook}).notes == []
+
+
+def hooked(sql, hook, **config):
+    return {"sql": sql, "config": {"post-hook": [{"sql": hook}], **config}}
+
+
+@pytest.mark.parametrize(("model", "sql"), [("stage", STAGE), ("copy", COPY)])
+@pytest.mark.parametrize("edit", ["", ", spare as extra"])
+@pytest.mark.parametrize(
+    ("hook", "breaks"),
+    [
+        ("create index on {{ this }} (SPARE)", True),
+        ("{{ index_on(this, ['id', 'spare']) }}", True),
+        ("grant select (spare) on {{ this }} to bi", True),
+        ("create index on {{ this }} (id) -- Not spare.", False),
+        ("grant select on {{ this }} to spare", False),
+        ("delete from {{ this }} where status = 'spare'", False),
+        ("insert into audit.log (spare) values (1)", False),
+    ],
+)
+def test_losing_a_column_that_the_models_hook_names_fails_its_build(gate, model, sql, edit, hook, breaks):
+    project = PROJECT | {model: hooked(sql, hook)}
+    edited = STAGE.replace(", spare", edit)
+    verdict = gate({"stage": hooked(edited, hook) if model == "stage" else edited}, project)
+    assert (verdict.blocked, [change.breaks for change in verdict.changes]) == (
+        breaks,
+        [[f"model.shop.{model}"] * breaks],
+    )
+
+
+@pytest.mark.parametrize(("column", "blocked"), [("spare", True), ("id", False)])
+def test_a_hook_that_names_a_parents_column_needs_it(gate, column, blocked):
+    project = PROJECT | {"mart": hooked(MART, f"select {column} from {{{{ ref('copy') }}}}", meta={"tier": 0})}
+    assert gate(stage(", spare", ""), project).blocked == blocked
+
+
+@pytest.mark.parametrize(("model", "sql"), [("stage", STAGE), ("copy", COPY)])
+@pytest.mark.parametrize(
+    ("hook", "blocked"),
+    [("delete from {{ this }} where spare > 0", True), ("create index on {{ this }} (spare)", False)],
+)
+def test_a_column_that_a_hook_deletes_by_decides_the_rows(gate, model, sql, hook, blocked):
+    edited = STAGE.replace("spare", "-spare as spare")
+    edits = {"stage": hooked(edited, hook) if model == "stage" else edited}
+    assert gate(edits, PROJECT | {model: hooked(sql, hook)}).blocked == blocked
+
+
+@pytest.mark.parametrize(
+    ("config", "blocked"),
+    [
+        ({"indexes": [{"columns": ["id", "spare"]}]}, True),
+        ({"partition_by": {"field": "spare", "data_type": "date"}}, True),
+        ({"cluster_by": ["id"]}, False),
+        ({"cluster_by": ["spare"], "materialized": "view"}, False),
+    ],
+)
+def test_a_table_needs_the_columns_of_its_indexes_and_partitions(gate, config, blocked):
+    assert gate(stage(", spare", ""), PROJECT | {"copy": {"sql": COPY, "config": config}}).blocked == blocked

@@ -114,7 +114,7 @@ def _starts(changes: Iterable[Change]) -> dict[Dataset, list[str] | None]:
     starts: dict[Dataset, list[str] | None] = {}
     for change in changes:
         columns = starts.setdefault(change.dataset, [])
-        if change.column and columns is not None:
+        if change.column and columns is not None and change.node not in change.breaks:
             columns.append(change.column)
         elif change.what not in ("grant", "guard", "owner"):
             starts[change.dataset] = None

@@ -7,6 +7,7 @@ from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
 from runlink.dbt.changes.branches import branch_edit
 from runlink.dbt.changes.definitions import definition_differences
+from runlink.dbt.changes.hooks import deciding_columns, needed_columns
 from runlink.dbt.changes.jinja import differing, words
 from runlink.dbt.changes.model import Change, Difference, change
 from runlink.dbt.changes.settings import setting_differences
@@ -47,9 +48,13 @@ class Comparison:
                 fields[output] = [*fields.get(output, ()), use]
         for place in model.trace.unnamed:
             rows += (ColumnInput(model.tables[table], name) for table, name, _ in place.inputs)
-        for name in sorted(head.templates.row_names(node)):
-            rows += (ColumnInput(table, name) for table in model.tables)
-            rows += (use for output, uses in fields.items() if output.lower() == name for use in uses)
+        names = head.templates.row_names(node)
+        rows += (ColumnInput(table, name) for name in sorted(names) for table in model.tables)
+        names |= deciding_columns(head, node, node)
+        rows += (use for output, uses in fields.items() if output.lower() in names for use in uses)
+        for parent in head.parents(node) if head.templates.hooks(node) else ():
+            if (table := head.dataset(parent)) in model.tables:
+                rows += (ColumnInput(table, name) for name in sorted(deciding_columns(head, node, parent)))
         # A table of which no column is read, or none by name, is still fully traced.
         rows += (ColumnInput(table, "") for table in model.tables)
         is_certain = not model.trace.rows.unknown and not any(place.unknown for place in model.trace.unnamed)
@@ -107,6 +112,8 @@ class Comparison:
         is_fed_differently = not self._reshaped.isdisjoint(parents)
         model = head.traced(node) if is_fed_differently else None
         is_broken = model is not None and self._find_stale_names(model)
+        if is_fed_differently:
+            self._find_broken_hooks(node, model)
         if old is None:
             return
         is_rewritten = not self.sides.is_same_sql(node)
@@ -123,6 +130,8 @@ class Comparison:
                 self._old_names.setdefault(own, {})[difference.new_name.lower()] = difference.column.lower()
         if model:
             self._pass_on_losses(model)
+        if own in self._lost:
+            self._find_own_broken_hooks(node)
         if (is_rewritten or model) and (own in self._lost or self._has_other_columns(old, node)):
             self._reshaped.add(own)
 
@@ -141,6 +150,26 @@ class Comparison:
                     self._haunted.setdefault(key, []).append((None, ColumnInput(table, name)))
                     cause.breaks, is_broken = sorted({*cause.breaks, key}), True
         return is_broken
+
+    def _find_broken_hooks(self, node: Node, model: TracedModel | None) -> None:
+        head = self.sides.head
+        for parent in head.parents(node):
+            table = head.dataset(parent)
+            for name, cause in self._lost_and_needed(node, parent):
+                cause.breaks = sorted({*cause.breaks, node.unique_id})
+                if model and table in model.tables:  # Otherwise any change to that table reaches the model.
+                    self._haunted.setdefault(node.unique_id, []).append((None, ColumnInput(table, name)))
+
+    def _find_own_broken_hooks(self, node: Node) -> None:
+        for name, cause in self._lost_and_needed(node, node):
+            cause.breaks = sorted({*cause.breaks, node.unique_id})
+            uses = self._haunted.get(node.unique_id, [])
+            uses += [(None, use) for output, use in uses if output and output.lower() == name]
+
+    def _lost_and_needed(self, node: Node, table: Node) -> list[tuple[str, Change]]:
+        lost = self._lost.get(self.sides.head.dataset(table), {})
+        needed = needed_columns(self.sides.head, node, table) if lost else ()
+        return [(name, cause) for name, cause in lost.items() if name in needed]
 
     def _lost_upstream(self, old: Node, node: Node, difference: Difference) -> Change | None:
         """The change to a parent that takes this column away too, as through a `*`."""
@@ -208,12 +237,14 @@ class Comparison:
         before, after = fingerprint(self.sides.base, old), fingerprint(self.sides.head, node)
         columns = list(column_differences(before, after))
         yield from columns
+        altered = {it.column: it for it in columns if it.column and it.what != "add"}
         names = self.sides.head.templates.row_names(node)
-        if keys := {
-            it.column: it.evidence for it in columns if it.what != "add" and (it.column or "").lower() in names
-        }:
-            detail = f"its rows may differ: its key or an uncompiled branch uses {', '.join(map(str, keys))}"
+        if keys := {name: it.evidence for name, it in altered.items() if name.lower() in names}:
+            detail = f"its rows may differ: its key or an uncompiled branch uses {', '.join(keys)}"
             yield Difference("filter", None, detail, keys)
+        names = deciding_columns(self.sides.head, node, node) - names
+        if keys := {name: it.evidence for name, it in altered.items() if name.lower() in names}:
+            yield Difference("filter", None, f"its rows may differ: a hook filters by {', '.join(keys)}", keys)
         own = self.sides.head.dataset(node)
         is_half_incremental = len({own in model.tables for model in models if model}) > 1
         if is_half_incremental:

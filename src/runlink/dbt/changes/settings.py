@@ -8,7 +8,7 @@ from runlink.dbt.artifacts import Node
 from runlink.dbt.changes.jinja import changed_keys, digest, is_same, words
 from runlink.dbt.changes.model import Difference
 from runlink.dbt.changes.sides import Side, Sides, Written
-from runlink.dbt.changes.templates import raw_code
+from runlink.dbt.changes.templates import HOOKS, hook_code, raw_code
 
 _LOCATION = ("database", "schema", "alias", "target_database", "target_schema")
 _MEANING = (
@@ -18,7 +18,6 @@ _MEANING = (
     "snapshot_meta_column_names",
 )
 _OVERWRITTEN = ("partition_by", "partitioned_by", "partitions")
-_HOOKS = ("pre-hook", "post-hook")
 _ENVIRONMENT = re.compile(r"\btarget\b|\benv_var\b")
 
 
@@ -107,12 +106,11 @@ def _hooks(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
     """Hooks are compiled only when they run, so their text is compared, with that of the macros they call."""
 
     def meaning(side: Side, node: Node, key: str) -> str:
-        hooks = node.setting(key) or []
-        text = ";".join(str(hook.get("sql") if isinstance(hook, dict) else hook) for hook in hooks)
+        text = ";".join(hook_code(node, key))
         called = side.templates.macros(macro for macro in node.macros if text and macro.rpartition(".")[2] in text)
         return "\n".join([text, *(called[macro] for macro in sorted(called))])
 
-    for key in _HOOKS:
+    for key in HOOKS:
         texts = meaning(sides.base, old, key), meaning(sides.head, new, key)
         if not is_same(*texts):
             before, after = map(words, texts)

@@ -7,9 +7,10 @@ from functools import cached_property
 
 from runlink.dbt.artifacts import Macro, Node
 from runlink.dbt.changes.branches import DEPENDS_ON_THE_RUN, DIFFERS_FROM_CI, live_branches
-from runlink.dbt.changes.jinja import NAME, TAG, uncommented
+from runlink.dbt.changes.jinja import NAME, TAG, plain, uncommented
 from runlink.dbt.project import Project
 
+HOOKS = ("pre-hook", "post-hook")
 _CALL = re.compile(r"\b(?:(\w+)\.)?(\w+)\s*\(")
 _ROW_SETTINGS = ("unique_key", "incremental_predicates", "event_time", "updated_at", "check_cols")
 _PARENT_ADAPTERS = {"redshift": "postgres", "databricks": "spark"}
@@ -20,6 +21,10 @@ _BUILT_IN = re.compile(r"macro\.dbt(_(athena|bigquery|databricks|duckdb|postgres
 
 def raw_code(node: Node) -> str:
     return node.raw_code or node.raw_sql or ""
+
+
+def hook_code(node: Node, key: str) -> list[str]:
+    return [str(hook.get("sql") if isinstance(hook, dict) else hook) for hook in node.setting(key) or ()]
 
 
 class Templates:
@@ -65,7 +70,10 @@ class Templates:
     def _unlisted_macros(self, node: Node) -> list[str]:
         """dbt lists only the macros that it ran, and so not those of a branch that it skipped."""
         code = raw_code(node)
-        called = _CALL.findall(" ".join(TAG.findall(code))) if DEPENDS_ON_THE_RUN.search(code) else []
+        return self._called(node, code) if DEPENDS_ON_THE_RUN.search(code) else []
+
+    def _called(self, node: Node, code: str) -> list[str]:
+        called = _CALL.findall(" ".join(TAG.findall(code)))
         keys = (f"macro.{package or node.package_name}.{name}" for package, name in called)
         return [*keys, *(f"macro.{self._project.name}.{name}" for package, name in called if not package)]
 
@@ -102,6 +110,11 @@ class Templates:
             package, _, name = key.removeprefix("macro.").partition(".")
             found.setdefault(name, []).append(package)
         return found
+
+    def hooks(self, node: Node) -> list[dict[str, str]]:
+        """Each of a node's hooks under the empty key, with the macros that it calls."""
+        texts = [raw_code(node)] if node.kind == "operation" else [it for key in HOOKS for it in hook_code(node, key)]
+        return [{"": text} | self.macros(self._called(node, plain(text))) for text in texts]
 
     def project_hooks(self) -> dict[str, str]:
         """The text of `on-run-start` and `on-run-end`, and of the macros that they call."""
