@@ -317,3 +317,62 @@ def test_an_edited_materialization_changes_the_models_that_dbt_builds_with_it(co
 
     assert edit("insert {{ sql }} limit 1") == ["semantic config m"] * is_used
     assert edit("{% do log('Writing.') %} INSERT {{- sql }} -- Why.") == []
+
+
+DAYS = "{{ var('days', 3) }}"
+
+
+@pytest.fixture
+def compare_variables(tmp_path):
+    def run(models, before, after, file="dbt_project.yml", **manifest):
+        for side, variables, model in zip(("base", "head"), (before, after), models, strict=True):
+            write_target(tmp_path / side / "target", {"m": model}, **manifest)
+            if variables is not None:
+                (tmp_path / side / "dbt_project.yml").write_text("name: shop")
+                (tmp_path / side / file).write_text(f"vars: {variables}")
+        return listed(Comparison(Sides(tmp_path / "base/target", tmp_path / "head/target", None, TraceCache(None))))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("model", "what"),
+    [
+        ({"sql": WINDOW.replace("{{ days }}", DAYS), "compiled_code": FULL}, "branch"),
+        (configured(**{"post-hook": [{"sql": f"delete from t where age > {DAYS}"}]}), "hook"),
+        (configured(materialized="own"), "config"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("before", "after", "is_changed"),
+    [
+        ("{days: 3}", "{days: 1}", True),
+        ("{}", "{shop: {days: 1}}", True),
+        ("{days: 1}", "{}", True),
+        ("{}", "{days: 3}", False),
+        ("{days: 1}", "{shop: {days: 1}, other: {days: 2}, unused: 2}", False),
+        (None, "{days: 1}", False),
+    ],
+)
+def test_a_variable_counts_where_dbt_does_not_compile_it(compare_variables, model, what, before, after, is_changed):
+    found = compare_variables([model] * 2, before, after, **macros(materialization_own_default=DAYS))
+    assert found == [f"semantic {what} m"] * is_changed
+
+
+@pytest.mark.parametrize(
+    ("macro", "schema", "expected"),
+    [
+        (DAYS, "other", ["breaking rename m"]),
+        (DAYS, "analytics", []),
+        ("{% if target.name == 'prod' %}" + DAYS + "{% endif %}", "analytics", ["breaking rename m"]),
+        ("{{ target.schema }}", "other", []),
+    ],
+)
+def test_a_variable_in_a_naming_macro_moves_tables(compare_variables, macro, schema, expected):
+    models = PLAIN, {"sql": PLAIN, "schema": schema}
+    assert compare_variables(models, "{}", "{days: 1}", "vars.yml", **macros(generate_schema_name=macro)) == expected
+
+
+def test_a_project_file_that_is_not_yaml_is_refused(compare_variables):
+    with pytest.raises(RunlinkError, match=r"Cannot read the variables in .*dbt_project\.yml"):
+        compare_variables([PLAIN] * 2, "{}", "{")

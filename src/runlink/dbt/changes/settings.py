@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runlink.dbt.artifacts import Node
+from runlink.dbt.changes.branches import DIFFERS_FROM_CI, live_branches
 from runlink.dbt.changes.jinja import changed_keys, digest, is_same, words
 from runlink.dbt.changes.model import Difference
 from runlink.dbt.changes.sides import Side, Sides, Written
@@ -31,11 +32,13 @@ def setting_differences(sides: Sides, node: Node) -> Iterator[Difference]:
         yield Difference("data", None, "the seed file changed", (old.digest, new.digest))
     if old.config != new.config:
         yield from _config(sides, old, new)
-    for part, edit in sides.renaming(new.package_name).items():
+    for part, edit in sides.renaming(new.package_name):
         if edit.depends_on_target or getattr(old, part) != getattr(new, part):
-            yield Difference("rename", None, f"the table may move: generate_{part}_name changed", edit.code)
+            yield Difference("rename", None, f"the table may move: {edit.cause} changed", edit.evidence)
     yield from _materialization(sides, old, new)
     yield from _hooks(sides, old, new)
+    if sides.variables.differ:
+        yield from _variables(sides, old, new)
     yield from _declared_types(old, new)
     before, after = _functions(sides.base, old), _functions(sides.head, node)
     if changed := sorted(key for key in before.keys() & after.keys() if before[key] != after[key]):
@@ -116,6 +119,24 @@ def _hooks(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
             before, after = map(words, texts)
             is_access = bool({"grant", "revoke"} & {*before, *after})
             yield Difference("revoke" if is_access else "hook", None, f"the {key} changed", (key, before, after))
+
+
+def _variables(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
+    """Variables in the templates that `dbt compile` does not fill in."""
+
+    def uncompiled(side: Side, node: Node) -> list[list[str]]:
+        hooks = [text for hook in side.templates.hooks(node) for text in hook.values()]
+        branches = live_branches(side.templates.texts(node), DIFFERS_FROM_CI)
+        return [hooks, branches, list(side.templates.materialization(node).values())]
+
+    places = {
+        "hook": "a hook",
+        "branch": "a branch that depends on the run or the target",
+        "config": "its materialization",
+    }
+    for what, before, after in zip(places, uncompiled(sides.base, old), uncompiled(sides.head, new), strict=True):
+        if values := sides.variables.changed(new.package_name, before, after):
+            yield Difference(what, None, f"the variable {', '.join(values)} changed, in {places[what]}", values)
 
 
 def _declared_types(old: Node, new: Node) -> Iterator[Difference]:

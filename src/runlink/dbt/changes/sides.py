@@ -13,9 +13,10 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.branches import branch_edit
+from runlink.dbt.changes.branches import branch_edit, live_branches
 from runlink.dbt.changes.jinja import differing, words
 from runlink.dbt.changes.templates import Templates, raw_code
+from runlink.dbt.changes.variables import Variables
 from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
 from runlink.dbt.column_schemas import Schemas
 from runlink.dbt.origin import recorded_origin
@@ -35,7 +36,8 @@ class Written(msgspec.Struct, gc=False):
 
 
 class Renaming(NamedTuple):
-    code: list[list[list[str]]]
+    cause: str
+    evidence: object
     depends_on_target: bool
     """It may then move a table in production, and not under the target that was compiled."""
 
@@ -58,10 +60,10 @@ class Side:
     """One version. Its models are traced only when they are asked for."""
 
     def __init__(self, folder: Path, namespace: str, cache: TraceCache) -> None:
-        self._folder = target_folder(folder)
+        self.folder = target_folder(folder)
         self._cache = cache
         self._traced: dict[str, TracedModel | None] = {}
-        self.project = load_project(self._folder, namespace)
+        self.project = load_project(self.folder, namespace)
         self.templates = Templates(self.project)
         self.tables = {key: node for key, node in self.project.nodes.items() if node.is_table}
         self.known: Mapping[str, Columns] = {}
@@ -82,7 +84,7 @@ class Side:
         return (found.metrics or {}) | (found.semantic_models or {}) | (found.saved_queries or {})
 
     def _read(self, part: type[_Part]) -> _Part:
-        path = self._folder / "manifest.json"
+        path = self.folder / "manifest.json"
         try:
             return msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=part)
         except (OSError, msgspec.DecodeError) as error:
@@ -137,20 +139,27 @@ class Sides:
         """The base's node for each unique ID of the head that has one."""
         self.original = {key: msgspec.structs.replace(self.head.tables[key]) for key in self.before}
         """The head's nodes as they were before they were moved."""
+        self.variables = Variables(self.base.folder, self.head.folder)
         self.renaming = lru_cache(self._renaming)
         self._move_head()
         # A catalog describes the warehouse and not the change, so both sides get the same one.
         listed = self.head.project.columns | self.base.project.columns
         self.base.known = self.head.known = {k: v for k, v in listed.items() if k.startswith(("source.", "seed."))}
 
-    def _renaming(self, package: str | None) -> dict[str, Renaming]:
-        """The parts of a table's name whose macro, such as `generate_schema_name`, is edited."""
-        found = {}
+    def _renaming(self, package: str | None) -> list[tuple[str, Renaming]]:
+        """The parts of a table's name whose macro, such as `generate_schema_name`, or its variables changed."""
+        found = []
         for part in ("database", "schema", "alias"):
             old, new = (side.templates.naming(part, package) for side in (self.base, self.head))
             if edited := differing(old, new):
                 code = [[words(side.get(key, "")) for key in edited] for side in (old, new)]
-                found[part] = Renaming(code, bool(branch_edit(old, new)))
+                found.append((part, Renaming(f"generate_{part}_name", code, bool(branch_edit(old, new)))))
+            # dbt gives these macros the variables of the package that defines them.
+            owner = package if any(key.startswith(f"macro.{package}.") for key in new) else self.head.project.name
+            if values := self.variables.changed(owner, old.values(), new.values()):
+                in_a_branch = self.variables.changed(owner, live_branches(old), live_branches(new))
+                cause = f"the variable {', '.join(values)} in generate_{part}_name"
+                found.append((part, Renaming(cause, values, bool(in_a_branch))))
         return found
 
     def _pair(self) -> dict[str, Node]:
