@@ -430,8 +430,8 @@ def test_computing_a_unique_key_differently_changes_the_rows(gate):
 
 
 def test_an_edited_project_hook_is_pointed_out(gate):
-    hook = {"unique_id": "operation.shop.shop-on-run-end-0", "sql": "revoke select on mart from bi"}
-    assert gate({"hook": hook}).notes[0].endswith("is not judged. Review: operation.shop.shop-on-run-end-0.")
+    hook = {"unique_id": "operation.shop.shop-on-run-end-0", "sql": "call tidy()"}
+    assert gate({"hook": hook}).notes[0].endswith("spells out. Review: operation.shop.shop-on-run-end-0.")
     assert gate({}, PROJECT | {"hook": hook}).notes == []
 
 

@@ -187,7 +187,7 @@ def _notes(comparison: Comparison, landscape: Landscape, walked: Walk) -> list[s
         ),
         "Not compiled, so a changed variable would not show, and a walk goes on by table": never_compiled,
         "Compiled as incremental on one side only. Compile both with --full-refresh": comparison.half_incremental,
-        "An on-run-start or on-run-end hook changed, and what it does is not judged. Review": (
+        "An on-run-start or on-run-end hook changed, and is judged only by the statements that it spells out. Review": (
             differing(sides.base.templates.project_hooks(), sides.head.templates.project_hooks())
         ),
         "Column lineage is partial here, so the walk assumed the worst": gaps,

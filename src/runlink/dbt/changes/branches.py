@@ -2,7 +2,7 @@
 
 import re
 
-from runlink.dbt.changes.jinja import NAME, TAG, plain, words
+from runlink.dbt.changes.jinja import TAG, by_name, plain, with_definitions, words
 
 _BLOCK = re.compile(r"\{%[-+]?\s*(if|elif|endif)\b([^%]*)%\}")
 _SET = re.compile(r"\{%[-+]?\s*set\s+(\w+)\s*(?:=|-?%\}.*?endset).*?%\}", re.DOTALL)
@@ -31,11 +31,7 @@ def _branches(texts: dict[str, str], about: re.Pattern[str]) -> list[str]:
     """The `{% if %}` blocks that ask about the run, with what fills them. Compiled SQL shows only one branch."""
     if not any(map(about.search, texts.values())):
         return []
-    macros: dict[str, str] = {}
-    for key in sorted(key for key in texts if key.startswith("macro.")):
-        name = key.rpartition(".")[2]
-        for called in {name, name.partition("__")[2]}:  # `default__x` is dispatched to from `x`.
-            macros[called] = macros.get(called, "") + texts[key]
+    macros = by_name(texts)
     hides_a_filter = any(map(_IS_INCREMENTAL.search, macros.values()))
     found = []
     for text in texts.values():
@@ -47,25 +43,12 @@ def _branches(texts: dict[str, str], about: re.Pattern[str]) -> list[str]:
         for block in _BLOCK.finditer(text):
             start, asks = (block.start(), False) if block[1] == "if" or not opened else opened.pop()
             if block[1] != "endif":
-                opened.append((start, asks or bool(about.search(_with_definitions(block[0], assigned)))))
+                opened.append((start, asks or bool(about.search(with_definitions(block[0], assigned)))))
             elif asks:
-                found.append(_with_definitions(text[start : block.end()], known))
+                found.append(with_definitions(text[start : block.end()], known))
         # A macro that holds the incremental filter takes its column and its window as arguments.
         calls = (call for call in TAG.findall(text) if call.startswith("{{")) if hides_a_filter else ()
         found += (
-            _with_definitions(call, assigned)
-            for call in calls
-            if _IS_INCREMENTAL.search(_with_definitions(call, macros))
+            with_definitions(call, assigned) for call in calls if _IS_INCREMENTAL.search(with_definitions(call, macros))
         )
     return found
-
-
-def _with_definitions(code: str, known: dict[str, str]) -> str:
-    """Jinja, followed by the text of each known name that it uses, and of those that they use."""
-    parts, seen = [code], set()
-    for part in parts:
-        for name in NAME.findall(" ".join(TAG.findall(part))):
-            if name in known and name not in seen:
-                seen.add(name)
-                parts.append(known[name])
-    return "\n".join(parts)

@@ -10,6 +10,7 @@ from runlink.dbt.changes.definitions import definition_differences
 from runlink.dbt.changes.hooks import deciding_columns, needed_columns
 from runlink.dbt.changes.jinja import differing, words
 from runlink.dbt.changes.model import Change, Difference, change
+from runlink.dbt.changes.project_hooks import project_hook_differences
 from runlink.dbt.changes.settings import setting_differences
 from runlink.dbt.changes.sides import Side, Sides
 from runlink.dbt.column_lineage import TracedModel, describe
@@ -32,6 +33,8 @@ class Comparison:
         self._haunted: dict[str, list[tuple[str | None, ColumnInput]]] = {}
         self._compare()
         self._compare_consumers()
+        for node, difference in project_hook_differences(sides):
+            self._record(sides.head, node, difference)
 
     def lineage(self, node: Node) -> ColumnLineage | None:
         """A head model's lineage, along with its uses of columns that the change takes away."""

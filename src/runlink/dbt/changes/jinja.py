@@ -60,3 +60,28 @@ def differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
     changed = changed_keys(before, after)
     pairs = ((key, before.get(key, ""), after.get(key, "")) for key in sorted(before.keys() | after.keys()))
     return changed and [key for key, old, new in pairs if key in changed or (old != new and words(old) != words(new))]
+
+
+def called_as(key: str) -> set[str]:
+    """The names for a macro's unique ID. `default__x` is dispatched to from `x`."""
+    name = key.rpartition(".")[2]
+    return {name, name.partition("__")[2] or name}
+
+
+def by_name(texts: dict[str, str]) -> dict[str, str]:
+    macros: dict[str, str] = {}
+    for key in sorted(key for key in texts if key.startswith("macro.")):
+        for name in called_as(key):
+            macros[name] = macros.get(name, "") + texts[key]
+    return macros
+
+
+def with_definitions(code: str, known: dict[str, str]) -> str:
+    """Jinja, followed by the text of each known name that it uses, and of those that they use."""
+    parts, seen = [code], set()
+    for part in parts:
+        for name in NAME.findall(" ".join(TAG.findall(part))):
+            if name in known and name not in seen:
+                seen.add(name)
+                parts.append(known[name])
+    return "\n".join(parts)

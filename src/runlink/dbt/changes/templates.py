@@ -119,8 +119,7 @@ class Templates:
     def project_hooks(self) -> dict[str, str]:
         """The text of `on-run-start` and `on-run-end`, and of the macros that they call."""
         hooks = [node for node in self._project.nodes.values() if node.kind == "operation"]
-        called = self.macros(key for node in hooks for key in node.macros)
-        return {node.unique_id: raw_code(node) for node in hooks} | called
+        return {key or node.unique_id: text for node in hooks for key, text in self.hooks(node)[0].items()}
 
     def row_names(self, node: Node) -> set[str]:
         """Words that may name columns which decide a model's rows outside its compiled SQL, in lower case."""

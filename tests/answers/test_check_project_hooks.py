@@ -1,0 +1,131 @@
+"""The gate on edits to `on-run-start` and `on-run-end`."""
+
+import pytest
+
+from runlink.answers.check.gate import check
+from tests.support.manifests import write_target
+
+MODELS = {
+    "stage": "select id, clean(amount) as amount from {raw_t}",
+    "mart": {"sql": "select id, amount from {stage}", "config": {"meta": {"tier": 0}}},
+    "scratch": {"sql": "select id from {stage}", "schema": "analytics_tmp", "config": {"schema": "tmp"}},
+    "runs": {"sql": "select 1 as id", "package_name": "audit"},
+}
+SHARE = "grant select on all tables in schema {{ target.schema }} to bi"
+PURGE = "delete from {{ ref('stage') }} where age > 90"
+IN_PRODUCTION = "{% if target.name == 'prod' %} {{ tidy() }} {% endif %}"
+
+
+@pytest.fixture
+def blocked(tmp_path, home):
+    """What is blocked, and where, given each side's hooks, the body of its macro `tidy`, and its variables."""
+
+    def run(before, after, macros=("", ""), package="shop", variables=("{}", "{}")):
+        for side, hooks, macro, values in zip(("base", "head"), (before, after), macros, variables, strict=True):
+            nodes = {
+                f"hook{at}": {"unique_id": f"operation.shop.shop-on-run-end-{at}", "sql": sql, "compiled_code": None}
+                for at, sql in enumerate(hooks)
+            }
+            tidy = {f"macro.{package}.tidy": {"macro_sql": f"{{% macro tidy(t) %}} {macro} {{% endmacro %}}"}}
+            write_target(tmp_path / side / "target", MODELS | nodes, macros=tidy)
+            (tmp_path / side / "dbt_project.yml").write_text(f"vars: {values}")
+        changes = check(tmp_path / "base/target", tmp_path / "head/target").changes
+        return sorted(f"{it.what} {it.name.rpartition('.')[2]}" for it in changes if it.status == "blocked")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("hook", "expected"),
+    [
+        ("REVOKE select ON TABLE prod.core.mart FROM bi", ["revoke mart"]),
+        ("revoke select on {{ ref('scratch') }} from bi", []),
+        ("revoke usage on schema core from bi", ["revoke mart", "revoke stage"]),
+        ("revoke usage on schema {{ target.schema }}_tmp from bi", []),
+        (
+            "{% for s in schemas %} revoke usage on schema {{ s }} from bi; {% endfor %}",
+            ["revoke mart", "revoke stage"],
+        ),
+        ("revoke role reader from user bi", ["revoke mart", "revoke stage"]),
+        (SHARE, ["grant mart"]),
+        ("grant select on {{ ref('stage') }} to bi", []),
+        ("grant usage on schema {{ target.schema }} to bi", []),
+        (PURGE, ["hook stage"]),
+        ("update {{ source('raw', 'raw_t') }} set amount = 0", ["hook raw_t"]),
+        ('truncate table scratch, "db"."core"."mart"', ["hook mart"]),
+        ("{% do run_query('drop view if exists ' ~ ref('stage')) %}", ["hook stage"]),
+        ("{% for t in ['stage'] %} delete from {{ ref(t) }}; {% endfor %}", ["hook stage"]),
+        ("{% for t in ['scratch'] %} delete from {{ ref(t) }}; {% endfor %}", []),
+        ("alter table mart drop column amount", ["hook mart"]),
+        ("alter table mart add primary key (id)", []),
+        ("create or replace function core.clean(x int) as x + 1", ["hook stage"]),
+        ("create or replace function core.other(x int) as x + 1", []),
+        ("insert into audit.log select count(*) from {{ ref('mart') }}", []),
+        ("{% for r in results %} insert into {{ log }} select count(*) from {{ ref('mart') }}; {% endfor %}", []),
+        ("drop schema if exists sandbox", []),
+        ("analyze {{ ref('mart') }} -- Then delete from mart.", []),
+        ("{{ log('About to delete from mart') }}", []),
+    ],
+)
+def test_a_new_hook_changes_the_tables_that_it_acts_on(blocked, hook, expected):
+    assert blocked([], [hook]) == expected
+
+
+def test_removing_a_grant_revokes_it(blocked):
+    assert blocked([SHARE], []) == ["revoke mart", "revoke stage"]
+
+
+def test_hooks_can_be_restyled_reordered_and_added_to(blocked):
+    assert blocked([SHARE, PURGE], ["vacuum", f"analyze; {PURGE.replace('{{', '{{-')};", SHARE]) == []
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        (PURGE.replace("90", "9"), ["hook stage"]),
+        (f"{{% if false %}} analyze; {PURGE} {{% endif %}}", ["hook stage"]),
+        (f"analyze; {PURGE}; {{% if x %}} delete from scratch; {{% endif %}}", []),
+    ],
+)
+def test_an_edit_to_a_macro_counts_though_dbt_did_not_run_it(blocked, after, expected):
+    assert blocked([IN_PRODUCTION], [IN_PRODUCTION], (PURGE, after)) == expected
+
+
+@pytest.mark.parametrize(("table", "expected"), [("stage", ["hook stage"]), ("scratch", [])])
+def test_a_macro_acts_on_the_table_that_it_is_given(blocked, table, expected):
+    assert blocked([], [f"{{{{ tidy(ref('{table}')) }}}}"], ["truncate {{ t }}"] * 2) == expected
+
+
+@pytest.mark.parametrize(("package", "expected"), [("shop", ["hook mart", "hook stage"]), ("audit", [])])
+def test_a_loop_over_tables_reaches_all_unless_it_is_a_packages_housekeeping(blocked, package, expected):
+    loop = "{% for old in find() %} drop table {{ old }}; {% endfor %}"
+    assert blocked([], [f"{{{{ {package}.tidy() }}}}"], [loop] * 2, package) == expected
+
+
+@pytest.mark.parametrize(("after", "expected"), [("{days: 9}", ["hook stage"]), ("{days: 90, other: 1}", [])])
+def test_a_changed_variable_edits_the_hook_that_uses_it(blocked, after, expected):
+    hooks = [SHARE, PURGE.replace("90", "{{ var('days') }}")]
+    assert blocked(hooks, hooks, variables=("{days: 90}", after)) == expected
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [(IN_PRODUCTION.replace("==", "!="), ["hook stage"]), (IN_PRODUCTION.replace("}}", "}} {{ report(1) }}"), [])],
+)
+def test_the_calls_that_lead_to_a_statement_are_part_of_it(blocked, after, expected):
+    assert blocked([IN_PRODUCTION], [after], [PURGE] * 2) == expected
+
+
+@pytest.mark.parametrize(
+    ("hook", "macro"),
+    [
+        ("delete from stage where {{ tidy() }}", "age > 90"),
+        ("{{ tidy() }}", "{% set days = 90 %} analyze; delete from stage where age > {{ days }}"),
+        ("{{ tidy() }}", "{% set sql %} delete from stage where age > 90 {% endset %} {% do run_query(sql) %}"),
+        ("{{ tidy() }}", "{% set sql = 'delete from stage where age > 90' %} {% do run_query(sql) %}"),
+        ("{{ tidy() }}", "{% set days %} 90 {% endset %} delete from stage where age > {{ days }}"),
+    ],
+)
+def test_what_fills_a_statement_is_part_of_it(blocked, hook, macro):
+    assert blocked([hook], [hook], (macro, macro.replace("90", "9"))) == ["hook stage"]
+    assert blocked([hook], [hook], (macro, f"{{# Why. #}} {macro}")) == []
