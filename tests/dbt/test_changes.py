@@ -376,3 +376,9 @@ def test_a_variable_in_a_naming_macro_moves_tables(compare_variables, macro, sch
 def test_a_project_file_that_is_not_yaml_is_refused(compare_variables):
     with pytest.raises(RunlinkError, match=r"Cannot read the variables in .*dbt_project\.yml"):
         compare_variables([PLAIN] * 2, "{}", "{")
+
+
+@pytest.mark.parametrize(("after", "expected"), [("delete from u", ["semantic hook m"]), ("DELETE FROM t", [])])
+def test_a_macro_in_a_branch_of_a_hook_counts_though_dbt_does_not_list_it(compare, after, expected):
+    model = {"m": configured(**{"pre-hook": [{"sql": "{% if is_incremental() %} {{ purge() }} {% endif %}"}]})}
+    assert listed(compare(model, model, macros(purge="delete from t"), macros(purge=after))) == expected

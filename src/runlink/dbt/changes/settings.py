@@ -108,9 +108,19 @@ def _materialization(sides: Sides, old: Node, new: Node) -> Iterator[Difference]
 def _hooks(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
     """Hooks are compiled only when they run, so their text is compared, with that of the macros they call."""
 
+    def listed(side: Side, node: Node, text: str) -> dict[str, str]:
+        return side.templates.macros(macro for macro in node.macros if text and macro.rpartition(".")[2] in text)
+
+    def skipped(side: Side, node: Node) -> dict[str, str]:
+        """dbt does not list the macros in a branch of a hook that it skipped."""
+        known = listed(side, node, ";".join(text for key in HOOKS for text in hook_code(node, key)))
+        return {
+            key: text for hook in side.templates.hooks(node) for key, text in hook.items() if key not in ("", *known)
+        }
+
     def meaning(side: Side, node: Node, key: str) -> str:
         text = ";".join(hook_code(node, key))
-        called = side.templates.macros(macro for macro in node.macros if text and macro.rpartition(".")[2] in text)
+        called = listed(side, node, text)
         return "\n".join([text, *(called[macro] for macro in sorted(called))])
 
     for key in HOOKS:
@@ -119,6 +129,10 @@ def _hooks(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
             before, after = map(words, texts)
             is_access = bool({"grant", "revoke"} & {*before, *after})
             yield Difference("revoke" if is_access else "hook", None, f"the {key} changed", (key, before, after))
+    was, now = skipped(sides.base, old), skipped(sides.head, new)
+    if edited := [key for key in changed_keys(was, now) if key in was and key in now]:
+        evidence = [(digest(was[key]), digest(now[key])) for key in edited]
+        yield Difference("hook", None, f"a hook calls {', '.join(edited)}, which changed", evidence)
 
 
 def _variables(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
