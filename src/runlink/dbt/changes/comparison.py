@@ -120,7 +120,8 @@ class Comparison:
         if old is None:
             return
         is_rewritten = not self.sides.is_same_sql(node)
-        found = list(self._differences(old, node, edited)) if is_rewritten or is_fed_differently or edited else []
+        may_differ = is_rewritten or is_fed_differently or bool(edited and len(head.templates.inlined(node)) > 1)
+        found = list(self._differences(old, node, edited, may_differ)) if may_differ or edited else []
         own = head.dataset(node)
         for difference in found:
             cause = self._lost_upstream(old, node, difference)
@@ -199,7 +200,7 @@ class Comparison:
                     self._haunted.setdefault(model.node.unique_id, []).append((name, ColumnInput(table, name)))
             self._old_names[own] = self._old_names.get(table, {}) | self._old_names.get(own, {})
 
-    def _differences(self, old: Node, node: Node, edited: list[str]) -> Iterator[Difference]:
+    def _differences(self, old: Node, node: Node, edited: list[str], sql_may_differ: bool) -> Iterator[Difference]:
         from runlink.sql.parsing import UnreadableSqlError
 
         base, head = self.sides.base, self.sides.head
@@ -211,7 +212,7 @@ class Comparison:
                 yield Difference("code", None, "its code changed, and cannot be compared by column", evidence)
             return
         try:
-            found = list(self._sql_differences(old, node, bool(edited)))
+            found = list(self._sql_differences(old, node, bool(edited))) if sql_may_differ else []
         except UnreadableSqlError as error:
             was, now = words(old.sql), words(node.sql)
             detail = f"its SQL changed, and cannot be compared by column. {error}"

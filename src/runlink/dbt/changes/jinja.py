@@ -37,6 +37,7 @@ def plain(code: str) -> str:
     return _COMMENT_OR_TAG.sub(tag, code)
 
 
+@lru_cache(maxsize=1024)
 def uncommented(code: str) -> str:
     return _WORD.sub(lambda word: " " if word["comment"] else word[0], code)
 
@@ -80,8 +81,13 @@ def with_definitions(code: str, known: dict[str, str]) -> str:
     """Jinja, followed by the text of each known name that it uses, and of those that they use."""
     parts, seen = [code], set()
     for part in parts:
-        for name in NAME.findall(" ".join(TAG.findall(part))):
+        for name in _names_in_tags(part):
             if name in known and name not in seen:
                 seen.add(name)
                 parts.append(known[name])
     return "\n".join(parts)
+
+
+@lru_cache(maxsize=1024)
+def _names_in_tags(code: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(NAME.findall(" ".join(TAG.findall(code)))))

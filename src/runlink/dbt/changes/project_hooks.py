@@ -29,6 +29,7 @@ def project_hook_differences(sides: Sides) -> Iterator[tuple[Node, Difference]]:
     """With the head's tables. The order of the hooks does not count."""
     before, after = _steps(sides.base), _steps(sides.head)
     found: dict[tuple[str, str], list[object]] = {}
+    tables = _Tables(sides)
     for key, step in sorted((before | after).items()):
         texts = step.action.code, step.steering
         values = sides.variables.changed(step.hook.package_name, texts, texts)
@@ -39,7 +40,7 @@ def project_hook_differences(sides: Sides) -> Iterator[tuple[Node, Difference]]:
             whats = [comes if key in after else goes]
         for what in whats:
             versions = (side[key] for side in (before, after) if key in side)
-            for table in dict.fromkeys(table for it in versions for table in _tables(sides, it, what)):
+            for table in dict.fromkeys(table for it in versions for table in tables.acted_on(it, what)):
                 found.setdefault((table, what), []).append((key, key in after, values))
     for (table, what), evidence in found.items():
         when = "an on-run-start or on-run-end hook"
@@ -78,32 +79,44 @@ def _steered_actions(texts: dict[str, str]) -> Iterator[tuple[str, Action, str]]
             yield key, action._replace(code=with_definitions(action.code, helpers)), shared
 
 
-def _tables(sides: Sides, step: _Step, what: str) -> list[str]:
-    """The unique IDs of the tables that a statement may act on, among those that both sides have."""
-    action, project = step.action, sides.head.project
-    tables = [sides.head.tables[key] for key in sides.before]
-    built = [node for node in tables if node.kind != "source"]
-    # A package with tables of its own looks after those.
-    ours = [node for node in built if node.package_name == step.package != project.name] or built
-    names = {name for name in action.names if UNKNOWN not in name}
-    is_open = len(names) < len(set(action.names))
-    if action.kind == "function":
-        called = re.compile(rf"\b(?:{'|'.join(map(re.escape, names))})[\"`]?\s*\(", re.IGNORECASE)
-        found = [node for node in built if names and called.search(sides.before[node.unique_id].code or "")]
-    elif action.kind == "all" or (action.kind == "schema" and is_open):
-        found = ours
-    elif action.kind == "schema":
-        found = [node for name in names for node in _in_schema(tables, name, may_be_renamed=what == "revoke")]
-    else:
-        names |= _filled_in(step) if is_open else set()
-        found = [node for node in tables if not names.isdisjoint(_names(node))]
-        if is_open and not found and action.verb != "fill" and "{%for " in action.code + step.steering:
-            found = ours
-    return [node.unique_id for node in found]
+class _Tables:
+    """The head's tables that the base has too."""
 
+    def __init__(self, sides: Sides) -> None:
+        self._sides = sides
+        self._all = [sides.head.tables[key] for key in sides.before]
+        self._built = [node for node in self._all if node.kind != "source"]
+        self._by_name: dict[str, list[Node]] = {}
+        for node in self._all:
+            for name in {node.name.lower(), (node.identifier or node.alias or node.name).lower()}:
+                self._by_name.setdefault(name, []).append(node)
 
-def _names(node: Node) -> tuple[str, str]:
-    return node.name.lower(), (node.identifier or node.alias or node.name).lower()
+    def acted_on(self, step: _Step, what: str) -> list[str]:
+        action = step.action
+        names = {name for name in action.names if UNKNOWN not in name}
+        is_open = any(UNKNOWN in name for name in action.names)
+        if action.kind == "function":
+            found = [node for name in names for node in self._calling(name)]
+        elif action.kind == "all" or (action.kind == "schema" and is_open):
+            found = self._within_reach(step.package)
+        elif action.kind == "schema":
+            found = [node for name in names for node in _in_schema(self._all, name, may_be_renamed=what == "revoke")]
+        else:
+            names |= _filled_in(step) if is_open else set()
+            found = [node for name in names for node in self._by_name.get(name, ())]
+            if is_open and not found and action.verb != "fill" and "{%for " in action.code + step.steering:
+                found = self._within_reach(step.package)
+        return sorted(node.unique_id for node in found)
+
+    def _calling(self, function: str) -> list[Node]:
+        """In the base, since a call that the head adds is a change of its own."""
+        call = re.compile(rf"\b{re.escape(function)}[\"`]?\s*\(", re.IGNORECASE)
+        return [node for node in self._built if call.search(self._sides.before[node.unique_id].code or "")]
+
+    def _within_reach(self, package: str) -> list[Node]:
+        """A package with tables of its own looks after those."""
+        own = [node for node in self._built if node.package_name == package != self._sides.head.project.name]
+        return own or self._built
 
 
 def _in_schema(tables: list[Node], name: str, may_be_renamed: bool) -> list[Node]:
