@@ -120,7 +120,7 @@ class Comparison:
         if old is None:
             return
         is_rewritten = not self.sides.is_same_sql(node)
-        may_differ = is_rewritten or is_fed_differently or bool(edited and len(head.templates.inlined(node)) > 1)
+        may_differ = is_rewritten or is_fed_differently
         found = list(self._differences(old, node, edited, may_differ)) if may_differ or edited else []
         own = head.dataset(node)
         for difference in found:

@@ -67,7 +67,8 @@ def _steered_actions(texts: dict[str, str]) -> Iterator[tuple[str, Action, str]]
             for name in set(NAME.findall(tag)):
                 calls.setdefault(name, []).append((key, tag))
     for key in (key for key, (actions, _) in read.items() if actions):
-        callers, steering = [key], []
+        callers = [key]
+        steering: list[str] = []
         for callee in callers:
             steering += filter(_STEERS.search, read[callee][1])
             for caller, tag in (call for name in sorted(called_as(callee)) for call in calls.get(name, ())):
