@@ -60,6 +60,8 @@ def milliseconds(client, starts, size=1000, route="impact", **options):
 def asking(home, datasets, **settings):
     """A client, and a source of starts that this server has not been asked about, while there are any."""
     roots = itertools.cycle([warehouse.root(domain) for domain in range(warehouse.domains(datasets))])
+    # Were the file not in the system's cache, the times would be those of the disk.
+    subprocess.run(["cat", home / "lineage.db"], stdout=subprocess.DEVNULL, check=True)
     with serving(home, **settings) as client:
         milliseconds(client, [next(roots)], column="amount")
         yield client, lambda: list(itertools.islice(roots, STARTS))
@@ -80,13 +82,13 @@ def over_http(datasets):
         line("upstream by column", milliseconds(client, summits, route="upstream", **by_column))
         line("a chain", milliseconds(client, [warehouse.CHAIN] * 9))
         line("a chain by column", milliseconds(client, [warehouse.CHAIN] * 9, **by_column))
-        line("at a past time", milliseconds(client, new(), **past))
-        line("at a past time by column", milliseconds(client, new(), **past, **by_column))
         readers = datasets // 10
         report(f"HTTP, a fan-out of {readers:,}", milliseconds(client, [warehouse.HUB] * 5, readers), "ms")
     with asking(warehouse.warehouse_home(datasets, days=10), datasets) as (client, new):
         line("ten times the history", milliseconds(client, new()), peer=("one day", young))
         line("the same by column", milliseconds(client, new(), **by_column), peer=("one day", young_columns))
+        line("five days ago", milliseconds(client, new(), **past))
+        line("five days ago by column", milliseconds(client, new(), **past, **by_column))
 
 
 def with_large_catalog(datasets, folder):

@@ -35,6 +35,8 @@ class History:
         self.settings = settings
         self.catalog = load_catalog(settings.catalog)
         self.names = Names(connection, self.catalog.aliases)
+        self.held: list[object] = []
+        """Large results that are done with. A server frees them after it has answered, and not before."""
         self.cards = Cards(connection)
         self.facets = Facets(connection, self.names, self.cards)
         self.directory = StoreDirectory(connection, self.names, self.facets, self.catalog)

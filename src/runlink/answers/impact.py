@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping
 from datetime import datetime
-from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 
@@ -164,6 +163,7 @@ def _answer(
     starts = {start: [column] if column else None}
     graph = history.graph(at)
     walked = walk(graph, starts, direction, depth=depth, limit=limit, by_name=True)
+    history.held += graph, walked
     notes = _column_notes(history, start, column, walked) if column else []
     notes += sorted(graph.misnamed)
     if walked.truncated:
@@ -231,14 +231,13 @@ def _checks_of(columns: Mapping[str, str], checks: list[Cover]) -> list[Cover]:
     """Those of the whole table too."""
     found = []
     for check in checks:
-        if not check.columns or not _in_lower_case(check.columns).isdisjoint(columns):
+        for column in check.columns:
+            if column.lower() in columns:
+                found.append(check)
+                break
+        if not check.columns:
             found.append(check)
     return found
-
-
-@lru_cache(maxsize=10_000)
-def _in_lower_case(columns: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(map(str.lower, columns))
 
 
 def _urgency(node: Node) -> tuple[bool, bool, int, int, str, str]:

@@ -50,9 +50,10 @@ class Wiring(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     fields, or to how they are filled, needs a migration that discards them.
     """
 
-    sources: tuple[tuple[str, str], ...]
+    sources: dict[tuple[str, str], tuple[int, ...]]
+    """The number of each, or several once its names are joined."""
     links: dict[str, bytes]
-    """By the keys that near columns are filed under: the far columns, for each position in `sources`."""
+    """By the keys that near columns are filed under: the far columns, by the number of their source."""
     packed_fields: bytes
     unknown: tuple[str, ...] = ()
     named: tuple[Wire, ...] = ()
@@ -64,8 +65,8 @@ class Wiring(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
 
     def down(self, source: Dataset, column: str) -> Crossing:
         if column != ROWS:
-            outputs = self._beyond(source, column)
-            if not outputs and source not in self.sources:
+            outputs, _ = self._beyond(source, column)
+            if outputs is None:
                 return _GAP
             if ROWS not in outputs:
                 if not self.unknown:
@@ -75,33 +76,42 @@ class Wiring(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
         return (ROWS, *self.fields), False
 
     def up(self, source: Dataset, column: str) -> Crossing:
-        inputs, keys = self._beyond(source, column), _sought_under(column)[:-1]
-        if not inputs and source not in self.sources:
+        inputs, is_traced = self._beyond(source, column)
+        if inputs is None:
             return _GAP
-        is_unknown = self.unknown and any(key in keys for name in self.unknown for key in _filed_under(name))
-        return ((*inputs, TABLE), True) if is_unknown or self.links.keys().isdisjoint(keys) else (inputs, False)
+        if self.unknown and any(key in _sought_under(column) for name in self.unknown for key in _filed_under(name)):
+            is_traced = False
+        return (inputs, False) if is_traced else ((*inputs, TABLE), True)
 
     def only_names(self, source: Dataset, column: str) -> bool:
         """Whether the job takes nothing from this column, and yet fails without it."""
         root = column.partition(".")[0]
         return any((wire.namespace, wire.name) == source and wire.field == root for wire in self.named)
 
-    def datasets(self) -> tuple[tuple[str, str], ...]:
-        return (*self.sources, *[(wire.namespace, wire.name) for wire in self.named]) if self.named else self.sources
+    def datasets(self) -> Iterable[tuple[str, str]]:
+        return [*self.sources, *[(wire.namespace, wire.name) for wire in self.named]] if self.named else self.sources
 
     def rename(self, shown: Mapping[tuple[str, str], Dataset]) -> None:
-        self.sources = tuple([shown.get(source, source) for source in self.sources])
+        recorded, self.sources = self.sources, {}
+        for source, numbers in recorded.items():
+            name = shown.get(source, source)
+            self.sources[name] = self.sources.get(name, ()) + numbers
         for wire in self.named:
             wire.namespace, wire.name = shown.get(source := (wire.namespace, wire.name), source)
 
-    def _beyond(self, source: Dataset, column: str) -> tuple[str, ...]:
+    def _beyond(self, source: Dataset, column: str) -> tuple[tuple[str, ...] | None, bool]:
+        """The far columns, or None if the source is not mentioned; and whether the near column is."""
+        numbers, links = self.sources.get(source), self.links
+        if numbers is None:
+            return None, False
         found: tuple[str, ...] = ()
+        is_mentioned = False
         for key in _sought_under(column):
-            if key in self.links:
-                for position, columns in _decode_links(self.links[key]).items():
-                    if self.sources[position] == source:
-                        found += columns
-        return found
+            if key in links:
+                by_source, is_mentioned = _decode_links(links[key]), is_mentioned or key != _ANY
+                for number in numbers:
+                    found += by_source.get(number, ())
+        return found, is_mentioned
 
 
 def index_wires(
@@ -113,20 +123,20 @@ def index_wires(
 ) -> Wiring:
     """The arguments are as the fields of a `ColumnLineage`."""
     downstream = direction == "downstream"
-    positions: dict[tuple[str, str], int] = {}
+    numbers: dict[tuple[str, str], int] = {}
     # A constant has no inputs, and yet is traced.
     links: dict[str, dict[int, list[str]]] = {
         key: {} for name in (() if downstream else fields) for key in _filed_under(name)
     }
     for output, wires in (*fields.items(), (ROWS, rows)):
         for wire in wires:
-            position = positions.setdefault((wire.namespace, wire.name), len(positions))
+            number = numbers.setdefault((wire.namespace, wire.name), len(numbers))
             column = TABLE if wire.field == "*" else wire.field
             near, far = (column, output) if downstream else (output, column)
             for key in _filed_under(near):
-                links.setdefault(key, {}).setdefault(position, []).append(far)
+                links.setdefault(key, {}).setdefault(number, []).append(far)
     return Wiring(
-        tuple(positions),
+        {source: (number,) for source, number in numbers.items()},
         {key: _encode(far) for key, far in links.items()},
         _encode(list(fields)),
         tuple(unknown),

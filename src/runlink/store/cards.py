@@ -18,7 +18,7 @@ from runlink.store.bulk import among, chunks, insert, tuples_for
 from runlink.store.database import Store
 from runlink.store.keys import FOREVER, NOTHING
 from runlink.store.reads.cards import Card, read_card
-from runlink.store.reads.checks import recent_covers
+from runlink.store.reads.checks import covers_in, recent_checks
 from runlink.store.reads.edge_queries import Side, neighbours
 from runlink.store.reads.edge_rows import CurrentWrite, EdgeRows
 from runlink.store.reads.facets import describing_keys
@@ -59,20 +59,26 @@ def renew_cards(store: Store, most: int | None = None) -> int:
 
 def _new_rows(connection: Connection, keys: list[int]) -> list[tuple[int, int, int, bytes | None]]:
     rows = tuples_for(connection, _to_make(connection.dialect.name), keys)
-    made = _cards(connection, [key for key, _, _, *excess in rows if excess == [None, None]])
-    earlier = (write for _, _, body, *_ in rows if body for write in read_card(body).writes)
-    _wire(connection, [write for card in made.values() for write in card.writes], earlier)
+    earlier = [read_card(body) for _, _, body, *_ in rows if body]
+    made = _cards(connection, [key for key, _, _, *excess in rows if excess == [None, None]], earlier)
     return [(key, changes, changes, _encode(made[key]) if key in made else None) for key, changes, *_ in rows]
 
 
-def _cards(connection: Connection, keys: list[int]) -> dict[int, Card]:
+def _cards(connection: Connection, keys: list[int], earlier: list[Card]) -> dict[int, Card]:
+    current = EdgeRows(connection, FOREVER).writes("dataset_id", keys)
+    _wire(connection, current, earlier)
     writes: dict[int, list[CurrentWrite]] = {key: [] for key in keys}
-    for write in EdgeRows(connection, FOREVER).writes("dataset_id", keys):
+    for write in current:
         writes[write.target_id].append(write)
     sources, targets = _neighbours(connection, "into", keys), _neighbours(connection, "from", keys)
     apart = dict(zip(keys, keys, strict=True))
-    facets, covers = describing_keys(connection, apart), recent_covers(connection, apart, FOREVER)
-    return {key: Card(tuple(writes[key]), sources[key], targets[key], facets[key], covers.get(key, [])) for key in keys}
+    described_by = describing_keys(connection, apart)
+    checks = dict.fromkeys(keys, tuple[int, ...]()) | recent_checks(connection, apart, FOREVER)
+    covers = covers_in(connection, checks.values(), earlier)
+    return {
+        key: Card(tuple(writes[key]), sources[key], targets[key], described_by[key], checks[key], covers[checks[key]])
+        for key in keys
+    }
 
 
 def _neighbours(connection: Connection, side: Side, keys: list[int]) -> dict[int, dict[int, tuple[int, ...]]]:
@@ -82,9 +88,9 @@ def _neighbours(connection: Connection, side: Side, keys: list[int]) -> dict[int
     return found
 
 
-def _wire(connection: Connection, writes: list[CurrentWrite], earlier: Iterable[CurrentWrite]) -> None:
+def _wire(connection: Connection, writes: list[CurrentWrite], earlier: list[Card]) -> None:
     """Lineage seldom changes, and indexing it takes longer than all the rest of a card."""
-    packed = {write.lineage_key: (write.downstream, write.upstream) for write in earlier}
+    packed = {write.lineage_key: (write.downstream, write.upstream) for card in earlier for write in card.writes}
     new = {key for write in writes if (key := write.lineage_key) and key not in packed}
     for key, wirings in read_wirings(connection, new, ("downstream", "upstream")):
         down, up = map(_encode, wirings)

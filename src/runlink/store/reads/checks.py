@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cache
+from itertools import chain
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -15,13 +16,14 @@ from runlink.core.checks import Cover, newest_covers, read_covers
 from runlink.core.names import Dataset
 from runlink.store.bulk import each_key, tuples_for
 from runlink.store.keys import until
-from runlink.store.reads.cards import Cards
+from runlink.store.reads.cards import Card, Cards
 from runlink.store.reads.facets import facet_bodies
 from runlink.store.reads.names import Names
 from runlink.store.tables import observations, writes
 
 _DAY = 86_400_000_000
 _Owner = TypeVar("_Owner")
+_Facets = tuple[int, ...]
 
 
 def covering_checks(
@@ -33,20 +35,27 @@ def covering_checks(
     """
     keys = names.keys(wanted)
     carded, keys = ({}, keys) if at else cards.at_hand(keys, lambda card: card.covers)
-    found = recent_covers(connection, keys, until(at))
+    checked_by = recent_checks(connection, keys, until(at))
+    covers = covers_in(connection, checked_by.values(), filter(None, map(cards.read.get, keys)))
+    found = {name: covers[facets] for name, facets in checked_by.items() if covers[facets]}
     return found | {name: card.covers for name, card in carded.items() if card.covers}
 
 
-def recent_covers(connection: Connection, owners: Mapping[int, _Owner], bound: int) -> dict[_Owner, list[Cover]]:
-    """The same from the observations themselves. The keys of one owner count as one dataset."""
+def recent_checks(connection: Connection, owners: Mapping[int, _Owner], bound: int) -> dict[_Owner, _Facets]:
+    """The facets that hold those results, oldest first. The keys of one owner count as one dataset."""
     rows = tuples_for(connection, _recent(), sorted(owners), until=bound)
-    rows.sort(key=itemgetter(2, 1))
-    covers = {key: read_covers(body) for key, body in facet_bodies(connection, {row[1] for row in rows}).items()}
-    found: dict[_Owner, list[Any]] = {}
-    for key, facet_id, _ in rows:
-        if results := covers[facet_id]:
-            found.setdefault(owners[key], []).append(results)
-    return {owner: newest_covers(results) for owner, results in found.items()}
+    found: dict[_Owner, list[int]] = {}
+    for key, facet_id, _ in sorted(rows, key=itemgetter(2, 1)):
+        found.setdefault(owners[key], []).append(facet_id)
+    return dict(zip(found, map(tuple, found.values()), strict=True))
+
+
+def covers_in(connection: Connection, wanted: Iterable[_Facets], cards: Iterable[Card]) -> dict[_Facets, list[Cover]]:
+    """What one of the cards was made from need not be read again, since a facet's key is a hash of it."""
+    found = {card.checked_by: card.covers for card in cards}
+    new = set(wanted).difference(found)
+    read = {key: read_covers(body) for key, body in facet_bodies(connection, set(chain.from_iterable(new))).items()}
+    return found | {facets: newest_covers([read[key] for key in facets if read[key]]) for facets in new}
 
 
 @cache

@@ -39,21 +39,17 @@ class EdgeRows:
     """From the tables of history, as of any time. Each method finds the rows with these keys in the column `by`."""
 
     def __init__(self, connection: Connection, until: int) -> None:
-        self.connection = connection
-        self.until = until
+        self._connection = connection
+        self._until = until
 
     def members(self, by: Literal["dataset_id", "inputs_id"], keys: Collection[int]) -> list[Member]:
-        return tuples_for(self.connection, queries.members(by), keys)
+        return tuples_for(self._connection, queries.members(by), keys)
 
     def writes(self, by: queries.WriteKey, keys: Collection[int]) -> list[CurrentWrite]:
-        return _as_writes(tuples_for(self.connection, queries.current_writes(by), keys, until=self.until))
+        return _as_writes(tuples_for(self._connection, queries.current_writes(by), keys, until=self._until))
 
     def all_writes(self) -> list[CurrentWrite]:
-        return _as_writes(self.connection.execute(queries.current_writes(None), {"until": self.until}))
-
-    def names(self, keys: Collection[int]) -> dict[int, Dataset]:
-        """Those on rows that a walk going on from these datasets would read anyway."""
-        return {}
+        return _as_writes(self._connection.execute(queries.current_writes(None), {"until": self._until}))
 
 
 def _as_writes(rows: Iterable[Any]) -> list[CurrentWrite]:

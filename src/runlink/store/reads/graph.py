@@ -20,9 +20,10 @@ from runlink.store.batch import DECLARATION
 from runlink.store.bulk import tuples_for
 from runlink.store.keys import Job, job_key, until
 from runlink.store.reads import edge_queries as queries
+from runlink.store.reads.carded_rows import CardedRows
 from runlink.store.reads.cards import Cards
 from runlink.store.reads.edge_queries import Side
-from runlink.store.reads.edge_rows import CurrentWrite, EdgeRows, Member
+from runlink.store.reads.edge_rows import CurrentWrite, Member
 from runlink.store.reads.lineage import StoredLineage
 from runlink.store.reads.names import Names
 
@@ -70,15 +71,13 @@ class Graph:
         self._names = names
         self._lineage = StoredLineage(connection, names, cards)
         self._until = until(at)
-        self._cards = cards
-        self._rows = cards if at is None else EdgeRows(connection, self._until)
+        self._rows = CardedRows(connection, self._until, cards)
         # Silence is measured to the newest event, or a history loaded from a file would be stale throughout.
         self._newest: int = connection.execute(queries.NEWEST, {"until": min(self._until, until(now()))}).scalar() or 0
         self._known: dict[Side, dict[Dataset | None, list[Edge]]] = {"from": {}, "into": {}}
         self._loaded: dict[Side, set[int]] = {"from": set(), "into": set()}
         self._made_from: dict[int, Sequence[_Write]] = {}
         self._queries = 0
-        self._past_targets: set[int] = set()
         self._edges_ahead: list[Edge] = []
 
     def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
@@ -103,8 +102,6 @@ class Graph:
         return self._lineage.whole(keys)
 
     def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, Wiring]:
-        self._cards.load(self._past_targets)  # Lineage seldom changes, so today's cards mostly have that of the past.
-        self._past_targets.clear()
         likely, self._edges_ahead = [edge.lineage_key for edge in self._edges_ahead], []
         return self._lineage.wiring(keys, direction, likely)
 
@@ -176,8 +173,6 @@ class Graph:
         shown = self._names.learn({write.target_id: write.target for write in current if write.target})
         if self._names.several_recorded:
             current = self._without_superseded(current, shown)
-        if self._rows is not self._cards:
-            self._past_targets.update(shown)
         lately, this_month = self._newest - _LEAST_SILENCE, self._newest - _SILENCE_WITH_NO_RHYTHM
         stopped = self._stopped({write.job_id for write in current if write.at < lately})
         found: dict[int, list[_Write]] = {}

@@ -1,0 +1,74 @@
+"""The rows that edges are made of, from cards where there are any."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from itertools import chain
+from typing import Literal
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.core.names import Dataset
+from runlink.store.bulk import among, tuples_for
+from runlink.store.keys import FOREVER
+from runlink.store.reads.cards import Cards
+from runlink.store.reads.edge_queries import WriteKey
+from runlink.store.reads.edge_rows import CurrentWrite, EdgeRows, Member
+from runlink.store.tables import recipes
+
+_TARGETS = sa.select(recipes.c.inputs_id, recipes.c.dataset_id).where(among(recipes.c.inputs_id))
+
+
+class CardedRows(EdgeRows):
+    """A card's writes are today's. Its sets of inputs are those of all time, and serve the past too."""
+
+    def __init__(self, connection: Connection, until: int, cards: Cards) -> None:
+        super().__init__(connection, until)
+        self._cards = cards
+        self._sources: dict[int, tuple[int, ...]] = {}
+        self._targets: dict[int, Collection[int]] = {}
+
+    def members(self, by: Literal["dataset_id", "inputs_id"], keys: Collection[int]) -> list[Member]:
+        if by == "inputs_id":
+            lacking, known = set(keys).difference(self._sources), self._sources
+            found = [(inputs_id, key) for inputs_id in keys for key in known.get(inputs_id, ())]
+        else:
+            lacking, found, read = self._cards.load(keys), [], self._cards.read
+            for key in keys:
+                if card := read.get(key):
+                    self._targets |= card.targets
+                    for inputs_id in card.targets:
+                        found.append((inputs_id, key))
+        return found + super().members(by, lacking) if lacking else found
+
+    def writes(self, by: WriteKey, keys: Collection[int]) -> list[CurrentWrite]:
+        if by == "job_id":
+            return super().writes(by, keys)
+        found, lacking = self._writes_from(set(keys)) if by == "inputs_id" else self._writes_of(keys)
+        if self._until != FOREVER:  # The cards were still worth reading: lineage and checks seldom change.
+            return super().writes(by, keys)
+        return found + super().writes(by, lacking) if lacking else found
+
+    def names(self, keys: set[int]) -> dict[int, Dataset]:
+        """Those on the cards of these datasets, which a walk that goes on from them would read anyway."""
+        carded, read = keys - self._cards.load(keys), self._cards.read
+        return {key: write.target for key in carded for write in read[key].writes if write.target}
+
+    def _writes_of(self, keys: Collection[int]) -> tuple[list[CurrentWrite], set[int]]:
+        lacking, found = self._cards.load(keys), list[CurrentWrite]()
+        for card in filter(None, map(self._cards.read.get, keys)):
+            found += card.writes
+            self._sources |= card.sources
+        return found, lacking
+
+    def _writes_from(self, input_sets: set[int]) -> tuple[list[CurrentWrite], set[int]]:
+        unlisted: dict[int, list[int]] = {key: [] for key in input_sets.difference(self._targets)}
+        for inputs_id, key in tuples_for(self._connection, _TARGETS, unlisted):
+            unlisted[inputs_id].append(key)
+        self._targets |= unlisted
+        targets = set(chain.from_iterable(map(self._targets.__getitem__, input_sets)))
+        cardless = self._cards.load(targets)
+        lacking = {key for key in input_sets if not cardless.isdisjoint(self._targets[key])} if cardless else set()
+        whole, read = input_sets - lacking, self._cards.read
+        return [write for key in targets - cardless for write in read[key].writes if write.inputs_id in whole], lacking
