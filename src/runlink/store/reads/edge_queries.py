@@ -67,14 +67,14 @@ def current_writes(by: WriteKey | None) -> Any:
     """Each recipe costs one index seek for its job's best write, however long the history is."""
     bound: Any = sa.bindparam("until")
     rival, drop = writes.alias(), writes.alias()
-    best = (
-        sa.select(rival.c.run_id)
-        .where(rival.c.dataset_id == recipes.c.dataset_id, rival.c.job_id == recipes.c.job_id, rival.c.at <= bound)
-        .order_by(rival.c.written.desc(), rival.c.at.desc(), rival.c.run_id.desc())
-        .limit(1)
-        .correlate(recipes)
-        .scalar_subquery()
-    )
+
+    def latest(written: int) -> Any:
+        """With `written` only sorted on, the seek would step through every write since the bound."""
+        own = sa.and_(rival.c.dataset_id == recipes.c.dataset_id, rival.c.job_id == recipes.c.job_id)
+        found = sa.select(rival.c.run_id).where(own, rival.c.written == written, rival.c.at <= bound)
+        return found.order_by(rival.c.at.desc(), rival.c.run_id.desc()).limit(1).correlate(recipes).scalar_subquery()
+
+    best = sa.func.coalesce(latest(written=1), latest(written=0))
     dropped = sa.exists().where(
         drop.c.dataset_id == writes.c.dataset_id,
         drop.c.state == _DROPPED,
