@@ -189,16 +189,13 @@ class CuratedGraph:
 
     def _curate(self, edges: list[Edge], stated: list[Edge], keep: Iterable[Dataset] = ()) -> list[Edge]:
         if stated:
-            edges = _overlay(
-                edges,
-                sorted(
-                    (edge for edge in stated if edge.source != edge.target), key=attrgetter("ends", "job", "evidence")
-                ),
-            )
+            between_two = (edge for edge in stated if edge.source != edge.target)
+            edges = _overlay(edges, sorted(between_two, key=attrgetter("ends", "job", "evidence")))
         if not self._catalog.retirements:
             return edges
-        retired = self.retired({name for edge in edges for name in edge.ends if name}.difference(keep))
-        return [edge for edge in edges if edge.source not in retired and edge.target not in retired]
+        ends = {*map(attrgetter("source"), edges), *map(attrgetter("target"), edges)}
+        retired = self.retired(ends.difference(keep, [None]))
+        return [it for it in edges if it.source not in retired and it.target not in retired] if retired else edges
 
 
 def link_ends(directory: Directory, pattern: Pattern) -> list[Dataset]:
