@@ -113,15 +113,32 @@ def test_cards_change_no_answer_with_aliases_or_part_way_through_a_prune(sqlite_
     assert (outdated(store), walks(store)) == (0, walks_with_no_cards(store))
 
 
-def test_a_run_whose_output_comes_in_a_later_event_reaches_the_card_of_its_input(store):
+def test_a_closing_event_that_names_no_dataset_outdates_the_cards_of_its_run(store):
     story = Story()
-    story.run("build", at(1), ["raw"], ["orders"])
-    story.events[0]["outputs"], story.events[1]["inputs"] = [], []
+    story.run("build", at(1), ["old"], ["orders"])
+    story.run("build", at(2), ["new"], ["orders"])
+    story.events[-1] |= {"inputs": [], "outputs": []}
     for line in story.lines():
         ingest(store, [line])
         renew_cards(store)
     with reading(store) as history:
-        assert [node.name for node in impact(history, "raw").datasets] == ["orders"]
+        assert [node.name for node in upstream(history, "orders").datasets] == ["new"]
+
+
+def test_a_pruned_check_leaves_its_card(store):
+    story = Story()
+    for day, kind in enumerate(["unique", "not_null"]):
+        story.run("build", at(days=day), ["raw"], [entry("orders", checks=[Check(kind, "passed")])])
+
+    def checks():
+        with reading(store) as history:
+            return [check.name for check in impact(history, "raw").datasets[0].checks]
+
+    story.save(store)
+    assert checks() == ["unique", "not_null"]
+    with reading(store) as history:
+        doomed = disposable_runs(history, at(days=5))
+    assert (list(delete_runs(store, doomed)), checks()) == ([1], ["not_null"])
 
 
 @pytest.mark.parametrize("renewed_meanwhile", [False, True])
