@@ -60,3 +60,12 @@ def test_prune_must_be_told_what_to_keep_and_can_only_count(sqlite_store):
     assert runlink("prune", "--keep-days", "0").stdout.startswith("Dropped 4 runs")
     with reading(sqlite_store) as history:
         assert [run.started_at for run in history.runs.recent()] == [at(days=4)]
+
+
+def test_a_name_outside_ascii_is_printed_under_an_ascii_locale(sqlite_store):
+    story = Story()
+    story.run("build", at(1), ["raw"], ["zoë"])
+    story.save(sqlite_store)
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([RUNLINK, "impact", "raw", "--json"], env=ascii_only, capture_output=True, check=True)
+    assert json.loads(done.stdout)["datasets"][0]["name"] == "zoë"

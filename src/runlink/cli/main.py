@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from itertools import groupby
 
 import click
@@ -64,6 +65,8 @@ def main() -> None:
     # Imports, batches and answers are many objects and little garbage. Searching them took a fifth of a command's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, TextIOWrapper):  # Names come in any script, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         # Loading only the command asked for keeps start-up short.
         build_app([first] if first in COMMANDS else [] if first == "--version" else list(COMMANDS))(prog_name="runlink")
