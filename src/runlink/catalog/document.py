@@ -23,8 +23,8 @@ MAX_TEXT_LENGTH = 20_000
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NO_BREAK = "\N{NO-BREAK SPACE}"  # Comes with text that is pasted from a wiki or a spreadsheet.
-_BAD_INDENT = "it is indented with a no-break space, which YAML takes for text. Type plain spaces."
-_PASTED = {_NO_BREAK.encode(): _BAD_INDENT, b"```": "this is a Markdown fence. Remove the lines that start with ```."}
+_BAD_SPACE = "it has a no-break space, which YAML takes for text. Type plain spaces."
+_PASTED = {_NO_BREAK.encode(): _BAD_SPACE, b"```": "this is a Markdown fence. Remove the lines that start with ```."}
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _FLAGS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
 
@@ -126,7 +126,8 @@ def read_document(path: Path) -> Node:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         # YAML may notice only on the next line.
         for number, text in list(enumerate(data.splitlines()[:line], 1))[-2:]:
-            if cause := next((cause for start, cause in _PASTED.items() if text.lstrip(b" -").startswith(start)), None):
+            starts = (part.lstrip(b" -") for part in text.split(b":", 1))
+            if cause := next((_PASTED[it] for part in starts for it in _PASTED if part.startswith(it)), None):
                 raise RunlinkError(f"{path}, line {number}: {cause}") from None
         raise RunlinkError(
             f"{path}, line {line}: {error.problem} {error.context or 'in this YAML'}. "
@@ -146,7 +147,7 @@ def _tree(path: Path, events: Iterator[Any]) -> Node:
         line = start.line + 1
         if isinstance(event, yaml.ScalarEvent):
             if not event.style and not start.column and event.value.startswith(_NO_BREAK):
-                raise RunlinkError(f"{path}, line {line}: {_BAD_INDENT}")
+                raise RunlinkError(f"{path}, line {line}: {_BAD_SPACE}")
             text = None if not event.style and event.value in _NULLS else event.value.replace(_NO_BREAK, " ").strip()
             node = anchors[event.anchor] = Node(path, line, text)
         elif isinstance(event, yaml.CollectionStartEvent):
