@@ -322,6 +322,11 @@ def test_an_edited_materialization_changes_the_models_that_dbt_builds_with_it(co
 DAYS = "{{ var('days', 3) }}"
 
 
+def test_a_renamed_model_that_takes_its_old_name_as_alias_is_no_change(compare):
+    before = {"old": configured() | {"alias": "old"}}
+    assert listed(compare(before, {"new": configured(alias="old") | {"alias": "old"}})) == []
+
+
 @pytest.fixture
 def compare_variables(tmp_path):
     def run(models, before, after, file="dbt_project.yml", **manifest):

@@ -10,8 +10,8 @@ from runlink.dbt.changes.definitions import definition_differences
 from runlink.dbt.changes.hooks import deciding_columns, needed_columns
 from runlink.dbt.changes.jinja import differing, words
 from runlink.dbt.changes.model import Change, Difference, change
-from runlink.dbt.changes.project_hooks import project_hook_differences
 from runlink.dbt.changes.settings import setting_differences
+from runlink.dbt.changes.side_effects import side_effect_differences
 from runlink.dbt.changes.sides import Side, Sides
 from runlink.dbt.column_lineage import TracedModel, describe
 from runlink.dbt.project import CONSUMERS
@@ -33,7 +33,7 @@ class Comparison:
         self._haunted: dict[str, list[tuple[str | None, ColumnInput]]] = {}
         self._compare()
         self._compare_consumers()
-        for node, difference in project_hook_differences(sides):
+        for node, difference in side_effect_differences(sides):
             self._record(sides.head, node, difference)
 
     def lineage(self, node: Node) -> ColumnLineage | None:

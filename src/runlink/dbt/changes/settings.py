@@ -65,7 +65,9 @@ def _config(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
     def values(keys: list[str]) -> dict[str, Any]:
         return {key: (old.setting(key), new.setting(key)) for key in keys}
 
-    if moved := [key for key in _LOCATION if _is_edited(sides, old, new, key)]:
+    # A model whose file is renamed keeps its table by taking the old name as its alias.
+    keeps_name = old.alias == new.alias == (old.setting("alias") or old.name) == (new.setting("alias") or new.name)
+    if moved := [key for key in _LOCATION if _is_edited(sides, old, new, key) and not (key == "alias" and keeps_name)]:
         yield Difference("rename", None, f"the table moves: its {' and '.join(moved)} changed", values(moved))
     overwrites = "insert_overwrite" in (old.setting("incremental_strategy"), new.setting("incremental_strategy"))
     meaning = (*_MEANING, *(_OVERWRITTEN if overwrites else ()))

@@ -1,7 +1,11 @@
-"""Edits to `on-run-start` and `on-run-end`, as changes to the tables that their statements act on."""
+"""Edits to hooks, as changes to the tables that their statements act on.
+
+The hooks are `on-run-start` and `on-run-end`, and those of a model where they name another table.
+"""
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from runlink.dbt.artifacts import Node
@@ -24,11 +28,15 @@ class _Step(NamedTuple):
     steering: str
     """The calls that lead to the statement, and what is assigned on the way."""
 
+    @property
+    def place(self) -> str:
+        return f"a hook of {self.hook.name}" if self.hook.is_table else "an on-run-start or on-run-end hook"
 
-def project_hook_differences(sides: Sides) -> Iterator[tuple[Node, Difference]]:
+
+def side_effect_differences(sides: Sides) -> Iterator[tuple[Node, Difference]]:
     """With the head's tables. The order of the hooks does not count."""
     before, after = _steps(sides.base), _steps(sides.head)
-    found: dict[tuple[str, str], list[object]] = {}
+    found: dict[tuple[str, str, str], list[object]] = {}
     tables = _Tables(sides)
     for key, step in sorted((before | after).items()):
         texts = step.action.code, step.steering
@@ -41,21 +49,30 @@ def project_hook_differences(sides: Sides) -> Iterator[tuple[Node, Difference]]:
         for what in whats:
             versions = (side[key] for side in (before, after) if key in side)
             for table in dict.fromkeys(table for it in versions for table in tables.acted_on(it, what)):
-                found.setdefault((table, what), []).append((key, key in after, values))
-    for (table, what), evidence in found.items():
-        when = "an on-run-start or on-run-end hook"
-        yield sides.head.tables[table], Difference(what, None, f"{when} changed, and {_DETAILS[what]}", evidence)
+                found.setdefault((table, what, step.place), []).append((key, key in after, values))
+    for (table, what, place), evidence in found.items():
+        yield sides.head.tables[table], Difference(what, None, f"{place} changed, and {_DETAILS[what]}", evidence)
 
 
 def _steps(side: Side) -> dict[tuple[str, ...], _Step]:
+    @cache  # Thousands of models may share one hook.
+    def actions_in(*texts: tuple[str, str]) -> list[tuple[str, Action, str]]:
+        return list(_steered_actions(dict(texts)))
+
     found = {}
-    for hook in (node for node in side.project.nodes.values() if node.kind == "operation"):
-        (texts,) = side.templates.hooks(hook)
-        when = "start" if "on-run-start" in hook.unique_id else "end"
-        for key, action, steering in _steered_actions(texts):
-            identity = when, action.verb, *action.names, digest(action.code), digest(steering)
-            found[identity] = _Step(action, hook, (key or hook.unique_id).split(".")[1], steering)
+    for hook in (node for node in side.project.nodes.values() if node.kind == "operation" or node.is_table):
+        for texts in side.templates.hooks(hook):
+            for key, action, steering in actions_in(*texts.items()):
+                identity = _occasion(hook, action), action.verb, *action.names, digest(action.code), digest(steering)
+                found[identity] = _Step(action, hook, (key or hook.unique_id).split(".")[1], steering)
     return found
+
+
+def _occasion(hook: Node, action: Action) -> str:
+    """A statement that two occasions share runs twice, which matters for data and not for access."""
+    if hook.is_table:
+        return "build" if action.verb in ("grant", "revoke") else hook.unique_id
+    return "start" if "on-run-start" in hook.unique_id else "end"
 
 
 def _steered_actions(texts: dict[str, str]) -> Iterator[tuple[str, Action, str]]:
@@ -94,6 +111,8 @@ class _Tables:
 
     def acted_on(self, step: _Step, what: str) -> list[str]:
         action = step.action
+        if step.hook.is_table and any(UNKNOWN in name for name in action.names):  # Mostly `this`.
+            return []
         names = {name for name in action.names if UNKNOWN not in name}
         is_open = any(UNKNOWN in name for name in action.names)
         if action.kind == "function":
@@ -107,7 +126,7 @@ class _Tables:
             found = [node for name in names for node in self._by_name.get(name, ())]
             if is_open and not found and action.verb != "fill" and "{%for " in action.code + step.steering:
                 found = self._within_reach(step.package)
-        return sorted(node.unique_id for node in found)
+        return sorted(node.unique_id for node in found if node.unique_id != step.hook.unique_id)
 
     def _calling(self, function: str) -> list[Node]:
         """In the base, since a call that the head adds is a change of its own."""

@@ -1,4 +1,4 @@
-"""The gate on edits to `on-run-start` and `on-run-end`."""
+"""The gate on edits to hooks that act on other tables."""
 
 import pytest
 
@@ -129,3 +129,33 @@ def test_the_calls_that_lead_to_a_statement_are_part_of_it(blocked, after, expec
 def test_what_fills_a_statement_is_part_of_it(blocked, hook, macro):
     assert blocked([hook], [hook], (macro, macro.replace("90", "9"))) == ["hook stage"]
     assert blocked([hook], [hook], (macro, f"{{# Why. #}} {macro}")) == []
+
+
+@pytest.mark.parametrize("model", ["scratch", "archive"])
+@pytest.mark.parametrize(
+    ("hook", "expected"),
+    [
+        (PURGE, ["hook stage"]),
+        ("delete from {{ ref('mart') }} where id in (select id from {{ this }})", ["hook mart"]),
+        ("revoke select on {{ ref('mart') }} from bi", ["revoke mart"]),
+        ("delete from {{ this }} where id in (select id from {{ ref('mart') }})", []),
+        ("{% for role in roles %} grant select on {{ this }} to {{ role }}; {% endfor %}", []),
+        ("insert into audit.log select '{{ this }}'", []),
+    ],
+)
+def test_the_hook_of_an_old_or_a_new_model_changes_the_other_tables_that_it_names(
+    tmp_path, home, model, hook, expected
+):
+    write_target(tmp_path / "base", MODELS)
+    hooked = {"sql": "select id from {stage}", "config": {"schema": "tmp", "post-hook": [{"sql": hook}]}}
+    write_target(tmp_path / "head", MODELS | {model: MODELS["scratch"] | hooked})
+    blocked = [it for it in check(tmp_path / "base", tmp_path / "head").changes if it.status == "blocked"]
+    assert [f"{it.what} {it.name.rpartition('.')[2]}" for it in blocked] == expected
+    assert all(it.detail.startswith(f"a hook of {model} changed") for it in blocked)
+
+
+def test_a_new_model_that_inherits_a_grant_on_its_schema_changes_no_other(tmp_path, home):
+    sharing = {"sql": "select id from {stage}", "config": {"post-hook": [{"sql": SHARE}]}}
+    write_target(tmp_path / "base", MODELS | {"old": sharing})
+    write_target(tmp_path / "head", MODELS | {"old": sharing, "new": sharing})
+    assert [it.what for it in check(tmp_path / "base", tmp_path / "head").changes] == ["add"]
