@@ -82,7 +82,16 @@ def tuples_for(connection: Connection, statement: Any, keys: Iterable[Any], **pa
 
 
 def _execute(connection: Connection, statement: Any, keys: list[Any], parameters: dict[str, Any]) -> Any:
-    return connection.execute(statement, {"keys": msgspec.json.encode(keys).decode(), **parameters})
+    values = {"keys": msgspec.json.encode(keys).decode(), **parameters}
+    return connection.execute(statement, values, execution_options={"runlink_bulk": True})
+
+
+def fetch_in_binary(cursor: Any, context: Any, **_: Any) -> None:
+    """For psycopg 3, before it runs a statement. As text, each byte of a card or a facet would travel as two digits."""
+    if context.execution_options.get("runlink_bulk"):
+        from psycopg.pq import Format
+
+        cursor.format = Format.BINARY
 
 
 def insert(

@@ -15,6 +15,7 @@ from sqlalchemy.engine import URL, Connection, Engine, make_url
 
 from runlink.core.errors import RunlinkError
 from runlink.store import migrations
+from runlink.store.bulk import fetch_in_binary
 
 _WRITER_LOCK = 0x72756E6C696E6B  # "runlink"
 _LOCK_SECONDS = 60
@@ -194,10 +195,13 @@ def _postgres_engine(url: URL) -> Engine:
     driver = next(filter(find_spec, sorted(drivers, key=lambda name: name != named)), None)
     if driver is None:
         raise RunlinkError("A PostgreSQL store needs a driver. Install Runlink with its `postgres` extra.")
-    return sa.create_engine(
+    engine = sa.create_engine(
         url.set(drivername=f"postgresql+{driver}", query={"connect_timeout": "10", **url.query}),
         future=True,
         pool_pre_ping=True,
         # A prepared statement keeps the plan that suited a table while it was small, and breaks behind PgBouncer.
         connect_args={"prepare_threshold": None} if driver == "psycopg" else {},
     )
+    if driver == "psycopg":
+        sa.event.listen(engine, "before_cursor_execute", fetch_in_binary, named=True)
+    return engine
