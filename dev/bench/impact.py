@@ -1,6 +1,7 @@
 """`runlink impact` on a large store, over HTTP and as a whole command, and against `dbt ls` on one project.
 
 The first run builds and caches two stores, which takes some minutes. Give a number of datasets to use smaller ones.
+The PostgreSQL store is built each time.
 """
 
 import itertools
@@ -15,9 +16,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import psycopg
 
 from dev.bench import warehouse
 from dev.bench.harness import RUNLINK, median_seconds, report
+from tests.support.postgres import running_postgres
 
 MODELS = 1000
 STARTS = 15
@@ -109,6 +112,19 @@ def with_large_catalog(datasets, folder):
             report(f"HTTP, 1,000 nodes, a large catalog with an alias{label}", taken, "ms", target="50 ms")
 
 
+def on_postgres(datasets):
+    with running_postgres() as postgres:
+        url = postgres.url(postgres.new_database())
+        warehouse.fill(url, datasets)
+        with psycopg.connect(url, autocommit=True) as connection:
+            for chore in ("VACUUM ANALYZE", "CHECKPOINT"):  # Or the server does them during the timings.
+                connection.execute(chore)
+        with asking(warehouse.warehouse_home(datasets), datasets, RUNLINK_STORE=url) as (client, new):
+            for label, options in (("", {}), (", by column", {"column": "amount"})):
+                taken = milliseconds(client, new(), **options)
+                report(f"HTTP, 1,000 nodes, on PostgreSQL{label}", taken, "ms", target="50 ms")
+
+
 def whole_command(datasets):
     home = warehouse.warehouse_home(datasets)
     for label, options in (("tree", ()), ("JSON", ("--json",))):
@@ -146,6 +162,7 @@ def main():
         with_large_catalog(datasets, Path(folder))
         whole_command(datasets)
         against_dbt(Path(folder))
+    on_postgres(datasets)
 
 
 if __name__ == "__main__":

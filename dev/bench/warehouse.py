@@ -72,12 +72,16 @@ def warehouse_home(datasets: int = 100_000, days: int = 1) -> Path:
             shutil.rmtree(outdated)
         print(f"Building a store of {datasets:,} datasets and {days} day(s) of runs, once.", flush=True)
         draft = home.with_name(f"{home.name}.draft")
-        with Store(f"sqlite:///{draft / 'lineage.db'}") as store:
-            assert not ingest(store, events(datasets, days)).rejected
-            renew_cards(store)
+        fill(f"sqlite:///{draft / 'lineage.db'}", datasets, days)
         (draft / "catalog.yml").write_text(_CATALOG)
         draft.rename(home)
     return home
+
+
+def fill(url: str, datasets: int, days: int = 1) -> None:
+    with Store(url) as store:
+        assert not ingest(store, events(datasets, days)).rejected
+        renew_cards(store)
 
 
 def events(datasets: int, days: int) -> Iterator[bytes]:
