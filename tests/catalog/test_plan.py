@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runlink.catalog.plan import read_plan
+from runlink.catalog.plan import read_plans
 from runlink.core.errors import RunlinkError
 
 CLEAN = """\
@@ -16,7 +16,7 @@ GA4 buy,purchase,email,raw.events,user_email,growth,yes
 
 def read(tmp_path, text):
     (tmp_path / "plan.csv").write_text(text)
-    rules, links = read_plan(tmp_path / "plan.csv")
+    rules, links = read_plans([tmp_path / "plan.csv"])
     return (
         [(rule.pattern.text, rule.kind, rule.owners, rule.pii) for rule in rules],
         [(link.source.text, link.target.text, link.fields, link.reads) for link in links],
@@ -73,3 +73,17 @@ def test_any_rows_are_read_or_refused_clearly(tmp_path, rows):
 def test_a_merged_parameter_lands_in_each_column_beside_it(tmp_path):
     _, links = read(tmp_path, "event,parameter,table,column\nbuy,value,raw.events,amount\n,,,amount_eur\n")
     assert links == [("tracking://events#buy", "raw.events", {"amount": ("value",), "amount_eur": ("value",)}, ())]
+
+
+@pytest.mark.parametrize("spelling", ["Réglé", "RÉGLÉ", "re\u0301glé", "\uff52églé"])
+def test_an_event_typed_two_ways_is_one_event(tmp_path, spelling):
+    clean = CLEAN.replace("purchase", "réglé")
+    assert read(tmp_path, clean.replace("réglé", spelling, 1)) == read(tmp_path, clean)
+
+
+def test_plans_share_the_commonest_spelling_of_a_tag(tmp_path):
+    (tmp_path / "web.csv").write_text(CLEAN)
+    (tmp_path / "app.csv").write_text("tag,event,table\nga4 buy,refund,raw.refunds\n")
+    _, links = read_plans([tmp_path / "app.csv", tmp_path / "web.csv"])
+    tagged = {link.target.dataset.name for link in links if link.source.text == "tracking://tags#GA4 buy"}
+    assert tagged == {"purchase", "refund"}

@@ -1,6 +1,8 @@
 """A tracking plan: which web tag sends which event parameter, and the table where it lands."""
 
-from collections.abc import Iterator
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runlink.catalog.model import EVENTS, TAGS, Link, Rule
@@ -26,7 +28,7 @@ _BLANKS = {"", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "#n/a", "null"}
 _YES, _NO = {"yes", "y", "true", "1", "x", "pii"}, {"", "no", "n", "false", "0"}
 
 
-def read_plan(path: Path) -> tuple[list[Rule], list[Link]]:
+def read_plans(paths: Iterable[Path]) -> tuple[list[Rule], list[Link]]:
     """Tags and events as assets, whose columns are the parameters, and the edges from them."""
     rules: list[Rule] = []
     edges: dict[tuple[Dataset, Dataset | str], tuple[str, dict[str, set[str]]]] = {}
@@ -36,8 +38,11 @@ def read_plan(path: Path) -> tuple[list[Rule], list[Link]]:
         if parameter:
             columns.setdefault(column, set()).add(parameter)
 
-    for where, row in _filled_rows(path):
-        event, tag, parameter = Dataset(EVENTS, row["event"]), Dataset(TAGS, row["tag"]), row["parameter"]
+    rows = [row for path in paths for row in _filled_rows(path)]
+    events, tags = (_usual_spellings(row[key] for _, row in rows) for key in ("event", "tag"))
+    for where, row in rows:
+        event, tag = Dataset(EVENTS, events[row["event"]]), Dataset(TAGS, tags[row["tag"]])
+        parameter = row["parameter"]
         owners = tuple(name.strip() for name in row["owner"].split(",") if name.strip()) or None
         pii = (parameter or "*",) if _is_pii(where, row["pii"]) else ()
         rules.append(Rule(Pattern.of(event), where, owners, kind="event", pii=pii))
@@ -47,6 +52,15 @@ def read_plan(path: Path) -> tuple[list[Rule], list[Link]]:
         if row["table"]:
             join(event, row["table"], where, parameter, row["column"])
     return rules, [_link(source, target, *details) for (source, target), details in edges.items()]
+
+
+def _usual_spellings(names: Iterable[str]) -> dict[str, str]:
+    """For each name, the commonest way that it is typed. As two nodes, each spelling would hide the other's tables."""
+    counts = Counter(names)
+    folded = {name: unicodedata.normalize("NFKC", name).lower() for name in counts}
+    ranked = sorted(counts, key=lambda name: (counts[name], unicodedata.is_normalized("NFKC", name), name))
+    usual = {folded[name]: name for name in ranked}
+    return {name: usual[key] for name, key in folded.items()}
 
 
 def _filled_rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:

@@ -9,7 +9,7 @@ from runlink.catalog.aliases import Aliases
 from runlink.catalog.document import Node, nearest, read_document
 from runlink.catalog.model import NAMESPACE, Catalog, Link, Rule
 from runlink.catalog.patterns import Pattern, qualified
-from runlink.catalog.plan import read_plan
+from runlink.catalog.plan import read_plans
 from runlink.core.names import Dataset, dataset
 
 MAX_PATTERN_LENGTH = 1000
@@ -41,7 +41,7 @@ class Sections:
         owners = [values.owner(*pair) for pair in self._sections["owners"].pairs()]
         rules = [rule for entry in self._sections["datasets"].items() for rule in _rules(entry)]
         links = [link for entry in self._sections["edges"].items() for link in _edges(entry)]
-        described = [*map(_asset, self._sections["assets"].items()), *map(read_plan, self.plan_files)]
+        described = [*map(_asset, self._sections["assets"].items()), read_plans(self.plan_files)]
         assets = [rule for asset_rules, _ in described for rule in asset_rules]
         links += [link for _, asset_links in described for link in asset_links]
         names = [rule.pattern.dataset for rule in assets if rule.pattern.dataset]
