@@ -240,6 +240,17 @@ def test_the_catalog_adds_assets_and_vouches_for_edges(store, catalog):
     assert found(ask(shop(), store, upstream, "crm", depth=1), "depth") == {"ids": 1}
 
 
+@pytest.mark.parametrize("namespace", ["", "salesforce#"])
+def test_an_unreported_table_is_one_node_in_any_letter_case(sqlite_store, catalog, namespace):
+    catalog(f"""
+        edges: [{{from: ids, to: "{namespace}CRM.Leads"}}]
+        assets: [{{name: Funnel, reads: "{namespace}crm.leads"}}]
+    """)
+    assert found(ask(shop(), sqlite_store, impact, "ids"), "depth") == {"crm.leads": 1, "Funnel": 2}
+    with reading(sqlite_store) as history:
+        assert [node.name for node in upstream(history, "Funnel", depth=2).datasets] == ["crm.leads", "ids"]
+
+
 def test_a_misspelt_column_in_the_catalog_hides_no_asset(sqlite_store, catalog):
     catalog("assets: [{name: Tax, reads: [{dataset: revenue, columns: [totl]}]}]")
     answer = ask(shop(), sqlite_store, impact, "raw", "discount")

@@ -176,7 +176,7 @@ class CuratedGraph:
         if pattern.text not in self._ends:
             found = link_ends(self._directory, pattern)
             if not found and not pattern.is_wild:
-                unseen = stand_in(pattern)
+                unseen = self._catalog.stand_in(pattern)
                 found = [self._directory.groups([unseen])[unseen][0]]
             self._ends[pattern.text] = dict.fromkeys(found)
         return self._ends[pattern.text]
@@ -205,11 +205,6 @@ def link_ends(directory: Directory, pattern: Pattern) -> list[Dataset]:
         return found
     found = [name for name in found if name.namespace not in (TAGS, EVENTS)]
     return [name for name in found if name.namespace != NAMESPACE] or found
-
-
-def stand_in(pattern: Pattern) -> Dataset:
-    """The node for an end of a catalog edge that nothing has reported, so that the edge is not lost."""
-    return pattern.dataset or Dataset(NAMESPACE, pattern.text)
 
 
 def _overlay(edges: list[Edge], stated: list[Edge]) -> list[Edge]:

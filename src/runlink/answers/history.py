@@ -9,7 +9,7 @@ from datetime import datetime
 
 from sqlalchemy.engine import Connection
 
-from runlink.answers.graphs import CuratedGraph, ListedDirectory, stand_in
+from runlink.answers.graphs import CuratedGraph, ListedDirectory
 from runlink.catalog.file import load_catalog
 from runlink.catalog.model import Catalog
 from runlink.catalog.patterns import Pattern
@@ -57,7 +57,7 @@ class History:
         except UnknownDataset:
             ends = (end for link in self.catalog.links for end in (link.source, link.target) if not end.is_wild)
             with suppress(UnknownDataset):
-                return self.names.resolve(text, set(map(stand_in, ends)))
+                return self.names.resolve(text, set(map(self.catalog.stand_in, ends)))
             raise
 
 

@@ -104,6 +104,8 @@ class Catalog:
         self.links_into = PatternIndex((link.target, position) for position, link in enumerate(links))
         self.retirements = PatternIndex((rule.pattern, rule.retired) for rule in self.rules if rule.retired)
         self._rules = PatternIndex((rule.pattern, rule) for rule in self.rules)
+        ends = (_as_typed(end) for link in links for end in (link.source, link.target))
+        self._spellings = {str(name).lower(): name for name in sorted(ends)}
 
     def rules_for(self, names: Iterable[Dataset]) -> tuple[Rule, ...]:
         """The rules for one dataset, given all its names; weakest first."""
@@ -112,3 +114,12 @@ class Catalog:
     def owner(self, name: str) -> Owner:
         """With contacts, if the catalog has them."""
         return self.owners.get(name.lower()) or Owner(name)
+
+    def stand_in(self, pattern: Pattern) -> Dataset:
+        """The node for a name that nothing has reported, so that its edges are not lost. One for any letter case."""
+        name = _as_typed(pattern)
+        return self._spellings.get(str(name).lower(), name)
+
+
+def _as_typed(pattern: Pattern) -> Dataset:
+    return pattern.dataset or Dataset(NAMESPACE, pattern.text)

@@ -11,7 +11,7 @@ from runlink.answers.ask import ask_with
 from runlink.answers.check.guards import Catalogs, Standing, is_guard, lost_links, weakening
 from runlink.answers.check.production import Production, is_for_tables, possible_namespaces
 from runlink.answers.check.surroundings import Link, Surroundings, is_job_of, surroundings
-from runlink.answers.graphs import CuratedGraph, ListedGraph, link_ends, stand_in
+from runlink.answers.graphs import CuratedGraph, ListedGraph, link_ends
 from runlink.answers.walk import walk
 from runlink.catalog.model import Catalog
 from runlink.catalog.patterns import Pattern, PatternIndex, qualified
@@ -107,14 +107,14 @@ class Landscape:
         if self._catalogs.base is self._catalogs.head:
             names = [name for name in self._nodes if self._labels(base, name) != self._labels(head, name)]
         else:
-            elsewhere = (qualified(pattern.text) or stand_in(pattern) for pattern in self._idle_rules())
+            elsewhere = (qualified(pattern.text) or self._catalog.stand_in(pattern) for pattern in self._idle_rules())
             names = list(dict.fromkeys([*self._everything, *elsewhere]))
         for name in (name for name in names if name not in dropped):
             if difference := weakening(self._standing(base, name), self._standing(head, name)):
                 yield self._change(name, difference)
         for link in lost_links(self._catalogs):
             detail = f"the catalog drops or narrows its edge from {link.source.text}"
-            for name in link_ends(self, link.target) or [stand_in(link.target)]:
+            for name in link_ends(self, link.target) or [self._catalog.stand_in(link.target)]:
                 yield self._change(name, Difference("inputs", None, detail, link.source.text))
 
     def groups(self, wanted: Iterable[Dataset]) -> Mapping[Dataset, tuple[Dataset, ...]]:

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
-from runlink.answers.graphs import stand_in
 from runlink.answers.history import History
 from runlink.answers.profiles import critical, profiles
 from runlink.answers.sla.clock import deadlines
@@ -38,7 +37,8 @@ class Standing(NamedTuple):
 def promised(history: History) -> dict[Dataset, Profile]:
     """The datasets with an SLA. One that the catalog names is due even if its job has never reported anything."""
     named = [rule.pattern for rule in history.catalog.rules if rule.sla and not rule.pattern.is_wild]
-    unreported = profiles(history, (stand_in(it) for it in named if not history.directory.matching(it)))
+    unmatched = (it for it in named if not history.directory.matching(it))
+    unreported = profiles(history, map(history.catalog.stand_in, unmatched))
     return {name: it for name, it in (critical(history) | unreported).items() if it.sla and not it.retired}
 
 
