@@ -59,7 +59,7 @@ def test_export_is_stored_once_however_often_it_is_read(postgres, database, home
 
     printed = runlink(*command, "--print")
     assert not home.exists()
-    assert printed.stderr.endswith("into 3 jobs. 1 did not succeed, and were left out.\n")
+    assert printed.stderr.endswith("into 3 jobs. Left out 1 that did not succeed.\n")
     runlink(*command)
     runlink(*command)
 

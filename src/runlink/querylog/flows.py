@@ -41,7 +41,7 @@ class Tally:
     def describe(self, jobs: int) -> str:
         lines = [
             (True, f"Read {self.rows:,} queries into {jobs:,} jobs."),
-            (self.failed, f"{self.failed:,} did not succeed, and were left out."),
+            (self.failed, f"Left out {self.failed:,} that did not succeed."),
             (self.unreadable, f"{self.unreadable:,} could not be parsed, or were hidden from the user who read them."),
             (self.unplaced, f"{self.unplaced:,} name a table in part. Give the default database and schema."),
         ]
