@@ -7,6 +7,7 @@ from runlink.answers.check.approvals import read_approvals
 from runlink.answers.check.gate import check
 from runlink.core.columns import ColumnInput, ColumnLineage, lineage_facets
 from runlink.core.errors import RunlinkError
+from runlink.core.facets import job_owners
 from runlink.core.settings import load_settings
 from runlink.store.database import Store
 from tests.support.history import WAREHOUSE, Story, at, entry, table
@@ -397,6 +398,29 @@ def test_a_stored_job_that_only_names_a_column_is_reached_by_its_loss_and_not_by
     story.save(sqlite_store)
     assert gate(stage(", spare", ""), {"stage": STAGE}).blocked
     assert not gate(stage("spare", "-spare as spare"), {"stage": STAGE}).blocked
+
+
+def test_the_owners_of_a_stored_reader_are_listed(gate, sqlite_store):
+    story = Story()
+    story.run("audit", at(1), reads=["db.analytics.stage"], job_facets=job_owners(["ann"]))
+    story.save(sqlite_store)
+    verdict = gate(stage(", spare", ""))
+    assert (verdict.readers, [contact.name for contact in verdict.contacts]) == (["audit"], ["ann"])
+
+
+def test_a_guard_on_a_name_that_only_a_catalog_edge_feeds_is_in_use(gate, tmp_path):
+    (tmp_path / "catalog.yml").write_text(
+        "{edges: [{from: stage, to: crm.leads}], datasets: [{match: crm.leads, tier: 0}]}"
+    )
+    verdict = gate(stage(", spare", ""), catalog=tmp_path / "catalog.yml")
+    assert (verdict.changes[0].guarded, verdict.notes) == (["catalog#crm.leads"], [])
+
+
+@pytest.mark.parametrize(("value", "more"), [("(amount)", ""), ("amount - spare", ", and is computed differently")])
+def test_a_new_type_does_not_hide_a_new_formula(gate, value, more):
+    project = stage("amount", "cast(amount as int) as amount")
+    (change,) = gate(stage("amount", f"cast({value} as bigint) as amount"), project).changes
+    assert change.detail == f"INT becomes BIGINT{more}"
 
 
 def test_no_store_is_started(gate, home):

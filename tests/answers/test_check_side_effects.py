@@ -149,7 +149,8 @@ def test_the_hook_of_an_old_or_a_new_model_changes_the_other_tables_that_it_name
     write_target(tmp_path / "base", MODELS)
     hooked = {"sql": "select id from {stage}", "config": {"schema": "tmp", "post-hook": [{"sql": hook}]}}
     write_target(tmp_path / "head", MODELS | {model: MODELS["scratch"] | hooked})
-    blocked = [it for it in check(tmp_path / "base", tmp_path / "head").changes if it.status == "blocked"]
+    others = [it for it in check(tmp_path / "base", tmp_path / "head").changes if it.node != f"model.shop.{model}"]
+    blocked = [it for it in others if it.status == "blocked"]
     assert [f"{it.what} {it.name.rpartition('.')[2]}" for it in blocked] == expected
     assert all(it.detail.startswith(f"a hook of {model} changed") for it in blocked)
 
@@ -159,3 +160,100 @@ def test_a_new_model_that_inherits_a_grant_on_its_schema_changes_no_other(tmp_pa
     write_target(tmp_path / "base", MODELS | {"old": sharing})
     write_target(tmp_path / "head", MODELS | {"old": sharing, "new": sharing})
     assert [it.what for it in check(tmp_path / "base", tmp_path / "head").changes] == ["add"]
+
+
+@pytest.fixture
+def verdict(tmp_path, home):
+    """Given the models that each side adds, and the body of the macro `tidy(t)`."""
+
+    def run(before, after, macro=""):
+        macros = {"macro.shop.tidy": {"macro_sql": f"{{% macro tidy(t) %}} {macro} {{% endmacro %}}"}}
+        for side, models in (("base", before), ("head", after)):
+            write_target(tmp_path / side, MODELS | models, macros=macros)
+        return check(tmp_path / "base", tmp_path / "head")
+
+    return run
+
+
+def hooked(hook, sql="select id from {raw_flags}"):
+    return {"flags": {"sql": sql, "config": {"post-hook": [{"sql": hook}]}}}
+
+
+@pytest.mark.parametrize(
+    ("call", "macro", "is_blocked"),
+    [
+        ("tidy(ref('mart'))", "delete from {{ t }}", True),
+        ("tidy(t='mart')", "delete from {{ target.schema }}.{{ t }}", True),
+        ("tidy(1)", "{% set it = ref('mart') %} truncate {{ it.include(database=false) }}", True),
+        ("tidy(['scratch', 'mart'])", "{% for it in t %} delete from {{ ref(it) }}; {% endfor %}", True),
+        ("tidy(ref('mart'))", "{% if target.name == 'prod' %} {% do run_query('truncate ' ~ t) %} {% endif %}", True),
+        ("tidy(ref('mart'))", "{% call statement('x') %} update {{ t }} set id = 0 {% endcall %}", True),
+        ("shop.tidy(ref('mart'))", "{% if not execute %} {{ return('') }} {% endif %} delete from {{ t }}", True),
+        ("tidy(this)", "delete from {{ t }}", False),
+        ("tidy(ref('scratch'))", "delete from {{ t }}", False),
+        ("tidy(ref('mart'))", "delete from {{ this }} where id in (select id from {{ t }})", False),
+    ],
+)
+def test_a_models_hook_changes_the_table_that_its_macro_is_given(verdict, call, macro, is_blocked):
+    found = verdict(hooked("analyze"), hooked(f"{{{{ {call} }}}}"), macro)
+    assert (found.blocked, found.notes) == (is_blocked, [])
+
+
+def test_a_dispatched_macro_is_given_its_table(tmp_path, home):
+    dispatch = "{% macro tidy(t) %} {{ return(adapter.dispatch('tidy', 'shop')(t)) }} {% endmacro %}"
+    macros = {
+        "macro.shop.tidy": {"macro_sql": dispatch, "depends_on": {"macros": ["macro.shop.default__tidy"]}},
+        "macro.shop.default__tidy": {"macro_sql": "{% macro default__tidy(t) %} delete from {{ t }} {% endmacro %}"},
+    }
+    write_target(tmp_path / "base", MODELS | hooked("{{ tidy(this) }}"), macros=macros)
+    write_target(tmp_path / "head", MODELS | hooked("{{ tidy(ref('mart')) }}"), macros=macros)
+    assert check(tmp_path / "base", tmp_path / "head").blocked
+
+
+@pytest.mark.parametrize("macro", ["delete from {{ var('table') }}", "delete from {{ t | no_such_filter }}"])
+def test_a_table_that_only_a_run_can_name_gets_a_note(verdict, macro):
+    found = verdict(hooked("analyze"), hooked("{{ tidy(1) }}"), macro)
+    assert found.notes == ["A hook changes a table whose name is known only when it runs. Review: model.shop.flags."]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"config": {"sql_header": "delete from core.mart;"}},
+        {"raw_code": "{% if execute %} {% do run_query('delete from ' ~ ref('mart')) %} {% endif %} select id"},
+        {"raw_code": "{% set sql %} delete from {{ ref('mart') }} {% endset %} {% do run_query(sql) %} select id"},
+        {"raw_code": "{{ tidy(ref('mart')) }} select id"},
+    ],
+)
+def test_a_header_and_a_query_from_jinja_count_as_hooks(verdict, more):
+    plain, macro = {"sql": "select 1 as id"}, "{% do run_query('delete from ' ~ t) %}"
+    writing = plain | more
+    assert verdict({"flags": plain}, {"flags": writing}, macro).blocked
+    wider = writing | {"sql": "select 1 as id, 2 as n"} | {k: f"{v}, n" for k, v in more.items() if k == "raw_code"}
+    assert [it.what for it in verdict({"flags": writing}, {"flags": wider}, macro).changes] == ["add"]
+
+
+FLAGS = "select id, note from {raw_flags} where kind = 'fraud'"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_blocked"),
+    [("= 'fraud'", "<> 'fraud'", True), ("id,", "id + 1 as id,", True), ("note", "upper(note) as note", False)],
+)
+@pytest.mark.parametrize(
+    "hook", ["delete from {{ ref('mart') }} where id in (select id from {{ this }})", "{{ tidy(this) }}"]
+)
+def test_a_change_reaches_the_table_that_an_unedited_hook_writes_from_it(verdict, hook, old, new, is_blocked):
+    macro = "delete from {{ ref('mart') }} m using {{ t }} f where f.id = m.id"
+    assert verdict(hooked(hook, FLAGS), hooked(hook, FLAGS.replace(old, new)), macro).blocked == is_blocked
+
+
+def test_a_change_reaches_the_table_that_a_closing_hook_writes_from_it(verdict):
+    sql = "insert into {{ ref('mart') }} select * from {{ ref('flags') }}"
+    hook = {"hook": {"unique_id": "operation.shop.shop-on-run-end-0", "sql": sql, "compiled_code": None}}
+    assert verdict(hook | {"flags": FLAGS}, hook | {"flags": FLAGS.replace("note", "upper(note) as note")}).blocked
+
+
+def test_a_hook_that_logs_a_models_name_does_not_read_it(verdict):
+    hook = "insert into {{ ref('mart') }} values (1, '{{ this }}')"
+    assert not verdict(hooked(hook, FLAGS), hooked(hook, FLAGS.replace("fraud", "spam"))).blocked

@@ -77,6 +77,8 @@ datasets:
 assets:
   - {name: Sheet, reads: orders}
 """
+    fed = "{edges: [{from: mart.orders, to: crm}],\n datasets: [{match: crm, owner: sales}]}"
+    assert [it["where"][-6:] for it in findings(story, sqlite_store, home, fed)["catalog"]] == ["line 1"]
     problems = findings(story, sqlite_store, home, catalog)["catalog"]
     assert [(it["where"].rpartition(" ")[2], it["problem"]) for it in problems] == [
         ("2", "'finanse.*' matches no dataset."),

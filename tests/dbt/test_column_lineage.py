@@ -114,6 +114,14 @@ def test_an_incremental_model_does_not_depend_on_itself(traced):
     assert (model.hard_coded, model.lineage.unknown) == ([], [])
 
 
+@pytest.mark.parametrize(("column", "expected"), [("at", "raw_t.at FILTER"), ("day", "raw_t.made FILTER")])
+def test_a_full_refresh_keeps_the_columns_of_the_incremental_filter(traced, column, expected):
+    sql = "select id, made::date as day from {raw_t}"
+    raw = f"{sql} {{% if is_incremental() %}} where {column} > current_date - 3 {{% endif %}}"
+    model = {"sql": sql, "raw_code": raw, "config": {"materialized": "incremental"}}
+    assert short(traced({"m": model}, catalog={"raw_t": "id made at spare"})["m"].lineage.rows) == [expected]
+
+
 def test_an_ephemeral_model_is_seen_through(traced):
     inlined = 'with __dbt__cte__e as (select a as b from "db"."raw"."raw_t") select b from __dbt__cte__e'
     ephemeral = {"sql": "select a as b from {raw_t}", "config": {"materialized": "ephemeral"}}

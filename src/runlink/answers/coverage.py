@@ -164,8 +164,8 @@ def _consumers(history: History, datasets: Iterable[Dataset]) -> set[Dataset]:
 
 def _loose_ends(history: History) -> Iterator[CatalogFinding]:
     for rule in history.catalog.rules:
-        is_asset = rule.pattern.dataset in history.catalog.assets
-        if not (rule.retired or is_asset or history.directory.matching(rule.pattern)):
+        is_stated = rule.pattern.dataset in history.catalog.assets or history.catalog.feeds(rule.pattern)
+        if not (rule.retired or is_stated or history.directory.matching(rule.pattern)):
             yield CatalogFinding(rule.where, f"{rule.pattern.text!r} matches no dataset.")
     counts: dict[str, int] = {}
     for link in history.catalog.links:

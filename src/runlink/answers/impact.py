@@ -13,10 +13,10 @@ import msgspec
 from runlink.answers.history import History
 from runlink.answers.markup import one_line
 from runlink.answers.pii import Pii, followed_pii
-from runlink.answers.profiles import profiles
+from runlink.answers.profiles import profiles, reader_profiles
 from runlink.answers.spelling import did_you_mean
 from runlink.answers.walk import Reached, Walk, walk
-from runlink.catalog.profiles import Profile, job_owners
+from runlink.catalog.profiles import Profile
 from runlink.core.checks import Cover
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
@@ -185,7 +185,7 @@ def _answer(
 
     first, *others = nodes
     others.sort(key=_urgency)
-    readers = _readers(history, walked)
+    readers = reader_profiles(history, walked)
     contacts = _contacts([*described.values(), *readers.values()])
     jobs = _jobs(walked, readers)
     owners = dict.fromkeys(chain.from_iterable(map(attrgetter("owners"), (*others, first, *jobs))))
@@ -252,12 +252,6 @@ def _edges(walked: Walk, ids: Mapping[Dataset | None, str | None]) -> list[Walke
         job = edge.job.name or None
         edges.append(WalkedEdge(ids[edge.source], ids[edge.target], job, edge.evidence, columns, step.gap, edge.note))
     return edges
-
-
-def _readers(history: History, walked: Walk) -> dict[Job, Profile]:
-    jobs = sorted({step.edge.job for step in walked.steps if step.edge.target is None})
-    facets = history.facets.of_jobs(jobs, ["ownership"])
-    return {job: Profile(owners=job_owners(history.catalog, facets.get(job, {}).get("ownership"))) for job in jobs}
 
 
 def _jobs(walked: Walk, readers: Mapping[Job, Profile]) -> list[JobNode]:

@@ -7,9 +7,11 @@ from functools import cache
 from itertools import chain
 
 from runlink.answers.history import History
+from runlink.answers.walk import Walk
 from runlink.catalog.model import Rule
-from runlink.catalog.profiles import Profile, default_kind, profile_from
+from runlink.catalog.profiles import Profile, default_kind, job_owners, profile_from
 from runlink.core.names import Dataset
+from runlink.store.keys import Job
 from runlink.store.reads.cards import DESCRIBING
 
 
@@ -35,6 +37,13 @@ def profiles(history: History, datasets: Iterable[Dataset], *, definitions: bool
         dataset: profile(names[0].namespace, rules_for(names), of_writers.get(names[0]), *keys[names[0]])
         for dataset, names in groups.items()
     }
+
+
+def reader_profiles(history: History, walked: Walk) -> dict[Job, Profile]:
+    """The owners of the jobs on a walk that write nothing."""
+    jobs = sorted({step.edge.job for step in walked.steps if step.edge.target is None})
+    facets = history.facets.of_jobs(jobs, ["ownership"])
+    return {job: Profile(owners=job_owners(history.catalog, facets.get(job, {}).get("ownership"))) for job in jobs}
 
 
 def critical(history: History) -> dict[Dataset, Profile]:

@@ -106,6 +106,7 @@ class Catalog:
         self._rules = PatternIndex((rule.pattern, rule) for rule in self.rules)
         ends = (_as_typed(end) for link in links for end in (link.source, link.target))
         self._spellings = {str(name).lower(): name for name in sorted(ends)}
+        self._fed = {str(_as_typed(link.target)).lower() for link in links if not link.target.is_wild}
 
     def rules_for(self, names: Iterable[Dataset]) -> tuple[Rule, ...]:
         """The rules for one dataset, given all its names; weakest first."""
@@ -119,6 +120,10 @@ class Catalog:
         """The node for a name that nothing has reported, so that its edges are not lost. One for any letter case."""
         name = _as_typed(pattern)
         return self._spellings.get(str(name).lower(), name)
+
+    def feeds(self, pattern: Pattern) -> bool:
+        """Whether an edge leads to this very name, which is then a node even if nothing reports it."""
+        return str(_as_typed(pattern)).lower() in self._fed
 
 
 def _as_typed(pattern: Pattern) -> Dataset:

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings
 from runlink.dbt.artifacts import Node
+from runlink.dbt.changes.templates import Templates
 from runlink.dbt.column_schemas import Schemas, distinct
 from runlink.dbt.project import Columns, Project
 from runlink.sql.cache import TraceCache
-from runlink.sql.traces import DIRECT, IDENTITY, JOIN, Origin, Schema, Trace, Traced, Unnamed, untraced, used
+from runlink.sql.traces import DIRECT, FILTER, IDENTITY, JOIN, Origin, Schema, Trace, Traced, Unnamed, untraced, used
 
 
 class ModelLineage(NamedTuple):
@@ -44,6 +47,8 @@ def trace_project(
     with TraceCache(cache_path()) as cache:
         order = project.in_build_order(_with_ancestors(schemas, wanted.values()))
         models = [trace_model(node, schemas, cache) for node in order if is_traceable(node)]
+    templates = Templates(project)
+    models = [_with_skipped_filter(model, schemas, templates) for model in models]
     return {key: lineage for key, lineage in describe(models, schemas).items() if key in wanted}
 
 
@@ -79,6 +84,19 @@ def trace_model(node: Node, schemas: Schemas, cache: TraceCache) -> TracedModel:
         trace = cache.trace(sql, dialect, schema_of)
         schemas.learn(node, trace)
     return TracedModel(node, trace, tables)
+
+
+def _with_skipped_filter(model: TracedModel, schemas: Schemas, templates: Templates) -> TracedModel:
+    """A full refresh compiles without the incremental filter, whose columns the next run needs all the same."""
+    node, trace, tables = model
+    names = templates.incremental_names(node)
+    if not names or schemas.project.dataset(node) in tables:
+        return model
+    origins = [origin for column in trace.columns if column.name.lower() in names for origin in column.inputs]
+    for at, table in enumerate(tables):
+        origins += ((at, name, IDENTITY) for name in schemas.of(table).columns if name.lower() in names)
+    rows = Traced("", list(dict.fromkeys([*trace.rows.inputs, *used(origins, FILTER)])), trace.rows.unknown)
+    return model._replace(trace=replace(trace, rows=rows))
 
 
 def describe(models: list[TracedModel], schemas: Schemas) -> dict[str, ModelLineage]:

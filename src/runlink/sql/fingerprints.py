@@ -24,6 +24,8 @@ class ColumnPrint(NamedTuple):
     digest: str
     cast: str | None
     """The type that it is cast to last."""
+    operand: str | None = None
+    """The digest of what is cast."""
 
 
 class Fingerprint:
@@ -74,9 +76,10 @@ class Fingerprint:
         recipe = value.recipe
         while isinstance(recipe, Value) or (type(recipe) is tuple and recipe and isinstance(recipe[0], int | Value)):
             recipe = recipe.recipe if isinstance(recipe, Value) else recipe[isinstance(recipe[0], int)]
-        is_cast = isinstance(recipe, Formula) and isinstance(recipe.syntax, exp.Cast)
-        cast = recipe.syntax.args["to"].sql(self._dialect) if isinstance(recipe, Formula) and is_cast else None
-        return ColumnPrint(value.name, self._digest(value), cast)
+        if isinstance(recipe, Formula) and isinstance(recipe.syntax, exp.Cast):
+            cast, operand = recipe.syntax.args["to"].sql(self._dialect), recipe._replace(syntax=recipe.syntax.this)
+            return ColumnPrint(value.name, self._digest(value), cast, self._digest(operand))
+        return ColumnPrint(value.name, self._digest(value), None)
 
     def _digest(self, recipe: object) -> str:
         match recipe:

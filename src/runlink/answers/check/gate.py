@@ -85,11 +85,13 @@ def check(
     changes.sort(key=lambda it: (_ORDER.index(it.status), _ORDER.index(it.kind), it.name, it.column or "", it.id))
     affected = _affected(walked, profiles)
     owners = {owner.name: owner for node in affected for owner in profiles[Dataset(node.namespace, node.name)].owners}
+    readers = sorted({step.edge.job for step in walked.steps if step.edge.target is None})
+    owners |= {it.name: it for job in readers for it in landscape.readers.get(job, ()) if it.name not in owners}
     return Verdict(
         any(change.status == "blocked" for change in changes),
         changes,
         affected,
-        sorted({step.edge.job.name for step in walked.steps if step.edge.target is None}),
+        sorted({job.name for job in readers}),
         [Contact(owner.name, owner.email, owner.slack) for owner in owners.values()],
         _notes(comparison, landscape, walked),
     )
@@ -190,11 +192,12 @@ def _notes(comparison: Comparison, landscape: Landscape, walked: Walk) -> list[s
         "An on-run-start or on-run-end hook changed, and is judged only by the statements that it spells out. Review": (
             differing(sides.base.templates.project_hooks(), sides.head.templates.project_hooks())
         ),
+        "A hook changes a table whose name is known only when it runs. Review": comparison.unnamed_writers,
         "Column lineage is partial here, so the walk assumed the worst": gaps,
         "Matched to the catalog by table and custom schema, as the base may have CI's names": (
             landscape.guesses(walked.reached)
         ),
-        "No dataset matches these protected patterns": [pattern.text for pattern in landscape.idle_guards()],
+        "No dataset matches these protected patterns": landscape.unmatched_guards(),
     }
     notes = [f"{sentence}: {listing(names)}." for sentence, names in subjects.items() if names]
     notes += sorted(landscape.graph.misnamed)

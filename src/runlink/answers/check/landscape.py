@@ -13,7 +13,7 @@ from runlink.answers.check.production import Production, is_for_tables, possible
 from runlink.answers.check.surroundings import Link, Surroundings, is_job_of, surroundings
 from runlink.answers.graphs import CuratedGraph, ListedGraph, link_ends
 from runlink.answers.walk import walk
-from runlink.catalog.model import Catalog
+from runlink.catalog.model import Catalog, Owner
 from runlink.catalog.patterns import Pattern, PatternIndex, qualified
 from runlink.catalog.profiles import Profile, merge_profile
 from runlink.core.columns import ColumnInput, ColumnLineage
@@ -22,6 +22,7 @@ from runlink.core.settings import Settings
 from runlink.dbt.artifacts import Node
 from runlink.dbt.changes.comparison import Comparison
 from runlink.dbt.changes.definitions import SemanticLayer
+from runlink.dbt.changes.flows import HookFlow
 from runlink.dbt.changes.model import Change, Difference, change
 from runlink.dbt.changes.sides import Side
 from runlink.dbt.descriptions import dataset_facets
@@ -61,6 +62,8 @@ class Landscape:
         self._stored_names: dict[Dataset, set[Dataset]] = {}
         self._ours: dict[Dataset, Dataset] = {}
         self._links: list[Link] = []
+        self.readers: dict[Job, tuple[Owner, ...]] = {}
+        """The owners of the stored jobs that only read."""
         self._semantic_layer = SemanticLayer(sides)
         self._production = Production({}, {})
         self._own_edges = list(self._project_edges())
@@ -85,10 +88,13 @@ class Landscape:
         ]
         return [name for name, names in self.groups(near).items() if any(map(pattern.matches, names))]
 
-    def idle_guards(self) -> list[Pattern]:
+    def _idle_guards(self) -> list[Pattern]:
         """The patterns that should guard a dataset and match none. The store may hold those of the catalog."""
         idle = [pattern for pattern in self._protected if not self.matching(pattern)]
         return idle if self.is_in_store else idle + self._idle_rules()
+
+    def unmatched_guards(self) -> list[str]:
+        return [pattern.text for pattern in self._idle_guards() if not self._catalog.feeds(pattern)]
 
     def guesses(self, names: Iterable[Dataset]) -> list[str]:
         """Those of these tables that are taken for a table of another name."""
@@ -97,7 +103,7 @@ class Landscape:
 
     def undecided_guards(self, reached: Collection[Dataset]) -> list[str]:
         """Idle patterns that may mean a table which is reached."""
-        idle = filter(self._is_for_tables, self.idle_guards()) if reached and not self.is_in_store else ()
+        idle = filter(self._is_for_tables, self._idle_guards()) if reached and not self.is_in_store else ()
         return [pattern.text for pattern in idle if any(self._production.may_mean(pattern, name) for name in reached)]
 
     def weakened(self) -> Iterator[Change]:
@@ -215,8 +221,12 @@ class Landscape:
                 has_lineage = node.is_table or (side is head and node.kind in ("metric", "saved_query"))
                 job, key = Job(self._settings.namespace, node.unique_id), node.unique_id if has_lineage else None
                 yield from (Edge(source, name, job, "declared", None, key) for source in sources)
+        for flow in self._comparison.hook_flows:
+            yield Edge(flow.source, flow.target, Job(self._settings.namespace, flow.hook), "declared", None, flow)
 
     def _lineage(self, key: Hashable) -> ColumnLineage | None:
+        if isinstance(key, HookFlow):
+            return key.lineage
         if isinstance(key, str):
             node = self._sides.head.project.nodes[key]
             return self._comparison.lineage(node) if node.is_table else self._semantic_layer.lineage(node)
@@ -261,6 +271,7 @@ class Landscape:
             self._stored.setdefault(ours, []).append(profile)
             self._stored_names.setdefault(ours, set()).update(names)
         self._links += found.links
+        self.readers |= {job: profile.owners for job, profile in found.readers}
 
     def _store_edges(self) -> Iterator[Edge]:
         """Without those inside the project, which describe it as it was."""

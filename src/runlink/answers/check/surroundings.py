@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import msgspec
 
 from runlink.answers.history import History
-from runlink.answers.profiles import profiles
+from runlink.answers.profiles import profiles, reader_profiles
 from runlink.answers.walk import walk
 from runlink.catalog.patterns import Pattern
 from runlink.catalog.profiles import Profile
@@ -33,6 +33,8 @@ class Surroundings(msgspec.Struct):
     links: list[Link] = []
     profiles: list[tuple[tuple[Dataset, ...], Profile]] = []
     """For each dataset on the way, with all its names."""
+    readers: list[tuple[Job, Profile]] = []
+    """The jobs on the way that write nothing."""
 
 
 def surroundings(history: History, project: str, jobs: str, tables: str) -> Surroundings:
@@ -52,6 +54,7 @@ def surroundings(history: History, project: str, jobs: str, tables: str) -> Surr
         {job: sorted(datasets) for job, datasets in written.items()},
         [Link(e.source, e.target, e.job, e.evidence, lineage.get(e.lineage_key)) for e in edges if e.source],
         [(groups[name], _public(it)) for name, it in profiles(history, walked.reached, definitions=False).items()],
+        [(job, _public(it)) for job, it in reader_profiles(history, walked).items()],
     )
 
 

@@ -9,6 +9,7 @@ from runlink.dbt.changes.jinja import TAG, plain, uncommented
 UNKNOWN = "?"
 """Stands in a name for what Jinja fills in."""
 TARGET_SCHEMA = "target_schema"
+THIS = "this"
 
 _NAME = r"""[\w$?"`.-]+"""
 _NAMES = rf"(?:if\s+exists\s+|only\s+)?(?P<names>{_NAME}(?:\s*,\s*{_NAME})*)"
@@ -41,6 +42,9 @@ _VERB = re.compile(r"\b(?:revoke|deny|grant|create|alter|drop|delete|update|merg
 _REF = re.compile(r"""(?:\{\{|"[~+])(?:ref|source)\((?:"[^"]*",)?"([^"]*)"[^()]*\)(?:\}\}|[~+]")?""")
 _JOINED = re.compile(r'"[~+][\w.]+(?:[~+]")?')
 _STATEMENT = re.compile(r"(?:'[^';]*;'|[^;])+")
+_READ = re.compile(rf"(?:\b(?:from|join|using)\s|,)\s*({_NAME})")
+_COLUMN = re.compile(r"\w+|(?<!\()\*")
+_LITERAL = re.compile(r"'[^']*'")
 _BLOCK = re.compile(r"\{%(if|for|elif|else|endif|endfor)\b.*?%\}", re.DOTALL)
 
 
@@ -53,6 +57,25 @@ class Action(NamedTuple):
     """In lower case, without their database or schema."""
     code: str
     """The statement, after the `{% if %}` and `{% for %}` tags around it."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether Jinja fills in one of its names."""
+        return any(UNKNOWN in name for name in self.names)
+
+    @property
+    def read(self) -> set[str]:
+        """Words that may name the other tables that it reads."""
+        return set(map(_last_part, _READ.findall(self._sql))).difference(self.names)
+
+    @property
+    def columns(self) -> set[str]:
+        """Words that may name the columns that it reads. `*` is all of them."""
+        return set(_COLUMN.findall(self._sql))
+
+    @property
+    def _sql(self) -> str:
+        return _LITERAL.sub("", self.code.lower().replace("{{this}}", THIS))
 
 
 def read_actions(template: str) -> tuple[list[Action], list[str]]:
@@ -98,14 +121,16 @@ def _without_closing_tags(code: str) -> str:
 
 def _actions(statement: str, code: str) -> Iterator[Action]:
     """Without a semicolon, one piece may hold a statement in each of several blocks."""
-    sql = statement.lower().replace("{{target.schema}}", TARGET_SCHEMA)
+    sql = statement.lower().replace("{{target.schema}}", TARGET_SCHEMA).replace("{{this}}", THIS)
     for piece in re.split(r"\{%(?:else|elif|endif|endfor|endset|endcall)\b", sql):
         piece = TAG.sub(lambda tag: tag[0] if _VERB.search(tag[0]) else UNKNOWN * tag[0].startswith("{{"), piece)
         piece = _JOINED.sub(UNKNOWN, piece)
         for verb, kind, form in _FORMS:
             if found := form.match(piece):
-                names = (
-                    name.rpartition(".")[2].strip('"` \n') for name in found.groupdict().get("names", "").split(",")
-                )
+                names = map(_last_part, found.groupdict().get("names", "").split(","))
                 yield Action(verb, kind, tuple(names), code)
                 break
+
+
+def _last_part(name: str) -> str:
+    return name.rpartition(".")[2].strip('"` \n')

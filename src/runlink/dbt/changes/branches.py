@@ -7,10 +7,10 @@ from runlink.dbt.changes.jinja import TAG, by_name, digest, plain, with_definiti
 
 _BLOCK = re.compile(r"\{%[-+]?\s*(if|elif|endif)\b([^%]*)%\}")
 _SET = re.compile(r"\{%[-+]?\s*set\s+(\w+)\s*(?:=|-?%\}.*?endset).*?%\}", re.DOTALL)
-_IS_INCREMENTAL = re.compile("is_incremental|should_full_refresh")
-DEPENDS_ON_THE_RUN = re.compile(rf"{_IS_INCREMENTAL.pattern}|\btarget\.")
+IS_INCREMENTAL = re.compile("is_incremental|should_full_refresh")
+DEPENDS_ON_THE_RUN = re.compile(rf"{IS_INCREMENTAL.pattern}|\btarget\.")
 # Packages ask for the target's other fields in long macros, whose words would be taken for columns.
-DIFFERS_FROM_CI = re.compile(rf"{_IS_INCREMENTAL.pattern}|\btarget\.name")
+DIFFERS_FROM_CI = re.compile(rf"{IS_INCREMENTAL.pattern}|\btarget\.name")
 
 
 def branch_edit(before: dict[str, str], after: dict[str, str]) -> list[list[list[str]]] | None:
@@ -39,7 +39,7 @@ def _branches(texts: dict[str, str], about: re.Pattern[str]) -> list[str]:
 @lru_cache(maxsize=1024)  # Thousands of models may share one macro.
 def _branches_in(text: str, named: tuple[tuple[str, str], ...], about: re.Pattern[str]) -> list[str]:
     macros, found = dict(named), []
-    hides_a_filter = any(map(_IS_INCREMENTAL.search, macros.values()))
+    hides_a_filter = any(map(IS_INCREMENTAL.search, macros.values()))
     assigned: dict[str, str] = {}
     for statement in _SET.finditer(text):
         assigned[statement[1]] = assigned.get(statement[1], "") + statement[0]
@@ -54,6 +54,6 @@ def _branches_in(text: str, named: tuple[tuple[str, str], ...], about: re.Patter
     # A macro that holds the incremental filter takes its column and its window as arguments.
     calls = (call for call in TAG.findall(text) if call.startswith("{{")) if hides_a_filter else ()
     found += (
-        with_definitions(call, assigned) for call in calls if _IS_INCREMENTAL.search(with_definitions(call, macros))
+        with_definitions(call, assigned) for call in calls if IS_INCREMENTAL.search(with_definitions(call, macros))
     )
     return found

@@ -59,6 +59,8 @@ def _altered(before: ColumnPrint, after: ColumnPrint) -> Iterator[Difference]:
     evidence = before.digest, after.digest
     if before.cast != after.cast:
         detail = f"{before.cast or 'an uncast value'} becomes {after.cast or 'an uncast value'}"
+        if before.cast and after.cast and before.operand != after.operand:
+            detail += ", and is computed differently"
         yield Difference("type", before.name, detail, evidence)
     else:
         yield Difference("expression", before.name, "computed differently", evidence)

@@ -7,12 +7,14 @@ from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
 from runlink.dbt.changes.branches import branch_edit
 from runlink.dbt.changes.definitions import definition_differences
+from runlink.dbt.changes.flows import hook_flows
 from runlink.dbt.changes.hooks import deciding_columns, needed_columns
 from runlink.dbt.changes.jinja import differing, words
 from runlink.dbt.changes.model import Change, Difference, change
 from runlink.dbt.changes.settings import setting_differences
-from runlink.dbt.changes.side_effects import side_effect_differences
+from runlink.dbt.changes.side_effects import side_effect_differences, unnamed_writers
 from runlink.dbt.changes.sides import Side, Sides
+from runlink.dbt.changes.steps import read_steps
 from runlink.dbt.column_lineage import TracedModel, describe
 from runlink.dbt.project import CONSUMERS
 from runlink.sql.traces import TableName
@@ -33,8 +35,11 @@ class Comparison:
         self._haunted: dict[str, list[tuple[str | None, ColumnInput]]] = {}
         self._compare()
         self._compare_consumers()
-        for node, difference in side_effect_differences(sides):
+        steps = read_steps(sides.base), read_steps(sides.head)
+        for node, difference in side_effect_differences(sides, *steps):
             self._record(sides.head, node, difference)
+        self.unnamed_writers = unnamed_writers(*steps)
+        self.hook_flows = hook_flows(sides.head, steps[1])
 
     def lineage(self, node: Node) -> ColumnLineage | None:
         """A head model's lineage, along with its uses of columns that the change takes away."""

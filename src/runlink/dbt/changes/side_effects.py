@@ -4,38 +4,22 @@ The hooks are `on-run-start` and `on-run-end`, and those of a model where they n
 """
 
 import re
-from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.actions import TARGET_SCHEMA, UNKNOWN, Action, read_actions
-from runlink.dbt.changes.jinja import NAME, TAG, by_name, called_as, digest, plain, with_definitions, words
+from runlink.dbt.changes.actions import TARGET_SCHEMA, UNKNOWN, read_actions
+from runlink.dbt.changes.jinja import NAME, TAG, words
 from runlink.dbt.changes.model import Difference
-from runlink.dbt.changes.sides import Side, Sides
+from runlink.dbt.changes.sides import Sides
+from runlink.dbt.changes.steps import Step, Steps
 
 # What it means for a table that a statement with this verb comes, and that one goes.
 _WHAT = {"grant": ("grant", "revoke"), "revoke": ("revoke", "grant"), "write": ("hook",) * 2, "fill": ("hook",) * 2}
 _DETAILS = {"grant": "may give access to it", "revoke": "may take away access to it", "hook": "may change its data"}
-_STEERS = re.compile(r"\{%(?:set|macro) |\.(?:append|extend|update)\(|\breturn\(")
 
 
-class _Step(NamedTuple):
-    action: Action
-    hook: Node
-    package: str
-    """The one whose hook or macro holds the statement."""
-    steering: str
-    """The calls that lead to the statement, and what is assigned on the way."""
-
-    @property
-    def place(self) -> str:
-        return f"a hook of {self.hook.name}" if self.hook.is_table else "an on-run-start or on-run-end hook"
-
-
-def side_effect_differences(sides: Sides) -> Iterator[tuple[Node, Difference]]:
+def side_effect_differences(sides: Sides, before: Steps, after: Steps) -> Iterator[tuple[Node, Difference]]:
     """With the head's tables. The order of the hooks does not count."""
-    before, after = _steps(sides.base), _steps(sides.head)
     found: dict[tuple[str, str, str], list[object]] = {}
     tables = _Tables(sides)
     for key, step in sorted((before | after).items()):
@@ -54,47 +38,20 @@ def side_effect_differences(sides: Sides) -> Iterator[tuple[Node, Difference]]:
         yield sides.head.tables[table], Difference(what, None, f"{place} changed, and {_DETAILS[what]}", evidence)
 
 
-def _steps(side: Side) -> dict[tuple[str, ...], _Step]:
-    @cache  # Thousands of models may share one hook.
-    def actions_in(*texts: tuple[str, str]) -> list[tuple[str, Action, str]]:
-        return list(_steered_actions(dict(texts)))
+def unnamed_writers(before: Steps, after: Steps) -> list[str]:
+    """The models with a new or edited statement that changes a table whose name only a run could tell."""
+    new = (step for key, step in after.items() if key not in before and step.hook.is_table)
+    writes = (step for step in new if step.action.verb in ("write", "fill"))
+    return sorted({step.hook.unique_id for step in writes if any(it.is_open for it in step.spelled_out())})
 
-    found = {}
-    for hook in (node for node in side.project.nodes.values() if node.kind == "operation" or node.is_table):
-        for texts in side.templates.hooks(hook):
-            for key, action, steering in actions_in(*texts.items()):
-                identity = _occasion(hook, action), action.verb, *action.names, digest(action.code), digest(steering)
-                found[identity] = _Step(action, hook, (key or hook.unique_id).split(".")[1], steering)
+
+def tables_by_name(tables: Iterable[Node]) -> dict[str, list[Node]]:
+    """Under the name that `ref` takes, and under the table's own."""
+    found: dict[str, list[Node]] = {}
+    for node in tables:
+        for name in {node.name.lower(), (node.identifier or node.alias or node.name).lower()}:
+            found.setdefault(name, []).append(node)
     return found
-
-
-def _occasion(hook: Node, action: Action) -> str:
-    """A statement that two occasions share runs twice, which matters for data and not for access."""
-    if hook.is_table:
-        return "build" if action.verb in ("grant", "revoke") else hook.unique_id
-    return "start" if "on-run-start" in hook.unique_id else "end"
-
-
-def _steered_actions(texts: dict[str, str]) -> Iterator[tuple[str, Action, str]]:
-    """Each action of a hook, with the key of its template and the Jinja that steers it."""
-    read = {key: read_actions(text) for key, text in sorted(texts.items())}
-    calls: dict[str, list[tuple[str, str]]] = {}
-    for key, (_, tags) in read.items():
-        for tag in tags:
-            for name in set(NAME.findall(tag)):
-                calls.setdefault(name, []).append((key, tag))
-    for key in (key for key, (actions, _) in read.items() if actions):
-        callers = [key]
-        steering: list[str] = []
-        for callee in callers:
-            steering += filter(_STEERS.search, read[callee][1])
-            for caller, tag in (call for name in sorted(called_as(callee)) for call in calls.get(name, ())):
-                steering += [tag] if caller != callee else []
-                callers += [caller] if caller not in callers else []
-        helpers = by_name({other: plain(text) for other, text in texts.items() if other not in callers})
-        shared = with_definitions(" ".join(steering), helpers)
-        for action in read[key][0]:
-            yield key, action._replace(code=with_definitions(action.code, helpers)), shared
 
 
 class _Tables:
@@ -104,18 +61,15 @@ class _Tables:
         self._sides = sides
         self._all = [sides.head.tables[key] for key in sides.before]
         self._built = [node for node in self._all if node.kind != "source"]
-        self._by_name: dict[str, list[Node]] = {}
-        for node in self._all:
-            for name in {node.name.lower(), (node.identifier or node.alias or node.name).lower()}:
-                self._by_name.setdefault(name, []).append(node)
+        self._by_name = tables_by_name(self._all)
 
-    def acted_on(self, step: _Step, what: str) -> list[str]:
-        action = step.action
-        if step.hook.is_table and any(UNKNOWN in name for name in action.names):  # Mostly `this`.
-            return []
+    def acted_on(self, step: Step, what: str) -> list[str]:
+        action, is_open = step.action, step.action.is_open
         names = {name for name in action.names if UNKNOWN not in name}
-        is_open = any(UNKNOWN in name for name in action.names)
-        if action.kind == "function":
+        if step.hook.is_table and is_open:  # Mostly the model itself, so a guess would be wrong.
+            spelled = (name for it in step.spelled_out() if it.kind == "table" for name in it.names)
+            found = [node for name in spelled for node in self._by_name.get(name, ())]
+        elif action.kind == "function":
             found = [node for name in names for node in self._calling(name)]
         elif action.kind == "all" or (action.kind == "schema" and is_open):
             found = self._within_reach(step.package)
@@ -153,7 +107,7 @@ def _in_schema(tables: list[Node], name: str, may_be_renamed: bool) -> list[Node
     return found
 
 
-def _filled_in(step: _Step) -> set[str]:
+def _filled_in(step: Step) -> set[str]:
     """The names that Jinja may put into a statement: those that dbt compiled there, and those in the hook's strings."""
     compiled, _ = read_actions(step.hook.code or "")
     jinja = words(" ".join(TAG.findall(f"{step.action.code} {step.steering}")))

@@ -3,15 +3,17 @@
 import ast
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from runlink.dbt.artifacts import Macro, Node
-from runlink.dbt.changes.branches import DEPENDS_ON_THE_RUN, DIFFERS_FROM_CI, live_branches
+from runlink.dbt.changes.branches import DEPENDS_ON_THE_RUN, DIFFERS_FROM_CI, IS_INCREMENTAL, live_branches
 from runlink.dbt.changes.jinja import NAME, TAG, plain, uncommented
 from runlink.dbt.project import Project
 
 HOOKS = ("pre-hook", "post-hook")
 _CALL = re.compile(r"\b(?:(\w+)\.)?(\w+)\s*\(")
+# A tag, or a block whose text is not part of the model's query.
+_JINJA = re.compile(rf"\{{%(?:set \w+%\}}|call ).*?\{{%end(?:set|call)%\}}|{TAG.pattern}", re.DOTALL)
 _ROW_SETTINGS = ("unique_key", "incremental_predicates", "event_time", "updated_at", "check_cols")
 _PARENT_ADAPTERS = {"redshift": "postgres", "databricks": "spark"}
 _CLOCK = re.compile(r"run_started_at|datetime\b")
@@ -73,7 +75,7 @@ class Templates:
         return self._called(node, code) if DEPENDS_ON_THE_RUN.search(code) else []
 
     def _called(self, node: Node, code: str) -> list[str]:
-        called = _CALL.findall(" ".join(TAG.findall(code)))
+        called = _calls(code)
         keys = (f"macro.{package or node.package_name}.{name}" for package, name in called)
         return [*keys, *(f"macro.{self._project.name}.{name}" for package, name in called if not package)]
 
@@ -114,7 +116,21 @@ class Templates:
     def hooks(self, node: Node) -> list[dict[str, str]]:
         """Each of a node's hooks under the empty key, with the macros that it calls."""
         texts = [raw_code(node)] if node.kind == "operation" else [it for key in HOOKS for it in hook_code(node, key)]
-        return [{"": text} | self.macros(self._called(node, plain(text))) for text in texts]
+        return [self._with_macros(node, text) for text in texts]
+
+    def statements(self, node: Node) -> list[dict[str, str]]:
+        """As `hooks`, with the other ways that a model has of running SQL: its header, and queries from its Jinja."""
+        found = self.hooks(node)
+        if header := node.setting("sql_header"):
+            found.append(self._with_macros(node, str(header)))
+        code = raw_code(node) if node.is_table and node.language != "python" else ""
+        if any(map(_runs_queries, (code, *self.macros(self._called(node, code)).values()))):
+            jinja = (part for part in _JINJA.findall(plain(code)) if not part.startswith("{{config("))
+            found.append(self._with_macros(node, ";".join(jinja)))
+        return found
+
+    def _with_macros(self, node: Node, text: str) -> dict[str, str]:
+        return {"": text} | self.macros(self._called(node, plain(text)))
 
     def project_hooks(self) -> dict[str, str]:
         """The text of `on-run-start` and `on-run-end`, and of the macros that they call."""
@@ -123,13 +139,30 @@ class Templates:
 
     def row_names(self, node: Node) -> set[str]:
         """Words that may name columns which decide a model's rows outside its compiled SQL, in lower case."""
-        found = list(map(uncommented, live_branches(self.texts(node), DIFFERS_FROM_CI)))
+        found = self._branch_names(node, DIFFERS_FROM_CI)
         if node.kind == "snapshot" or node.setting("materialized") == "incremental":
-            found += (str(node.setting(key)) for key in _ROW_SETTINGS if node.setting(key))
-        return set(NAME.findall(" ".join(found).lower()))
+            settings = (str(node.setting(key)) for key in _ROW_SETTINGS if node.setting(key))
+            found.update(NAME.findall(" ".join(settings).lower()))
+        return found
+
+    def incremental_names(self, node: Node) -> set[str]:
+        """Those of them in the branches that a full refresh skips."""
+        return self._branch_names(node, IS_INCREMENTAL) if node.setting("materialized") == "incremental" else set()
+
+    def _branch_names(self, node: Node, about: re.Pattern[str]) -> set[str]:
+        return set(NAME.findall(" ".join(map(uncommented, live_branches(self.texts(node), about))).lower()))
 
     def reads_the_clock(self, node: Node) -> bool:
         return any(map(_CLOCK.search, self.texts(node).values()))
+
+
+@lru_cache(maxsize=10_000)  # The two sides of a check share nearly all their code.
+def _calls(code: str) -> tuple[tuple[str, str], ...]:
+    return tuple(dict.fromkeys(_CALL.findall(" ".join(TAG.findall(code)))))
+
+
+def _runs_queries(code: str) -> bool:
+    return "run_query" in code or "statement(" in code
 
 
 def _python(node: Node) -> str | None:

@@ -1,0 +1,43 @@
+"""The edges that hooks add to a project's graph, by changing one table according to another."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from runlink.core.columns import ColumnInput, ColumnLineage
+from runlink.core.names import Dataset
+from runlink.dbt.changes.actions import THIS
+from runlink.dbt.changes.side_effects import tables_by_name
+from runlink.dbt.changes.sides import Side
+from runlink.dbt.changes.steps import Steps
+
+
+class HookFlow(NamedTuple):
+    source: Dataset
+    target: Dataset
+    hook: str
+    """The unique ID of the model or the operation."""
+    columns: frozenset[str]
+
+    @property
+    def lineage(self) -> ColumnLineage:
+        """Whatever a statement reads may decide any of the rows that it changes."""
+        return ColumnLineage({}, [ColumnInput(self.source, name) for name in sorted(self.columns)])
+
+
+def hook_flows(side: Side, steps: Steps) -> list[HookFlow]:
+    writes = [step for step in steps.values() if step.action.verb in ("write", "fill") and step.action.kind == "table"]
+    by_name = tables_by_name(side.tables.values() if writes else ())
+    found: dict[tuple[Dataset, Dataset, str], set[str]] = {}
+
+    def tables(names: Iterable[str]) -> set[Dataset]:
+        return {side.dataset(node) for name in names for node in by_name.get(name, ())}
+
+    for step in writes:
+        hook = step.hook
+        by_name[THIS] = [hook] if hook.is_table else []
+        for action in step.spelled_out() if hook.is_table else [step.action]:
+            # A hook on the model's own table is part of that model's lineage.
+            for target in tables(action.names) - tables([THIS]):
+                for source in tables(action.read) - {target}:
+                    found.setdefault((source, target, hook.unique_id), set()).update(action.columns)
+    return [HookFlow(*ends, frozenset(columns)) for ends, columns in sorted(found.items())]
