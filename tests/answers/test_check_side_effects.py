@@ -189,6 +189,8 @@ def hooked(hook, sql="select id from {raw_flags}"):
         ("tidy(ref('mart'))", "{% if target.name == 'prod' %} {% do run_query('truncate ' ~ t) %} {% endif %}", True),
         ("tidy(ref('mart'))", "{% call statement('x') %} update {{ t }} set id = 0 {% endcall %}", True),
         ("shop.tidy(ref('mart'))", "{% if not execute %} {{ return('') }} {% endif %} delete from {{ t }}", True),
+        ("tidy('mart')", "{% set it = adapter.get_relation('db', 'core', identifier=t) %} delete from {{ it }}", True),
+        ("tidy(var('table', 'mart'))", "delete from core.{{ t }}", True),
         ("tidy(this)", "delete from {{ t }}", False),
         ("tidy(ref('scratch'))", "delete from {{ t }}", False),
         ("tidy(ref('mart'))", "delete from {{ this }} where id in (select id from {{ t }})", False),
@@ -257,3 +259,51 @@ def test_a_change_reaches_the_table_that_a_closing_hook_writes_from_it(verdict):
 def test_a_hook_that_logs_a_models_name_does_not_read_it(verdict):
     hook = "insert into {{ ref('mart') }} values (1, '{{ this }}')"
     assert not verdict(hooked(hook, FLAGS), hooked(hook, FLAGS.replace("fraud", "spam"))).blocked
+
+
+@pytest.mark.parametrize(
+    "macro",
+    [
+        "{% for it in var('purged') %} delete from core.{{ it }} using {{ this }} f where f.id = id; {% endfor %}",
+        "{% set ids = run_query('select id from ' ~ this).columns[0].values() %}"
+        " {% if ids %} delete from core.mart where id in ({{ ids | join(',') }}) {% endif %}",
+    ],
+)
+def test_a_hooks_variables_and_queries_are_followed(verdict, tmp_path, macro):
+    (tmp_path / "dbt_project.yml").write_text("vars: {purged: [mart]}")
+    assert verdict(hooked("{{ tidy() }}", FLAGS), hooked("{{ tidy() }}", FLAGS.replace("fraud", "spam")), macro).blocked
+
+
+@pytest.mark.parametrize(("column", "is_blocked"), [("spare", False), ("key", True)])
+def test_a_purge_does_not_turn_each_change_to_its_table_into_one_of_rows(verdict, column, is_blocked):
+    flags = hooked("delete from {{ ref('stage') }} where key in (select id from {{ this }})")
+    flags["flags"]["depends_on"] = {"nodes": ["source.shop.raw.raw_flags", "model.shop.stage"]}
+    sql = "select id, amount, key, spare from {raw_t}"
+    edited = sql.replace(column, f"-{column} as {column}")
+    assert verdict(flags | {"stage": sql}, flags | {"stage": edited}).blocked == is_blocked
+
+
+READERS = "grant select on {{ this }} to bi, ops"
+
+
+@pytest.mark.parametrize(
+    ("hook", "expected"),
+    [
+        (f"{READERS}; analyze {{{{ this }}}}; create index if not exists by_id on {{{{ this }}}} (id)", []),
+        (f"{READERS}; insert into audit.log values ('{{{{ this }}}}; built', now())", []),
+        ("{{ tidy(['ops', 'bi']) }}", []),
+        ("{{ tidy(['ops', 'bi', 'ml']) }}", ["the post-hook grants select for ml"]),
+        ("{{ tidy(['bi']) }}", ["the post-hook no longer grants select for ops"]),
+        (f"{READERS}; insert into {{{{ this }}}} values (1)", ["the post-hook changed"]),
+        (f"{READERS}; insert into core.flags values (1)", ["the post-hook changed"]),
+        (f"{READERS}; create unique index by_id on {{{{ this }}}} (id)", ["the post-hook changed"]),
+        (f"{READERS}; call tidy_up()", ["the post-hook changed"]),
+        (f"{READERS}; {{{{ unknown_macro() }}}}", ["the post-hook changed"]),
+        (f"{READERS} {{% do adapter.truncate_relation(this) %}}", ["the post-hook changed"]),
+        (READERS + "{% for it in var('old', []) %}; truncate {{ this }} {% endfor %}", ["the post-hook changed"]),
+        (f"{{% if target.name == 'dev' %}} {READERS} {{% endif %}}", ["the post-hook changed"]),
+    ],
+)
+def test_upkeep_is_no_change_and_grants_are_compared_by_role(verdict, hook, expected):
+    macro = "{% for role in t %} grant select on {{ this }} to {{ role }}; {% endfor %}"
+    assert [it.detail for it in verdict(hooked(READERS), hooked(hook), macro).changes] == expected

@@ -40,6 +40,7 @@ class Comparison:
             self._record(sides.head, node, difference)
         self.unnamed_writers = unnamed_writers(*steps)
         self.hook_flows = hook_flows(sides.head, steps[1])
+        self._hook_targets = {(flow.hook, flow.target) for flow in self.hook_flows}
 
     def lineage(self, node: Node) -> ColumnLineage | None:
         """A head model's lineage, along with its uses of columns that the change takes away."""
@@ -56,13 +57,16 @@ class Comparison:
                 fields[output] = [*fields.get(output, ()), use]
         for place in model.trace.unnamed:
             rows += (ColumnInput(model.tables[table], name) for table, name, _ in place.inputs)
-        names = head.templates.row_names(node)
-        rows += (ColumnInput(table, name) for name in sorted(names) for table in model.tables)
-        names |= deciding_columns(head, node, node)
+        branches = head.templates.row_names(node)
+        rows += (ColumnInput(table, name) for name in sorted(branches) for table in model.tables)
+        names = branches | deciding_columns(head, node, node)
         rows += (use for output, uses in fields.items() if output.lower() in names for use in uses)
         for parent in head.parents(node) if head.templates.hooks(node) else ():
             if (table := head.dataset(parent)) in model.tables:
                 rows += (ColumnInput(table, name) for name in sorted(deciding_columns(head, node, parent)))
+            elif (node.unique_id, table) in self._hook_targets and parent.name.lower() not in branches:
+                # As a gap, it would bring any change to that table back to it, as a change to all its rows.
+                rows += (ColumnInput(table, name) for name in sorted(needed_columns(head, node, parent)))
         # A table of which no column is read, or none by name, is still fully traced.
         rows += (ColumnInput(table, "") for table in model.tables)
         is_certain = not model.trace.rows.unknown and not any(place.unknown for place in model.trace.unnamed)

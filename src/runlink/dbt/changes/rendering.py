@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from copy import deepcopy
 from functools import lru_cache, partial
 from typing import Any
 
@@ -55,16 +55,17 @@ class _Scope(dict[str, Any]):
 _ENVIRONMENT = SandboxedEnvironment(undefined=_Anything, extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
 
 
-def rendered(texts: dict[str, str]) -> str:
-    """The SQL of a hook, once as it is written and once with every branch taken. What cannot be run is left out."""
+def rendered(texts: dict[str, str], variables: dict[str, Any]) -> str:
+    """The SQL of a hook, once as it is written and once with every branch taken. What cannot be run is UNKNOWN."""
     written = {key: plain(text) for key, text in texts.items()}
     unbranched = {key: _BRANCH.sub(lambda tag: ";" * bool(tag[1]), text) for key, text in written.items()}
-    return ";".join(sql for version in (written, unbranched) for sql in _Run(version).statements())
+    return ";".join(sql for version in (written, unbranched) for sql in _Run(version, variables).statements())
 
 
 class _Run:
-    def __init__(self, texts: dict[str, str]) -> None:
+    def __init__(self, texts: dict[str, str], variables: dict[str, Any]) -> None:
         self._texts = texts
+        self._variables = variables
         self._sent: list[str] = []
         self._returned: list[list[object]] = [[]]
         self._macros: dict[str, list[Callable[..., object]]] = {}
@@ -75,14 +76,21 @@ class _Run:
         scope |= {key.split(".")[1]: scope for key in self._texts if key}
         scope |= {"adapter": scope, "dispatch": lambda name, *_, **__: scope[name], "return": self._return}
         scope |= {"this": _Anything(text=THIS), "ref": _relation, "source": _relation, "run_query": self._send}
+        scope |= {"var": self._var, "get_relation": _named, "api": {"Relation": {"create": _named}}}
         scope["statement"] = lambda *_, caller, **__: self._send(caller())
         for key in filter(None, self._texts):
             for name in called_as(key):
                 self._macros.setdefault(name, []).append(partial(self._run_macro, key))
                 scope[name] = partial(self._call, name)
-        with suppress(Exception):  # A template can raise anything.
+        try:
             self._send(_template(self._texts[""]).render(scope))
+        except Exception:  # noqa: BLE001  A template can raise anything.
+            self._send(UNKNOWN)
         return self._sent
+
+    def _var(self, name: str, default: object = None) -> object:
+        value = self._variables.get(name, default)
+        return _Anything() if value is None else deepcopy(value)
 
     def _send(self, sql: object) -> _Anything:
         self._sent.append(str(sql))
@@ -111,6 +119,10 @@ class _Run:
 
 def _relation(*names: object, **_: object) -> _Anything:
     return _Anything(text=str(names[-1]))
+
+
+def _named(database: object = None, schema: object = None, identifier: object = UNKNOWN, **_: object) -> _Anything:
+    return _relation(identifier)
 
 
 @lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ from runlink.dbt.changes.jinja import changed_keys, digest, is_same, words
 from runlink.dbt.changes.model import Difference
 from runlink.dbt.changes.sides import Side, Sides, Written
 from runlink.dbt.changes.templates import HOOKS, hook_code, raw_code
+from runlink.dbt.changes.upkeep import grants_if_only_upkeep_changed
 
 _LOCATION = ("database", "schema", "alias", "target_database", "target_schema")
 _MEANING = (
@@ -129,8 +130,14 @@ def _hooks(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
         texts = meaning(sides.base, old, key), meaning(sides.head, new, key)
         if not is_same(*texts):
             before, after = map(words, texts)
-            is_access = bool({"grant", "revoke"} & {*before, *after})
-            yield Difference("revoke" if is_access else "hook", None, f"the {key} changed", (key, before, after))
+            grants = grants_if_only_upkeep_changed(sides, old, new, key)
+            if grants is None:
+                is_access = bool({"grant", "revoke"} & {*before, *after})
+                yield Difference("revoke" if is_access else "hook", None, f"the {key} changed", (key, before, after))
+            elif lost := sorted(grants[0] - grants[1]):
+                yield Difference("revoke", None, f"the {key} no longer grants {', '.join(lost)}", (key, before, after))
+            elif given := sorted(grants[1] - grants[0]):
+                yield Difference("grant", None, f"the {key} grants {', '.join(given)}", (key, given))
     was, now = skipped(sides.base, old), skipped(sides.head, new)
     if edited := [key for key in changed_keys(was, now) if key in was and key in now]:
         evidence = [(digest(was[key]), digest(now[key])) for key in edited]

@@ -16,7 +16,7 @@ from runlink.dbt.artifacts import Node
 from runlink.dbt.changes.branches import branch_edit, live_branches
 from runlink.dbt.changes.jinja import differing, words
 from runlink.dbt.changes.templates import Templates, raw_code
-from runlink.dbt.changes.variables import Variables
+from runlink.dbt.changes.variables import Variables, in_package
 from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
 from runlink.dbt.column_schemas import Schemas
 from runlink.dbt.origin import recorded_origin
@@ -67,6 +67,13 @@ class Side:
         self.templates = Templates(self.project)
         self.tables = {key: node for key, node in self.project.nodes.items() if node.is_table}
         self.known: Mapping[str, Columns] = {}
+        self.variables: dict[str, Any] = {}
+        self.rendered = lru_cache(1024)(self._rendered)  # Thousands of models may share one hook.
+
+    def _rendered(self, package: str | None, *texts: tuple[str, str]) -> str:
+        from runlink.dbt.changes.rendering import rendered  # Few checks need Jinja itself.
+
+        return rendered(dict(texts), in_package(self.variables, package))
 
     @cached_property
     def schemas(self) -> Schemas:
@@ -140,6 +147,7 @@ class Sides:
         self.original = {key: msgspec.structs.replace(self.head.tables[key]) for key in self.before}
         """The head's nodes as they were before they were moved."""
         self.variables = Variables(self.base.folder, self.head.folder)
+        self.base.variables, self.head.variables = self.variables.sides
         self.renaming = lru_cache(self._renaming)
         self._move_head()
         # A catalog describes the warehouse and not the change, so both sides get the same one.

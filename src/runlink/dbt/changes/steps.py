@@ -11,12 +11,14 @@ from runlink.dbt.changes.jinja import NAME, by_name, called_as, digest, plain, w
 from runlink.dbt.changes.sides import Side
 
 _FILLS = re.compile(r'\{\{(?!this\}\})|"[~+]')
+_QUERY = re.compile(r"(?:^|;)\s*((?:select|with)\b[^;]*)", re.IGNORECASE)
 _STEERS = re.compile(r"\{%(?:set|macro) |\.(?:append|extend|update)\(|\breturn\(")
 
 
 class Step(NamedTuple):
     action: Action
     hook: Node
+    side: Side
     package: str
     """The one whose hook or macro holds the statement."""
     steering: str
@@ -33,7 +35,8 @@ class Step(NamedTuple):
         action = self.action
         if action.kind != "table" or not (action.is_open or _FILLS.search(action.code)):
             return [action]
-        alike = [it for it in _rendered_actions(self.texts) if (it.verb, it.kind) == (action.verb, "table")]
+        rendered = _actions_in(self.side.rendered(self.hook.package_name, *self.texts))
+        alike = [it for it in rendered if (it.verb, it.kind) == (action.verb, "table")]
         return alike if alike and action.is_open else [action, *alike]
 
 
@@ -52,7 +55,7 @@ def read_steps(side: Side) -> Steps:
             for key, action, steering in actions_in(*texts.items()):
                 identity = _occasion(hook, action), action.verb, *action.names, digest(action.code), digest(steering)
                 package = (key or hook.unique_id).split(".")[1]
-                found[identity] = Step(action, hook, package, steering, tuple(texts.items()))
+                found[identity] = Step(action, hook, side, package, steering, tuple(texts.items()))
     return found
 
 
@@ -86,7 +89,7 @@ def _steered_actions(texts: dict[str, str]) -> Iterator[tuple[str, Action, str]]
 
 
 @lru_cache(maxsize=1024)
-def _rendered_actions(texts: tuple[tuple[str, str], ...]) -> list[Action]:
-    from runlink.dbt.changes.rendering import rendered  # Few checks need Jinja itself.
-
-    return read_actions(rendered(dict(texts)))[0]
+def _actions_in(sql: str) -> list[Action]:
+    """What a hook's queries fetch may end up in any of its statements, so each reads what they read."""
+    queries = " ".join(_QUERY.findall(sql))
+    return [action._replace(code=f"{action.code} {queries}") for action in read_actions(sql)[0]]

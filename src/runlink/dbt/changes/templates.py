@@ -113,9 +113,9 @@ class Templates:
             found.setdefault(name, []).append(package)
         return found
 
-    def hooks(self, node: Node) -> list[dict[str, str]]:
+    def hooks(self, node: Node, keys: Iterable[str] = HOOKS) -> list[dict[str, str]]:
         """Each of a node's hooks under the empty key, with the macros that it calls."""
-        texts = [raw_code(node)] if node.kind == "operation" else [it for key in HOOKS for it in hook_code(node, key)]
+        texts = [raw_code(node)] if node.kind == "operation" else [it for key in keys for it in hook_code(node, key)]
         return [self._with_macros(node, text) for text in texts]
 
     def statements(self, node: Node) -> list[dict[str, str]]:

@@ -19,22 +19,26 @@ class Variables:
     def __init__(self, base: Path, head: Path) -> None:
         projects = [folder.absolute().parent for folder in (base, head)]
         are_checkouts = all((project / _FILES[0]).is_file() for project in projects)
-        self._sides = [_read(project) if are_checkouts else {} for project in projects]
-        self.differ = self._sides[0] != self._sides[1]
+        self.sides = [_read(project) if are_checkouts else {} for project in projects]
+        self.differ = self.sides[0] != self.sides[1]
 
     def changed(self, package: str | None, before: Iterable[str], after: Iterable[str]) -> dict[str, list[str]]:
         """The old and new value of each changed variable that these templates use on both sides."""
         if not self.differ:
             return {}
-        old, new = (_values(side, package, texts) for side, texts in zip(self._sides, (before, after), strict=True))
+        old, new = (_values(side, package, texts) for side, texts in zip(self.sides, (before, after), strict=True))
         return {name: [old[name], new[name]] for name in sorted(old.keys() & new.keys()) if old[name] != new[name]}
+
+
+def in_package(variables: dict[str, Any], package: str | None) -> dict[str, Any]:
+    scoped = variables.get(package or "")
+    return variables | scoped if isinstance(scoped, dict) else variables
 
 
 def _values(variables: dict[str, Any], package: str | None, texts: Iterable[str]) -> dict[str, str]:
     import yaml
 
-    scoped = variables.get(package or "")
-    variables = variables | scoped if isinstance(scoped, dict) else variables
+    variables = in_package(variables, package)
     uses = (use for text in texts if "var" in text for use in _USE.findall(uncommented(plain(text))))
     return {name: yaml.safe_dump(variables.get(name, _literal(default))) for name, default in uses}
 
