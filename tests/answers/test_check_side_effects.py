@@ -307,3 +307,22 @@ READERS = "grant select on {{ this }} to bi, ops"
 def test_upkeep_is_no_change_and_grants_are_compared_by_role(verdict, hook, expected):
     macro = "{% for role in t %} grant select on {{ this }} to {{ role }}; {% endfor %}"
     assert [it.detail for it in verdict(hooked(READERS), hooked(hook), macro).changes] == expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "hook"),
+    [
+        (
+            "select id from {raw_flags}",
+            "insert into {{ this }} select * from {{ ref('scratch') }};"
+            "delete from {{ ref('scratch') }} where id in (select id from {{ this }})",
+        ),
+        ("select id from {scratch}", "update {{ this }} set note = s.note from {{ ref('scratch') }} s"),
+    ],
+)
+def test_a_change_reaches_a_model_whose_hook_fills_it_from_that_table(verdict, sql, hook):
+    flags = hooked(hook, sql)
+    flags["flags"]["config"]["meta"] = {"tier": 0}
+    flags["flags"]["depends_on"] = {"nodes": ["source.shop.raw.raw_flags", "model.shop.scratch"]}
+    before, after = ({"scratch": f"select id, {note} as note from {{raw_flags}}"} for note in ("note", "upper(note)"))
+    assert verdict(flags | before, flags | after).blocked

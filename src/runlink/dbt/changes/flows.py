@@ -36,8 +36,7 @@ def hook_flows(side: Side, steps: Steps) -> list[HookFlow]:
         hook = step.hook
         by_name[THIS] = [hook] if hook.is_table else []
         for action in step.spelled_out() if hook.is_table else [step.action]:
-            # A hook on the model's own table is part of that model's lineage.
-            for target in tables(action.names) - tables([THIS]):
+            for target in tables(action.names):
                 for source in tables(action.read) - {target}:
                     found.setdefault((source, target, hook.unique_id), set()).update(action.columns)
     return [HookFlow(*ends, frozenset(columns)) for ends, columns in sorted(found.items())]
