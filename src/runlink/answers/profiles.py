@@ -40,8 +40,8 @@ def profiles(history: History, datasets: Iterable[Dataset], *, definitions: bool
 
 
 def reader_profiles(history: History, walked: Walk) -> dict[Job, Profile]:
-    """The owners of the jobs on a walk that write nothing."""
-    jobs = sorted({step.edge.job for step in walked.steps if step.edge.target is None})
+    """Each holds only the job's owners."""
+    jobs = walked.readers()
     facets = history.facets.of_jobs(jobs, ["ownership"])
     return {job: Profile(owners=job_owners(history.catalog, facets.get(job, {}).get("ownership"))) for job in jobs}
 

@@ -59,6 +59,10 @@ class Walk(msgspec.Struct):
     naming: set[Dataset] = set()
     """Those whose SQL names a column of the walk and takes nothing from it."""
 
+    def readers(self) -> list[Job]:
+        """The jobs on the way that write nothing."""
+        return sorted({step.edge.job for step in self.steps if step.edge.target is None})
+
     def path(self, dataset: Dataset) -> list[Dataset]:
         """From a start to this dataset."""
         path = [dataset]

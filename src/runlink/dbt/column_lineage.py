@@ -89,8 +89,7 @@ def trace_model(node: Node, schemas: Schemas, cache: TraceCache) -> TracedModel:
 def _with_skipped_filter(model: TracedModel, schemas: Schemas, templates: Templates) -> TracedModel:
     """A full refresh compiles without the incremental filter, whose columns the next run needs all the same."""
     node, trace, tables = model
-    names = templates.incremental_names(node)
-    if not names or schemas.project.dataset(node) in tables:
+    if schemas.project.dataset(node) in tables or not (names := templates.incremental_names(node)):
         return model
     origins = [origin for column in trace.columns if column.name.lower() in names for origin in column.inputs]
     for at, table in enumerate(tables):

@@ -85,7 +85,7 @@ def check(
     changes.sort(key=lambda it: (_ORDER.index(it.status), _ORDER.index(it.kind), it.name, it.column or "", it.id))
     affected = _affected(walked, profiles)
     owners = {owner.name: owner for node in affected for owner in profiles[Dataset(node.namespace, node.name)].owners}
-    readers = sorted({step.edge.job for step in walked.steps if step.edge.target is None})
+    readers = walked.readers()
     owners |= {it.name: it for job in readers for it in landscape.readers.get(job, ()) if it.name not in owners}
     return Verdict(
         any(change.status == "blocked" for change in changes),

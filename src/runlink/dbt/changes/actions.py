@@ -44,7 +44,7 @@ _JOINED = re.compile(r'"[~+][\w.]+(?:[~+]")?')
 _STATEMENT = re.compile(r"(?:'[^';]*;'|[^;])+")
 _READ = re.compile(rf"(?:\b(?:from|join|using)\s|,)\s*({_NAME})")
 _COLUMN = re.compile(r"\w+|(?<!\()\*")
-_LITERAL = re.compile(r"'[^']*'")
+LITERAL = re.compile(r"'[^']*'")
 _BLOCK = re.compile(r"\{%(if|for|elif|else|endif|endfor)\b.*?%\}", re.DOTALL)
 
 
@@ -64,6 +64,10 @@ class Action(NamedTuple):
         return any(UNKNOWN in name for name in self.names)
 
     @property
+    def changes_data(self) -> bool:
+        return self.verb in ("write", "fill")
+
+    @property
     def read(self) -> set[str]:
         """Words that may name the other tables that it reads."""
         return set(map(_last_part, _READ.findall(self._sql))).difference(self.names)
@@ -75,7 +79,7 @@ class Action(NamedTuple):
 
     @property
     def _sql(self) -> str:
-        return _LITERAL.sub("", self.code.lower().replace("{{this}}", THIS))
+        return LITERAL.sub("", self.code.lower().replace("{{this}}", THIS))
 
 
 def read_actions(template: str) -> tuple[list[Action], list[str]]:

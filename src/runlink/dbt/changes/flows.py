@@ -1,10 +1,12 @@
 """The edges that hooks add to a project's graph, by changing one table according to another."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
+from itertools import product
 from typing import NamedTuple
 
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
+from runlink.dbt.artifacts import Node
 from runlink.dbt.changes.actions import THIS
 from runlink.dbt.changes.side_effects import tables_by_name
 from runlink.dbt.changes.sides import Side
@@ -25,18 +27,18 @@ class HookFlow(NamedTuple):
 
 
 def hook_flows(side: Side, steps: Steps) -> list[HookFlow]:
-    writes = [step for step in steps.values() if step.action.verb in ("write", "fill") and step.action.kind == "table"]
+    writes = [step for step in steps.values() if step.action.changes_data and step.action.kind == "table"]
     by_name = tables_by_name(side.tables.values() if writes else ())
     found: dict[tuple[Dataset, Dataset, str], set[str]] = {}
 
-    def tables(names: Iterable[str]) -> set[Dataset]:
-        return {side.dataset(node) for name in names for node in by_name.get(name, ())}
+    def tables(names: Collection[str], hook: Node) -> set[Dataset]:
+        own = [hook] if THIS in names and hook.is_table else []
+        return set(map(side.dataset, own + [node for name in names for node in by_name.get(name, ())]))
 
     for step in writes:
         hook = step.hook
-        by_name[THIS] = [hook] if hook.is_table else []
         for action in step.spelled_out() if hook.is_table else [step.action]:
-            for target in tables(action.names):
-                for source in tables(action.read) - {target}:
+            for source, target in product(tables(action.read, hook), tables(action.names, hook)):
+                if source != target:
                     found.setdefault((source, target, hook.unique_id), set()).update(action.columns)
     return [HookFlow(*ends, frozenset(columns)) for ends, columns in sorted(found.items())]

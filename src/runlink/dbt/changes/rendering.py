@@ -59,7 +59,8 @@ def rendered(texts: dict[str, str], variables: dict[str, Any]) -> str:
     """The SQL of a hook, once as it is written and once with every branch taken. What cannot be run is UNKNOWN."""
     written = {key: plain(text) for key, text in texts.items()}
     unbranched = {key: _BRANCH.sub(lambda tag: ";" * bool(tag[1]), text) for key, text in written.items()}
-    return ";".join(sql for version in (written, unbranched) for sql in _Run(version, variables).statements())
+    versions = [written] if written == unbranched else [written, unbranched]
+    return ";".join(sql for version in versions for sql in _Run(version, variables).statements())
 
 
 class _Run:

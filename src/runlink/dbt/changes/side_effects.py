@@ -41,15 +41,19 @@ def side_effect_differences(sides: Sides, before: Steps, after: Steps) -> Iterat
 def unnamed_writers(before: Steps, after: Steps) -> list[str]:
     """The models with a new or edited statement that changes a table whose name only a run could tell."""
     new = (step for key, step in after.items() if key not in before and step.hook.is_table)
-    writes = (step for step in new if step.action.verb in ("write", "fill"))
+    writes = (step for step in new if step.action.changes_data)
     return sorted({step.hook.unique_id for step in writes if any(it.is_open for it in step.spelled_out())})
 
 
+def table_names(node: Node) -> set[str]:
+    """The name that `ref` takes, and the table's own."""
+    return {node.name.lower(), (node.identifier or node.alias or node.name).lower()}
+
+
 def tables_by_name(tables: Iterable[Node]) -> dict[str, list[Node]]:
-    """Under the name that `ref` takes, and under the table's own."""
     found: dict[str, list[Node]] = {}
     for node in tables:
-        for name in {node.name.lower(), (node.identifier or node.alias or node.name).lower()}:
+        for name in table_names(node):
             found.setdefault(name, []).append(node)
     return found
 

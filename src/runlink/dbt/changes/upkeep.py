@@ -4,15 +4,15 @@ import re
 from functools import lru_cache
 
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.actions import THIS, UNKNOWN, read_actions
+from runlink.dbt.changes.actions import LITERAL, THIS, read_actions
 from runlink.dbt.changes.jinja import digest, plain, uncommented
+from runlink.dbt.changes.side_effects import table_names
 from runlink.dbt.changes.sides import Side, Sides
 
 _UPKEEP = re.compile(r"(?:analyze|vacuum|comment on|(?:create|drop) index|insert into)\b")
 _ANOTHER_STATEMENT = re.compile(r"(?:delete|update|merge|truncate|drop|alter|create|insert|grant|revoke|call) ")
 _GRANT = re.compile(rf"grant ([\w, ]+) on (?:table |view )?{THIS} to ([\w\"`, .@:-]+)")
 _UNSEEN_WORK = re.compile(r"\{%(?:do|call) |run_query|adapter\.(?!dispatch)")
-_LITERAL = re.compile(r"'[^']*'")
 
 
 def grants_if_only_upkeep_changed(sides: Sides, old: Node, new: Node, key: str) -> tuple[set[str], set[str]] | None:
@@ -45,18 +45,17 @@ def _may_do_more(code: str) -> bool:
 
 def _granted(sql: str, node: Node) -> set[str] | None:
     """None unless each statement is known to leave the model's data alone."""
-    own = {THIS, node.name.lower(), (node.alias or node.name).lower()}
+    own = {THIS, *table_names(node)}
     found: set[str] = set()
-    for statement in " ".join(_LITERAL.sub("''", uncommented(sql)).lower().split()).split(";"):
+    for statement in " ".join(LITERAL.sub("''", uncommented(sql)).lower().split()).split(";"):
         statement = statement.strip()
         if grant := _GRANT.fullmatch(statement):
             privileges, roles = ([part.strip() for part in parts.split(",")] for parts in grant.groups())
             found.update(f"{privilege} for {role}" for privilege in privileges for role in roles)
         elif statement:
             upkeep = _UPKEEP.match(statement)
-            written = {name for action in read_actions(statement)[0] for name in action.names}
             if not upkeep or _ANOTHER_STATEMENT.search(statement, upkeep.end()):
                 return None
-            if written & own or UNKNOWN in "".join(written):
+            if any(it.is_open or own.intersection(it.names) for it in read_actions(statement)[0]):
                 return None
     return found
