@@ -149,8 +149,10 @@ def test_the_hook_of_an_old_or_a_new_model_changes_the_other_tables_that_it_name
     write_target(tmp_path / "base", MODELS)
     hooked = {"sql": "select id from {stage}", "config": {"schema": "tmp", "post-hook": [{"sql": hook}]}}
     write_target(tmp_path / "head", MODELS | {model: MODELS["scratch"] | hooked})
-    others = [it for it in check(tmp_path / "base", tmp_path / "head").changes if it.node != f"model.shop.{model}"]
-    blocked = [it for it in others if it.status == "blocked"]
+    blocked = [it for it in check(tmp_path / "base", tmp_path / "head").changes if it.status == "blocked"]
+    if model == "scratch" and expected == ["hook mart"]:  # The hook makes it feed `mart`, so its own edit blocks too.
+        own = blocked.pop()
+        assert (own.node, own.detail) == ("model.shop.scratch", "the post-hook changed")
     assert [f"{it.what} {it.name.rpartition('.')[2]}" for it in blocked] == expected
     assert all(it.detail.startswith(f"a hook of {model} changed") for it in blocked)
 
