@@ -65,10 +65,10 @@ def reconciled(size: int) -> Work:
     from airflow.models import DagRun, TaskInstance
     from airflow.settings import Session
 
-    from runlink.airflow.ledger import Ledger
-    from runlink.airflow.reconcile import Reconciler
+    from runlink.airflow.scheduler.reconcile import Reconciler
+    from runlink.airflow.state.run_registry import RunRegistry
 
-    session, run, ledger = Session(), dag_run(size), Ledger(load_settings())
+    session, run, ledger = Session(), dag_run(size), RunRegistry(load_settings())
     ledger.forget()
     for table in (TaskInstance, DagRun):
         session.execute(table.__table__.delete())
@@ -109,9 +109,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, closing(Cluster(Path(folder), Path(folder))) as airflow:
         airflow.migrate()
         os.environ |= airflow.env  # Airflow reads its settings as it is imported.
-        from runlink.airflow.ledger import Ledger
+        from runlink.airflow.state.run_registry import RunRegistry
 
-        lease = Ledger(load_settings()).lease
+        lease = RunRegistry(load_settings()).lease
         lease.acquire()
         for what, prepare, size in SHAPES:
             lease.beat()

@@ -13,11 +13,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from dev.bench.harness import RUNLINK, corpus, median_seconds, report
-from runlink.answers.health import health, statuses
-from runlink.answers.history import read_history
-from runlink.answers.walk import walk
+from runlink.answers.health import health
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings
+from runlink.lineage.history import read_history
+from runlink.lineage.traversal import walk
+from runlink.quality.status import statuses
 from runlink.store.cards import renew_cards
 from runlink.store.database import Store
 from runlink.store.ingest import ingest

@@ -18,13 +18,13 @@ from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
 from dev.cluster import Cluster
-from runlink.airflow import compat, official
-from runlink.airflow.collector import Collector
-from runlink.airflow.ledger import Ledger
+from runlink.airflow._compat import internals, official
 from runlink.airflow.listener import listener
 from runlink.airflow.provider import OPTIONS
-from runlink.airflow.runs import TryKey, describe_try, task_ref
-from runlink.airflow.transport import with_connection
+from runlink.airflow.scheduler.collector import Collector
+from runlink.airflow.scheduler.transport import with_connection
+from runlink.airflow.state.run_registry import RunRegistry
+from runlink.airflow.state.runs import TryKey, describe_try, task_ref
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings, load_settings
 from runlink.delivery.outbox import Outbox
@@ -100,7 +100,7 @@ def test_failure_reported_by_worker_and_scheduler_is_counted_once(home):
     run, settings = dag_run(), load_settings()
     worker = describe_try(settings, run, TryKey("load", 1), "BashOperator", "me", {})
     listener.on_dag_run_running(run)
-    Ledger(settings).record([worker.started(AT), worker.closed(AT, "failed", "exit 1")])
+    RunRegistry(settings).record([worker.started(AT), worker.closed(AT, "failed", "exit 1")])
     row = SimpleNamespace(dag_run=run, task_id="load", try_number=1, map_index=-1, operator="Bash", start_date=AT)
     listener.on_task_instance_failed("running", row, "The executor reported a failure.")
     [task] = [each for each in runs_of(waiting(home)) if each.job == "shop.load"]
@@ -151,10 +151,10 @@ def test_finished_run_is_not_recorded_again_under_a_new_namespace(home, session,
 
 def test_airflows_own_answer_stands_when_its_listener_manager_has_changed(monkeypatch):
     monkeypatch.setattr(ListenerManager, "has_listeners", property(lambda self: "Airflow's"))
-    compat.allow_end_from_trigger(listener)
+    internals.allow_end_from_trigger(listener)
     assert ListenerManager.__new__(ListenerManager).has_listeners == "Airflow's"
     monkeypatch.delattr(ListenerManager, "has_listeners")
-    compat.allow_end_from_trigger(listener)
+    internals.allow_end_from_trigger(listener)
     assert not hasattr(ListenerManager, "has_listeners")
 
 

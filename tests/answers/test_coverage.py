@@ -1,9 +1,9 @@
 import msgspec
 
 from runlink.answers.coverage import coverage
-from runlink.answers.lookalikes import lookalikes
 from runlink.core import facets
 from runlink.core.names import Dataset
+from runlink.lineage.lookalikes import lookalikes
 from tests.support.history import WAREHOUSE, Story, at, entry, reading, sqlite_store, store  # noqa: F401
 
 # ruff: noqa: F811

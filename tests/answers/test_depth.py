@@ -7,11 +7,12 @@ import pytest
 import sqlalchemy as sa
 
 from runlink.answers.backfill import backfill
-from runlink.answers.health import health, statuses
+from runlink.answers.health import health
 from runlink.answers.overview import overview
 from runlink.answers.sla import sla
-from runlink.answers.taint.progress import Progress
 from runlink.answers.why import why
+from runlink.quality.status import statuses
+from runlink.quality.taint.progress import Progress
 from tests.support.history import Story, at, entry, reading, table
 
 END = at(23, days=3)

@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from runlink.answers.impact import impact, path_to, upstream
-from runlink.answers.pii import Pii
-from runlink.answers.profiles import critical, profiles
 from runlink.core import facets
 from runlink.core.checks import Check
 from runlink.core.columns import ColumnInput, ColumnLineage, lineage_facets
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
+from runlink.lineage.metadata import critical, profiles
+from runlink.lineage.pii import Pii
 from tests.support.history import Story, at, entry, reading, sqlite_store, store, table  # noqa: F401
 
 # ruff: noqa: F811

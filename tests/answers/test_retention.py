@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from runlink.answers.retention import disposable_runs
-from runlink.answers.taint.states import Tracer
+from runlink.quality.taint.states import Tracer
 from runlink.store import tables
 from runlink.store.export import export
 from runlink.store.ingest import ingest

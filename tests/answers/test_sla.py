@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from runlink.answers.sla import sla
-from runlink.answers.sla.clock import deadlines
 from runlink.core.errors import RunlinkError
+from runlink.quality.deadlines.clock import deadlines
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import Story, at, reading, table
 from tests.support.incident import Shop

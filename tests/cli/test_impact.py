@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from runlink.answers import impact_views
 from runlink.answers.impact import impact
-from runlink.cli.impact import _report
+from runlink.cli.commands.impact import _report
+from runlink.render import impact as impact_views
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import Story, at, entry, reading, sqlite_store  # noqa: F401
 from tests.support.server import serving

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runlink.core.errors import RunlinkError
-from runlink.dbt.command import Command, locate
-from runlink.dbt.connections import Connection, target_from
-from runlink.dbt.options import Options
 from runlink.dbt.profiles import Templates, namespace_of
+from runlink.dbt.running.command import Command, locate
+from runlink.dbt.running.connections import Connection, target_from
+from runlink.dbt.running.options import Options
 from tests.support.dbt import write_files
 
 

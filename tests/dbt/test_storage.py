@@ -18,8 +18,8 @@ from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 from runlink.core.times import now
 from runlink.dbt import storage
+from runlink.dbt.running.uploads import prune_artifacts, upload
 from runlink.dbt.storage import Storage, plain_fsspec
-from runlink.dbt.uploads import prune_artifacts, upload
 from tests.support.cli import runlink
 
 RUN = RunRef("default", "shop.build", "0190a000-0000-7000-8000-000000000001")

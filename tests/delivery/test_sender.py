@@ -85,7 +85,7 @@ def test_retry_after_beyond_the_time_allowed_ends_the_attempt(backend, outbox):
 
 
 def test_pauses_grow_while_the_backend_fails(backend, monkeypatch):
-    monkeypatch.setattr("runlink.delivery.lanes.LONGEST_BACKOFF", 30)
+    monkeypatch.setattr("runlink.delivery.workers.LONGEST_BACKOFF", 30)
     backend.script = [503] * 6
     emit(pair()[:1])
     with sending():

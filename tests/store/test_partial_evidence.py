@@ -1,10 +1,10 @@
 """Facets that say less than they seem to."""
 
 from runlink.answers.impact import impact
-from runlink.answers.profiles import profiles
 from runlink.core import facets
 from runlink.core.checks import Check, check_facets
 from runlink.core.events import Run, dataset_entry
+from runlink.lineage.metadata import profiles
 from runlink.store.reads.windows import Window
 from tests.support.history import Story, at, entry, reading, table
 

@@ -22,7 +22,6 @@ import msgspec
 import psycopg
 import pytest
 
-from runlink.answers.history import read_history
 from runlink.core import facets
 from runlink.core.checks import Check, check_facets
 from runlink.core.columns import ColumnInput, ColumnLineage, lineage_facets
@@ -31,6 +30,7 @@ from runlink.core.events import Run, dataset_entry, dataset_event, job_event
 from runlink.core.git import Source
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings
+from runlink.lineage.history import read_history
 from runlink.store.cards import renew_cards
 from runlink.store.database import Store
 from runlink.store.ingest import ingest

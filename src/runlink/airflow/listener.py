@@ -7,9 +7,9 @@ from typing import Any, ParamSpec
 
 from airflow.listeners import hookimpl
 
-from runlink.airflow import compat
-from runlink.airflow.errors import Boundary
-from runlink.airflow.task import TaskTry
+from runlink.airflow._compat import internals
+from runlink.airflow.state.errors import Boundary
+from runlink.airflow.task.task_try import TaskTry
 from runlink.core.events import Outcome
 from runlink.core.redaction import add_masker
 from runlink.core.settings import Settings, load_settings
@@ -33,7 +33,7 @@ class RunlinkListener:
     def __init__(self) -> None:
         self._try: TaskTry | None = None
         self._stop_sidecar: Callable[[], None] | None = None
-        add_masker(compat.mask)
+        add_masker(internals.mask)
 
     @hookimpl
     @never_raises
@@ -41,7 +41,7 @@ class RunlinkListener:
         # Every Airflow job looks alike at this point, and tasks forked from the scheduler keep its arguments.
         is_scheduler = type(component).__name__ == "Job" and sys.argv[1:2] == ["scheduler"]
         if is_scheduler and not self._stop_sidecar and _enabled():
-            from runlink.airflow.sidecar import keep_alive
+            from runlink.airflow.scheduler.sidecar import keep_alive
 
             self._stop_sidecar = keep_alive()
 
@@ -122,9 +122,9 @@ def _enabled() -> Settings | None:
 
 def _outside_task() -> Any:
     """Imported late, since a task has no use for Airflow's database."""
-    from runlink.airflow import scheduler
+    from runlink.airflow.scheduler import hooks
 
-    return scheduler
+    return hooks
 
 
 listener = RunlinkListener()

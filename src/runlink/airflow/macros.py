@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow.sdk import get_current_context
 
-from runlink.airflow.runs import TryKey, task_context
+from runlink.airflow.state.runs import TryKey, task_context
 from runlink.core.context import RunContext
 from runlink.core.settings import load_settings
 

@@ -50,7 +50,7 @@ class GoodDataSensor(BaseSensorOperator):
         # Parsing a DAG must not pay for importing the store.
         from runlink.answers.ask import ask
         from runlink.answers.health import health
-        from runlink.answers.health.gate import obstacle
+        from runlink.answers.readiness import obstacle
         from runlink.store.database import StoreError, store_exists
         from runlink.store.reads.names import UnknownDataset
 

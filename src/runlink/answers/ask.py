@@ -14,9 +14,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
 import msgspec
 
-from runlink.answers.history import History, read_history
 from runlink.core.settings import Settings, load_settings
 from runlink.delivery.sender import catch_up
+from runlink.lineage.history import History, read_history
 from runlink.store.database import Store
 
 _P = ParamSpec("_P")
@@ -31,7 +31,7 @@ QUESTIONS = {
     "runs": "runs",
     "show": "runs",
     "sla": "sla",
-    "surroundings": "check.surroundings",
+    "surroundings": "check.stored_downstream",
     "upstream": "impact",
     "why": "why",
 }

@@ -7,13 +7,13 @@ from typing import Literal
 
 import msgspec
 
-from runlink.answers.graphs import link_ends
-from runlink.answers.history import History
-from runlink.answers.lookalikes import Lookalike, lookalikes
-from runlink.answers.profiles import critical, profiles
-from runlink.answers.spelling import missing_columns
 from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
+from runlink.lineage.graphs import link_ends
+from runlink.lineage.history import History
+from runlink.lineage.lookalikes import Lookalike, lookalikes
+from runlink.lineage.metadata import critical, profiles
+from runlink.lineage.near_names import missing_columns
 from runlink.store.bulk import chunks
 from runlink.store.reads.checks import covering_checks
 from runlink.store.reads.declarations import declared_inputs

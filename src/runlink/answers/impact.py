@@ -10,17 +10,18 @@ from operator import attrgetter
 
 import msgspec
 
-from runlink.answers.history import History
-from runlink.answers.markup import one_line
-from runlink.answers.pii import Pii, followed_pii
-from runlink.answers.profiles import profiles, reader_profiles
-from runlink.answers.spelling import did_you_mean
-from runlink.answers.walk import Reached, Walk, walk
 from runlink.catalog.profiles import Profile
 from runlink.core.checks import Cover
+from runlink.core.column_index import Direction
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
-from runlink.core.wiring import Direction
+from runlink.core.wording import one_line
+from runlink.lineage.audience import Contact
+from runlink.lineage.history import History
+from runlink.lineage.metadata import profiles, reader_profiles
+from runlink.lineage.near_names import did_you_mean
+from runlink.lineage.pii import Pii, followed_pii
+from runlink.lineage.traversal import Reached, Walk, walk
 from runlink.store.keys import Job
 from runlink.store.reads.checks import covering_checks
 from runlink.store.reads.graph import Evidence
@@ -85,12 +86,6 @@ class WalkedEdge(msgspec.Struct, gc=False):
     """Pairs of a source's and a target's column, in a column walk. `*` is every column."""
     gap: bool
     note: str | None
-
-
-class Contact(msgspec.Struct, frozen=True):
-    name: str
-    email: str | None
-    slack: str | None
 
 
 class Impact(msgspec.Struct):

@@ -8,15 +8,15 @@ from heapq import nsmallest
 
 import msgspec
 
-from runlink.answers.audience import described
-from runlink.answers.conditions import Condition, conditions
-from runlink.answers.graphs import STRENGTH
-from runlink.answers.history import History, HistoryGraph
-from runlink.answers.profiles import profiles
-from runlink.answers.taint.states import Tracer
-from runlink.answers.walk import walk
+from runlink.core.column_index import Direction
 from runlink.core.names import Dataset
-from runlink.core.wiring import Direction
+from runlink.lineage.audience import described
+from runlink.lineage.graphs import STRENGTH
+from runlink.lineage.history import History, HistoryGraph
+from runlink.lineage.metadata import profiles
+from runlink.lineage.traversal import walk
+from runlink.quality.conditions import Condition, conditions
+from runlink.quality.taint.states import Tracer
 from runlink.store.reads.graph import Edge, Evidence
 
 BOTH: tuple[Direction, ...] = ("upstream", "downstream")

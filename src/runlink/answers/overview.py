@@ -8,19 +8,19 @@ from itertools import pairwise
 
 import msgspec
 
-from runlink.answers.audience import Affected, described
-from runlink.answers.conditions import Condition
-from runlink.answers.health.status import Version, Viewer, describe
-from runlink.answers.history import History
 from runlink.answers.neighbourhood import Neighbourhood, neighbourhood
-from runlink.answers.profiles import profiles
 from runlink.answers.run_report import code_of
-from runlink.answers.schema_change import schema_change
-from runlink.answers.taint.states import Tracer
 from runlink.answers.trends import Trend, trends
 from runlink.catalog.model import Sla
 from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
+from runlink.lineage.audience import Affected, described
+from runlink.lineage.history import History
+from runlink.lineage.metadata import profiles
+from runlink.quality.conditions import Condition
+from runlink.quality.schema_change import schema_change
+from runlink.quality.status import Version, Viewer, describe
+from runlink.quality.taint.states import Tracer
 from runlink.store.reads.facets import schema_fields, text
 
 LISTED_VERSIONS = 10

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
-from runlink.answers.history import History
-from runlink.answers.taint.faults import identity, lapse_before
-from runlink.answers.taint.states import State, Tracer
 from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.taint.faults import identity, lapse_before
+from runlink.quality.taint.states import State, Tracer
 from runlink.store.keys import from_micros
 from runlink.store.reads.anchors import Anchors, OldRun
 from runlink.store.reads.windows import TICK, Window

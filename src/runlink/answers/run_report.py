@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 import msgspec
 
-from runlink.answers.health import Status, version_statuses
-from runlink.answers.history import History
 from runlink.answers.runs import MAX_TREE_DEPTH, RunTree, links_of, show
 from runlink.answers.why.links import commit_links
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.status import Status, version_statuses
 from runlink.store.keys import Job
 from runlink.store.reads.facets import text
 from runlink.store.reads.runs import Run

@@ -7,10 +7,10 @@ from datetime import datetime
 
 import msgspec
 
-from runlink.answers.history import History
 from runlink.core.checks import Check, read_checks
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
+from runlink.lineage.history import History
 from runlink.store.reads.facets import text
 from runlink.store.reads.runs import Run, RunDetail
 

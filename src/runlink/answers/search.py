@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from runlink.answers.audience import Affected, described
-from runlink.answers.history import History
-from runlink.answers.profiles import profiles
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
+from runlink.lineage.audience import Affected, described
+from runlink.lineage.history import History
+from runlink.lineage.metadata import profiles
 from runlink.store.keys import Job
 from runlink.store.reads.facets import schema_fields, text
 from runlink.store.reads.listings import Listings

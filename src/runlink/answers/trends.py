@@ -9,10 +9,10 @@ from typing import Literal
 
 import msgspec
 
-from runlink.answers.health.status import Version
-from runlink.answers.history import History
 from runlink.answers.why.measures import measured_values
 from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.status import Version
 from runlink.store.reads.windows import Window
 
 MAX_NULL_RATES = 5

@@ -12,7 +12,7 @@ import click
 from runlink.core.errors import RunlinkError
 from runlink.core.version import __version__
 
-# Command: (module in this package, help panel). The module has a Click command of that name.
+# Command: (module in `commands`, help panel). The module has a Click command of that name.
 COMMANDS = {
     "runs": ("runs", "Look"),
     "show": ("runs", "Look"),
@@ -54,7 +54,7 @@ class _App(click.Group):
 
 
 def build_app(names: list[str]) -> click.Group:
-    commands = {name: getattr(import_module(f"runlink.cli.{COMMANDS[name][0]}"), name) for name in names}
+    commands = {name: getattr(import_module(f"runlink.cli.commands.{COMMANDS[name][0]}"), name) for name in names}
     settings = {"show_default": True, "help_option_names": ["-h", "--help"]}
     app = _App(commands=commands, help=_App.__doc__, context_settings=settings)
     return click.version_option(__version__, message="runlink %(version)s")(app)

@@ -7,9 +7,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from runlink.core import facets
+from runlink.core.column_index import ColumnEdge, ColumnIndex, Direction, index_wires
 from runlink.core.facets import Json
 from runlink.core.names import Dataset, dataset
-from runlink.core.wiring import Direction, Wire, Wiring, index_wires
 
 
 class ColumnInput(NamedTuple):
@@ -32,9 +32,9 @@ class ColumnLineage(msgspec.Struct, frozen=True):
     """Columns that the SQL names and takes nothing from. They are no inputs, but it fails without them."""
 
 
-def wiring_of(lineage: ColumnLineage, direction: Direction) -> Wiring:
-    def wires(inputs: list[ColumnInput]) -> list[Wire]:
-        return [Wire(*use.dataset, use.column) for use in inputs]
+def wiring_of(lineage: ColumnLineage, direction: Direction) -> ColumnIndex:
+    def wires(inputs: list[ColumnInput]) -> list[ColumnEdge]:
+        return [ColumnEdge(*use.dataset, use.column) for use in inputs]
 
     fields = {name: wires(inputs) for name, inputs in lineage.fields.items()}
     return index_wires(direction, fields, wires(lineage.rows), lineage.unknown, wires(lineage.named))
@@ -64,7 +64,7 @@ def read_lineage(facet: Any, untraced: Any = None) -> ColumnLineage | None:
 
 def read_wires(
     facet: bytes, untraced: Any = None
-) -> tuple[dict[str, list[Wire]], list[Wire], list[str], list[Wire]] | None:
+) -> tuple[dict[str, list[ColumnEdge]], list[ColumnEdge], list[str], list[ColumnEdge]] | None:
     """The same from the facet's JSON, several times faster, as the arguments of `index_wires`."""
     try:
         read, rest = _decode_wires(facet), _rest(untraced)
@@ -92,11 +92,11 @@ class _Use(msgspec.Struct, gc=False):
     subtype: str | None = None
 
 
-class _Described(Wire, gc=False):
+class _Described(ColumnEdge, gc=False):
     transformations: list[_Use] | None = None
 
 
-_W = TypeVar("_W", bound=Wire)
+_W = TypeVar("_W", bound=ColumnEdge)
 
 
 class _Output(msgspec.Struct, Generic[_W], gc=False):
@@ -111,10 +111,10 @@ class _Facet(msgspec.Struct, Generic[_W], gc=False):
 
 class _Untraced(msgspec.Struct, gc=False):
     columns: list[str]
-    named: list[Wire] = []
+    named: list[ColumnEdge] = []
 
 
-_decode_wires = msgspec.json.Decoder(_Facet[Wire]).decode
+_decode_wires = msgspec.json.Decoder(_Facet[ColumnEdge]).decode
 
 
 def _inputs(wires: list[_Described]) -> list[ColumnInput]:

@@ -11,9 +11,9 @@ from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings
 from runlink.dbt.artifacts import Node
-from runlink.dbt.changes.templates import Templates
 from runlink.dbt.column_schemas import Schemas, distinct
 from runlink.dbt.project import Columns, Project
+from runlink.dbt.templating.templates import Templates
 from runlink.sql.cache import TraceCache
 from runlink.sql.traces import DIRECT, FILTER, IDENTITY, JOIN, Origin, Schema, Trace, Traced, Unnamed, untraced, used
 

@@ -16,10 +16,10 @@ from runlink.dbt.checks import tests_by_subject
 from runlink.dbt.column_lineage import trace_project
 from runlink.dbt.events import Events, has_run, is_declared
 from runlink.dbt.execution import Execution, read_execution
-from runlink.dbt.memory import Memory, memory_name
 from runlink.dbt.origin import Origin, invocation_job, recorded_origin
 from runlink.dbt.outcomes import is_failure
 from runlink.dbt.project import Columns, Project, load_project, target_folder
+from runlink.dbt.project_cache import ProjectCache, memory_name
 from runlink.dbt.storage import Storage
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ def _learnt_by_the_run(project: Project, settings: Settings) -> dict[str, Column
         log.warning("Column lineage goes without the source columns that dbt's run found. %s", error)
         return {}
     untraceable = (node for key, node in project.nodes.items() if not node.code and key not in project.columns)
-    return Memory.from_bytes(saved).columns_of_all(untraceable)
+    return ProjectCache.from_bytes(saved).columns_of_all(untraceable)
 
 
 def _own_origin(folder: Path, project: Project, execution: Execution | None, settings: Settings) -> Origin:

@@ -9,7 +9,7 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.core.times import now
 from runlink.delivery.outbox import Outbox
-from runlink.delivery.queue import Backlog, Parcel, Queue
+from runlink.delivery.queue import Backlog, Batch, Queue
 
 
 class DeadLetter(msgspec.Struct):
@@ -65,7 +65,7 @@ def discard(outbox: Outbox, destination: str) -> int:
     return Backlog.of(segments).events
 
 
-def _letters(dead: Queue, parcel: Parcel) -> list[DeadLetter]:
+def _letters(dead: Queue, parcel: Batch) -> list[DeadLetter]:
     try:
         return [msgspec.json.decode(line, type=DeadLetter) for line in parcel.events]
     except (ValueError, msgspec.DecodeError) as error:

@@ -23,7 +23,7 @@ from runlink.core.facets import Json
 from runlink.core.redaction import redact
 from runlink.core.settings import DEFAULT_OUTBOX_LIMIT
 from runlink.delivery.lease import Lease
-from runlink.delivery.queue import Backlog, Parcel, Queue
+from runlink.delivery.queue import Backlog, Batch, Queue
 
 
 class Outbox:
@@ -47,14 +47,14 @@ class Outbox:
         if data:
             self.new.append(data if data.endswith(b"\n") else data + b"\n")
 
-    def take(self, max_bytes: int = 4 * 2**20) -> Parcel | None:
+    def take(self, max_bytes: int = 4 * 2**20) -> Batch | None:
         """The oldest events that no sender has picked up. One append is never split, so it may exceed `max_bytes`.
 
         Nothing is removed or reserved: two processes that take at once get the same events.
         """
         return next(self.new.parcels(max_bytes), None)
 
-    def acknowledge(self, parcel: Parcel) -> None:
+    def acknowledge(self, parcel: Batch) -> None:
         """Remove events that are now safe elsewhere."""
         self.new.acknowledge(parcel.segments)
 

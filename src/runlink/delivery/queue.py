@@ -40,7 +40,7 @@ class Segment(NamedTuple):
         return -(-self.size // 1024)
 
 
-class Parcel(NamedTuple):
+class Batch(NamedTuple):
     """The oldest events of a queue. They stay in it until they are acknowledged."""
 
     events: list[bytes]
@@ -104,14 +104,14 @@ class Queue:
         newest = max(first, default=None)
         return sorted(each for each in self._list() if each <= newest) if newest else []
 
-    def parcels(self, max_bytes: int = 4 * 2**20, min_events: int = 1) -> Iterator[Parcel]:
+    def parcels(self, max_bytes: int = 4 * 2**20, min_events: int = 1) -> Iterator[Batch]:
         """What is waiting now, oldest first. A segment is never split, so one may exceed `max_bytes`."""
-        parcel, size = Parcel([], []), 0
+        parcel, size = Batch([], []), 0
         for segment in self.segments():
             size += segment.size
             if size > max_bytes and len(parcel.events) >= min_events:
                 yield parcel
-                parcel, size = Parcel([], []), segment.size
+                parcel, size = Batch([], []), segment.size
             try:
                 lines = (self.folder / segment.name).read_bytes().split(b"\n")
             except FileNotFoundError:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
 from runlink.delivery.emit import is_left_to_airflow
-from runlink.delivery.lanes import POLL_SECONDS, DeliveryLane, FanLane, Lane, Shift, TransportLane
 from runlink.delivery.lease import BEAT_SECONDS, Lease
 from runlink.delivery.metrics import Metrics
 from runlink.delivery.open_runs import close_abandoned
@@ -18,6 +17,7 @@ from runlink.delivery.outbox import Outbox
 from runlink.delivery.queue import QueueFull
 from runlink.delivery.routes import STORE, Routes
 from runlink.delivery.status import statuses
+from runlink.delivery.workers import POLL_SECONDS, DeliveryWorker, FanOutWorker, Shift, TransportWorker, Worker
 
 __all__ = ["Metrics", "Sender", "catch_up"]
 
@@ -124,9 +124,9 @@ class Sender:
             fan.finishing.set()
             fan.join()
 
-    def _fan(self, shift: Shift, feeds: Sequence[str], names: Sequence[str]) -> Lane:
-        lanes = [DeliveryLane(shift, name) if name == STORE else TransportLane(shift) for name in names]
-        return FanLane(shift, "the outbox", self._outbox.new, feeds, lanes)
+    def _fan(self, shift: Shift, feeds: Sequence[str], names: Sequence[str]) -> Worker:
+        lanes = [DeliveryWorker(shift, name) if name == STORE else TransportWorker(shift) for name in names]
+        return FanOutWorker(shift, "the outbox", self._outbox.new, feeds, lanes)
 
     def _close_abandoned(self) -> None:
         with suppress(OSError, QueueFull):  # Delivery is what makes room.

@@ -6,7 +6,7 @@ import msgspec
 
 from runlink.core.checks import read_checks
 from runlink.core.names import dataset
-from runlink.store import meanings
+from runlink.store import facet_models
 from runlink.store.keys import Job, dataset_key, digest, ending, job_key
 from runlink.store.run_state import RunState
 
@@ -52,12 +52,12 @@ class Batch:
             self.facets[facet_id] = (name, raw)
         return facet_id
 
-    def meaning(self, facet_id: int | None, shape: type[meanings.T]) -> meanings.T | None:
+    def meaning(self, facet_id: int | None, shape: type[facet_models.T]) -> facet_models.T | None:
         if facet_id is None:
             return None
         if (facet_id, shape) not in self._meanings:
-            self._meanings[facet_id, shape] = meanings.read(self.facets[facet_id][1], shape)
-        found: meanings.T | None = self._meanings[facet_id, shape]
+            self._meanings[facet_id, shape] = facet_models.read(self.facets[facet_id][1], shape)
+        found: facet_models.T | None = self._meanings[facet_id, shape]
         return found
 
     def worst_outcome(self, facet_id: int) -> str:

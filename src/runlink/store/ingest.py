@@ -11,14 +11,14 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.store import tables
+from runlink.store.apply_event import fold
 from runlink.store.batch import Batch
 from runlink.store.bulk import among, delete, insert, replace_rest, rows_for
 from runlink.store.cards import outdate_cards
 from runlink.store.database import Store
 from runlink.store.decode import BadEvent, decode
-from runlink.store.folding import fold
+from runlink.store.facet_models import search_words
 from runlink.store.keys import codecs
-from runlink.store.meanings import search_words
 from runlink.store.run_rows import RunRows
 from runlink.store.run_state import unpack
 

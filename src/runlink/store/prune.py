@@ -10,10 +10,10 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.store import tables
+from runlink.store.apply_event import fold_stored
 from runlink.store.bulk import among, chunks, delete, insert, rows_for
 from runlink.store.cards import outdate_cards, renew_cards
 from runlink.store.database import Store
-from runlink.store.folding import fold_stored
 from runlink.store.reads.anchors import OldRun
 from runlink.store.run_rows import RunRows
 from runlink.store.run_state import unpack

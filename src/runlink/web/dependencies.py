@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
-from runlink.answers.history import History, read_history
 from runlink.delivery.sender import catch_up
+from runlink.lineage.history import History, read_history
 from runlink.web.access import Viewer
 from runlink.web.backend import Backend
 

@@ -11,7 +11,7 @@ from runlink.core.context import RunContext, RunRef
 from runlink.dbt.artifacts import Result
 from runlink.dbt.origin import Origin
 from runlink.dbt.project import load_project
-from runlink.dbt.summary import Summary
+from runlink.dbt.running.summary import Summary
 from tests.support.manifests import write_target
 
 

@@ -28,8 +28,8 @@ class LineageAlertOperator(BaseOperator):
 
     def execute(self, context: "Context") -> dict[str, int]:
         # Parsing a DAG must not pay for importing the store.
-        from runlink.answers.alerts import alerts
-        from runlink.answers.alerts.channels import Channels
+        from runlink.alerts import alerts
+        from runlink.alerts.channels import Channels
 
         settings = load_settings()
         notices = alerts(settings, Channels(settings.home, _apprise_urls, self.conn_id))

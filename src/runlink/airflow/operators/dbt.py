@@ -11,8 +11,8 @@ from airflow.sdk import AssetAlias, BaseOperator
 from runlink.core.errors import RunlinkError
 
 if TYPE_CHECKING:
-    from runlink.dbt.build import Build
-    from runlink.dbt.options import Options
+    from runlink.dbt.running.build import Build
+    from runlink.dbt.running.options import Options
 
 PathLike = str | os.PathLike[str]
 Words = str | Sequence[str] | None
@@ -121,7 +121,7 @@ class DbtLineageOperator(BaseOperator):
         # Imported here, so that parsing a DAG stays quick.
         from runlink.airflow.operators import dbt_task as task
         from runlink.airflow.operators.dbt_assets import Announcer
-        from runlink.dbt.build import Build
+        from runlink.dbt.running.build import Build
 
         options, settings = self._options(), task.settings_with(self.artifacts)
         announcer = Announcer(self.assets) if self.assets and "outlet_events" in context else None
@@ -146,7 +146,7 @@ class DbtLineageOperator(BaseOperator):
 
     def _options(self) -> "Options":
         from runlink.airflow.operators.dbt_task import read_connection
-        from runlink.dbt.options import Options
+        from runlink.dbt.running.options import Options
 
         return Options(
             project_dir=self._folder(self.project_dir),

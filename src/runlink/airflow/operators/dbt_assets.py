@@ -9,10 +9,10 @@ from airflow.sdk import Asset
 from airflow.sdk.exceptions import AirflowRuntimeError
 from airflow.sdk.execution_time.comms import AssetResult, GetAssetByUri
 
-from runlink.airflow.compat import ask_supervisor
+from runlink.airflow._compat.internals import ask_supervisor
 from runlink.dbt.artifacts import Node
 from runlink.dbt.project import Project
-from runlink.dbt.summary import Summary
+from runlink.dbt.running.summary import Summary
 
 log = logging.getLogger(__name__)
 

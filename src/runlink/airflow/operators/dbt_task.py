@@ -7,12 +7,12 @@ from typing import Any
 
 from airflow.sdk import BaseHook, ObjectStoragePath
 
-from runlink.airflow.runs import dag_source
+from runlink.airflow.state.runs import dag_source
 from runlink.core.context import current_run
 from runlink.core.events import Run
 from runlink.core.git import Source, find_source, resolve_source
 from runlink.core.settings import Settings, load_settings, setting
-from runlink.dbt.connections import Connection
+from runlink.dbt.running.connections import Connection
 from runlink.dbt.storage import Storage
 
 

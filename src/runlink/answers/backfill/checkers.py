@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from runlink.answers.backfill.commands import Origin, origins
-from runlink.answers.history import History
 from runlink.core.names import Dataset
+from runlink.lineage.history import History
 from runlink.store.keys import Job
 from runlink.store.reads.runs import Run
 from runlink.store.reads.windows import Window

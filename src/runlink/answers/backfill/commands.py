@@ -11,10 +11,10 @@ from functools import cache, partial
 from typing import NamedTuple
 from urllib.parse import quote
 
-from runlink.answers.history import History
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.times import parse_time
+from runlink.lineage.history import History
 from runlink.store.reads.listings import Listings
 from runlink.store.reads.search import jobs_named
 

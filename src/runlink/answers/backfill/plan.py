@@ -10,19 +10,19 @@ from statistics import median
 
 import msgspec
 
-from runlink.answers.audience import Affected, described
 from runlink.answers.backfill.checkers import Checking, checkings, to_repeat
 from runlink.answers.backfill.commands import Origin, airflow_commands, dbt_command, origins
-from runlink.answers.health.status import version_statuses
-from runlink.answers.history import History
-from runlink.answers.profiles import profiles
-from runlink.answers.taint.damage import Damage
-from runlink.answers.taint.faults import Fault
-from runlink.answers.taint.mirrors import Mirrors
-from runlink.answers.taint.spread import Stain, spread
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.times import as_asked
+from runlink.lineage.audience import Affected, described
+from runlink.lineage.history import History
+from runlink.lineage.metadata import profiles
+from runlink.quality.status import version_statuses
+from runlink.quality.taint.damage import Damage
+from runlink.quality.taint.faults import Fault
+from runlink.quality.taint.spread import TaintedVersion, spread
+from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.keys import Job
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import NEVER, TICK, Window
@@ -88,7 +88,7 @@ def backfill(
         raise RunlinkError("--until must be later than --since.")
     own = history.versions.history(name, since, latest)
     end = as_asked(until) if until else _mended(history, own, at)
-    mirrors = Mirrors(history, latest)
+    mirrors = VirtualDatasets(history, latest)
     stains = spread(history, mirrors, [Fault(name, None, since, end)], latest)
     spoiled = {*(write for write in own if write.at < end), *(stain.write for stain in stains if stain.write)}
     writes = sorted(spoiled, key=lambda write: (write.at, write.dataset, write.run_id))
@@ -124,7 +124,7 @@ def backfill(
     )
 
 
-def _exposures(history: History, writes: list[Write], stains: list[Stain], at: datetime) -> list[Window]:
+def _exposures(history: History, writes: list[Write], stains: list[TaintedVersion], at: datetime) -> list[Window]:
     """When a check would have seen the wrong data: while each version stood, or a view or a source showed it."""
     ends = history.versions.replaced((write.dataset, write.at) for write in writes)
     spans = [(name, since, until) for (name, since), until in ends.items()]
@@ -164,7 +164,10 @@ def _mended(history: History, newest_first: list[Write], at: datetime | None) ->
 
 
 def _needs(
-    history: History, mirrors: Mirrors, by_job: Mapping[Job, list[Write]], checkers: Mapping[Job, list[Checking]]
+    history: History,
+    mirrors: VirtualDatasets,
+    by_job: Mapping[Job, list[Write]],
+    checkers: Mapping[Job, list[Checking]],
 ) -> dict[Job, set[Job]]:
     inputs = history.versions.inputs(write for writes in by_job.values() for write in writes)
     writers: dict[Dataset, set[Job]] = {}

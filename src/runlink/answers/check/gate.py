@@ -9,25 +9,25 @@ from typing import Literal
 
 import msgspec
 
-from runlink.answers.audience import described
 from runlink.answers.check.approvals import DEFAULT_PATH, Approval, read_approvals, still_needed
+from runlink.answers.check.changes.comparison import Comparison
+from runlink.answers.check.changes.model import Change
+from runlink.answers.check.changes.sides import Sides
 from runlink.answers.check.guards import is_guarded, load_catalogs
-from runlink.answers.check.landscape import Landscape
-from runlink.answers.graphs import EdgeSource, ListedGraph
-from runlink.answers.impact import Contact, Node
-from runlink.answers.walk import Reached, Walk, walk
-from runlink.answers.wording import listing
+from runlink.answers.check.merged_graph import MergedGraph
+from runlink.answers.impact import Node
 from runlink.catalog.patterns import Pattern
 from runlink.catalog.profiles import Profile
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings, setting
-from runlink.dbt.changes.comparison import Comparison
-from runlink.dbt.changes.jinja import differing
-from runlink.dbt.changes.model import Change
-from runlink.dbt.changes.sides import Sides
+from runlink.core.wording import listing
 from runlink.dbt.column_lineage import cache_path
 from runlink.dbt.project import Project
+from runlink.dbt.templating.jinja import differing
+from runlink.lineage.audience import Contact, described
+from runlink.lineage.graphs import EdgeSource, ListedGraph
+from runlink.lineage.traversal import Reached, Walk, walk
 from runlink.sql.cache import TraceCache
 
 _ORDER = ("blocked", "approved", "passed", "breaking", "semantic", "access", "additive")
@@ -71,7 +71,7 @@ def check(
     patterns = [Pattern(text.strip()) for text in protect]
     with TraceCache(cache_path()) as cache:
         comparison = Comparison(Sides(base, head, namespace, cache))
-        landscape = Landscape(comparison, catalogs, patterns, settings)
+        landscape = MergedGraph(comparison, catalogs, patterns, settings)
         found = list({change.id: change for change in (*comparison.changes, *landscape.weakened())}.values())
         risky = [change for change in found if change.kind != "additive"]
         landscape.add_store(risky)
@@ -176,7 +176,7 @@ def _node(name: Dataset, reached: Reached, profile: Profile, is_assumed: bool) -
     )
 
 
-def _notes(comparison: Comparison, landscape: Landscape, walked: Walk) -> list[str]:
+def _notes(comparison: Comparison, landscape: MergedGraph, walked: Walk) -> list[str]:
     sides = comparison.sides
     models = (node for node in sides.head.tables.values() if node.kind == "model")
     never_compiled = [

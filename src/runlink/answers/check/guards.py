@@ -7,11 +7,11 @@ from datetime import MAXYEAR, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from runlink.answers.check.changes.model import Difference
 from runlink.catalog.file import load_catalog
 from runlink.catalog.model import Catalog, Link, Rule
 from runlink.catalog.profiles import Profile
 from runlink.core.errors import RunlinkError
-from runlink.dbt.changes.model import Difference
 from runlink.dbt.project import target_folder
 
 _EVERY_COLUMN = ("*", "*")

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
-from runlink.answers.history import History
-from runlink.answers.taint.states import State, Tracer
-from runlink.answers.why.rhythm import is_overdue
+from runlink.answers.why.cadence import is_overdue
+from runlink.lineage.history import History
+from runlink.quality.taint.states import State, Tracer
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import TICK, Window
 

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from runlink.answers.history import History
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.links import commit_links
 from runlink.answers.why.model import CodeChange, Finding
 from runlink.answers.why.sql_change import SqlChange, compare, unified_diff
-from runlink.answers.wording import listing
+from runlink.core.wording import listing
+from runlink.lineage.history import History
 from runlink.store.reads.facets import text
 from runlink.store.reads.versions import Write
 

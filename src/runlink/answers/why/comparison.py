@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from runlink.answers.history import History
-from runlink.answers.taint.progress import Progress
-from runlink.answers.taint.states import State, Tracer
+from runlink.answers.why.cadence import is_overdue, usual_gap
 from runlink.answers.why.drift import HISTORY
-from runlink.answers.why.rhythm import is_overdue, usual_gap
 from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.taint.progress import Progress
+from runlink.quality.taint.states import State, Tracer
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, TICK, Window
 

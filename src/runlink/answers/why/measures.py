@@ -7,13 +7,13 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import datetime
 
-from runlink.answers.history import History
-from runlink.answers.taint.faults import lapse_before
 from runlink.answers.why.comparison import MAX_CHANGES, Pair
 from runlink.answers.why.drift import HISTORY, Drift, Measure, first_drift, is_steady
 from runlink.answers.why.model import Finding
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.taint.faults import lapse_before
 from runlink.store.reads.versions import Observation
 from runlink.store.reads.windows import TICK, Window
 

@@ -8,10 +8,9 @@ from typing import Literal
 
 import msgspec
 
-from runlink.answers.audience import Affected
-from runlink.answers.health.status import Status, Version
-from runlink.answers.impact import Contact
 from runlink.core.names import Dataset
+from runlink.lineage.audience import Affected, Contact
+from runlink.quality.status import Status, Version
 from runlink.store.reads.versions import Write
 
 Kind = Literal["code", "inputs", "schema", "failed_run", "skipped_run", "missing_run", "stale_source", "check", "drift"]

@@ -5,26 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from runlink.answers.audience import MAX_AFFECTED, blast_radius, contacts
-from runlink.answers.health.status import Status, Viewer, checks_of, describe
-from runlink.answers.history import History
-from runlink.answers.taint.states import State, Tracer
-from runlink.answers.walk import Walk
 from runlink.answers.why.baseline import Baseline, find_baseline, given_baseline
+from runlink.answers.why.cadence import is_overdue
 from runlink.answers.why.code_changes import code_findings
 from runlink.answers.why.comparison import Comparison, Pair
-from runlink.answers.why.holdups import holdup_findings
 from runlink.answers.why.measures import Measures
 from runlink.answers.why.model import STALLS, Finding, Suspect, Why
 from runlink.answers.why.ranking import Ranked, Scene, rank
 from runlink.answers.why.relevance import bears_on, feeding
-from runlink.answers.why.rhythm import is_overdue
 from runlink.answers.why.run_trouble import check_findings, run_findings
 from runlink.answers.why.shape_changes import input_findings, schema_findings
-from runlink.answers.wording import exact, listing, moment, short
+from runlink.answers.why.stale_inputs import holdup_findings
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.times import as_asked, now
+from runlink.core.wording import exact, listing, moment, short
+from runlink.lineage.audience import MAX_AFFECTED, blast_radius, contacts
+from runlink.lineage.history import History
+from runlink.lineage.traversal import Walk
+from runlink.quality.status import Status, Viewer, checks_of, describe
+from runlink.quality.taint.states import State, Tracer
 from runlink.store.reads.facets import schema_fields
 from runlink.store.reads.windows import Window
 

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
 
-from runlink.answers.graphs import ListedGraph
-from runlink.answers.history import History
-from runlink.answers.taint.mirrors import Mirrors
-from runlink.answers.walk import Walk, walk
 from runlink.answers.why.comparison import Comparison
 from runlink.answers.why.model import Finding
+from runlink.core.column_index import ColumnIndex, Direction
 from runlink.core.names import Dataset
-from runlink.core.wiring import Direction, Wiring
+from runlink.lineage.graphs import ListedGraph
+from runlink.lineage.history import History
+from runlink.lineage.traversal import Walk, walk
+from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.reads.graph import Edge
 
 
 class _Compared(ListedGraph):
-    def __init__(self, edges: list[Edge], wirings: dict[Hashable, Wiring]) -> None:
+    def __init__(self, edges: list[Edge], wirings: dict[Hashable, ColumnIndex]) -> None:
         super().__init__(edges, lambda _: None)
         self._wirings = wirings
 
-    def wiring(self, keys: Collection[Hashable], direction: Direction = "upstream") -> dict[Hashable, Wiring]:
+    def wiring(self, keys: Collection[Hashable], direction: Direction = "upstream") -> dict[Hashable, ColumnIndex]:
         return {key: self._wirings[key] for key in keys if key in self._wirings}
 
 
 def feeding(
-    history: History, mirrors: Mirrors, comparison: Comparison, starts: Mapping[Dataset, Collection[str] | None]
+    history: History, mirrors: VirtualDatasets, comparison: Comparison, starts: Mapping[Dataset, Collection[str] | None]
 ) -> Walk:
     # The good version's lineage counts too: the fault may be that a column is no longer used.
     writes = {write for pair in comparison.pairs for write in (pair.bad.version, pair.old) if write}

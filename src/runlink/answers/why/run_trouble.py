@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from runlink.answers.health.status import checks_of, shown_check
-from runlink.answers.history import History
-from runlink.answers.taint.faults import identity
+from runlink.answers.why.cadence import is_overdue, usual_gap
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.model import Finding, Kind
-from runlink.answers.why.rhythm import is_overdue, usual_gap
-from runlink.answers.wording import checks_text, moment, span
 from runlink.core.checks import Check
 from runlink.core.facets import Json
+from runlink.core.wording import checks_text, moment, span
+from runlink.lineage.history import History
+from runlink.quality.status import checks_of, shown_check
+from runlink.quality.taint.faults import identity
 from runlink.store.reads.facets import text
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from runlink.answers.history import History
-from runlink.answers.schema_change import SchemaChange, schema_change
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.model import Finding
-from runlink.answers.wording import listing, short
+from runlink.core.wording import listing, short
+from runlink.lineage.history import History
+from runlink.quality.schema_change import SchemaChange, schema_change
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import Window
 

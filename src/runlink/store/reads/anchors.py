@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
+from runlink.store.apply_event import fold_stored
 from runlink.store.batch import DECLARATION
-from runlink.store.folding import fold_stored
 from runlink.store.keys import to_micros
 
 _OLD_RUNS = sa.text("SELECT run_id, min(at), max(at) FROM runlink_events GROUP BY run_id HAVING max(at) < :before")

@@ -31,7 +31,7 @@ class CurrentWrite(msgspec.Struct, array_like=True, gc=False):
     target: Dataset | None
     """As it was recorded. None when the job only reads."""
     downstream: bytes = b""
-    """On a card, its lineage as a packed `Wiring` for each direction."""
+    """On a card, its lineage as a packed `ColumnIndex` for each direction."""
     upstream: bytes = b""
 
 

@@ -14,7 +14,7 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
-from runlink.store import meanings
+from runlink.store import facet_models
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import Job, codecs, from_micros, job_key
 from runlink.store.reads.cards import DESCRIBING, Cards
@@ -133,7 +133,7 @@ def _latest(only: tuple[str, ...] | None) -> Any:
 
 
 def parsed(body: bytes | None) -> Json:
-    facet = meanings.read(body, dict)
+    facet = facet_models.read(body, dict)
     return facet if facet and facet.get("_deleted") is not True else {}
 
 

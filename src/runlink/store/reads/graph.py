@@ -12,10 +12,10 @@ from typing import Literal
 import msgspec
 from sqlalchemy.engine import Connection
 
+from runlink.core.column_index import ColumnIndex, Direction
 from runlink.core.columns import ColumnLineage
 from runlink.core.names import Dataset
 from runlink.core.times import now
-from runlink.core.wiring import Direction, Wiring
 from runlink.store.batch import DECLARATION
 from runlink.store.bulk import tuples_for
 from runlink.store.keys import Job, job_key, until
@@ -101,7 +101,7 @@ class Graph:
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return self._lineage.whole(keys)
 
-    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, Wiring]:
+    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, ColumnIndex]:
         likely, self._edges_ahead = [edge.lineage_key for edge in self._edges_ahead], []
         return self._lineage.wiring(keys, direction, likely)
 

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from sqlalchemy.engine import Connection
 
+from runlink.core.column_index import ColumnIndex, Direction, index_wires
 from runlink.core.columns import ColumnInput, ColumnLineage, read_lineage, read_wires
 from runlink.core.names import Dataset
-from runlink.core.wiring import Direction, Wiring, index_wires
 from runlink.store.bulk import chunks
 from runlink.store.keys import LineageKey
 from runlink.store.reads.cards import Cards
@@ -19,7 +19,7 @@ from runlink.store.reads.facets import facet_bodies, parsed
 from runlink.store.reads.names import Names
 
 _FACETS_AT_ONCE = 100
-_decode = msgspec.msgpack.Decoder(Wiring).decode
+_decode = msgspec.msgpack.Decoder(ColumnIndex).decode
 
 
 class StoredLineage:
@@ -29,7 +29,7 @@ class StoredLineage:
         self._connection = connection
         self._names = names
         self._cards = cards
-        self._early: dict[Direction, dict[Hashable, Wiring]] = {"downstream": {}, "upstream": {}}
+        self._early: dict[Direction, dict[Hashable, ColumnIndex]] = {"downstream": {}, "upstream": {}}
 
     def whole(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         read = ((key, read_lineage(parsed(body), rest)) for key, body, rest in _facets(self._connection, _own(keys)))
@@ -40,9 +40,9 @@ class StoredLineage:
 
     def wiring(
         self, keys: Collection[Hashable], direction: Direction, likely_next: Iterable[Hashable]
-    ) -> dict[Hashable, Wiring]:
+    ) -> dict[Hashable, ColumnIndex]:
         early, carded, downstream = self._early[direction], self._cards.wired, direction == "downstream"
-        found: dict[Hashable, Wiring] = {}
+        found: dict[Hashable, ColumnIndex] = {}
         for key in keys:
             if write := carded.get(key):
                 found[key] = _decode(write.downstream if downstream else write.upstream)
@@ -50,7 +50,7 @@ class StoredLineage:
             if missing := _own(key for key in {*keys, *likely_next} if key not in carded and key not in early):
                 early |= {key: wiring for key, (wiring,) in read_wirings(self._connection, missing, [direction])}
             found |= {key: early.pop(key) for key in keys if key in early}
-        if self._names.joins and (renamed := self._names.renamed(chain(*map(Wiring.datasets, found.values())))):
+        if self._names.joins and (renamed := self._names.renamed(chain(*map(ColumnIndex.datasets, found.values())))):
             for wiring in found.values():
                 wiring.rename(renamed)
         return found
@@ -58,7 +58,7 @@ class StoredLineage:
 
 def read_wirings(
     connection: Connection, keys: Collection[LineageKey], directions: Collection[Direction]
-) -> Iterator[tuple[LineageKey, list[Wiring]]]:
+) -> Iterator[tuple[LineageKey, list[ColumnIndex]]]:
     """From the facets themselves."""
     for key, body, untraced in _facets(connection, keys):
         if wires := read_wires(body, untraced):

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from fastapi import HTTPException
 
-from runlink.answers.history import History
 from runlink.core.columns import ColumnInput
 from runlink.core.names import Dataset
+from runlink.lineage.history import History
 from runlink.store.reads.facets import schema_fields, text
 from runlink.store.reads.graph import Edge
 from runlink.web.marquez import ids

@@ -6,8 +6,8 @@ from uuid import NAMESPACE_URL, UUID, uuid5
 
 from fastapi import HTTPException
 
-from runlink.answers.history import History
 from runlink.core.names import Dataset, dataset
+from runlink.lineage.history import History
 from runlink.store.keys import Job
 from runlink.store.reads.listings import Listings
 from runlink.store.reads.versions import Write

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from fastapi import HTTPException
 
-from runlink.answers.history import History, HistoryGraph
 from runlink.core.names import Dataset
+from runlink.lineage.history import History, HistoryGraph
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge
 from runlink.web.marquez import ids

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
-from runlink.answers.history import History
 from runlink.core.columns import ColumnInput, read_lineage
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
+from runlink.lineage.history import History
 from runlink.store.keys import Job
 from runlink.store.reads.facets import entries, schema_fields, text
 from runlink.store.reads.graph import Edge

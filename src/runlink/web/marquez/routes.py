@@ -8,9 +8,9 @@ import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
 from pydantic import AfterValidator, BeforeValidator
 
-from runlink.answers.history import History
 from runlink.core.names import Dataset, dataset
 from runlink.core.times import parse_time
+from runlink.lineage.history import History
 from runlink.store.keys import Job
 from runlink.store.reads.listings import Listings
 from runlink.store.reads.windows import Window

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from runlink.answers.neighbourhood import Fold, Line, Neighbourhood, Place
-from runlink.answers.wording import short
+from runlink.core.wording import short
 from runlink.web.pages.layers import Layers, Pair, layers
 
 _MARGIN = 20

@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from runlink.answers import impact_views, wording
 from runlink.answers.impact import path_to
+from runlink.core import wording
 from runlink.core.times import now
+from runlink.render import impact as impact_views
 from runlink.web.pages.drawing import draw
 from runlink.web.pages.plots import plot
 from runlink.web.pages.timeline import timeline
@@ -59,14 +60,14 @@ def sentence(text: str) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "ago": ago,
-    "counted": impact_views.count,
+    "counted": wording.count,
     "duration": duration,
     "moment": wording.moment,
     "name_of": name_of,
     "number": "{:,}".format,
     "sentence": sentence,
     "short": wording.short,
-    "some": impact_views.some,
+    "some": wording.some,
     "tone": lambda word: _TONE_OF.get(word, "none"),
     "worst_first": lambda checks: sorted(checks, key=lambda check: _CHECK_ORDER[check.outcome]),
 }

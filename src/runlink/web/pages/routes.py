@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from runlink.answers.coverage import Coverage, coverage
-from runlink.answers.health.problems import Case, diagnose, worded
+from runlink.answers.health import Case, diagnose, worded
 from runlink.answers.impact import DEFAULT_LIMIT, impact, upstream
 from runlink.answers.neighbourhood import BOTH, neighbourhood
 from runlink.answers.overview import overview
@@ -15,11 +15,11 @@ from runlink.answers.runs import runs
 from runlink.answers.search import browse, search
 from runlink.answers.sla import sla
 from runlink.answers.why import why
+from runlink.core.column_index import Direction
 from runlink.core.times import now, parse_time
-from runlink.core.wiring import Direction
 from runlink.web.dependencies import CurrentBackend, CurrentHistory, CurrentViewer
+from runlink.web.pages.background import BackgroundAnswers
 from runlink.web.pages.rendering import ASSETS, HEADERS, PageRoute, asset, page
-from runlink.web.pages.survey import Surveyor
 
 ROWS = 100
 QUICK_WALK = 2500
@@ -33,14 +33,14 @@ router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
 
 class _Surveyors(NamedTuple):
-    health: Surveyor[list[Case]]
-    coverage: Surveyor[Coverage]
+    health: BackgroundAnswers[list[Case]]
+    coverage: BackgroundAnswers[Coverage]
 
 
 def _surveyors(request: Request) -> _Surveyors:
     if not hasattr(request.app.state, "surveyors"):
-        health = Surveyor(lambda history: diagnose(history, now()), patience=3)
-        request.app.state.surveyors = _Surveyors(health, Surveyor(coverage, patience=0.2))
+        health = BackgroundAnswers(lambda history: diagnose(history, now()), patience=3)
+        request.app.state.surveyors = _Surveyors(health, BackgroundAnswers(coverage, patience=0.2))
     surveyors: _Surveyors = request.app.state.surveyors
     return surveyors
 

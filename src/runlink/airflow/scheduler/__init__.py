@@ -1,0 +1,1 @@
+"""Code that runs in the scheduler, or in the process beside it."""

@@ -1,0 +1,122 @@
+"""How a run ended, judged from Airflow's records alone."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from runlink.airflow.state.runs import TryKey
+from runlink.core.events import Outcome
+
+_SAME_MOMENT = timedelta(seconds=2)
+_REQUEST_TIME = timedelta(seconds=10)
+_RELAY_TIME = timedelta(seconds=3)
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    reason: str | None = None
+    wrote: bool = False
+
+
+class EndedTry(NamedTuple):
+    key: TryKey
+    state: str
+    operator: str | None
+    started_at: datetime
+    ended_at: datetime
+    changed_at: datetime
+    had_process: bool
+    superseded: bool
+    """The task was then retried or cleared."""
+    deferred: bool
+    """It ended while it waited for a trigger, with no process of its own."""
+
+
+class Marking(NamedTuple):
+    """A state set by hand, or a clear, on one task or on the whole DAG run."""
+
+    task_id: str | None
+    at: datetime
+    is_clear: bool = False
+
+
+CLEARED = Ending("aborted", "It was cleared while it ran.")
+DELETED = Ending("aborted", "Airflow no longer has a record of it.")
+_TIMED_OUT = Ending("aborted", "Its DAG run timed out.")
+_KILLED = Ending("failed", "The task ended without reporting an error: its process was killed, lost or never started.")
+_TRY_ENDINGS = {
+    "failed": _KILLED,
+    "up_for_retry": _KILLED,
+    "skipped": Ending("skipped", "A branch or an upstream skip left it out."),
+    "upstream_failed": Ending("skipped", "An upstream task failed."),
+    "removed": Ending("aborted", "The task was removed from the DAG."),
+}
+_OUTCOMES: dict[str, Outcome] = {"success": "succeeded", "failed": "failed", "skipped": "skipped"}
+_DAG_FAILURES = {
+    "task_failure": "A task failed.",
+    "timed_out": "The DAG run timed out.",
+    "all_tasks_deadlocked": "No task could run: the DAG run was deadlocked.",
+}
+
+
+def by_hand(outcome: Outcome) -> Ending:
+    return Ending(outcome, f"Marked as {outcome} by hand.")
+
+
+def of_dag_run(outcome: Outcome, message: str) -> Ending:
+    """`message` is the one that Airflow passes to its hook."""
+    if "manually" in message:
+        return by_hand(outcome)
+    if outcome == "succeeded":
+        return Ending(outcome, wrote=True)
+    return Ending(outcome, _DAG_FAILURES.get(message, "The DAG run failed."))
+
+
+def of_recorded_dag_run(dag_run: Any, markings: Sequence[Marking]) -> Ending:
+    return of_dag_run(_OUTCOMES[dag_run.state], "manually" if _was_marked(None, dag_run.end_date, markings) else "")
+
+
+def of_try(ended: EndedTry, dag_run: Any, markings: Sequence[Marking], *, began: bool) -> Ending:
+    """`began` says that the try is known to have started on a worker."""
+    if ended.state in _OUTCOMES and _was_marked(ended.key.task_id, ended.changed_at, markings):
+        return by_hand(_OUTCOMES[ended.state])
+    if ended.state == "success":
+        return Ending("succeeded", wrote=began)
+    if ended.superseded and ended.state == "failed" and _was_cleared(ended, dag_run, markings):
+        return CLEARED
+    # Only a timeout ends the DAG run first and skips its tasks afterwards.
+    if ended.state == "skipped" and dag_run.state == "failed" and _timed_out(ended, dag_run):
+        return _TIMED_OUT if began else _TIMED_OUT._replace(outcome="skipped")
+    if ended.deferred and ended.state in _OUTCOMES:
+        return Ending(_OUTCOMES[ended.state], "Its trigger ended it.")
+    return _TRY_ENDINGS.get(ended.state, _KILLED)
+
+
+def due_at(ended: EndedTry, overtime: timedelta) -> datetime:
+    """When the try's own process can no longer report its ending, which would say more than the records do."""
+    if not ended.had_process:
+        return ended.changed_at
+    # Airflow records a success or a retry ahead of the task's callbacks and hooks, and the rest as the process exits.
+    runs_on = not ended.deferred and (ended.superseded or ended.state in ("success", "up_for_retry"))
+    return ended.changed_at + _RELAY_TIME + (overtime if runs_on else timedelta())
+
+
+def _was_marked(task_id: str | None, at: datetime | None, markings: Sequence[Marking]) -> bool:
+    return at is not None and any(
+        marking.task_id in (None, task_id) and marking.at <= at <= marking.at + _REQUEST_TIME
+        for marking in markings
+        if not marking.is_clear
+    )
+
+
+def _timed_out(ended: EndedTry, dag_run: Any) -> bool:
+    return dag_run.end_date is not None and dag_run.end_date <= ended.changed_at
+
+
+def _was_cleared(ended: EndedTry, dag_run: Any, markings: Sequence[Marking]) -> bool:
+    """Airflow files such a try as failed. The audit log misses a clear from code, and 3.1 does not requeue the run."""
+    requeued = dag_run.queued_at if dag_run.clear_number else None
+    if requeued and ended.ended_at <= requeued <= ended.ended_at + _SAME_MOMENT:
+        return True
+    clears = (marking.at for marking in markings if marking.is_clear)
+    return any(ended.started_at <= at <= ended.ended_at <= at + _REQUEST_TIME for at in clears)

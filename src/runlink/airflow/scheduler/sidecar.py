@@ -1,0 +1,100 @@
+"""The process that a scheduler keeps beside it. It delivers the outbox, collects workers' events and reconciles.
+
+A process, not a thread: it must not slow the scheduler's loop, nor be copied into each task that the scheduler forks.
+"""
+
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from airflow.utils.session import create_session
+from setproctitle import setproctitle
+
+from runlink.airflow._compat import internals
+from runlink.airflow.scheduler.collector import Collector
+from runlink.airflow.scheduler.transport import transport_source
+from runlink.airflow.state.errors import Boundary
+from runlink.core.redaction import add_masker
+from runlink.core.settings import load_settings
+from runlink.delivery.sender import Metrics, Sender
+
+log = logging.getLogger(__name__)
+
+_STEP_SECONDS = 1
+_LONGEST_PAUSE = 60
+_STOP_SECONDS = 5
+
+
+def keep_alive() -> Callable[[], None]:
+    """Start the sidecar, and again whenever it dies. Returns the function that stops it."""
+    stopping = threading.Event()
+    gc.freeze()  # A collection in either process would touch, and so copy, every page that they share.
+    # A fork is ready at once and shares the scheduler's memory, but is safe only before the scheduler's work begins.
+    process = _start("fork" if sys.platform == "linux" else "spawn")
+
+    def restart_when_dead() -> None:
+        nonlocal process
+        pause = _STEP_SECONDS
+        while True:
+            began = time.monotonic()
+            process.join()
+            pause = _STEP_SECONDS if time.monotonic() - began > _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
+            if stopping.wait(pause):
+                return
+            log.warning("Runlink's sender ended with code %s, and is being started again.", process.exitcode)
+            process = _start("spawn")
+
+    def stop() -> None:
+        stopping.set()
+        process.terminate()
+        process.join(_STOP_SECONDS + 1)
+        process.kill()
+
+    threading.Thread(target=restart_when_dead, name="runlink-keeper", daemon=True).start()
+    return stop
+
+
+class AirflowMetrics(Metrics):
+    def __init__(self) -> None:
+        self._stats = internals.start_stats()
+
+    def count(self, name: str, destination: str, amount: int) -> None:
+        self._stats.incr(f"runlink.{destination}.{name}", count=amount)
+
+    def gauge(self, name: str, destination: str, value: float) -> None:
+        self._stats.gauge(f"runlink.{destination}.{name}", value)
+
+
+def _start(method: str) -> Any:
+    context: Any = multiprocessing.get_context(method)
+    process = context.Process(target=_serve, args=[os.getpid()], name="runlink", daemon=True)
+    process.start()
+    return process
+
+
+def _serve(scheduler: int) -> None:
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    if sys.platform == "linux":
+        setproctitle("airflow scheduler -- runlink")
+    add_masker(internals.mask)
+    settings = load_settings()
+    sender = Sender(settings, transport=transport_source(settings), metrics=AirflowMetrics())
+    sender.start()
+    collector, boundary = Collector(settings), Boundary("Runlink cannot reconcile with Airflow's records for now.")
+    while os.getppid() == scheduler and not stopping.is_set():
+        busy = False
+        with boundary(), create_session() as session:
+            busy = collector.step(session)
+        if not busy:
+            time.sleep(_STEP_SECONDS)
+    collector.resign()
+    sender.stop(_STOP_SECONDS - _STEP_SECONDS)

@@ -1,0 +1,1 @@
+"""What tasks, the scheduler and the API server share."""

@@ -1,0 +1,149 @@
+"""The datasets that a task read and wrote, from every source that needs no code from its author."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from airflow.sdk import Asset, AssetAlias
+
+from runlink.airflow._compat import internals
+from runlink.airflow.state.errors import describe_error
+from runlink.airflow.task import extractors
+from runlink.airflow.task.extractors import Found, Phase
+from runlink.core import facets, names
+from runlink.core.events import Run, dataset_entry
+from runlink.core.facets import Json
+from runlink.core.names import Dataset
+from runlink.core.settings import setting
+
+ASSET_NAMESPACE = "airflow-asset"
+DEFAULT_TIMEOUT = 10.0
+
+
+def with_datasets(run: Run, task_instance: Any, phase: Phase) -> Run:
+    """The run with all that is known of its data by now. A source that fails or is slow is an `extractionError`."""
+    task = task_instance.task
+    automatic = not getattr(task, "runlink_records_datasets", False)
+    hooks = internals.collected_hook_lineage() if automatic and phase != "start" else None
+    found = Found(list(run.inputs), list(run.outputs))
+    sources: dict[str, Callable[[], Found]] = {}
+    if task.inlets or task.outlets:
+        sources["inlets and outlets"] = lambda: _declared(task_instance, with_aliases=automatic and phase != "start")
+    if automatic and phase != "pause" and extractors.applies_to(task):
+        sources[task.task_type] = lambda: extractors.extract(task_instance, phase)
+    if hooks:
+        sources["hook lineage"] = lambda: _hook_files(hooks)
+        # An operator that has described its SQL ran the same statements through its hook.
+        sources["hook SQL"] = lambda: Found() if "sql" in run.job_facets | found.job_facets else _hook_sql(hooks)
+    if not sources:
+        return run
+    errors = []
+    for name, source in sources.items():
+        result = _within_time(source)
+        if isinstance(result, Found):
+            found.add(result)
+            errors += [(name, problem) for problem in result.problems]
+        else:
+            errors.append((name, describe_error(result, task, task_instance._ti_context_from_server.dag_run) or ""))
+    return replace(
+        run,
+        run_facets=found.run_facets | run.run_facets | _extraction_error(errors, len(sources)),
+        job_facets=found.job_facets | run.job_facets,
+        inputs=_merged(found.inputs),
+        outputs=_merged(found.outputs),
+    )
+
+
+def asset_dataset(uri: str) -> Dataset:
+    """An asset that is only a name is no place, and least of all a file in the worker's directory."""
+    return names.from_location(uri) if "://" in uri or uri.startswith("/") else names.dataset(ASSET_NAMESPACE, uri)
+
+
+def _within_time(source: Callable[[], Found]) -> Found | BaseException:
+    """A thread, unlike an alarm, can be left behind inside a database driver's blocking call."""
+    try:
+        seconds = float(setting("extraction_timeout") or DEFAULT_TIMEOUT)
+    except ValueError:
+        seconds = DEFAULT_TIMEOUT
+    results: list[Found | BaseException] = []
+
+    def work() -> None:
+        try:
+            results.append(source())
+        except BaseException as error:  # noqa: BLE001 - Other people's code, which may even call exit().
+            results.append(error)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[work], name=extractors.THREAD, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return results[0] if results else TimeoutError(f"No answer within extraction_timeout, {seconds:g} s.")
+
+
+def _declared(task_instance: Any, *, with_aliases: bool) -> Found:
+    task = task_instance.task
+    outlets = [*task.outlets, *(_aliased(task_instance) if with_aliases else ())]
+    return Found(list(filter(None, map(_entry, task.inlets))), list(filter(None, map(_entry, outlets))))
+
+
+def _aliased(task_instance: Any) -> Iterator[Any]:
+    for alias in task_instance.task.outlets:
+        if isinstance(alias, AssetAlias):
+            for event in task_instance.get_template_context()["outlet_events"][alias].asset_alias_events:
+                yield event.dest_asset_key
+
+
+def _entry(declared: Any) -> Json | None:
+    """An asset or a reference to one, an OpenLineage dataset, or one of Airflow's older lineage entities."""
+    if hasattr(declared, "namespace"):
+        return extractors.as_entry(declared)
+    if hasattr(declared, "cluster"):
+        return dataset_entry(names.table(declared.cluster, declared.database, declared.name))
+    if uri := getattr(declared, "uri", None) or getattr(declared, "url", None):
+        return dataset_entry(asset_dataset(uri))
+    if type(declared).__name__ == "AssetNameRef":
+        from airflow.sdk.execution_time.comms import GetAssetByName
+
+        uri = getattr(internals.ask_supervisor(GetAssetByName(name=declared.name)), "uri", declared.name)
+        return dataset_entry(asset_dataset(uri))
+    return None
+
+
+def _hook_files(hooks: Any) -> Found:
+    most = internals.hook_lineage.MAX_COLLECTED_ASSETS
+    is_cut = max(len(hooks.inputs), len(hooks.outputs)) >= most
+    problems = [f"Airflow kept only the first {most} files of this task."] if is_cut else []
+    return Found(_assets(hooks.inputs), _assets(hooks.outputs), problems=problems)
+
+
+def _assets(reports: Iterable[Any]) -> list[Json]:
+    return [dataset_entry(asset_dataset(report.asset.uri)) for report in reports if isinstance(report.asset, Asset)]
+
+
+def _hook_sql(hooks: Any) -> Found:
+    queries = [extra for extra in getattr(hooks, "extra", ()) if extra.key == "sql_job"]
+    if not queries:
+        return Found()
+    from runlink.airflow.task.hook_sql import trace_queries  # Only tasks that run SQL pay for a parser.
+
+    return trace_queries(queries)
+
+
+def _merged(entries: Iterable[Json]) -> list[Json]:
+    merged: dict[tuple[str, str], Json] = {}
+    for entry in entries:
+        known = merged.setdefault((entry["namespace"], entry["name"]), {})
+        known |= {key: known.get(key, {}) | value if isinstance(value, dict) else value for key, value in entry.items()}
+    return list(merged.values())
+
+
+def _extraction_error(errors: list[tuple[str, str]], sources: int) -> Json:
+    if not errors:
+        return {}
+    return facets.standard(
+        "ExtractionErrorRunFacet",
+        totalTasks=sources,
+        failedTasks=len(dict(errors)),
+        errors=[{"task": name, "errorMessage": message[: facets.MAX_ERROR_LENGTH]} for name, message in errors],
+    )

@@ -1,0 +1,151 @@
+"""One try, as its own process sees it."""
+
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from runlink.airflow._compat import internals
+from runlink.airflow.state.errors import Boundary, describe_error
+from runlink.airflow.state.run_registry import RunRegistry
+from runlink.airflow.state.runs import TryKey, dag_source, describe_try
+from runlink.airflow.task.datasets import with_datasets
+from runlink.airflow.task.extractors import Phase
+from runlink.airflow.task.relay import Relay
+from runlink.core import facets
+from runlink.core.context import set_process_run
+from runlink.core.events import Outcome, Run
+from runlink.core.facets import Json
+from runlink.core.settings import Settings, setting
+from runlink.core.times import now
+from runlink.delivery.emit import COLLECTED, emit
+from runlink.delivery.open_runs import OPEN_RUNS
+from runlink.delivery.outbox import Outbox
+
+
+class TaskTry:
+    def __init__(self, settings: Settings, task_instance: Any) -> None:
+        self.task_instance = task_instance
+        self._settings = settings
+        self._server = task_instance._ti_context_from_server
+        self._bundle = getattr(task_instance, "bundle_instance", None)
+        self._in_process = self._bundle is None  # As under `airflow dags test`.
+        self._ledger = ledger = RunRegistry(settings, emit if self._in_process else None)
+        # Chosen once, or the try's end could overtake its start.
+        self._is_local = self._in_process or (ledger.lease.has_live_holder() and os.access(ledger.folder, os.W_OK))
+        self._relay = Relay()
+        self._undo = ExitStack()
+        self._started = self._ended = self._terminated = False
+        task = task_instance.task
+        self._run = describe_try(
+            settings, self._server.dag_run, TryKey.of(task_instance), task.task_type, task.owner, self._source()
+        )
+
+    def start(self) -> None:
+        """Called before each `execute`, so again after a deferral and for each poke."""
+        self._become_current()
+        self._notice_termination()
+        if not (self._server.task_reschedule_count or self._server.next_method):
+            self._run = with_datasets(self._run, self.task_instance, "start")
+            self._record([self._start_event()])
+            self._started = True
+        if not self._is_local:
+            self._relay.follow()
+
+    def end(self, outcome: Outcome, error: BaseException | str | None = None) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        phase: Phase = "failure" if outcome == "failed" else "complete"
+        run = self._run if outcome == "skipped" else with_datasets(self._run, self.task_instance, phase)
+        if self._terminated and outcome != "succeeded" and not self._in_process:
+            # Only Airflow's records say whether it was cleared, marked by hand, timed out with its DAG or evicted.
+            ending = _progress(run)
+        elif outcome == "failed":
+            ending = run.closed(now(), outcome, describe_error(error, self.task_instance.task, self._server.dag_run))
+        else:
+            ending = run.closed(now(), outcome, "The task skipped itself." if outcome == "skipped" else None)
+        self._record([ending] if self._started else [self._start_event(), ending])
+
+    def leave(self) -> None:
+        """The process is about to exit, or under `dags test` to go on to another task."""
+        with self._undo:
+            if self.task_instance.state == "skipped":  # Airflow 3.1 has no hook for it.
+                self.end("skipped")
+            elif (
+                not self._ended and internals.collected_hook_lineage()
+            ):  # It will resume in a process that knows nothing.
+                self._record([_progress(with_datasets(self._run, self.task_instance, "pause"))])
+            if not self._is_local:
+                self._relay.finish()
+
+    def _start_event(self) -> Json:
+        resumed_from = getattr(self._server, "start_date", None)
+        return self._run.started(resumed_from or self.task_instance.start_date)
+
+    def _record(self, events: Sequence[Json]) -> None:
+        routes = [self._ledger.record, self._relay.send] if self._is_local else [self._relay.send, emit]
+        with Boundary("Runlink could not hand over its events, and tries another route.")():
+            routes[0](events)
+            return
+        routes[1](events)
+
+    def _source(self) -> Json:
+        source = dag_source(self._settings, self.task_instance.task.dag.fileloc, getattr(self._bundle, "version", None))
+        return facets.source_code(source)
+
+    def _become_current(self) -> None:
+        """Make this try the parent of whatever is emitted from here on, in this process or a child."""
+        inherited = self._run.context.to_env()
+        if self._in_process:
+            internals.forget_hook_lineage()
+        elif self._is_local:
+            page = self._ledger.page(self._server.dag_run.dag_id, self._server.dag_run.run_id)
+            inherited |= {COLLECTED: "1", OPEN_RUNS: str(page.children(self._run.context.run.run_id))}
+        else:
+            inherited |= {COLLECTED: "1"} | self._relayed_home()
+        set_process_run(self._run.context)
+        self._undo.callback(set_process_run, None)
+        self._undo.callback(_set_environment, {name: os.environ.get(name) for name in inherited})
+        _set_environment(inherited)
+        task = self.task_instance.task
+        if hasattr(task, "bash_command") and isinstance(getattr(task, "env", None), dict):
+            # Such a command inherits nothing, so it would not find the outbox either.
+            where = {"RUNLINK_HOME": str(self._settings.home), "RUNLINK_NAMESPACE": self._settings.namespace}
+            task.env = where | inherited | task.env
+
+    def _relayed_home(self) -> dict[str, str]:
+        """Events wait in a temporary folder if `home` is read-only, or has a sender that would bypass the ledger."""
+        outbox = Outbox(self._settings.home)
+        nearest = next(path for path in (outbox.new.folder, *outbox.new.folder.parents) if os.access(path, os.F_OK))
+        if nearest.is_dir() and os.access(nearest, os.W_OK) and not outbox.has_live_sender():
+            return {}
+        home = self._undo.enter_context(tempfile.TemporaryDirectory(prefix="runlink-"))
+        staying = {key: str(getattr(self._settings, key)) for key in ("store", "artifacts", "catalog")}
+        return {"RUNLINK_HOME": home} | {f"RUNLINK_{key.upper()}": staying[key] for key in staying if not setting(key)}
+
+    def _notice_termination(self) -> None:
+        airflows = signal.getsignal(signal.SIGTERM)
+        if not callable(airflows) or threading.current_thread() is not threading.main_thread():
+            return
+
+        def on_termination(number: int, frame: Any) -> None:
+            self._terminated = True
+            airflows(number, frame)
+
+        signal.signal(signal.SIGTERM, on_termination)
+
+
+def _progress(run: Run) -> Json:
+    return run.noted(now()) | {"eventType": "RUNNING"}
+
+
+def _set_environment(values: dict[str, str] | dict[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

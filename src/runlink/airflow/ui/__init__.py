@@ -1,0 +1,1 @@
+"""Code that runs in Airflow's API server."""

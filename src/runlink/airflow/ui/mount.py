@@ -1,0 +1,86 @@
+"""Mounts the web app in Airflow's API server.
+
+Every Airflow process loads the plugin, and only the API server serves, so nothing heavy is imported until a request.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
+
+PREFIX = "/runlink"
+
+
+class LazyApp:
+    def __init__(self) -> None:
+        self._app: ASGIApp | None = None
+        self._building = threading.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from starlette.concurrency import run_in_threadpool
+
+        # Imports on the event loop would hold up the heartbeats of running tasks.
+        app = await run_in_threadpool(self._build) if self._app is None else self._app
+        await app(scope, receive, send)
+
+    def _build(self) -> ASGIApp:
+        from runlink.airflow.ui import redirects
+        from runlink.airflow.ui.viewers import airflow_viewer
+        from runlink.core.settings import load_settings
+        from runlink.web.access import Access, token_writer
+        from runlink.web.app import create_app
+
+        with self._building:
+            if self._app is None:
+                settings = load_settings()
+                app = create_app(settings, Access(airflow_viewer, token_writer(settings)))
+                app.include_router(redirects.router)
+                app.state.login_url = f"{_root()}/api/v2/auth/login"
+                self._app = app
+            return self._app
+
+
+class AddSlash:
+    """A mount answers only below its prefix, and Airflow's UI takes the bare prefix for a page that it lacks."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._paths = {PREFIX, _root() + PREFIX}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from starlette.responses import RedirectResponse
+
+        app = RedirectResponse(pages_path()) if scope.get("path") in self._paths else self._app
+        await app(scope, receive, send)
+
+
+def root_middlewares() -> list[dict[str, Any]]:
+    return [{"middleware": AddSlash, "name": "Runlink"}]
+
+
+def fastapi_apps() -> list[dict[str, Any]]:
+    return [{"app": LazyApp(), "url_prefix": PREFIX, "name": "Runlink"}]
+
+
+def external_views() -> list[dict[str, Any]]:
+    """The entry in Airflow's navigation, and the tab of a DAG run."""
+    tab = f"{pages_path()}dag-run?dag_id={{DAG_ID}}&run_id={{RUN_ID}}"
+    return [
+        {"name": "Lineage", "href": pages_path(), "destination": "nav", "url_route": "runlink"},
+        {"name": "Lineage", "href": tab, "destination": "dag_run", "url_route": "runlink-run"},
+    ]
+
+
+def pages_path() -> str:
+    return f"{_root()}{PREFIX}/"
+
+
+def _root() -> str:
+    from urllib.parse import urlsplit
+
+    from airflow.configuration import conf
+
+    return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")

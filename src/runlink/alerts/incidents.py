@@ -1,0 +1,120 @@
+"""What is worth a message now."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+from runlink.answers.health import UnhealthyDataset, health
+from runlink.core.names import Dataset
+from runlink.core.wording import listing, short
+from runlink.lineage.audience import Affected, blast_radius
+from runlink.lineage.history import History
+from runlink.quality.schema_change import SchemaChange, schema_change
+from runlink.store.keys import Job
+from runlink.store.reads.windows import TICK, Window
+
+SCHEMA_NEWS = timedelta(days=3)
+"""How long a schema change is news. After that its readers have adapted, or failed and said so."""
+
+_EARLIER_VERSIONS = 500
+_HEADLINES = {"bad": "is bad", "tainted": "was built from bad data", "late": "missed its deadline", "stale": "is stale"}
+
+
+class Incident(NamedTuple):
+    key: str
+    """The same for as long as the cause lasts, through new versions and new deadlines."""
+    title: str
+    cause: Dataset
+    detail: str
+    since: datetime
+    concerns: frozenset[str]
+    """What must be well again for it to be over."""
+    subject: Dataset
+    """The most urgent of the datasets that it concerns."""
+    audience: list[Dataset]
+    """Those whose owners are told."""
+    reach: list[Affected] | None = None
+    """Of a schema change. For the others `why` works it out."""
+
+    @property
+    def gravest(self) -> frozenset[str]:
+        """Wrong data is news even to those who know that it is late."""
+        return frozenset(it for it in self.concerns if it.startswith("wrong ")) or self.concerns
+
+
+class _Schema(NamedTuple):
+    at: datetime
+    key: int
+    writer: Job | None = None
+
+
+def incidents(history: History, at: datetime) -> list[Incident]:
+    return [*_problems(history, at), *_schema_breaks(history, at)]
+
+
+def _problems(history: History, at: datetime) -> Iterator[Incident]:
+    for problem in health(history, at=at, limit=None).problems:
+        found = [(it, symptom) for it in problem.datasets for symptom in _alarming(it)]
+        if found:
+            cause = Dataset(problem.namespace, problem.name)
+            first, symptom = min(found, key=lambda it: it[1] == "tainted")
+            consumers = [it.key for it in problem.datasets if it.is_consumer]
+            yield Incident(
+                key=f"data {cause}",
+                title=f"{short(first.name)} {_HEADLINES[symptom]}",
+                cause=cause,
+                detail=problem.detail,
+                since=problem.since,
+                concerns=frozenset(f"{'late' if s in ('late', 'stale') else 'wrong'} {it.dataset}" for it, s in found),
+                subject=first.key,
+                audience=[cause, *(it.key for it, _ in found), *consumers],
+            )
+
+
+def _alarming(dataset: UnhealthyDataset) -> list[str]:
+    worth_telling = _HEADLINES if dataset.tier == 0 else ("late", "stale")
+    return [symptom for symptom in dataset.symptoms if symptom in worth_telling]
+
+
+def _schema_breaks(history: History, at: datetime) -> Iterator[Incident]:
+    since = at - SCHEMA_NEWS
+    for dataset in history.versions.reshaped(since, at):
+        for when, change in _lasting_breaks(history, _schemas(history, dataset, since, at), since):
+            # The readers are those from before the change: one that has since failed may no longer name the column.
+            reached, _ = blast_radius(history, dataset, when - TICK, change.broken)
+            if reach := [it for it in reached if it.key != dataset]:
+                key = f"schema {dataset} {' '.join(sorted(change.broken))}"
+                title = f"{short(dataset)} broke {listing(change.broken)}"
+                audience = [it.key for it in reach if it.owners]
+                yield Incident(key, title, dataset, str(change), when, frozenset([key]), dataset, audience, reach)
+
+
+def _schemas(history: History, dataset: Dataset, since: datetime, at: datetime) -> list[_Schema]:
+    """As its writers gave them; or, if none did, as anyone did."""
+    versions = history.versions.history(dataset, since, at, limit=_EARLIER_VERSIONS)
+    versions += history.versions.history(dataset, at=since - TICK, limit=3)
+    if written := [_Schema(it.at, it.schema_key, it.job) for it in reversed(versions) if it.schema_key]:
+        return written
+    (earlier,) = history.versions.last_schemas([Window(dataset, until=since - TICK)]).values()
+    (reported,) = history.versions.schemas([Window(dataset, since, at)]).values()
+    return [_Schema(when, key) for when, key in [(since - TICK, earlier), *reported] if key]
+
+
+def _lasting_breaks(
+    history: History, schemas: list[_Schema], since: datetime
+) -> Iterator[tuple[datetime, SchemaChange]]:
+    facets = history.facets.load(schema.key for schema in schemas)
+    known: set[int] = set()
+    for old, new in pairwise(schemas):
+        known.add(old.key)
+        if new.at < since or old.key == new.key or not (change := schema_change(facets[old.key], facets[new.key])):
+            continue
+        # An earlier schema comes back with a repair, or as two tools take turns to report the columns they know.
+        # It is a break only when one writer takes back a column that it had added.
+        takes_back = new.writer and new.writer == old.writer and not change.added and not change.retyped
+        lasting = schema_change(facets[old.key], facets[schemas[-1].key])
+        if (takes_back or new.key not in known) and lasting and not set(change.broken).isdisjoint(lasting.broken):
+            yield new.at, change

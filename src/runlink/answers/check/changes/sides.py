@@ -1,0 +1,229 @@
+"""The two versions of a project, with the head moved onto the base's target so that they can be compared."""
+
+import codecs
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping
+from datetime import timedelta
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from runlink.answers.check.changes.variables import Variables, in_package
+from runlink.core.errors import RunlinkError
+from runlink.core.names import Dataset
+from runlink.dbt.artifacts import Node
+from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
+from runlink.dbt.column_schemas import Schemas
+from runlink.dbt.origin import recorded_origin
+from runlink.dbt.project import Columns, Project, load_project, name_key, target_folder
+from runlink.dbt.templating.branches import branch_edit, live_branches
+from runlink.dbt.templating.jinja import differing, words
+from runlink.dbt.templating.templates import Templates, raw_code
+from runlink.sql.cache import TraceCache
+
+_DOTTED_NAME = re.compile(r"""\b(?:from|join)\s+(?:[\w"`-]+\.)?["`]?(\w+)["`]?\.["`]?(\w+)""", re.IGNORECASE)
+_PLACE = ("database", "schema", "alias", "identifier", "relation_name")
+
+
+class Written(msgspec.Struct, gc=False):
+    """Settings as they stand in the project's files, before a target or a variable is filled in."""
+
+    unrendered_config: dict[str, Any] | None = None
+    unrendered_database: str | None = None
+    unrendered_schema: str | None = None
+
+
+class Renaming(NamedTuple):
+    cause: str
+    evidence: object
+    depends_on_target: bool
+    """It may then move a table in production, and not under the target that was compiled."""
+
+
+class _AllWritten(msgspec.Struct):
+    nodes: dict[str, Written]
+    sources: dict[str, Written] | None = None
+
+
+class _AllDefined(msgspec.Struct):
+    metrics: dict[str, dict[str, Any]] | None = None
+    semantic_models: dict[str, dict[str, Any]] | None = None
+    saved_queries: dict[str, dict[str, Any]] | None = None
+
+
+_Part = TypeVar("_Part", _AllWritten, _AllDefined)
+
+
+class Side:
+    """One version. Its models are traced only when they are asked for."""
+
+    def __init__(self, folder: Path, namespace: str, cache: TraceCache) -> None:
+        self.folder = target_folder(folder)
+        self._cache = cache
+        self._traced: dict[str, TracedModel | None] = {}
+        self.project = load_project(self.folder, namespace)
+        self.templates = Templates(self.project)
+        self.tables = {key: node for key, node in self.project.nodes.items() if node.is_table}
+        self.known: Mapping[str, Columns] = {}
+        self.variables: dict[str, Any] = {}
+        self.rendered = lru_cache(1024)(self._rendered)  # Thousands of models may share one hook.
+
+    def _rendered(self, package: str | None, *texts: tuple[str, str]) -> str:
+        from runlink.answers.check.changes.rendering import rendered  # Few checks need Jinja itself.
+
+        return rendered(dict(texts), in_package(self.variables, package))
+
+    @cached_property
+    def schemas(self) -> Schemas:
+        return Schemas(self.project, self.known)
+
+    @cached_property
+    def written(self) -> dict[str, Written]:
+        found = self._read(_AllWritten)
+        return found.nodes | (found.sources or {})
+
+    @cached_property
+    def definitions(self) -> dict[str, dict[str, Any]]:
+        """Metrics, semantic models and saved queries, whole."""
+        found = self._read(_AllDefined)
+        return (found.metrics or {}) | (found.semantic_models or {}) | (found.saved_queries or {})
+
+    def _read(self, part: type[_Part]) -> _Part:
+        path = self.folder / "manifest.json"
+        try:
+            return msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=part)
+        except (OSError, msgspec.DecodeError) as error:
+            raise RunlinkError(f"Cannot read the settings and definitions in {path}: {error}.") from None
+
+    @cached_property
+    def _by_short_name(self) -> dict[tuple[str, ...], Node]:
+        return {name_key(self.project.parts(node)[-2:]): node for node in self.tables.values()}
+
+    def parents(self, node: Node) -> list[Node]:
+        """With those of the project's tables that the node names without `ref`."""
+        found = {parent.unique_id: parent for parent in self.project.parents(node)}
+        for schema, table in _DOTTED_NAME.findall(raw_code(node)):
+            if (parent := self._by_short_name.get((schema.lower(), table.lower()))) and parent is not node:
+                found[parent.unique_id] = parent
+        return list(found.values())
+
+    def parents_first(self, nodes: Iterable[Node], done: Container[str] = ()) -> Iterator[Node]:
+        """These nodes and their ancestors. dbt's own order is blind to tables that are named without `ref`."""
+        waiting = [(node, False) for node in nodes][::-1]
+        started: set[str] = set()
+        while waiting:
+            node, is_ready = waiting.pop()
+            if is_ready:
+                yield node
+            elif node.unique_id not in started and node.unique_id not in done:
+                started.add(node.unique_id)
+                waiting += [(node, True), *((parent, False) for parent in self.parents(node))]
+
+    def traced(self, node: Node) -> TracedModel | None:
+        """None for a node with no compiled code."""
+        for ready in self.parents_first([node], self._traced):
+            self._traced[ready.unique_id] = (
+                trace_model(ready, self.schemas, self._cache) if is_traceable(ready) else None
+            )
+        return self._traced[node.unique_id]
+
+    def dataset(self, node: Node) -> Dataset:
+        return self.project.dataset(node)
+
+
+class Sides:
+    def __init__(self, base: Path, head: Path, namespace: str | None, cache: TraceCache) -> None:
+        self.base, self.head = Side(base, "", cache), Side(head, "", cache)
+        if self.base.project.name != self.head.project.name and not self.base.tables.keys() & self.head.tables.keys():
+            names = f"{self.base.project.name!r} and {self.head.project.name!r}"
+            raise RunlinkError(f"{base} and {head} hold different dbt projects, {names}. Give two versions of one.")
+        recorded = recorded_origin(self.base.project.manifest.metadata.env)
+        self.namespace = namespace or (recorded.namespace if recorded else None)
+        self.base.project.namespace = self.head.project.namespace = self.namespace or f"dbt://{self.base.project.name}"
+        self.before = self._pair()
+        """The base's node for each unique ID of the head that has one."""
+        self.original = {key: msgspec.structs.replace(self.head.tables[key]) for key in self.before}
+        """The head's nodes as they were before they were moved."""
+        self.variables = Variables(self.base.folder, self.head.folder)
+        self.base.variables, self.head.variables = self.variables.sides
+        self.renaming = lru_cache(self._renaming)
+        self._move_head()
+        # A catalog describes the warehouse and not the change, so both sides get the same one.
+        listed = self.head.project.columns | self.base.project.columns
+        self.base.known = self.head.known = {k: v for k, v in listed.items() if k.startswith(("source.", "seed."))}
+
+    def _renaming(self, package: str | None) -> list[tuple[str, Renaming]]:
+        """The parts of a table's name whose macro, such as `generate_schema_name`, or its variables changed."""
+        found = []
+        for part in ("database", "schema", "alias"):
+            old, new = (side.templates.naming(part, package) for side in (self.base, self.head))
+            if edited := differing(old, new):
+                code = [[words(side.get(key, "")) for key in edited] for side in (old, new)]
+                found.append((part, Renaming(f"generate_{part}_name", code, bool(branch_edit(old, new)))))
+            # dbt gives these macros the variables of the package that defines them.
+            owner = package if any(key.startswith(f"macro.{package}.") for key in new) else self.head.project.name
+            if values := self.variables.changed(owner, old.values(), new.values()):
+                in_a_branch = self.variables.changed(owner, live_branches(old), live_branches(new))
+                cause = f"the variable {', '.join(values)} in generate_{part}_name"
+                found.append((part, Renaming(cause, values, bool(in_a_branch))))
+        return found
+
+    def _pair(self) -> dict[str, Node]:
+        """By unique ID, or else by table: a model can get a new name, package or version and keep its table."""
+
+        def table(project: Project, node: Node) -> tuple[object, ...]:
+            return node.kind == "source" and node.schema, node.setting("schema"), project.parts(node)[-1].lower()
+
+        base, head = self.base, self.head
+        gone = {table(base.project, node): node for key, node in base.tables.items() if key not in head.tables}
+        pairs = {key: base.tables.get(key) or gone.pop(table(head.project, n), None) for key, n in head.tables.items()}
+        return {key: node for key, node in pairs.items() if node}
+
+    def _move_head(self) -> None:
+        for key, old in self.before.items():
+            for field in _PLACE:
+                setattr(self.head.tables[key], field, getattr(old, field))
+        for side in (self.base, self.head):
+            invocation = side.project.manifest.metadata.invocation_id
+            for node in (node for node in side.tables.values() if node.sql):
+                sql = self._moved_sql(node) if side is self.head else node.sql or ""
+                node.compiled_code = sql.replace(invocation, "invocation") if invocation else sql
+        for key, old in self.before.items():
+            node = self.head.tables[key]
+            if old.sql and node.sql and old.sql != node.sql and self.head.templates.reads_the_clock(node):
+                old.compiled_code = _without_today(old.sql, self.base.project)
+                node.compiled_code = _without_today(node.sql, self.head.project)
+
+    def _moved_sql(self, node: Node) -> str:
+        """With the base's names for its tables, and for the functions in its own schema."""
+        sql = node.sql or ""
+        tables = (table for table in (node, *self.head.project.parents(node)) if table.unique_id in self.original)
+        moves = {self.original[table.unique_id].relation_name: table.relation_name for table in tables}
+        for name, moved in moves.items():
+            if name and moved and name != moved:
+                first, *others = sql.split(name)
+                # An unquoted name can be the start of a longer one.
+                sql = first + "".join((name if re.match(r"\w", rest) else moved) + rest for rest in others)
+        schema = self.original.get(node.unique_id, node).schema
+        if schema and schema != node.schema and schema in sql:
+            sql = re.sub(rf'\b{re.escape(schema)}(?=["`]?\.[\w"`]+\()', lambda _: node.schema or "", sql)
+        return sql
+
+    def is_same_sql(self, node: Node) -> bool:
+        """Whether a head node compiled to the same text as before, but for the name of its schema or database."""
+        old, original = self.before[node.unique_id], self.original[node.unique_id]
+        was, now = old.sql or "", node.sql or ""
+        for before, after in ((old.schema, original.schema), (old.database, original.database)):
+            if was != now and before and after and before != after and after in now:
+                either = re.compile(rf"\b(?:{re.escape(before)}|{re.escape(after)})\b")
+                was, now = either.sub("", was), either.sub("", now)
+        return was == now
+
+
+def _without_today(sql: str, project: Project) -> str:
+    """Blank out the moment of compiling, in whichever time zone it was written."""
+    at = project.manifest.metadata.generated_at
+    days = "|".join(f"{at + timedelta(days=shift):%Y-%m-%d}" for shift in (-1, 0, 1))
+    return re.sub(rf"(?:{days})(?:[ T]\d[\d:.+-]*)?", "2000-01-01", sql)

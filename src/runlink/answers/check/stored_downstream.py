@@ -1,0 +1,75 @@
+"""What the store knows downstream of some dbt tables. It is a question of its own, so that a server can answer it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+
+import msgspec
+
+from runlink.catalog.patterns import Pattern
+from runlink.catalog.profiles import Profile
+from runlink.core.columns import ColumnLineage
+from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.lineage.metadata import profiles, reader_profiles
+from runlink.lineage.traversal import walk
+from runlink.store.keys import Job
+from runlink.store.reads.graph import Evidence
+from runlink.store.reads.listings import Listings
+
+
+class Link(msgspec.Struct):
+    source: Dataset
+    target: Dataset | None
+    job: Job
+    evidence: Evidence
+    lineage: ColumnLineage | None
+
+
+class StoredDownstream(msgspec.Struct):
+    written: dict[str, list[Dataset]] = {}
+    """What each of the jobs that were asked about writes."""
+    links: list[Link] = []
+    profiles: list[tuple[tuple[Dataset, ...], Profile]] = []
+    """For each dataset on the way, with all its names."""
+    readers: list[tuple[Job, Profile]] = []
+    """The jobs on the way that write nothing."""
+
+
+def surroundings(history: History, project: str, jobs: str, tables: str) -> StoredDownstream:
+    """Everything downstream of these dbt nodes and of these tables, each given one to a line."""
+    graph = history.graph()
+    written: dict[str, set[Dataset]] = {}
+    for edge in graph.edges_of(_jobs_named(history, set(jobs.splitlines()))):
+        written.setdefault(edge.job.name, set()).update([edge.target] if edge.target else [])
+    named = (name for text in tables.splitlines() for name in history.directory.matching(Pattern(text)))
+    walked = walk(graph, dict.fromkeys(sorted(set(named).union(*written.values()))))
+    edges = [step.edge for step in walked.steps]
+    # The project's own column lineage comes from the manifests that are compared.
+    keys = {edge.lineage_key for edge in edges if edge.lineage_key and not is_job_of(project, edge.job)}
+    lineage = graph.column_lineage(keys)
+    groups = history.names.groups(walked.reached)
+    return StoredDownstream(
+        {job: sorted(datasets) for job, datasets in written.items()},
+        [Link(e.source, e.target, e.job, e.evidence, lineage.get(e.lineage_key)) for e in edges if e.source],
+        [(groups[name], _public(it)) for name, it in profiles(history, walked.reached, definitions=False).items()],
+        [(job, _public(it)) for job, it in reader_profiles(history, walked).items()],
+    )
+
+
+def is_job_of(project: str, job: Job) -> bool:
+    kind, _, rest = job.name.partition(".")
+    return kind in ("model", "snapshot", "exposure", "metric", "semantic_model") and rest.startswith(f"{project}.")
+
+
+def _jobs_named(history: History, names: set[str]) -> Iterator[Job]:
+    """In any namespace. One search for each kind of node, since there may be thousands of names."""
+    for kind in sorted({name.partition(".")[0] for name in names}):
+        found, _ = Listings(history.connection).page(Job, None, sys.maxsize, like=f"{kind}.%")
+        yield from (job for job in found if job.name in names)
+
+
+def _public(profile: Profile) -> Profile:
+    owners = tuple(msgspec.structs.replace(owner, notify=()) for owner in profile.owners)
+    return msgspec.structs.replace(profile, owners=owners, sla=None)

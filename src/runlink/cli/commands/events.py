@@ -1,0 +1,174 @@
+"""`runlink ingest`, `export` and `prune`."""
+
+import gzip
+import signal
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from functools import partial
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runlink.cli.output import PATH, plain, time_option
+from runlink.cli.progress import progress
+from runlink.core.errors import RunlinkError
+from runlink.core.settings import Settings, load_settings
+from runlink.core.times import now
+from runlink.store import ingest as ingesting
+from runlink.store.cards import renew_cards
+from runlink.store.database import Store
+from runlink.store.export import export_lines
+from runlink.store.files import split_events
+from runlink.store.keys import from_micros
+
+_FAULTS_SHOWN = 100
+_EVENT_FILES = (".json", ".jsonl", ".ndjson")
+
+
+class _Faults:
+    def __init__(self) -> None:
+        self.count = 0
+
+    def tell(self, place: object, reason: object) -> None:
+        self.count += 1
+        if self.count <= _FAULTS_SHOWN:
+            print(plain(f"{place}: {reason}"), file=sys.stderr)
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=PATH)
+def ingest(files: tuple[Path, ...]) -> None:
+    """Load OpenLineage events: a JSON event, an array, or JSON Lines. Bad ones are listed, and the rest are kept.
+
+    FILES are files or folders; - is standard input.
+    """
+    faults, accepted, duplicates = _Faults(), 0, 0
+    with _store_function(load_settings()) as store, progress() as show:
+        for batch in ingesting.in_batches(event for path in _files_in(files) for event in _read(path, faults)):
+            report = store([event for _, event in batch])
+            show("")
+            for position, reason in report.rejected:
+                faults.tell(batch[position][0], reason)
+            accepted, duplicates = accepted + len(batch) - len(report.rejected), duplicates + report.duplicates
+            show(f"Stored {accepted:,} events")
+    already = f"; {duplicates:,} already there." if duplicates else "."
+    print(f"Stored {_counted(accepted - duplicates, 'event')}{already}", flush=True)  # In a log, ahead of the error.
+    if faults.count:
+        more = f" Only the first {_FAULTS_SHOWN} are listed." if faults.count > _FAULTS_SHOWN else ""
+        raise RunlinkError(f"Refused: {faults.count:,}.{more} Mend them and load the files again; nothing will double.")
+
+
+@click.command()
+def export() -> None:
+    """Write every stored event as JSON Lines, oldest first."""
+    count = 0
+    with progress() as show:
+        for chunk in _exported(load_settings()):
+            _write_out(chunk)
+            count += chunk.count(b"\n")
+            if not sys.stdout.isatty():
+                show(f"Exported {count:,} events")
+
+
+@click.command()
+@click.option("--keep-days", type=click.IntRange(0, 36_500), help="Drop history older than this.")
+@time_option("--before", "Or drop history before this time.")
+@click.option("--dry-run", is_flag=True, help="Only count.")
+def prune(keep_days: int | None, before: datetime | None, dry_run: bool) -> None:
+    """Drop old runs. The current graph stays, and each dataset's last good version with what it was built from."""
+    from runlink.answers.retention import disposable_runs
+    from runlink.dbt.running.uploads import prune_artifacts
+    from runlink.lineage.history import read_history
+    from runlink.store.prune import delete_runs, sweep
+
+    if (keep_days is None) == (before is None):
+        raise RunlinkError("Say what to keep, with one of --keep-days 90 and --before 2027-01-31.")
+    before = max(before or now() - timedelta(days=keep_days or 0), from_micros(0))
+    settings = load_settings()
+    with Store(settings.store) as store, progress() as show:
+        show("Finding what must stay")
+        with read_history(store, settings) as history:
+            doomed = disposable_runs(history, before)
+        dropped = len(doomed) if dry_run else 0
+        if not dry_run:
+            for dropped in delete_runs(store, doomed):
+                show(f"Dropped {dropped:,} of {len(doomed):,} runs")
+            show("Freeing space")
+            sweep(store)
+    print(
+        f"{'Would drop' if dry_run else 'Dropped'} {_counted(dropped, 'run')} from before {before:%Y-%m-%d %H:%M} UTC."
+    )
+    if files := prune_artifacts(settings, before, dry_run=dry_run):
+        print(f"{'Would delete' if dry_run else 'Deleted'} {_counted(files, 'dbt artifact')}.")
+
+
+@contextmanager
+def _store_function(settings: Settings) -> Iterator[Callable[[list[bytes]], Any]]:
+    if settings.store_is_remote:
+        from runlink.delivery.destinations.store import store_events
+
+        yield partial(store_events, settings)
+    else:
+        with Store(settings.store) as store:
+            yield partial(ingesting.ingest, store)
+            renew_cards(store)
+
+
+def _files_in(paths: tuple[Path, ...]) -> Iterator[Path]:
+    for path in paths:
+        inside = path.rglob("*") if path.is_dir() else ()
+        found = sorted(each for each in inside if each.name.lower().removesuffix(".gz").endswith(_EVENT_FILES))
+        yield from found or [path]
+
+
+def _read(path: Path, faults: _Faults) -> Iterator[tuple[str, bytes]]:
+    name = "standard input" if str(path) == "-" else str(path)
+    try:
+        with _open(path) as file:
+            for place, event in split_events(file):
+                yield f"{name}, {place}", event
+    except IsADirectoryError:
+        faults.tell(name, f"the folder has no file ending in {', '.join(_EVENT_FILES)}")
+    except (OSError, EOFError, zlib.error, UnicodeError, RunlinkError) as error:
+        faults.tell(name, getattr(error, "strerror", None) or error)
+
+
+def _open(path: Path) -> BufferedReader:
+    if path.suffix.lower() == ".gz":
+        return BufferedReader(gzip.GzipFile(path))
+    return open(0, "rb", closefd=False) if str(path) == "-" else path.open("rb")
+
+
+def _exported(settings: Settings) -> Iterator[bytes]:
+    from runlink.delivery.sender import catch_up
+
+    catch_up(settings)
+    if settings.store_is_remote:
+        from runlink.answers.remote import stream
+
+        with stream(settings, "export", {}) as response:
+            yield from response.iter_bytes()
+    else:
+        with Store(settings.store) as store:
+            yield from export_lines(store)
+
+
+def _write_out(chunk: bytes) -> None:
+    try:
+        # With PYTHONUNBUFFERED set, `sys.stdout.buffer` may write only a part, and say nothing.
+        with open(sys.stdout.fileno(), "wb", closefd=False) as out:
+            out.write(chunk)
+    except BrokenPipeError:  # The reader has had enough, as `head` does. End as any Unix tool would.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
+    except OSError as error:
+        raise RunlinkError(f"The export is incomplete: {error.strerror}.") from None
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Runs a dbt command and records it as it goes."""

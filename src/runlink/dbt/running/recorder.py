@@ -1,0 +1,214 @@
+"""Records an invocation's nodes as they finish, so that little is left to do when dbt exits."""
+
+import csv
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from runlink.core.settings import Settings
+from runlink.core.times import as_utc, now
+from runlink.dbt.artifacts import Node, Result
+from runlink.dbt.checks import tests_by_subject
+from runlink.dbt.column_lineage import ModelLineage, trace_project
+from runlink.dbt.descriptions import dataset_facets
+from runlink.dbt.events import Events, has_run, is_declared
+from runlink.dbt.origin import Origin
+from runlink.dbt.outcomes import ending
+from runlink.dbt.project import Columns, Project
+from runlink.dbt.project_cache import ProjectCache
+from runlink.dbt.running.command import Site
+from runlink.delivery.emit import emit
+
+Ask = Callable[[Project, list[Node]], Mapping[str, Columns]]
+"""Asks the warehouse for the columns of these nodes."""
+
+
+class Recorder:
+    def __init__(
+        self,
+        project: Project,
+        site: Site,
+        origin: Origin,
+        command: str,
+        settings: Settings,
+        memory: ProjectCache,
+        deferred: Mapping[str, Node],
+    ) -> None:
+        """`deferred` are the nodes of the manifest that `--defer` resolves unbuilt parents to."""
+        self.project = project
+        self._site = site
+        self._settings = settings
+        self._memory = memory
+        self._deferred = deferred
+        self._current = project.columns | self._seed_columns()
+        self._events = Events(project, origin, command, settings.environment, self._current)
+        self._unchecked = tests_by_subject(project, command)
+        self._opened: set[str] = set()
+        self._closed: set[str] = set()
+        self._held: set[str] = set()
+        # A deferring target lacks most tables, and dashboards do not read it.
+        self._declarable = [] if deferred else [node for node in project.nodes.values() if is_declared(node)]
+        self._news = {node.unique_id for node in self._declarable if memory.is_news(node, self._essence(node))}
+        self._news.update(project.columns)
+        project.columns = memory.columns_of_all(project.nodes.values()) | self._current
+
+    def catch_up(self, started: Mapping[str, datetime], finished: Mapping[str, Result]) -> None:
+        """Record what the log has shown so far, but hold back nodes of which more will be known at the end."""
+        self._open(started, finished)
+        ready = [node for node in self._unclosed(finished) if node.unique_id not in self._held]
+        traced = self._trace(ready)
+        for node in self.project.in_build_order(ready):
+            if self._must_wait(node, finished[node.unique_id], traced.get(node.unique_id)):
+                self._held.add(node.unique_id)
+        self._close([node for node in ready if node.unique_id not in self._held], finished, traced, now())
+        complete = [key for key, tests in self._unchecked.items() if all(test in finished for test in tests)]
+        # The log lacks the age of a source, so freshness waits for sources.json.
+        self._check([key for key in complete if not (key.startswith("source.") and key in finished)], finished, now())
+
+    def take_code(self, final: Project) -> None:
+        """Complete the manifest of the invocation's start from that of its end."""
+        for key, node in self.project.nodes.items():
+            if key not in self._closed and key in final.nodes:
+                node.compiled_code = final.nodes[key].code or node.code
+
+    def finish(
+        self, started: Mapping[str, datetime], results: Mapping[str, Result], at: datetime, ask: Ask | None
+    ) -> None:
+        """Record the rest, and declare the parts of the graph that are new or have changed."""
+        self._open(dict.fromkeys(results, at) | dict(started), results)
+        ready = self._unclosed(results)
+        traced = self._trace(ready)
+        if ask and (wanted := self._worth_asking(results, traced)):
+            answer = ask(self.project, wanted)
+            for node in wanted:
+                self._memory.remember_columns(node, answer.get(node.unique_id, {}))
+            learnt = {node.unique_id: answer[node.unique_id] for node in wanted if node.unique_id in answer}
+            self.project.columns |= learnt
+            self._current |= learnt
+            self._news.update(key for key in learnt if key.startswith("source."))
+            traced = self._trace(ready)
+        self._close(ready, results, traced, at)
+        self._check(list(self._unchecked), results, at)
+        self._declare()
+
+    def _unclosed(self, results: Mapping[str, Result]) -> list[Node]:
+        nodes = (self.project.nodes.get(key) for key in results if key not in self._closed)
+        return [node for node in nodes if node and has_run(node)]
+
+    def _open(self, started: Mapping[str, datetime], results: Mapping[str, Result]) -> None:
+        batch = []
+        for key, at in started.items():
+            if key not in self._opened and (node := self.project.nodes.get(key)) and has_run(node):
+                span = results[key].span() if key in results else None
+                batch.append(self._events.started(node, span[0] if span else at))
+        emit(batch)
+        self._opened.update(started)
+
+    def _trace(self, nodes: list[Node]) -> dict[str, ModelLineage]:
+        for node in nodes:
+            node.compiled_code = node.code or self._compiled_file(node)
+            self._follow_deferral(node)
+            if node.sql and node.unique_id not in self._current:  # What is remembered came from earlier SQL.
+                self.project.columns.pop(node.unique_id, None)
+        return trace_project(self.project, nodes) if nodes else {}
+
+    def _must_wait(self, node: Node, result: Result, traced: ModelLineage | None) -> bool:
+        if node.setting("incremental_strategy") == "microbatch":  # Each batch logs a result under the model's name.
+            return True
+        if node.kind not in ("model", "snapshot") or not ending(result).wrote:
+            return False
+        if traced is None:  # Its SQL is only in the final manifest.
+            return True
+        parents = self.project.parents(node)
+        return bool(traced.lineage.unknown) and any(p.unique_id in self._held or self._is_unknown(p) for p in parents)
+
+    def _worth_asking(self, results: Mapping[str, Result], traced: Mapping[str, ModelLineage]) -> list[Node]:
+        """Another dbt process takes seconds, so only for columns that lineage or a description is waiting for."""
+        nodes, wanted = self.project.nodes, {}
+        gaps = {key for key, found in traced.items() if found.lineage.unknown}
+        described = {key for key, node in nodes.items() if _has_described_columns(node) and self._is_unknown(node)}
+        for key, result in results.items():
+            if (described or key in gaps) and key in nodes and has_run(nodes[key]) and ending(result).wrote:
+                for parent in filter(self._is_unknown, self.project.parents(nodes[key])):
+                    will_be_traced = parent.sql and parent.unique_id in traced
+                    if (key in gaps and not will_be_traced) or parent.unique_id in described:
+                        wanted[parent.unique_id] = parent
+        return list(wanted.values())
+
+    def _is_unknown(self, node: Node) -> bool:
+        return node.unique_id not in self.project.columns and self._memory.columns_of(node) is None
+
+    def _close(
+        self, nodes: list[Node], results: Mapping[str, Result], traced: Mapping[str, ModelLineage], at: datetime
+    ) -> None:
+        batch = []
+        for node in nodes:
+            result, found = results[node.unique_id], traced.get(node.unique_id)
+            batch.append(self._events.closed(node, result, found, (result.span() or (at, at))[1]))
+            if found and "*" not in found.lineage.unknown and ending(result).wrote:
+                self.project.columns[node.unique_id] = found.columns
+                self._memory.remember_columns(node, found.columns)
+                node.compiled_code = node.compiled_sql = None  # Its descendants need only its columns.
+            elif node.kind == "seed" and node.unique_id in self._current:
+                self._memory.remember_columns(node, self._current[node.unique_id])
+        emit(batch)
+        self._closed.update(node.unique_id for node in nodes)
+
+    def _check(self, subjects: Iterable[str], results: Mapping[str, Result], at: datetime) -> None:
+        events, nodes = self._events, self.project.nodes
+        emit([event for key in subjects for event in events.checks(nodes[key], self._unchecked.pop(key), results, at)])
+
+    def _declare(self) -> None:
+        unexecuted = (node for node in self._declarable if node.unique_id not in self._closed)
+        due = [node for node in unexecuted if node.unique_id in self._news or node.code]
+        traced = self._trace([node for node in due if node.code])
+        emit([self._events.declaration(node, traced.get(node.unique_id)) for node in due])
+
+    def _essence(self, node: Node) -> object:
+        """What a declaration says, and to whom. A new commit alone is no news."""
+        datasets = [self.project.dataset(each) for each in (node, *self.project.parents(node))]
+        about = dataset_facets(self.project, node, None)
+        return datasets, about, self._settings.namespace, self._settings.store, self._settings.transport
+
+    def _compiled_file(self, node: Node) -> str | None:
+        """dbt saves each node's SQL before running it, but the manifest with all of it only at the very end."""
+        file, own = Path(node.original_file_path or ""), Path(node.path or "")
+        path = (
+            self._site.target_dir
+            / "compiled"
+            / (node.package_name or "")
+            / (file if file.name == own.name else file / own)
+        )
+        with suppress(OSError, UnicodeDecodeError):
+            if path.stat().st_mtime >= as_utc(self.project.manifest.metadata.generated_at).timestamp():
+                return path.read_text(encoding="utf-8")
+        return None
+
+    def _follow_deferral(self, node: Node) -> None:
+        code = node.code or ""
+        for parent in self.project.parents(node) if self._deferred else ():
+            other = self._deferred.get(parent.unique_id)
+            if other and other.relation_name and other.relation_name in code and str(parent.relation_name) not in code:
+                self.project.relocate(parent, other)
+                self.project.columns.pop(parent.unique_id, None)
+                if columns := self._memory.columns_of(other):
+                    self.project.columns[parent.unique_id] = columns
+                else:
+                    parent.compiled_code = other.code
+
+    def _seed_columns(self) -> dict[str, Columns]:
+        found: dict[str, Columns] = {}
+        for key, node in self.project.nodes.items():
+            if node.kind == "seed" and node.package_name == self.project.name and key not in self.project.columns:
+                path = self._site.project_dir / (node.original_file_path or "")
+                with (
+                    suppress(OSError, ValueError, TypeError, csv.Error),
+                    path.open(encoding="utf-8-sig", newline="") as file,
+                ):
+                    found[key] = dict.fromkeys(next(csv.reader(file, delimiter=node.setting("delimiter") or ","), []))
+        return found
+
+
+def _has_described_columns(node: Node) -> bool:
+    return node.kind == "source" and any(column.description for column in (node.columns or {}).values())

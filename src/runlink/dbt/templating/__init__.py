@@ -1,0 +1,1 @@
+"""A project's Jinja as its authors wrote it, before dbt compiles it."""

@@ -1,0 +1,1 @@
+"""The status of datasets and their versions: checks, taint and deadlines."""

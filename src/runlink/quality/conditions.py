@@ -1,0 +1,45 @@
+"""One word for how each dataset is doing, from its status, its last run and its deadlines."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from runlink.catalog.profiles import Profile
+from runlink.core.names import Dataset
+from runlink.core.times import now
+from runlink.lineage.history import History
+from runlink.quality.deadlines.standings import Standing, standings
+from runlink.quality.status import Status, describe
+from runlink.quality.taint.damage import Damage
+from runlink.quality.taint.states import Tracer
+
+Word = Literal["bad", "tainted", "failed", "late", "stale", "good", "unknown"]
+
+
+class Condition(msgspec.Struct):
+    word: Word
+    """The worst that applies, in the order of `Word`."""
+    status: Status
+    missed: datetime | None
+    """The deadline that it has missed."""
+
+
+def conditions(history: History, tracer: Tracer, known: Mapping[Dataset, Profile]) -> dict[Dataset, Condition]:
+    statuses = describe(history, tracer, [(name, tracer.at) for name in known])
+    due, at = {name: profile for name, profile in known.items() if profile.sla}, now()
+    judged = standings(history, due, at, damage=Damage(history, at, at, due)) if due else []
+    missed = {standing.dataset: standing for standing in judged if standing.status == "missed"}
+    return {name: _condition(status, missed.get(name)) for (name, _), status in statuses.items()}
+
+
+def _condition(status: Status, missed: Standing | None) -> Condition:
+    word: Word = status.status
+    if not status.cause and status.attempt and status.attempt.state == "failed":
+        word = "failed"
+    elif not status.cause and missed:
+        word = "late" if missed.rule == "ready_by" else "stale"
+    return Condition(word, status, missed.deadline if missed else None)

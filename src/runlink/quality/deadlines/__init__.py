@@ -1,0 +1,1 @@
+"""Whether each dataset was ready, and good, by its deadlines."""

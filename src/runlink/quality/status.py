@@ -1,0 +1,196 @@
+"""The status of a dataset, or of one of its versions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+from typing import Literal
+
+import msgspec
+
+from runlink.core.checks import Check
+from runlink.core.names import Dataset
+from runlink.core.wording import checks_text, short
+from runlink.lineage.history import History
+from runlink.quality.rechecks import not_rechecked
+from runlink.quality.taint.faults import Fault, identity, lapse_before
+from runlink.quality.taint.states import Moment, State, Tracer
+from runlink.quality.taint.virtual_datasets import VirtualDatasets
+from runlink.store.reads.versions import Write
+from runlink.store.reads.windows import DAWN, TICK, Window
+
+Checked = Literal["failed", "errored", "warned", "passed", "unchecked"]
+
+CHECKS_TAKE = timedelta(hours=1)
+"""Waiting has to end: a check may have been removed, or may run only after the DAG that waits for it."""
+_WORST_FIRST: tuple[Checked, ...] = ("failed", "errored", "warned", "passed")
+
+
+class Version(msgspec.Struct):
+    """A write, or an attempt at one. Of a run that the viewer may not read, only what happened to the table is told."""
+
+    state: str
+    """`written`; or `failed`, `partial`, `skipped`, `aborted`, `running`, `unchanged` or `dropped`."""
+    at: datetime
+    row_count: int | None = None
+    run_id: str | None = None
+    job: str | None = None
+    git_sha: str | None = None
+
+
+class Cause(msgspec.Struct):
+    """Where data went bad."""
+
+    namespace: str
+    name: str
+    since: datetime
+    detail: str
+    version: Version | None
+    """None for a table that no known job writes."""
+    checks: list[Check]
+
+
+class Status(msgspec.Struct):
+    namespace: str
+    name: str
+    status: Literal["good", "bad", "tainted", "unknown"]
+    """`unknown` when nothing has written or checked it, nor anything that it shows."""
+    checked: Checked
+    """The worst result among its own checks."""
+    label: str
+    """The two in a few words, such as `good, unchecked` or `tainted by orders`."""
+    version: Version | None
+    written_at: datetime | None
+    """For a view or a dashboard, that of the oldest table behind it."""
+    attempt: Version | None
+    """The last run since the version that did not make a new one."""
+    cause: Cause | None
+    """Its own fault when it is bad; the earliest one upstream when it is tainted."""
+    checks: list[Check]
+    not_rechecked: list[str] = []
+    """Checks that failed on an earlier version, and have not run since."""
+
+
+class Viewer:
+    """Words writes and faults, leaving out what comes from runs that the viewer may not read."""
+
+    def __init__(self, history: History, writes: Iterable[Write | None], faults: Iterable[Fault | None] = ()) -> None:
+        found = [fault for fault in faults if fault]
+        run_ids = {write.run_id for write in (*writes, *(fault.write for fault in found)) if write}
+        self.visible = set(history.runs.get(run_ids.union(*(fault.failures.values() for fault in found))))
+
+    def version(self, write: Write | None) -> Version | None:
+        if write is None:
+            return None
+        run = (write.run_id, write.job.name, write.git_sha) if write.run_id in self.visible else ()
+        return Version(write.state, write.at, write.row_count, *run)
+
+    def cause(self, fault: Fault) -> Cause:
+        checks = [shown_check(check, run_id in self.visible) for check, run_id in fault.failures.items()]
+        detail = checks_text(checks) if checks else "a run failed after writing a part of it"
+        return Cause(*fault.dataset, fault.since, detail, self.version(fault.write), checks)
+
+
+def shown_check(check: Check, visible: bool) -> Check:
+    return check if visible else Check(check.assertion, check.outcome, check.name, check.columns, check.severity)
+
+
+def statuses(history: History, datasets: Iterable[Dataset], at: datetime | None = None) -> dict[Dataset, Status]:
+    """Each dataset as a reader would find it, now or at a past time."""
+    tracer = Tracer(history, at)
+    wanted = list(datasets)
+    shown = history.names.shown(wanted)
+    found = describe(history, tracer, [(name, tracer.at) for name in shown.values()])
+    return {dataset: found[shown[dataset], tracer.at] for dataset in wanted}
+
+
+def version_statuses(history: History, writes: Iterable[Write], at: datetime | None = None) -> dict[Write, Status]:
+    """Each version as it was written, with every check that has seen it since. Attempts are left out."""
+    versions = [write for write in writes if write.state == "written"]
+    found = describe(history, Tracer(history, at), [(write.dataset, write.at) for write in versions])
+    return {write: found[write.dataset, write.at] for write in versions}
+
+
+def describe(history: History, tracer: Tracer, moments: Collection[Moment]) -> dict[Moment, Status]:
+    states = tracer.states(moments)
+    after = {it: Window(it[0], s.version.at + TICK if s.version else DAWN, it[1]) for it, s in states.items()}
+    attempts = history.versions.last(after.values(), "attempts")
+    results = checks_of(history, states.values(), tracer.at)
+    viewer = Viewer(
+        history,
+        [*attempts.values(), *(state.version for state in states.values())],
+        (state.fault or state.source for state in states.values()),
+    )
+    checkers = history.runs.get(run_id for found in results.values() for run_id in found.values())
+    unproven = not_rechecked(history, {it.version: results[it] for it in states.values() if it.version})
+    found = {}
+    for it, state in states.items():
+        checks = [shown_check(check, run_id in checkers) for check, run_id in results[state].items()]
+        owed = unproven.get(state.version, []) if state.version else []
+        found[it] = _status(state, checks, owed, attempts[after[it]], viewer)
+    return found
+
+
+def checks_of(history: History, states: Iterable[State], at: datetime) -> dict[State, dict[Check, str]]:
+    """The checks that saw each state, with the run that made each. Where data moves, only the latest results."""
+    states = list(states)
+    ends = history.versions.replaced((state.dataset, state.version.at) for state in states if state.version)
+    upto = {state: Window(state.dataset, until=state.reads_at) for state in states if not state.version}
+    checked = history.versions.last_checked(upto.values())
+    windows = {state: window._replace(since=lapse_before(checked[window] or DAWN)) for state, window in upto.items()}
+    for state in states:
+        if state.version:
+            end = min(at, ends[state.dataset, state.version.at] - TICK)
+            windows[state] = Window(state.dataset, state.version.at, end)
+    observations = history.versions.observations(windows.values(), "checks")
+    found = {}
+    for state, window in windows.items():
+        writer = state.version and state.version.run_id
+        results = {
+            (identity(check), state.is_table and check.outcome == "failed"): (check, seen.run_id)
+            for seen in observations[window]
+            if not seen.own or seen.run_id == writer
+            for check in seen.checks
+        }
+        found[state] = dict(results.values()) | (state.fault.failures if state.fault else {})
+    return found
+
+
+def awaited_checks(history: History, dataset: Dataset, at: datetime) -> list[str]:
+    """A new version is good until its checks have run. These are the ones still to come, for a while after a write."""
+    behind = VirtualDatasets(history, at).behind([dataset])[dataset]
+    last_two = history.versions.writes((Window(name, until=at) for name in behind), 2).values()
+    new = {Window(it[0].dataset, it[1].at, at): it[0].at for it in last_two if it[1:] and at - it[0].at < CHECKS_TAKE}
+    awaited = set()
+    for window, found in history.versions.observations(new, "checks").items():
+        judged: dict[bool, set[str]] = {False: set(), True: set()}
+        for seen in found:
+            ran = (check for check in seen.checks if check.outcome not in ("errored", "skipped"))
+            judged[seen.at >= new[window]].update(check.name or check.assertion for check in ran)
+        awaited |= judged[False] - judged[True]
+    return sorted(awaited)
+
+
+def _status(state: State, checks: list[Check], owed: list[str], attempt: Write | None, viewer: Viewer) -> Status:
+    outcomes = {check.outcome for check in checks}
+    checked: Checked = next((outcome for outcome in _WORST_FIRST if outcome in outcomes), "unchecked")
+    fault, written = state.fault or state.source, state.written_at
+    known = fault or written or checked != "unchecked"
+    if fault:
+        label = "bad" if state.fault else f"tainted by {short(fault.dataset)}"
+    else:
+        remarks = {"unchecked": ", unchecked", "errored": ", checks errored", "warned": ", with warnings"}
+        remarks["passed"] = ", not rechecked" if owed else ""
+        label = f"good{remarks.get(checked, '') if state.version or checks else ''}" if known else "unknown"
+    return Status(
+        *state.dataset,
+        status=state.status if known else "unknown",
+        checked=checked,
+        label=label,
+        version=viewer.version(state.version),
+        written_at=written,
+        attempt=viewer.version(attempt),
+        cause=viewer.cause(fault) if fault else None,
+        checks=checks,
+        not_rechecked=owed,
+    )

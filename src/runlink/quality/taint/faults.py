@@ -1,0 +1,108 @@
+"""The stretches of time in which a dataset itself was bad."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from runlink.core.checks import Check
+from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.taint.virtual_datasets import VirtualDatasets
+from runlink.store.reads.versions import Observation, Write
+from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
+
+LAPSE = timedelta(days=7)
+"""Where no new version can end a failure, a check that the others have run without for this long has been removed."""
+
+
+@dataclass(eq=False, slots=True)
+class Fault:
+    dataset: Dataset
+    write: Write | None
+    """The bad version, or the attempt that spoiled the table. None for a table that no known job writes."""
+    since: datetime
+    until: datetime
+    """When it ended, or `NEVER`."""
+    failures: dict[Check, str] = field(default_factory=dict)
+    """Each failed check, with the run that made it. A partial write needs none."""
+
+    @property
+    def order(self) -> tuple[datetime, Dataset]:
+        return self.since, self.dataset
+
+
+def find_faults(
+    history: History, mirrors: VirtualDatasets, starts: Mapping[Dataset, datetime], at: datetime
+) -> dict[Dataset, list[Fault]]:
+    """The faults found in each dataset from its start up to `at`, oldest first."""
+    versions = history.versions
+    windows = [Window(dataset, start, at) for dataset, start in starts.items()]
+    failed = [(w.dataset, seen) for w, found in versions.observations(windows, "failed").items() for seen in found]
+    partial = [write for found in versions.writes(windows, which="partial").values() for write in found]
+    current = versions.last(Window(dataset, until=seen.at) for dataset, seen in failed)
+    tried = versions.writes((Window(name, seen.at, seen.at) for name, seen in failed if seen.own), which="attempts")
+    views = mirrors.views({dataset for dataset, _ in failed})
+
+    fixed = {write: Fault(write.dataset, write, write.at, NEVER) for write in partial}
+    shifting: dict[tuple[Dataset, Write | None], datetime] = {}
+    for dataset, seen in failed:
+        attempts = tried[Window(dataset, seen.at, seen.at)] if seen.own else []
+        write = next((w for w in attempts if w.run_id == seen.run_id), current[Window(dataset, until=seen.at)])
+        if write is None or (dataset in views and write.state == "written"):
+            shifting.setdefault((dataset, write), write.at if write else seen.at)
+        else:
+            fault = fixed.setdefault(write, Fault(dataset, write, write.at, NEVER))
+            fault.failures |= {check: seen.run_id for check in seen.checks if check.outcome == "failed"}
+
+    ends = versions.replaced(
+        [*((write.dataset, write.at) for write in fixed), *((name, start) for (name, _), start in shifting.items())]
+    )
+    faults = list(fixed.values())
+    for fault in faults:
+        fault.until = ends[fault.dataset, fault.since]
+    spans = {key: Window(key[0], start, min(at, ends[key[0], start] - TICK)) for key, start in shifting.items()}
+    results = versions.observations(spans.values(), "checks")
+    for (dataset, write), span in spans.items():
+        faults += _episodes(dataset, write, results[span], ends[dataset, span.since])
+
+    by_dataset: dict[Dataset, list[Fault]] = {dataset: [] for dataset in starts}
+    for fault in sorted(faults, key=lambda fault: fault.order):
+        fault.until = fault.until if fault.until <= at else NEVER
+        by_dataset[fault.dataset].append(fault)
+    return by_dataset
+
+
+def identity(check: Check) -> tuple[object, ...]:
+    """What makes two results be of one check."""
+    return check.name or check.assertion, check.columns, check.batch
+
+
+def lapse_before(time: datetime) -> datetime:
+    return max(time, DAWN + LAPSE) - LAPSE
+
+
+def _episodes(dataset: Dataset, view: Write | None, results: list[Observation], end: datetime) -> Iterator[Fault]:
+    """The data of a view or a source changes with no new version, so there the latest result of each check stands."""
+    failing: dict[object, tuple[Check, Observation]] = {}
+    passed: set[object] = set()
+    fault, clear_since = None, view.at if view else None
+    for seen in results:
+        failing = {key: (check, when) for key, (check, when) in failing.items() if seen.at - when.at <= LAPSE}
+        for check in sorted(seen.checks, key=lambda check: check.outcome == "failed"):
+            if check.outcome == "failed":
+                failing[identity(check)] = check, seen
+            elif check.outcome in ("passed", "warned"):
+                failing.pop(identity(check), None)
+                passed.add(identity(check))
+        if failing:
+            since = clear_since if clear_since and passed.isdisjoint(failing) else seen.at
+            fault = fault or Fault(dataset, view, since, end)
+            fault.failures = {check: when.run_id for check, when in failing.values()}
+        elif fault:
+            fault.until = seen.at
+            yield fault
+            fault = clear_since = None
+    if fault:
+        yield fault

@@ -1,0 +1,172 @@
+"""Walks upstream through the versions that each run really read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.taint.faults import Fault, find_faults, lapse_before
+from runlink.quality.taint.progress import Progress
+from runlink.quality.taint.virtual_datasets import VirtualDatasets, lowest
+from runlink.store.reads.versions import Write
+from runlink.store.reads.windows import DAWN, NEVER, Window
+
+Moment = tuple[Dataset, datetime]
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class State:
+    """A dataset as a reader found it. All readers of one version of a table share a state."""
+
+    dataset: Dataset
+    version: Write | None
+    is_table: bool
+    """Whether its version fixes its data. That of a view, a dashboard or an unwritten source moves."""
+    reads_at: datetime
+    """The time whose data it holds of its inputs."""
+    fault: Fault | None
+    parent: State | None
+    """The reader through which it was found."""
+    inputs: list[State] = field(default_factory=list)
+    source: Fault | None = None
+    """The earliest fault upstream."""
+
+    @property
+    def status(self) -> Literal["good", "bad", "tainted"]:
+        return "bad" if self.fault else "tainted" if self.source else "good"
+
+    @property
+    def written_at(self) -> datetime | None:
+        """For a view or a dashboard, that of the oldest table behind it."""
+        shown = {state: [] if state.is_table else state.inputs for state in self.upstream(through_tables=False)}
+        written = {state: state.version.at for state in shown if state.version}
+        return min((written[state] for state in lowest(shown, written)), default=None)
+
+    def upstream(self, *, through_tables: bool = True) -> list[State]:
+        """This state and all that it was built from, nearest first."""
+        found, seen = [self], {self}
+        for state in found:
+            for source in state.inputs if through_tables or not state.is_table else ():
+                if source not in seen:
+                    seen.add(source)
+                    found.append(source)
+        return found
+
+
+class _Read(NamedTuple):
+    reader: State | None
+    dataset: Dataset
+    at: datetime
+
+
+class Tracer:
+    """Knows only what had been recorded by `at`. A step upstream costs at most a few queries, however wide."""
+
+    def __init__(self, history: History, at: datetime | None = None) -> None:
+        self.at = at or NEVER
+        self.mirrors = VirtualDatasets(history, self.at)
+        self._history = history
+        self._states: dict[object, State] = {}
+        self._faults: dict[Dataset, tuple[datetime, list[Fault]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def states(self, moments: Iterable[Moment]) -> dict[Moment, State]:
+        """Each dataset as it was at its time, with everything upstream."""
+        reads = [_Read(None, *moment) for moment in dict.fromkeys(moments)]
+        progress = Progress(self._history.versions, "into")
+        roots, level = self._find(reads, progress)
+        added: list[State] = []
+        while level:
+            added += level
+            _, level = self._find(self._reads_of(level), progress)
+        _pass_on_faults(added)
+        return {(read.dataset, read.at): state for read, state in zip(reads, roots, strict=True)}
+
+    def state(self, dataset: Dataset, at: datetime | None = None) -> State:
+        return self.states([(dataset, at or self.at)])[dataset, at or self.at]
+
+    def _reads_of(self, states: list[State]) -> list[_Read]:
+        versions = self._history.versions
+        versions.load_inputs([state.version for state in states if state.version])
+        declared = self.mirrors.inputs({state.dataset for state in states if not state.version})
+        return [
+            _Read(state, source, state.reads_at)
+            for state in states
+            for source in (versions.inputs_of(state.version) if state.version else declared[state.dataset])
+        ]
+
+    def _find(self, reads: list[_Read], progress: Progress) -> tuple[list[State], list[State]]:
+        """The state of each read, and those among them that are new."""
+        datasets = {read.dataset for read in reads}
+        if ahead := progress.enter(datasets):
+            self._load_ahead(ahead, {read.at for read in reads})
+        windows = [Window(dataset, DAWN, at) for _, dataset, at in reads]
+        versions = self._history.versions.last(windows)
+        views = self.mirrors.views(datasets)
+        self._load_faults(versions)
+        found, new = [], []
+        for (reader, dataset, at), window in zip(reads, windows, strict=True):
+            version, fault = versions[window], self._fault(dataset, at)
+            table = version if dataset not in views else None
+            key = (dataset, table.run_id, fault and fault.since) if table else (dataset, at)
+            state = self._states.get(key)
+            if state is None:
+                if progress.closes_loop(dataset, reader, levels_back=1):
+                    continue  # A loop is followed once round, or one bad version would taint it for ever.
+                reads_at = table.started_at if table else at
+                state = self._states[key] = State(dataset, version, table is not None, reads_at, fault, reader)
+                new.append(state)
+            found.append(state)
+            if reader:
+                reader.inputs.append(state)
+        return found, new
+
+    def _load_ahead(self, datasets: set[Dataset], times: set[datetime]) -> None:
+        versions = self._history.versions.preload(datasets, max(times), len(times) + 1)
+        self._history.versions.load_inputs(versions)
+        self.mirrors.views(datasets)
+        self._load_faults_since({version.dataset: version.at for version in versions})
+
+    def _load_faults(self, versions: dict[Window, Write | None]) -> None:
+        unwritten = [window for window, version in versions.items() if not version]
+        checked = self._history.versions.last_checked(unwritten) if unwritten else {}
+        starts: dict[Dataset, datetime] = {}
+        for window, version in versions.items():
+            start = version.at if version else lapse_before(checked[window] or DAWN)
+            starts[window.dataset] = min(start, starts.get(window.dataset, start))
+        self._load_faults_since(starts)
+
+    def _load_faults_since(self, starts: dict[Dataset, datetime]) -> None:
+        known = self._faults
+        if starts := {name: start for name, start in starts.items() if name not in known or start < known[name][0]}:
+            for dataset, faults in find_faults(self._history, self.mirrors, starts, self.at).items():
+                known[dataset] = starts[dataset], faults
+
+    def _fault(self, dataset: Dataset, at: datetime) -> Fault | None:
+        for fault in self._faults[dataset][1]:
+            if fault.since <= at and (at < fault.until or fault.until == NEVER):
+                return fault
+        return None
+
+
+def _pass_on_faults(states: list[State]) -> None:
+    readers: dict[State, list[State]] = {}
+    seeds = []
+    for state in states:
+        for source in state.inputs:
+            readers.setdefault(source, []).append(state)
+            if source.source or source.fault:
+                seeds += [(fault, state) for fault in (source.source, source.fault) if fault]
+    for fault, start in sorted(seeds, key=lambda seed: seed[0].order):
+        pending = [start]
+        while pending:
+            state = pending.pop()
+            if state.source is None and state.dataset != fault.dataset:
+                state.source = fault
+                pending += readers.get(state, ())

@@ -1,0 +1,105 @@
+"""Datasets that hold no data of their own, and show that of their inputs as it is when someone looks."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import TypeVar
+
+from runlink.core.names import Dataset
+from runlink.lineage.graphs import ListedGraph
+from runlink.lineage.history import History, HistoryGraph
+from runlink.quality.taint.progress import Progress
+from runlink.store.reads.facets import text
+from runlink.store.reads.windows import NEVER, Window
+
+_T = TypeVar("_T")
+
+# Such an edge comes from a run, so its target is a table that was tried and never built.
+_FROM_RUNS = ("observed", "stale")
+
+
+class VirtualDatasets:
+    """A mirror is a view, or something that is declared and never written, such as a dashboard."""
+
+    def __init__(self, history: History, at: datetime) -> None:
+        self._history = history
+        self._at = at
+        self._is_view: dict[Dataset, bool] = {}
+        self._inputs: dict[Dataset, list[Dataset]] = {}
+        self._over: dict[Dataset, list[Dataset]] = {}
+        self._kept: ListedGraph | None = None
+
+    @cached_property
+    def graph(self) -> HistoryGraph:
+        return self._history.graph(None if self._at == NEVER else self._at)
+
+    def views(self, datasets: Collection[Dataset]) -> set[Dataset]:
+        if new := {dataset for dataset in datasets if dataset not in self._is_view}:
+            facets = self._history.facets.of_datasets(new, ["datasetType"])
+            for dataset in new:
+                kind = facets.get(dataset, {}).get("datasetType")
+                stored = "MATERIALIZED" in (text(kind, "subType") or "").upper()
+                self._is_view[dataset] = (text(kind, "datasetType") or "").upper() == "VIEW" and not stored
+        return {dataset for dataset in datasets if self._is_view[dataset]}
+
+    def inputs(self, datasets: Collection[Dataset]) -> dict[Dataset, list[Dataset]]:
+        """What each one shows. A dataset that is no mirror shows nothing."""
+        if new := {dataset for dataset in datasets if dataset not in self._inputs}:
+            views = self.views(new)
+            versions = self._history.versions.last(Window(dataset, until=self._at) for dataset in new)
+            unwritten = {window.dataset for window, version in versions.items() if version is None}
+            built_views = [version for version in versions.values() if version and version.dataset in views]
+            found = {write.dataset: set(names) for write, names in self._history.versions.inputs(built_views).items()}
+            for edge in self.graph.edges_into(unwritten) if unwritten else ():
+                if edge.source and edge.target and edge.evidence not in _FROM_RUNS:
+                    found.setdefault(edge.target, set()).add(edge.source)
+            self._inputs |= {dataset: sorted(found.get(dataset, ())) for dataset in new}
+        return {dataset: self._inputs[dataset] for dataset in datasets}
+
+    def keep_to(self, datasets: Collection[Dataset]) -> None:
+        """From now on `over` finds only these, and so need not read all the edges of a table that thousands read."""
+        self._kept = ListedGraph(self.graph.edges_into(datasets), lambda _: None)
+
+    def over(self, datasets: Collection[Dataset]) -> dict[Dataset, list[Dataset]]:
+        """The mirrors that show each dataset directly."""
+        if new := {dataset for dataset in datasets if dataset not in self._over}:
+            edges = [(edge.target, edge.evidence) for edge in (self._kept or self.graph).edges_from(new) if edge.target]
+            views = self.views({target for target, _ in edges})
+            possible = {target for target, evidence in edges if target in views or evidence not in _FROM_RUNS}
+            self._over |= {dataset: [] for dataset in new}
+            for mirror, sources in sorted(self.inputs(possible).items()):
+                for source in new.intersection(sources):
+                    self._over[source].append(mirror)
+        return {dataset: self._over[dataset] for dataset in datasets}
+
+    def behind(self, datasets: Iterable[Dataset]) -> dict[Dataset, set[Dataset]]:
+        """Each dataset with all that it shows, through any number of mirrors."""
+        found = {dataset: {dataset} for dataset in datasets}
+        level, met, progress = set(found), set(found), Progress(self._history.versions, "into")
+        while level:
+            self.inputs(progress.enter(level))
+            level = set[Dataset]().union(*self.inputs(level).values()) - met
+            met |= level
+        for dataset, shown in found.items():
+            pending = [dataset]
+            while pending:
+                new = [source for source in self._inputs[pending.pop()] if source not in shown]
+                shown.update(new)
+                pending += new
+        return found
+
+
+def lowest(inputs: Mapping[_T, Iterable[_T]], written: Collection[_T]) -> list[_T]:
+    """Those that were written, and show nothing else that was. Building a view again does not make its data newer."""
+    readers: dict[_T, list[_T]] = {}
+    for mirror, sources in inputs.items():
+        for source in sources:
+            readers.setdefault(source, []).append(mirror)
+    above, pending = set[_T](), list(written)
+    while pending:
+        new = readers.pop(pending.pop(), ())
+        above.update(new)
+        pending += new
+    return [it for it in written if it not in above]

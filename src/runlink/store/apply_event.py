@@ -1,0 +1,184 @@
+"""The meaning of one event: what it adds to its run, and to what is known of jobs and datasets."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from runlink.store import facet_models
+from runlink.store.batch import DECLARATION, Batch
+from runlink.store.decode import MAX_JOB_NAME, DatasetEntry, Event, Facets, JobEntry, decode
+from runlink.store.keys import Job, codecs, digest, stamp_of
+from runlink.store.run_state import CHECKED, ENDINGS, READ, Observation, RunState, keep_newest
+
+_CLOSING = {"COMPLETE": "written", "FAIL": "failed", "ABORT": "aborted"}
+_METRICS = {"dataQualityMetrics", "dataQuality"}
+_QUALITY = {"dataQualityAssertions", "runlink_checks", *_METRICS}
+_OF_A_WRITE = ("schema", "columnLineage", "runlink_untraced")
+_NO_FACETS: Facets = {}
+
+
+def fold_stored(bodies: Iterable[bytes]) -> Batch:
+    """What these rows of the events table say."""
+    batch = Batch()
+    for body in bodies:
+        fold(batch, decode(codecs.decompress(body)))
+    return batch
+
+
+def fold(batch: Batch, event: Event) -> None:
+    body, frame, at, kind = event
+    key = digest(body)
+    run_id = frame.run.run_id.lower() if frame.run else f"{DECLARATION}{at}:{key}"
+    batch.events[at, key] = (at, key, run_id, codecs.compress(body))
+    state = batch.runs.get(run_id) or batch.runs.setdefault(run_id, RunState())
+    state.first_at, state.last_at = min(state.first_at, at), max(state.last_at, at)
+    reader = _EventReader(batch, state, at, kind)
+    if frame.run:
+        reader.add_run(frame.run.facets or _NO_FACETS)
+    if frame.job:
+        reader.add_job(frame.job)
+        for entry in frame.inputs or ():
+            reader.add_input(entry)
+        for entry in frame.outputs or ():
+            reader.add_output(entry)
+    elif frame.dataset:
+        reader.add_dataset_event(frame.dataset)
+
+
+class _EventReader:
+    __slots__ = ("_at", "_batch", "_kind", "_stamp", "_state")
+
+    def __init__(self, batch: Batch, state: RunState, at: int, kind: str) -> None:
+        self._batch = batch
+        self._state = state
+        self._at = at
+        self._kind = kind
+        self._stamp = stamp_of(at, 0 if kind == "START" else 2 if kind in _CLOSING else 1)
+
+    def add_run(self, facets: Facets) -> None:
+        state, meaning = self._state, self._batch.meaning
+        ids = self._keep_facets(state.run_facets, facets)
+        if parent := meaning(ids.get("parent", ids.get("parentRun")), facet_models.Parent):
+            keep_newest(state.facts, "parent", (self._stamp, parent.run.run_id.lower()))
+            if parent.root:
+                keep_newest(state.facts, "root", (self._stamp, parent.root.run.run_id.lower()))
+        if airflow := meaning(ids.get("runlink_airflow"), facet_models.AirflowRun):
+            keep_newest(state.facts, "dag", (self._stamp, airflow.dag_id))
+        if self._kind == "START":
+            state.start_at = min(state.start_at, self._at)
+        elif self._kind in _CLOSING:
+            detail = meaning(ids.get("runlink_outcome"), facet_models.Ending)
+            state.endings.add((self._at, ENDINGS.index(_ending(self._kind, detail))))
+
+    def add_job(self, entry: JobEntry) -> None:
+        state, meaning = self._state, self._batch.meaning
+        key = self._batch.job(Job(entry.namespace, entry.name), self._at)
+        state.job = max(state.job, (self._stamp, key))
+        ids = self._keep_facets(state.job_facets, entry.facets or _NO_FACETS)
+        for name, facet_id in ids.items():
+            keep_newest(self._batch.latest, (key, name), (self._stamp, facet_id))
+        if (code := meaning(ids.get("sourceCodeLocation"), facet_models.SourceCode)) and code.version:
+            keep_newest(state.facts, "sha", (self._stamp, code.version))
+        if kind := meaning(ids.get("jobType"), facet_models.JobType):
+            if kind.processing_type.upper() == "STREAMING":
+                keep_newest(state.facts, "streaming", (0, "yes"))
+            if kind.integration == "AIRFLOW" and kind.job_type == "DAG":
+                keep_newest(state.facts, "dag", (0, entry.name))
+        if lineage := meaning(ids.get("lineage"), facet_models.JobLineage):
+            self._add_job_lineage(lineage)
+
+    def add_input(self, entry: DatasetEntry) -> None:
+        key, ids = self._add_dataset(entry)
+        self._use(key, READ if _QUALITY.isdisjoint(ids) else CHECKED if self._kind == "OTHER" else READ | CHECKED)
+
+    def add_output(self, entry: DatasetEntry) -> None:
+        self._add_write(*self._add_dataset(entry))
+
+    def add_dataset_event(self, entry: DatasetEntry) -> None:
+        key, ids = self._add_dataset(entry)
+        change = self._batch.meaning(ids.get("lifecycleStateChange"), facet_models.Lifecycle)
+        if "lineage" in ids or (change and change.lifecycle_state_change in ("DROP", "RENAME")):
+            _, namespace, name, _ = self._batch.datasets[key]
+            self.add_job(JobEntry(namespace, name[-MAX_JOB_NAME:]))  # An edge needs a job.
+            self._add_write(key, ids)
+
+    def _add_dataset(self, entry: DatasetEntry) -> tuple[int, dict[str, int]]:
+        batch = self._batch
+        key, ids = batch.dataset(entry.namespace, entry.name, self._at), {}
+        for facets in (entry.facets, entry.input_facets, entry.output_facets):
+            for name, raw in facets.items() if facets else ():
+                ids[name] = facet_id = batch.facet(name, raw)
+                keep_newest(batch.latest, (key, name), (self._stamp, facet_id))
+                # The metrics of one partition cannot be compared with those of the whole table.
+                if name in _QUALITY and not (name in _METRICS and "subset" in (facets or ())):
+                    kind = "metrics" if name in _METRICS else batch.worst_outcome(facet_id)
+                    seen_at = None if self._kind in _CLOSING else self._at
+                    self._state.observations.add(Observation(key, facet_id, kind, seen_at))
+                elif name == "schema":
+                    batch.schemas.add((key, self._at, facet_id))
+                elif name == "symlinks" and (symlinks := batch.meaning(facet_id, facet_models.Symlinks)):
+                    for other in {self._key(link.namespace, link.name) for link in symlinks.identifiers} - {key}:
+                        batch.link(key, other, self._at)
+        return key, ids
+
+    def _add_write(self, key: int, ids: dict[str, int]) -> None:
+        details, meaning = self._state.outputs.setdefault(key, {}), self._batch.meaning
+        if not ids:
+            return
+        for name in _OF_A_WRITE:
+            if name in ids:
+                keep_newest(details, name, (self._stamp, ids[name]))
+        if (counts := meaning(ids.get("outputStatistics"), facet_models.Statistics)) and counts.row_count is not None:
+            keep_newest(details, "rows", (self._stamp, counts.row_count))
+        if stated := meaning(ids.get("lineage"), facet_models.LineageEntry):
+            self._add_stated_lineage(key, stated)
+        if change := meaning(ids.get("lifecycleStateChange"), facet_models.Lifecycle):
+            keep_newest(details, "dropped", (self._stamp, int(change.lifecycle_state_change == "DROP")))
+            # An edge, not a second name: the old name is often used again, as when tables are swapped.
+            if change.lifecycle_state_change == "RENAME" and (old := change.previous_identifier):
+                keep_newest(self._state.stated_inputs, key, (self._stamp, (self._key(old.namespace, old.name),)))
+
+    def _add_job_lineage(self, lineage: facet_models.JobLineage) -> None:
+        for stated in lineage.entries:
+            if stated.type == "DATASET" and stated.namespace and stated.name:
+                self._add_stated_lineage(self._key(stated.namespace, stated.name), stated)
+            else:
+                for source in self._stated_keys(stated):
+                    self._use(source, READ)
+
+    def _add_stated_lineage(self, key: int, stated: facet_models.LineageEntry) -> None:
+        details = self._state.outputs.setdefault(key, {})
+        if stated.inputs is not None or stated.fields:
+            keep_newest(self._state.stated_inputs, key, (self._stamp, self._stated_keys(stated)))
+        if stated.fields:
+            facet = msgspec.Raw(msgspec.json.encode(facet_models.as_column_lineage(stated)))
+            keep_newest(details, "columnLineage", (self._stamp, self._batch.facet("columnLineage", facet)))
+
+    def _stated_keys(self, stated: facet_models.LineageEntry) -> tuple[int, ...]:
+        sources = [*(stated.inputs or ()), *(source for field in stated.fields.values() for source in field.inputs)]
+        keys = {self._key(s.namespace, s.name) for s in sources if s.type == "DATASET" and s.namespace and s.name}
+        return tuple(sorted(keys))
+
+    def _use(self, key: int, use: int) -> None:
+        self._state.inputs[key] = self._state.inputs.get(key, 0) | use
+
+    def _key(self, namespace: str, name: str) -> int:
+        return self._batch.dataset(namespace, name, self._at)
+
+    def _keep_facets(self, kept: dict[str, tuple[int, int]], facets: Facets) -> dict[str, int]:
+        ids = {}
+        for name, raw in facets.items():
+            ids[name] = facet_id = self._batch.facet(name, raw)
+            keep_newest(kept, name, (self._stamp, facet_id))
+        return ids
+
+
+def _ending(kind: str, detail: facet_models.Ending | None) -> str:
+    if detail is not None:
+        if kind == "COMPLETE" and not detail.wrote:
+            return "unchanged"
+        if kind == "FAIL" and detail.partial:
+            return "partial"
+        if kind == "ABORT" and detail.outcome == "skipped":
+            return "skipped"
+    return _CLOSING[kind]

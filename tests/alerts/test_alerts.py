@@ -1,0 +1,283 @@
+import json
+import socketserver
+import threading
+from email import message_from_bytes, policy
+
+import pytest
+import requests
+from apprise.plugins import opsgenie, pagerduty, slack
+
+from runlink.alerts import alerts
+from runlink.alerts.channels import Channels
+from runlink.core.errors import RunlinkError
+from runlink.core.settings import load_settings
+from runlink.store.alerts import AlertLog
+from tests.support.cli import runlink
+from tests.support.history import Story, at, entry
+from tests.support.incident import BAD, BROKEN_STG, Shop
+from tests.support.receiver import running_receiver
+
+CATALOG = """
+owners:
+  finance: {notify: [{env: FINANCE_URL}]}
+  analytics: {notify: [{env: ANALYTICS_URL}]}
+datasets:
+  - {match: revenue, sla: {ready_by: "0 10 * * *"}}
+  - {match: orders, sla: {ready_by: "0 11 * * *"}}
+"""
+
+
+@pytest.fixture
+def receiver(home, monkeypatch):
+    home.mkdir(exist_ok=True)
+    (home / "catalog.yml").write_text(CATALOG)
+    with running_receiver() as running:
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        for name in ("FINANCE_URL", "ANALYTICS_URL"):
+            monkeypatch.setenv(name, running.url("finance"))
+        yield running
+
+
+def send(store, story, when, **options):
+    story.save(store)
+    settings = load_settings()
+    return alerts(settings, Channels(settings.home), when, **options)
+
+
+def titles(receiver):
+    return [(channel, body["title"]) for channel, body in receiver.take()]
+
+
+def broken_shop():
+    shop = Shop()
+    shop.night("failed", sha=BAD, sql={"stg": BROKEN_STG})
+    return shop
+
+
+def test_a_cause_is_told_once_with_its_suspect_and_reach_and_then_its_recovery(store, receiver):
+    shop = broken_shop()
+    send(store, shop, at(5, days=3))
+    ((channel, message),) = receiver.take()
+    assert (channel, message["title"], message["type"]) == ("finance", "revenue is bad", "failure")
+    assert "Top suspect: stg: SQL of net changed in commit bbbbbbb" in message["message"]
+    assert "Also affects 2 datasets: dashboard (dashboard), orders." in message["message"]
+
+    shop.night("failed", sha=BAD, sql={"stg": BROKEN_STG})
+    # Its deadline passes; a new version awaits its check; and that fails too.
+    for when in (at(12, days=3), at(3, days=4), at(12, days=4)):
+        assert send(store, shop, when) == []
+    shop.night()
+    for _ in range(2):
+        send(store, shop, at(5, days=5))
+    assert titles(receiver) == [("finance", "Recovered: revenue is bad")]
+
+
+def test_deadlines_that_are_missed_for_one_reason_make_one_message(sqlite_store, receiver):
+    shop = Shop()
+    shop.night(None, ends={"stg": "failed", "orders": "skipped", "revenue": "skipped"})
+    assert send(sqlite_store, shop, at(9, days=3)) == []
+    (notice,) = send(sqlite_store, shop, at(10, days=3, minutes=1))
+    assert notice.title == "revenue missed its deadline"
+    assert "Top suspect: stg: its run failed: disk full" in notice.body
+    assert send(sqlite_store, shop, at(11, days=3, minutes=1)) == []
+    shop.run("stg", at(12, days=3), ["raw"], ["stg"])
+    assert send(sqlite_store, shop, at(13, days=3)) == []
+
+
+def test_late_data_that_then_comes_wrong_is_told_again(sqlite_store, receiver):
+    story, revenue = Story(), entry("revenue", owner="finance", tags={"tier": 0})
+    story.run("build", at(1), [], [revenue])
+    send(sqlite_store, story, at(11, days=1))
+    story.run("build", at(12, days=1), [], [revenue])
+    story.check("revenue", at(12, days=1, minutes=5), "failed")
+    for hour in (13, 14):
+        send(sqlite_store, story, at(hour, days=1))
+    assert [title for _, title in titles(receiver)] == ["revenue missed its deadline", "revenue is bad"]
+
+
+def test_a_table_that_stays_late_does_not_hide_the_next_fault(sqlite_store, receiver):
+    story, revenue = Story(), entry("revenue", owner="finance", tags={"tier": 0})
+    story.run("copy", at(0), ["revenue"], [entry("orders", owner="finance")])
+    for day, outcome in enumerate(["passed", "failed", "passed", "failed"]):
+        story.run("build", at(1, days=day), [], [revenue])
+        story.check("revenue", at(2, days=day), outcome)
+        send(sqlite_store, story, at(12, days=day))
+    assert [title for _, title in titles(receiver)] == ["revenue is bad"] * 2
+
+
+def test_a_job_that_never_starts_is_told_with_its_dashboards(sqlite_store, receiver):
+    (notice,) = send(sqlite_store, Shop(), at(10, days=3, minutes=1))
+    assert "Top suspect: raw: not written since 2026-03-04 01:01 UTC" in notice.body
+    assert "dashboard (dashboard)" in notice.body
+
+
+def test_only_the_destination_that_failed_is_tried_again(sqlite_store, receiver, monkeypatch):
+    monkeypatch.setenv("ANALYTICS_URL", receiver.url("analytics"))
+    shop, receiver.refusing = broken_shop(), {"analytics"}
+    notices = send(sqlite_store, shop, at(5, days=3))
+    assert [(it.to, it.status) for it in notices] == [("env:FINANCE_URL", "sent"), ("env:ANALYTICS_URL", "failed")]
+    receiver.refusing = set()
+    send(sqlite_store, shop, at(6, days=3))
+    assert [channel for channel, _ in titles(receiver)] == ["finance", "analytics"]
+
+
+def test_a_breaking_schema_change_goes_to_those_who_read_the_column(store, receiver):
+    columns = {"id": "int", "gross": "numeric", "discount": "numeric"}
+    shop = Shop()
+    shop.night(columns=columns | {"note": "text", "new": "int"})
+    assert send(store, shop, at(5, days=3)) == []
+    shop.night(columns={"id": "bigint", "gross": "numeric", "note": "text", "new": "int"})
+    (notice,) = send(store, shop, at(5, days=4))
+    assert (notice.title, notice.to) == ("raw broke discount", "env:FINANCE_URL")
+    assert "revenue (tier 0)" in notice.body
+    assert "customers" not in notice.body
+    assert send(store, shop, at(6, days=4)) == []
+    shop.night(columns=columns | {"note": "text", "new": "int"})
+    assert [it.kind for it in send(store, shop, at(5, days=5))] == ["recovery"]
+
+
+def test_a_source_that_nothing_writes_can_break_too(sqlite_store, receiver, home):
+    (home / "catalog.yml").write_text(CATALOG.partition("datasets:")[0])
+    story = Story()
+    story.run("copy", at(1), ["source"], [entry("copy", owner="finance")])
+    story.describe("source", at(0), schema={"id": "int", "price": "numeric"})
+    story.describe("source", at(2), schema={"id": "int", "price": "text"})
+    assert "changed price from numeric to text" in send(sqlite_store, story, at(3))[0].body
+    assert send(sqlite_store, story, at(days=9)) == []
+
+
+@pytest.mark.parametrize(("second_writer", "told"), [("load", ["source broke price"]), ("profiler", [])])
+def test_a_column_that_comes_and_goes_is_a_break_unless_two_tools_take_turns(
+    sqlite_store, receiver, home, second_writer, told
+):
+    (home / "catalog.yml").write_text(CATALOG.partition("datasets:")[0])
+    story = Story()
+    story.run("load", at(1), [], [entry("source", schema={"id": "int"})])
+    story.run(second_writer, at(2), [], [entry("source", schema={"id": "int", "price": "int"})])
+    story.run("copy", at(3), ["source"], [entry("copy", owner="finance", columns={"price": ["source.price"]})])
+    story.run("load", at(4), [], [entry("source", schema={"id": "int"})])
+    assert [notice.title for notice in send(sqlite_store, story, at(5))] == told
+
+
+def test_a_break_whose_readers_have_no_owner_goes_to_the_default(sqlite_store, receiver, home, monkeypatch):
+    (home / "catalog.yml").unlink()
+    story = Story()
+    story.run("copy", at(1), ["source"], ["copy"])
+    story.describe("source", at(0), schema={"id": "int", "price": "numeric"})
+    story.describe("source", at(2), schema={"id": "int"})
+    assert send(sqlite_store, story, at(3)) == []
+    monkeypatch.setenv("RUNLINK_ALERT_URL", receiver.url("all"))
+    send(sqlite_store, story, at(3))
+    assert titles(receiver) == [("all", "source broke price")]
+
+
+def test_a_second_pass_at_the_same_time_and_a_dry_run_send_nothing(store, receiver):
+    shop = broken_shop()
+    with AlertLog(store).lease():
+        assert send(store, shop, at(5, days=3)) == []
+    assert [it.status for it in send(store, shop, at(5, days=3), dry_run=True)] == ["planned"]
+    assert receiver.take() == []
+    assert [it.status for it in send(store, shop, at(5, days=3))] == ["sent"]
+
+
+def test_the_command_fails_until_there_is_somewhere_to_send_and_never_prints_the_url(
+    sqlite_store, receiver, home, monkeypatch
+):
+    (home / "catalog.yml").unlink()
+    broken_shop().save(sqlite_store)
+    assert "set RUNLINK_ALERT_URL" in runlink("alert", code=1).stdout
+    monkeypatch.setenv("RUNLINK_ALERT_URL", f"json://user:canary@{receiver.address}/all nonsense://canary")
+    done = runlink("alert", "--json", code=1)
+    assert [it["status"] for it in json.loads(done.stdout)] == ["sent", "failed"]
+    assert "canary" not in done.stdout + done.stderr
+    assert titles(receiver) == [("all", "revenue is bad")]
+
+
+def test_a_host_with_no_store_starts_none(home):
+    with pytest.raises(RunlinkError, match="no store on this host"):
+        alerts(load_settings(), Channels(home))
+    assert not (home / "lineage.db").exists()
+
+
+def test_pagers_close_on_recovery_and_slack_gets_names_as_text(sqlite_store, receiver, home, monkeypatch):
+    base = f"http://{receiver.address}"
+    monkeypatch.setitem(pagerduty.PAGERDUTY_API_LOOKUP, "us", f"{base}/pagerduty")
+    monkeypatch.setitem(opsgenie.OPSGENIE_API_LOOKUP, "us", f"{base}/opsgenie")
+    monkeypatch.setattr(slack.NotifySlack, "webhook_url", f"{base}/slack")
+
+    monkeypatch.setenv("FINANCE_URL", "pagerduty://key@api,opsgenie://key, slack://T1/B1/token")
+    story, table = Story(), entry("<!channel>", owner="finance", tags={"tier": 0})
+    story.run("load", at(1), [], [table])
+    story.check("<!channel>", at(2), "failed")
+    story.run("load", at(4), [], [table])
+    send(sqlite_store, story, at(3))
+    send(sqlite_store, story, at(9))
+    got = receiver.take()
+    opened, closed = (body for channel, body in got if channel == "pagerduty")
+    assert (opened["event_action"], closed["event_action"]) == ("trigger", "resolve")
+    assert opened["dedup_key"] == closed["dedup_key"]
+    assert ["/close" in channel for channel, _ in got if channel.startswith("opsgenie")] == [False, True]
+    chat = json.dumps([body for channel, body in got if channel.startswith("slack")])
+    assert "!channel" in chat
+    assert "<!channel" not in chat
+
+
+def test_teams_gets_a_card(sqlite_store, receiver, monkeypatch):
+    post = requests.post  # Apprise knows Teams only over TLS, which the receiver does not speak.
+    monkeypatch.setattr(requests, "post", lambda url, **options: post(url.replace("https:", "http:"), **options))
+    monkeypatch.setenv("FINANCE_URL", f"workflows://{receiver.address}/flow1/signature")
+    story = Story()
+    story.run("load", at(1), [], [entry("[a](b)", owner="finance", tags={"tier": 0})])
+    story.check("[a](b)", at(2), "failed")
+    send(sqlite_store, story, at(3))
+    (card,) = (body["attachments"][0]["content"] for channel, body in receiver.take() if "workflows/flow1" in channel)
+    texts = [block["text"] for block in card["body"] if "text" in block]
+    assert (card["type"], len(texts)) == ("AdaptiveCard", 2)
+    assert "is bad" in texts[0]
+    assert not any("[a](b)" in text for text in texts), texts
+
+
+def test_a_deadline_of_a_dataset_that_never_appeared_is_told_to_its_owner(sqlite_store, receiver, home):
+    rule = "{match: forecast, owner: finance, sla: {ready_by: '0 1 * * *'}}"
+    (home / "catalog.yml").write_text(f"{CATALOG}  - {rule}")
+    send(sqlite_store, Shop(), at(5, days=2))
+    assert titles(receiver) == [("finance", "forecast missed its deadline")]
+
+
+class _Mailbox(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for line in self.rfile:
+            if line.upper().startswith(b"DATA"):
+                self.wfile.write(b"354 go on\r\n")
+                self.server.mail = b"".join(iter(self.rfile.readline, b".\r\n"))
+            self.wfile.write(b"221 bye\r\n" if line.upper().startswith(b"QUIT") else b"250 ok\r\n")
+
+
+def test_an_alert_arrives_by_mail(sqlite_store, receiver, monkeypatch):
+    with socketserver.TCPServer(("127.0.0.1", 0), _Mailbox) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"mailto://127.0.0.1:{server.server_address[1]}?from=runlink@example.com&to=finance@example.com"
+        monkeypatch.setenv("FINANCE_URL", f"{url}&smtp=127.0.0.1")
+        assert {it.status for it in send(sqlite_store, broken_shop(), at(5, days=3))} == {"sent"}
+    assert message_from_bytes(server.mail, policy=policy.default)["Subject"] == "revenue is bad"
+
+
+def test_an_owner_who_cannot_be_told_is_named_without_failing_the_pass(
+    sqlite_store, receiver, home, monkeypatch, caplog
+):
+    (home / "catalog.yml").write_text("owners: {finance: {notify: [{env: FINANCE_URL}]}}")
+    shop, when = broken_shop(), at(5, days=3)
+    assert [it.status for it in send(sqlite_store, shop, when)] == ["sent"]
+    assert "analytics will not be told" in caplog.text
+    assert "not sent to analytics: revenue is bad" in runlink("alert", "--dry-run").stdout
+    monkeypatch.setenv("RUNLINK_ALERT_URL", receiver.url("all"))
+    assert [(it.to, it.status) for it in send(sqlite_store, shop, when, dry_run=True)] == [("default", "planned")]
+
+
+def test_a_note_of_recovery_names_the_failed_check_that_has_not_run_again(sqlite_store, receiver):
+    shop = broken_shop()
+    send(sqlite_store, shop, at(5, days=3))
+    shop.night(None)
+    (note,) = send(sqlite_store, shop, at(5, days=4))
+    assert note.body.endswith("Not proven yet: sum_between(total) has not run on the new version.")
