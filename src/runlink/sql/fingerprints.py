@@ -11,9 +11,9 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from runlink.sql.lineage import walk_query
-from runlink.sql.parsing import UnreadableSqlError
+from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse
 from runlink.sql.relations import Formula, Leaf, Rest, Step, Value
-from runlink.sql.traces import SchemaOf, TableName, habits_of
+from runlink.sql.traces import GROUP_BY, JOIN, Schema, SchemaOf, TableName, habits_of
 
 NameOf = Callable[[TableName, str], str]
 """A lasting name for a column, given in lower case, of a table; for the table itself when the column is empty."""
@@ -22,6 +22,7 @@ NameOf = Callable[[TableName, str], str]
 class ColumnPrint(NamedTuple):
     name: str
     digest: str
+    value: Value
     cast: str | None
     """The type that it is cast to last."""
     operand: str | None = None
@@ -29,16 +30,19 @@ class ColumnPrint(NamedTuple):
 
 
 class Fingerprint:
-    """Raises UnreadableSqlError."""
+    """`mask` blanks what should not count in a literal or a name. Raises UnreadableSqlError."""
 
-    def __init__(self, sql: str, dialect: str | None, schema_of: SchemaOf, name_of: NameOf) -> None:
+    def __init__(
+        self, sql: str, dialect: str | None, schema_of: SchemaOf, name_of: NameOf, mask: Callable[[str], str] = str
+    ) -> None:
         relation, walk = walk_query(sql, dialect, schema_of)
         self._tables = list(walk.tables)
         self._dialect = walk.dialect
         habits = habits_of(dialect)
         self.is_case_sensitive = habits.fold is not str and not habits.folds_quoted
         """Whether `"Total"` and `total` are two columns."""
-        self._name_of = name_of
+        self._name_of, self._mask = name_of, mask
+        self.row_recipe = relation.rows
         self._rests = relation.rests
         self._digests: dict[Value, str] = {}
         self._steps: set[tuple[str, str]] = set()
@@ -69,6 +73,36 @@ class Fingerprint:
         places = [rest for rest in places if key in rest.hinted] or places
         return self._print(places[0].column(places[0].hinted.get(key, key))) if places else None
 
+    def expressions(self, value: Value) -> dict[str, str]:
+        """The SQL of each expression, join and grouping behind a value, outermost first, by digest."""
+        found: dict[str, str] = {}
+        seen: set[int] = set()
+        waiting: list[object] = [value]
+        for part in waiting:
+            if id(part) in seen:
+                continue
+            seen.add(id(part))
+            match part:
+                case Formula(syntax, references):
+                    found[self._digest(part)] = syntax.sql(self._dialect, comments=False)
+                    waiting += references.values()
+                case Step(use, (str(label), frozenset(keys))):
+                    if use == JOIN:
+                        found[self._digest(part)] = " ".join([*filter(str.isupper, label.split()), "JOIN"])
+                    elif use == GROUP_BY:
+                        names = ", ".join(sorted(key.name for key in keys if key.name))
+                        found[self._digest(part)] = f"{'GROUP BY' if label == 'group' else label.upper()} {names}"
+                    waiting += sorted(keys, key=self._digest)
+                case Value():
+                    waiting.append(part.recipe)
+                case tuple():
+                    waiting += part
+        return found
+
+    def origins(self, value: Value) -> str:
+        """The columns of tables that a value is made from."""
+        return ", ".join(sorted({column for _, column, _ in value.inputs})) or value.name
+
     def _table(self, rest: Rest) -> Leaf | None:
         return None if rest.table is None else Leaf(rest.table)
 
@@ -78,8 +112,8 @@ class Fingerprint:
             recipe = recipe.recipe if isinstance(recipe, Value) else recipe[isinstance(recipe[0], int)]
         if isinstance(recipe, Formula) and isinstance(recipe.syntax, exp.Cast):
             cast, operand = recipe.syntax.args["to"].sql(self._dialect), recipe._replace(syntax=recipe.syntax.this)
-            return ColumnPrint(value.name, self._digest(value), cast, self._digest(operand))
-        return ColumnPrint(value.name, self._digest(value), None)
+            return ColumnPrint(value.name, self._digest(value), value, cast, self._digest(operand))
+        return ColumnPrint(value.name, self._digest(value), value, None)
 
     def _digest(self, recipe: object) -> str:
         match recipe:
@@ -88,7 +122,7 @@ class Fingerprint:
                     self._digests[recipe] = self._digest(recipe.recipe)
                 return self._digests[recipe]
             case Leaf(table, column):
-                parts = ["leaf", self._name_of(self._tables[table], column.lower())]
+                parts = ["leaf", self._mask(self._name_of(self._tables[table], column.lower()))]
             case Formula():
                 parts = self._words(recipe)
             case Step(use, clause):
@@ -130,5 +164,23 @@ class Fingerprint:
                 words.append(str(len(node)))
                 stack += node
             else:
-                words.append(repr(node))
+                words.append(self._mask(repr(node)))
         return words
+
+
+def script_fingerprint(sql: str, dialect: str | None, mask: Callable[[str], str]) -> tuple[list[str], Fingerprint]:
+    """A script without its last query, and the fingerprint of that query, which may be inside an INSERT or a CREATE."""
+    grammar = find_dialect(dialect)
+    statements = parse(sql, grammar)
+    bodies = (it.expression if isinstance(it, exp.Insert | exp.Create) else it for it in reversed(statements))
+    query = next((it for it in bodies if isinstance(it, exp.Query)), None) or exp.select("1")
+    holder = query.parent
+    names = holder.this.expressions if holder and isinstance(holder.this, exp.Schema) else []
+    text = query.sql(grammar) if holder or len(statements) != 1 or query is not statements[0] else sql
+    if names:
+        text = f"select * from ({text}) t({', '.join(exp.to_identifier(it.name).sql(grammar) for it in names)})"
+    # With no list of columns, an INSERT fills them in order.
+    order = query.named_selects if isinstance(holder, exp.Insert) and not names else []
+    query.pop()
+    rest = [mask(it.sql(grammar, comments=False, normalize=True)) for it in statements if it is not query]
+    return [*rest, *order], Fingerprint(text, dialect, lambda _: Schema(), lambda *name: str(name).lower(), mask)

@@ -4,8 +4,6 @@ from functools import partial
 
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dev.drill import FAULTS, Drill, planted
 from runlink.answers.ask import ask as ask_store
@@ -15,7 +13,6 @@ from runlink.answers.sla import sla
 from runlink.answers.why import Why, why
 from runlink.answers.why.drift import Measure, first_drift
 from runlink.answers.why.links import commit_links
-from runlink.answers.why.sql_change import compare
 from runlink.core import facets
 from runlink.core.checks import Check
 from runlink.core.errors import RunlinkError
@@ -318,33 +315,6 @@ def test_names_stay_text_in_a_postmortem_and_a_terminal(sqlite_store):
 def test_bad_input_names_the_fix(sqlite_store, options, words):
     with pytest.raises(RunlinkError, match=words):
         ask(sqlite_store, Shop(), **options)
-
-
-@pytest.mark.parametrize(
-    ("new", "kind", "columns"),
-    [
-        ("WITH c AS (SELECT a,b+1 AS d FROM t) -- why\nSELECT a, d AS e FROM c WHERE a > 1;", "none", None),
-        ("with c as (select a, b + 2 as d from t) select a, d as e from c where a > 1", "logic", {"d", "e"}),
-        ("with c as (select a, b + 1 as d from t) select a, d as e, 1 as f from c where a > 1", "additive", {"f"}),
-        ("with c as (select a, b + 1 as d from t) select a, d as e from c where a > 2", "logic", None),
-        ("with c as (select -a as a, b + 1 as d from t) select a, d as e from c where a > 1", "logic", None),
-        ("with c as (select a, b + 1 as d from t) select distinct a, d as e from c where a > 1", "logic", None),
-    ],
-)
-def test_a_change_of_sql_is_narrowed_to_columns_only_when_the_rows_are_safe(new, kind, columns):
-    assert compare("with c as (select a, b + 1 as d from t) select a, d as e from c where a > 1", new) == (
-        kind,
-        columns,
-    )
-
-
-_SQL = st.lists(st.sampled_from([*"(),;'\"*\\a1 \n", "select ", " from ", "distinct ", "--", "/*", "*/"])).map("".join)
-
-
-@given(_SQL, _SQL)
-def test_any_text_can_be_compared(old, new):
-    assert compare(old, old).kind == "none"
-    assert compare(old, new).kind in ("none", "additive", "logic")
 
 
 @pytest.mark.parametrize(

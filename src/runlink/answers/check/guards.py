@@ -7,12 +7,12 @@ from datetime import MAXYEAR, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from runlink.answers.check.changes.model import Difference
 from runlink.catalog.file import load_catalog
 from runlink.catalog.model import Catalog, Link, Rule
 from runlink.catalog.profiles import Profile
 from runlink.core.errors import RunlinkError
 from runlink.dbt.project import target_folder
+from runlink.sql.comparison import Difference
 
 _EVERY_COLUMN = ("*", "*")
 

@@ -11,7 +11,7 @@ from runlink.answers.ask import ask_with
 from runlink.answers.check.changes.comparison import Comparison
 from runlink.answers.check.changes.definitions import SemanticLayer
 from runlink.answers.check.changes.flows import HookFlow
-from runlink.answers.check.changes.model import Change, Difference, change
+from runlink.answers.check.changes.model import Change, change
 from runlink.answers.check.changes.sides import Side
 from runlink.answers.check.guards import Catalogs, Standing, is_guard, lost_links, weakening
 from runlink.answers.check.production import Production, is_for_tables, possible_namespaces
@@ -27,6 +27,7 @@ from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.project import CONSUMERS
 from runlink.lineage.graphs import CuratedGraph, ListedGraph, link_ends
 from runlink.lineage.traversal import walk
+from runlink.sql.comparison import Difference
 from runlink.store.database import store_exists
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge

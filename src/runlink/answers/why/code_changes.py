@@ -9,9 +9,10 @@ from dataclasses import replace
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.links import commit_links
 from runlink.answers.why.model import CodeChange, Finding
-from runlink.answers.why.sql_change import SqlChange, compare, unified_diff
 from runlink.core.wording import listing
 from runlink.lineage.history import History
+from runlink.sql.comparison import SqlChange, compare
+from runlink.sql.text import unified_diff
 from runlink.store.reads.facets import text
 from runlink.store.reads.versions import Write
 
@@ -81,9 +82,9 @@ def _rewrites(code: _Code, pair: Pair) -> Iterator[Finding]:
         return
     earlier = pair.before[-2] if len(pair.before) > 1 else None
     for before, old, new in zip([earlier, *runs], runs, runs[1:], strict=False):
-        change = compare(
-            code.sql(old), code.sql(new), code.sql(before), before is None or before.git_sha == old.git_sha
-        )
+        same_commit = before is None or before.git_sha == old.git_sha
+        dialect = text(code.facets[new.run_id].get("sql"), "dialect")
+        change = compare(code.sql(old), code.sql(new), code.sql(before), same_commit, dialect)
         if judged := _judge(change, old, new, bool(code.sql(before))):
             found = code.change(old, new, diff=True)
             yield Finding("code", pair.dataset, *judged, new, change.columns, code=found)
@@ -97,7 +98,7 @@ def _judge(change: SqlChange, old: Write, new: Write, has_earlier: bool) -> tupl
         case "logic":
             return 0.8 if committed or not new.git_sha else 0.7, f"SQL{columns and f' of {columns}'} changed{where}"
         case "additive":
-            return 0.08, f"SQL {f'gained {columns}' if columns else 'reordered its columns'}{where}"
+            return 0.08, f"SQL gained {columns or 'columns'}{where}"
         case "dates" if committed:
             return 0.7 if has_earlier else 0.25, f"a date or ID in its SQL changed{where}"
     return None

@@ -3,7 +3,8 @@
 import re
 from functools import lru_cache
 
-from runlink.dbt.templating.jinja import TAG, by_name, digest, plain, with_definitions, words
+from runlink.dbt.templating.jinja import TAG, by_name, digest, plain, with_definitions
+from runlink.sql.text import words
 
 _BLOCK = re.compile(r"\{%[-+]?\s*(if|elif|endif)\b([^%]*)%\}")
 _SET = re.compile(r"\{%[-+]?\s*set\s+(\w+)\s*(?:=|-?%\}.*?endset).*?%\}", re.DOTALL)

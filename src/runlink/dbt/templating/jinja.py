@@ -4,20 +4,13 @@ import hashlib
 import re
 from functools import lru_cache
 
-_WORD = re.compile(
-    r"""(?P<text>'(?:[^'\\]|\\.)*'|"[^"]*")|(?P<comment>\{\#.*?(?:\#\}|\Z)|/\*.*?(?:\*/|\Z)|--[^\n]*)|\w+|\S""",
-    re.DOTALL,
-)
+from runlink.sql.text import words
+
 TAG = re.compile(r"\{\{.*?(?:\}\}|\Z)|\{%.*?(?:%\}|\Z)", re.DOTALL)
 _COMMENT_OR_TAG = re.compile(rf"\{{#.*?(?:#\}}|\Z)|{TAG.pattern}", re.DOTALL)
 _IN_A_TAG = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(?<=\w)(\s+)(?=\w)|,?\s*(?=[)\]])|\s+""", re.DOTALL)
 _LOG = re.compile(r"""\{(?:\{|%do )(?:log|print)\((?!.*(?:run_query|adapter\.)).*\)[%}]\}""", re.DOTALL)
 NAME = re.compile(r"\w+")
-
-
-def words(code: str) -> list[str]:
-    """SQL or Jinja without layout, comments and letter case."""
-    return [word["text"] or word[0].lower() for word in _WORD.finditer(code) if not word["comment"]]
 
 
 @lru_cache(maxsize=1024)  # Thousands of models may share one macro.
@@ -35,11 +28,6 @@ def plain(code: str) -> str:
         return "" if _LOG.fullmatch(tidy) else tidy
 
     return _COMMENT_OR_TAG.sub(tag, code)
-
-
-@lru_cache(maxsize=1024)
-def uncommented(code: str) -> str:
-    return _WORD.sub(lambda word: " " if word["comment"] else word[0], code)
 
 
 @lru_cache(maxsize=1024)

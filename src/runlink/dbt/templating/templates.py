@@ -8,7 +8,8 @@ from functools import cached_property, lru_cache
 from runlink.dbt.artifacts import Macro, Node
 from runlink.dbt.project import Project
 from runlink.dbt.templating.branches import DEPENDS_ON_THE_RUN, DIFFERS_FROM_CI, IS_INCREMENTAL, live_branches
-from runlink.dbt.templating.jinja import NAME, TAG, plain, uncommented
+from runlink.dbt.templating.jinja import NAME, TAG, plain
+from runlink.sql.text import uncommented
 
 HOOKS = ("pre-hook", "post-hook")
 _CALL = re.compile(r"\b(?:(\w+)\.)?(\w+)\s*\(")

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runlink.dbt.templating.jinja import TAG, plain, uncommented
+from runlink.dbt.templating.jinja import TAG, plain
+from runlink.sql.text import uncommented
 
 UNKNOWN = "?"
 """Stands in a name for what Jinja fills in."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from runlink.answers.check.changes.definitions import definition_differences
 from runlink.answers.check.changes.flows import hook_flows
 from runlink.answers.check.changes.hooks import deciding_columns, needed_columns
-from runlink.answers.check.changes.model import Change, Difference, change
+from runlink.answers.check.changes.model import Change, change
 from runlink.answers.check.changes.settings import setting_differences
 from runlink.answers.check.changes.side_effects import side_effect_differences, unnamed_writers
 from runlink.answers.check.changes.sides import Side, Sides
@@ -16,7 +16,9 @@ from runlink.dbt.artifacts import Node
 from runlink.dbt.column_lineage import TracedModel, describe
 from runlink.dbt.project import CONSUMERS
 from runlink.dbt.templating.branches import branch_edit
-from runlink.dbt.templating.jinja import differing, words
+from runlink.dbt.templating.jinja import differing
+from runlink.sql.comparison import Difference, column_differences, row_difference, unreadable
+from runlink.sql.text import words
 from runlink.sql.traces import TableName
 
 
@@ -223,16 +225,13 @@ class Comparison:
         try:
             found = list(self._sql_differences(old, node, bool(edited))) if sql_may_differ else []
         except UnreadableSqlError as error:
-            was, now = words(old.sql), words(node.sql)
-            detail = f"its SQL changed, and cannot be compared by column. {error}"
-            found = [Difference("code", None, detail, (was, now))] if was != now else []
+            found = [unreadable(old.sql, node.sql, error)] if words(old.sql) != words(node.sql) else []
         yield from found
         if edited and (branches := branch_edit(*texts)):
             yield Difference("branch", None, "a branch that depends on the run or the target changed", branches)
 
     def _sql_differences(self, old: Node, node: Node, is_edited: bool) -> Iterator[Difference]:
         # Imported here so that a check with no changed SQL does not load sqlglot.
-        from runlink.answers.check.changes.columns import column_differences, row_difference
         from runlink.sql.fingerprints import Fingerprint
 
         def fingerprint(side: Side, reader: Node) -> Fingerprint:

@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from runlink.answers.check.changes.model import Difference
 from runlink.answers.check.changes.sides import Side, Sides
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.dbt.artifacts import Node
-from runlink.dbt.templating.jinja import words
+from runlink.sql.comparison import Difference
+from runlink.sql.text import words
 
 _MEANING = (
     *("type", "type_params", "filter", "time_granularity", "defaults", "primary_entity", "query_params"),

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from runlink.answers.check.changes.sides import Side
 from runlink.dbt.artifacts import Node
-from runlink.dbt.templating.jinja import NAME, TAG, plain, uncommented
+from runlink.dbt.templating.jinja import NAME, TAG, plain
+from runlink.sql.text import uncommented
 
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _NO_COLUMN = re.compile(

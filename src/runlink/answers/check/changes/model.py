@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from runlink.core.names import Dataset
+from runlink.sql.comparison import Difference
 
 Kind = Literal["additive", "breaking", "semantic", "access"]
 
@@ -19,19 +20,6 @@ _KINDS: dict[str, Kind] = {
     "guard": "access",
     "owner": "access",
 }
-
-
-class Difference(msgspec.Struct):
-    """A change as it is found in one node."""
-
-    what: str
-    """A key of `_KINDS`, or any other word for a change of meaning."""
-    column: str | None
-    """None when it concerns the whole table."""
-    detail: str
-    evidence: object = None
-    """What it was and what it is now, with no trace of layout or of the target. An approval is bound to this."""
-    new_name: str | None = None
 
 
 class Change(msgspec.Struct):

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from runlink.answers.check.changes.model import Difference
 from runlink.answers.check.changes.sides import Side, Sides, Written
 from runlink.answers.check.changes.upkeep import grants_if_only_upkeep_changed
 from runlink.dbt.artifacts import Node
 from runlink.dbt.templating.branches import DIFFERS_FROM_CI, live_branches
-from runlink.dbt.templating.jinja import changed_keys, digest, is_same, words
+from runlink.dbt.templating.jinja import changed_keys, digest, is_same
 from runlink.dbt.templating.templates import HOOKS, hook_code, raw_code
+from runlink.sql.comparison import Difference
+from runlink.sql.text import words
 
 _LOCATION = ("database", "schema", "alias", "target_database", "target_schema")
 _MEANING = (

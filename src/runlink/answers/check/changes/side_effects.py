@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterable, Iterator
 
 from runlink.answers.check.changes.actions import TARGET_SCHEMA, UNKNOWN, read_actions
-from runlink.answers.check.changes.model import Difference
 from runlink.answers.check.changes.sides import Sides
 from runlink.answers.check.changes.steps import Step, Steps
 from runlink.dbt.artifacts import Node
-from runlink.dbt.templating.jinja import NAME, TAG, words
+from runlink.dbt.templating.jinja import NAME, TAG
+from runlink.sql.comparison import Difference
+from runlink.sql.text import words
 
 # What it means for a table that a statement with this verb comes, and that one goes.
 _WHAT = {"grant": ("grant", "revoke"), "revoke": ("revoke", "grant"), "write": ("hook",) * 2, "fill": ("hook",) * 2}

@@ -19,9 +19,10 @@ from runlink.dbt.column_schemas import Schemas
 from runlink.dbt.origin import recorded_origin
 from runlink.dbt.project import Columns, Project, load_project, name_key, target_folder
 from runlink.dbt.templating.branches import branch_edit, live_branches
-from runlink.dbt.templating.jinja import differing, words
+from runlink.dbt.templating.jinja import differing
 from runlink.dbt.templating.templates import Templates, raw_code
 from runlink.sql.cache import TraceCache
+from runlink.sql.text import words
 
 _DOTTED_NAME = re.compile(r"""\b(?:from|join)\s+(?:[\w"`-]+\.)?["`]?(\w+)["`]?\.["`]?(\w+)""", re.IGNORECASE)
 _PLACE = ("database", "schema", "alias", "identifier", "relation_name")

@@ -7,7 +7,8 @@ from runlink.answers.check.changes.actions import LITERAL, THIS, read_actions
 from runlink.answers.check.changes.side_effects import table_names
 from runlink.answers.check.changes.sides import Side, Sides
 from runlink.dbt.artifacts import Node
-from runlink.dbt.templating.jinja import digest, plain, uncommented
+from runlink.dbt.templating.jinja import digest, plain
+from runlink.sql.text import uncommented
 
 _UPKEEP = re.compile(r"(?:analyze|vacuum|comment on|(?:create|drop) index|insert into)\b")
 _ANOTHER_STATEMENT = re.compile(r"(?:delete|update|merge|truncate|drop|alter|create|insert|grant|revoke|call) ")

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from runlink.core.errors import RunlinkError
-from runlink.dbt.templating.jinja import plain, uncommented
+from runlink.dbt.templating.jinja import plain
+from runlink.sql.text import uncommented
 
 _FILES = ("dbt_project.yml", "vars.yml")
 _USE = re.compile(r'\bvar\("([^"]+)"(?:,(?:default=)?("[^"]*"|[\w.-]+|\[[^\[\]]*\])\))?')

@@ -1,0 +1,28 @@
+"""SQL as text, for showing it and for comparing what cannot be parsed."""
+
+import difflib
+import re
+from functools import lru_cache
+
+_MAX_COMPARED_LINES = 5000
+_WORD = re.compile(
+    r"""(?P<text>'(?:[^'\\]|\\.)*'|"[^"]*")|(?P<comment>\{\#.*?(?:\#\}|\Z)|/\*.*?(?:\*/|\Z)|--[^\n]*)|\w+|\S""",
+    re.DOTALL,
+)
+
+
+def words(code: str) -> list[str]:
+    """SQL or Jinja without layout, comments and letter case."""
+    return [word["text"] or word[0].lower() for word in _WORD.finditer(code) if not word["comment"]]
+
+
+@lru_cache(maxsize=1024)
+def uncommented(code: str) -> str:
+    return _WORD.sub(lambda word: " " if word["comment"] else word[0], code)
+
+
+def unified_diff(before: str, after: str, most_lines: int = 400, context: int = 2) -> str:
+    old, new = ([line.rstrip() for line in sql.strip().splitlines()[:_MAX_COMPARED_LINES]] for sql in (before, after))
+    lines = list(difflib.unified_diff(old, new, lineterm="", n=context))[2:]
+    cut = [f"@@ {len(lines) - most_lines} more lines @@"] if len(lines) > most_lines else []
+    return "\n".join(lines[:most_lines] + cut)
