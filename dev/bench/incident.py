@@ -23,8 +23,8 @@ from runlink.core.context import RunContext, RunRef, derive_run_id
 from runlink.core.events import Run, dataset_entry
 from runlink.core.git import Source
 from runlink.core.names import Dataset
-from runlink.store.cards import renew_cards
 from runlink.store.database import Store
+from runlink.store.dataset_cache import renew_cache
 from runlink.store.ingest import ingest
 
 BAD_DAY = FIRST_DAY + timedelta(days=1)
@@ -70,7 +70,7 @@ def incident_home(datasets: int) -> Path:
         draft = shutil.copytree(calm, home.with_name(f"{home.name}.draft"))
         with Store(f"sqlite:///{draft / 'lineage.db'}") as store:
             assert not ingest(store, map(msgspec.json.encode, _events(datasets))).rejected
-            renew_cards(store)
+            renew_cache(store)
         with (draft / "catalog.yml").open("a") as catalog:
             catalog.write(_MORE_RULES)
         draft.rename(home)

@@ -25,10 +25,10 @@ from runlink.core.events import Run, dataset_entry, job_event
 from runlink.core.git import Source
 from runlink.core.names import Dataset
 from runlink.store import run_state, tables
-from runlink.store.cards import renew_cards
 from runlink.store.database import Store
+from runlink.store.dataset_cache import renew_cache
 from runlink.store.ingest import ingest
-from runlink.store.reads.cards import Card
+from runlink.store.reads.dataset_cache import CacheEntry
 
 NAMESPACE = "postgres://warehouse:5432"
 CHAIN = "prod.chain.step_0000"
@@ -81,7 +81,7 @@ def warehouse_home(datasets: int = 100_000, days: int = 1) -> Path:
 def fill(url: str, datasets: int, days: int = 1) -> None:
     with Store(url) as store:
         assert not ingest(store, events(datasets, days)).rejected
-        renew_cards(store)
+        renew_cache(store)
 
 
 def events(datasets: int, days: int) -> Iterator[bytes]:
@@ -148,7 +148,7 @@ def _ownership(team: str) -> facets.Json:
 
 def _fingerprint() -> str:
     """Changes with the store's schema, and with this generator."""
-    parts = [Path(__file__).read_text(), *run_state.RunState.__struct_fields__, *Card.__struct_fields__]
+    parts = [Path(__file__).read_text(), *run_state.RunState.__struct_fields__, *CacheEntry.__struct_fields__]
     for definition in tables.metadata.sorted_tables:
         parts += [str(CreateTable(definition)), *sorted(str(CreateIndex(index)) for index in definition.indexes)]
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]

@@ -19,8 +19,8 @@ from runlink.core.settings import load_settings
 from runlink.lineage.history import read_history
 from runlink.lineage.traversal import walk
 from runlink.quality.status import statuses
-from runlink.store.cards import renew_cards
 from runlink.store.database import Store
+from runlink.store.dataset_cache import renew_cache
 from runlink.store.ingest import ingest
 
 FIRST_DAY = datetime(2026, 12, 1, tzinfo=UTC)
@@ -32,7 +32,7 @@ def build(jobs: int, days: int) -> None:
     command = [sys.executable, corpus().parent / "tools" / "make_events.py", "--jobs", str(jobs), "--days", str(days)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as maker, Store(load_settings().store) as store:
         ingest(store, maker.stdout)
-        renew_cards(store)
+        renew_cache(store)
     load_settings().catalog.write_text(CATALOG)
 
 

@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runlink.core.column_index import ROWS, TABLE
-from runlink.core.columns import ColumnInput, ColumnLineage, wiring_of
+from runlink.core.columns import ColumnInput, ColumnLineage, column_index_of
 from runlink.core.names import Dataset
 
 ONE, OTHER = Dataset("db", "one"), Dataset("db", "other")
@@ -18,17 +18,17 @@ def overlap(one, other):
 @given(st.dictionaries(paths, uses, max_size=4), paths.map(str.lower))
 def test_a_struct_and_the_fields_inside_it_change_together(fields, column):
     lineage = ColumnLineage(fields)
-    wires = [(use.column, output) for output, inputs in fields.items() for use in inputs if use.dataset == ONE]
-    outputs, gap = wiring_of(lineage, "downstream").down(ONE, column)
-    assert (set(outputs), gap) == (({b for a, b in wires if overlap(a, column)}, False) if wires else ({TABLE}, True))
-    inputs, gap = wiring_of(lineage, "upstream").up(ONE, column)
-    assert gap == (not wires or not any(overlap(output, column) for output in fields)) == (TABLE in inputs)
-    assert set(inputs) - {TABLE} == {a for a, b in wires if overlap(b, column)}
+    edges = [(use.column, output) for output, inputs in fields.items() for use in inputs if use.dataset == ONE]
+    outputs, gap = column_index_of(lineage, "downstream").down(ONE, column)
+    assert (set(outputs), gap) == (({b for a, b in edges if overlap(a, column)}, False) if edges else ({TABLE}, True))
+    inputs, gap = column_index_of(lineage, "upstream").up(ONE, column)
+    assert gap == (not edges or not any(overlap(output, column) for output in fields)) == (TABLE in inputs)
+    assert set(inputs) - {TABLE} == {a for a, b in edges if overlap(b, column)}
 
 
 def test_a_filter_bears_on_every_column_and_a_star_on_any():
     lineage = ColumnLineage({"total": [ColumnInput(OTHER, "*")], "one": []}, [ColumnInput(ONE, "Status", "INDIRECT")])
-    down, up = wiring_of(lineage, "downstream"), wiring_of(lineage, "upstream")
+    down, up = column_index_of(lineage, "downstream"), column_index_of(lineage, "upstream")
     assert down.down(ONE, "status") == ((ROWS, "total", "one"), False)
     assert down.down(OTHER, "anything") == (("total",), False)
     assert (up.up(ONE, "one"), up.up(OTHER, "total")) == ((("Status",), False), ((TABLE,), False))
@@ -37,6 +37,6 @@ def test_a_filter_bears_on_every_column_and_a_star_on_any():
 
 def test_fields_nested_without_end_still_reach_their_outputs():
     deep = ".".join("a" * 100_000)
-    wiring = wiring_of(ColumnLineage({"flat": [ColumnInput(ONE, deep)]}), "downstream")
-    assert wiring.down(ONE, deep) == wiring.down(ONE, "a") == (("flat",), False)
-    assert len(wiring.links) == 16
+    index = column_index_of(ColumnLineage({"flat": [ColumnInput(ONE, deep)]}), "downstream")
+    assert index.down(ONE, deep) == index.down(ONE, "a") == (("flat",), False)
+    assert len(index.links) == 16

@@ -12,8 +12,8 @@ from alembic.migration import MigrationContext
 from dev.cluster import free_port
 from runlink.core.errors import RunlinkError
 from runlink.store import migrations, tables
-from runlink.store.cards import renew_cards
 from runlink.store.database import Store, StoreError
+from runlink.store.dataset_cache import renew_cache
 from runlink.store.export import export
 from runlink.store.ingest import ingest
 from tests.support.history import new_store_url
@@ -112,8 +112,8 @@ def test_store_of_each_released_format_opens_and_answers_as_a_new_one(dump, home
     with Store(f"sqlite:///{tmp_path}/old.db") as old, Store(f"sqlite:///{tmp_path}/new.db") as new:
         assert ingest(new, export(old)).stored > 0
         assert snapshot(old) == snapshot(new)
-        renew_cards(old)
-        assert walks(old) == walks(new), "a card of this release would differ, so a migration must discard them"
+        renew_cache(old)
+        assert walks(old) == walks(new), "a cache entry of this release would differ, so a migration must discard them"
         with old.reading() as connection:
             differences = compare_metadata(MigrationContext.configure(connection), tables.metadata)
         assert differences == [], "the tables have changed with no migration"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runlink.store.cards import renew_cards
+from runlink.store.dataset_cache import renew_cache
 from runlink.store.decode import MAX_EVENT_BYTES, MAX_NESTING, BadEvent, decode
 from runlink.store.ingest import ingest
 from tests.support.snapshot import empty, snapshot
@@ -101,5 +101,5 @@ def test_any_facets_are_stored_and_read_or_refused(store, found, namespace, kind
     named = {"namespace": namespace, "name": "d", "facets": found}
     raw = event(eventType=kind, run={"runId": "r", "facets": found}, job=named, inputs=[named], outputs=[named])
     report = ingest(empty(store), [raw])
-    assert renew_cards(store) >= report.stored
+    assert renew_cache(store) >= report.stored
     assert len(snapshot(store)["runs"]) == report.stored == 1 - len(report.rejected)

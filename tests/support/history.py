@@ -31,8 +31,8 @@ from runlink.core.git import Source
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings
 from runlink.lineage.history import read_history
-from runlink.store.cards import renew_cards
 from runlink.store.database import Store
+from runlink.store.dataset_cache import renew_cache
 from runlink.store.ingest import ingest
 
 NAMESPACE = "default"
@@ -125,7 +125,7 @@ class Story:
     def save(self, store):
         """Store the events so far, and return the store."""
         assert ingest(store, self.lines()).rejected == []
-        renew_cards(store)
+        renew_cache(store)
         return store
 
     def _run(self, job, start, parent):

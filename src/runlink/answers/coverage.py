@@ -9,11 +9,11 @@ import msgspec
 
 from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
+from runlink.core.near_names import missing_columns
 from runlink.lineage.graphs import link_ends
 from runlink.lineage.history import History
 from runlink.lineage.lookalikes import Lookalike, lookalikes
 from runlink.lineage.metadata import critical, profiles
-from runlink.lineage.near_names import missing_columns
 from runlink.store.bulk import chunks
 from runlink.store.reads.checks import covering_checks
 from runlink.store.reads.declarations import declared_inputs
@@ -119,7 +119,7 @@ def _unproven(history: History, top: Mapping[Dataset, Profile], edges: list[Edge
     read = {edge.source for edge in edges if edge.source in unwritten and edge.evidence == "observed"}
     has: dict[Lack, Collection[Dataset | None]] = {
         "sla": {name for name, profile in profiles(history, judged, definitions=False).items() if profile.sla},
-        "check": covering_checks(history.connection, history.names, history.cards, judged),
+        "check": covering_checks(history.connection, history.names, history.cache, judged),
         "observed lineage": read.union(edge.target for edge in into if edge.evidence == "observed"),
     }
 
@@ -150,7 +150,7 @@ def _disagreements(history: History, edges: list[Edge], live: set[Dataset]) -> t
 def _unknown_columns(history: History, edges: list[Edge]) -> list[UnknownColumns]:
     unknown: dict[object, tuple[str, ...]] = {}
     for keys in chunks({edge.lineage_key for edge in edges} - {None}, _LINEAGES_AT_ONCE):
-        unknown |= {key: wiring.unknown for key, wiring in history.graph().wiring(keys).items()}
+        unknown |= {key: index.unknown for key, index in history.graph().column_indexes(keys).items()}
     gaps: dict[tuple[Dataset, str], set[str]] = {}
     for edge in edges:
         if edge.target and (columns := unknown.get(edge.lineage_key, ("*",))):

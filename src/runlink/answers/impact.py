@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping
 from datetime import datetime
 from itertools import chain
@@ -15,11 +14,11 @@ from runlink.core.checks import Cover
 from runlink.core.column_index import Direction
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
+from runlink.core.near_names import did_you_mean, near_names
 from runlink.core.wording import one_line
 from runlink.lineage.audience import Contact
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles, reader_profiles
-from runlink.lineage.near_names import did_you_mean
 from runlink.lineage.pii import Pii, followed_pii
 from runlink.lineage.traversal import Reached, Walk, walk
 from runlink.store.keys import Job
@@ -158,14 +157,13 @@ def _answer(
     starts = {start: [column] if column else None}
     graph = history.graph(at)
     walked = walk(graph, starts, direction, depth=depth, limit=limit, by_name=True)
-    history.held += graph, walked
     notes = _column_notes(history, start, column, walked) if column else []
     notes += sorted(graph.misnamed)
     if walked.truncated:
         notes.append("The walk was cut short, and there is more. Raise the depth or the limit.")
 
     described = profiles(history, walked.reached, definitions=False)
-    checks = covering_checks(history.connection, history.names, history.cards, walked.reached, at)
+    checks = covering_checks(history.connection, history.names, history.cache, walked.reached, at)
     ids: dict[Dataset | None, str | None] = {name: "#".join(name) for name in walked.reached} | {None: None}
     nodes = [
         _node(name, reached, ids[reached.parent], described[name], checks.get(name) or [], column is not None)
@@ -268,7 +266,7 @@ def _column_notes(history: History, start: Dataset, column: str, walked: Walk) -
         known, has_schema = _columns_of(history, start)
         if not {column.lower(), column.lower().partition(".")[0]} & known.keys():
             if has_schema:
-                close = [known[name] for name in difflib.get_close_matches(column.lower()[:200], known, 5, 0.5)]
+                close = [known[name] for name in near_names(column, known, 5, 0.5)]
                 advice = "The nearest are" if close else "Some of its columns are"
                 listing = "".join(f"\n  {one_line(name)}" for name in close or list(known.values())[:20])
                 raise RunlinkError(f"{one_line(start.name)} has no known column {column[:100]!r}. {advice}:{listing}")

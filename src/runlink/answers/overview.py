@@ -108,7 +108,7 @@ def _columns(history: History, name: Dataset, profile: Profile) -> list[Column]:
     schema = history.facets.of_datasets([name], ["schema"]).get(name, {}).get("schema")
     fields = {field["name"].lower(): field for field in schema_fields(schema)}
     graph = history.graph()
-    for lineage in graph.wiring({e.lineage_key for e in graph.edges_into([name]) if e.lineage_key}).values():
+    for lineage in graph.column_indexes({e.lineage_key for e in graph.edges_into([name]) if e.lineage_key}).values():
         for column in lineage.fields:
             fields.setdefault(column.lower(), {"name": column})
     pii = {column.lower() for column in profile.pii}

@@ -5,7 +5,6 @@ Values stay text until they are asked for: YAML's own guesses would turn an owne
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 import yaml
 
 from runlink.core.errors import RunlinkError
+from runlink.core.near_names import choices
 from runlink.core.tabular import column_key
 
 MAX_BYTES = 20 * 2**20
@@ -99,7 +99,7 @@ class Node:
             name = key.text() if key.value in known else column_key(key.text())
             name = (synonyms or {}).get(name, name)
             if name not in known:
-                raise key.error(f"unknown key {key.text()[:60]!r}. {nearest(name, known)}")
+                raise key.error(f"unknown key {key.text()[:60]!r}. {choices(name, known)}")
             if name in found:
                 raise key.error(f"{name!r} is given twice. Remove one.")
             if value.value is not None:
@@ -107,11 +107,6 @@ class Node:
         if missing := [name for name in required if name not in found]:
             raise self.error(f"this entry needs `{missing[0]}`. Put quotes around a value that starts with #.")
         return found
-
-
-def nearest(word: str, valid: Collection[str]) -> str:
-    close = difflib.get_close_matches(word[:100], valid, 1, 0.5)
-    return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(sorted(valid)[:20])}."
 
 
 def read_document(path: Path) -> Node:

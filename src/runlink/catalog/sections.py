@@ -6,11 +6,12 @@ from typing import Any
 
 from runlink.catalog import values
 from runlink.catalog.aliases import Aliases
-from runlink.catalog.document import Node, nearest, read_document
+from runlink.catalog.document import Node, read_document
 from runlink.catalog.model import NAMESPACE, Catalog, Link, Rule
 from runlink.catalog.patterns import Pattern, qualified
 from runlink.catalog.plan import read_plans
 from runlink.core.names import Dataset, dataset
+from runlink.core.near_names import choices
 
 MAX_PATTERN_LENGTH = 1000
 
@@ -95,7 +96,7 @@ def _provenance(fields: dict[str, Node]) -> dict[str, Any]:
         found["date"] = values.time(fields["date"]).date().isoformat()
     evidence = found["evidence"] = found.get("evidence", "curated").lower()
     if evidence not in ("curated", "confirmed"):
-        raise fields["evidence"].error(f"unknown evidence. {nearest(evidence, ('curated', 'confirmed'))}")
+        raise fields["evidence"].error(f"unknown evidence. {choices(evidence, ('curated', 'confirmed'))}")
     if evidence == "confirmed" and not {"by", "date"} <= found.keys():
         raise fields["evidence"].error("a confirmed edge says who confirmed it and when. Add `by` and `date`.")
     return found

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from runlink.catalog.document import Node, nearest
+from runlink.catalog.document import Node
 from runlink.catalog.model import Notify, Owner, Sla
 from runlink.catalog.profiles import tier_number
 from runlink.core.errors import RunlinkError
+from runlink.core.near_names import choices
 from runlink.core.times import parse_time
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -103,7 +104,7 @@ def _timezone(node: Node) -> str:
     except (ZoneInfoNotFoundError, ValueError, OSError):
         zones = {zone.lower(): zone for zone in available_timezones()}
     if text.lower() not in zones:
-        raise node.error(f"unknown time zone {text[:60]!r}. {nearest(text, zones.values())}")
+        raise node.error(f"unknown time zone {text[:60]!r}. {choices(text, zones.values())}")
     return zones[text.lower()]
 
 

@@ -47,7 +47,7 @@ class Check(msgspec.Struct, frozen=True, gc=False):
 
 
 class Cover(msgspec.Struct, frozen=True, gc=False):
-    """A check, with its newest outcome. The store's cards hold these."""
+    """A check, with its newest outcome. The dataset cache holds these."""
 
     name: str
     outcome: CheckOutcome

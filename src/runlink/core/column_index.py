@@ -86,18 +86,18 @@ class ColumnIndex(msgspec.Struct, array_like=True, gc=False, omit_defaults=True)
     def only_names(self, source: Dataset, column: str) -> bool:
         """Whether the job takes nothing from this column, and yet fails without it."""
         root = column.partition(".")[0]
-        return any((wire.namespace, wire.name) == source and wire.field == root for wire in self.named)
+        return any((edge.namespace, edge.name) == source and edge.field == root for edge in self.named)
 
     def datasets(self) -> Iterable[tuple[str, str]]:
-        return [*self.sources, *[(wire.namespace, wire.name) for wire in self.named]] if self.named else self.sources
+        return [*self.sources, *[(edge.namespace, edge.name) for edge in self.named]] if self.named else self.sources
 
     def rename(self, shown: Mapping[tuple[str, str], Dataset]) -> None:
         recorded, self.sources = self.sources, {}
         for source, numbers in recorded.items():
             name = shown.get(source, source)
             self.sources[name] = self.sources.get(name, ()) + numbers
-        for wire in self.named:
-            wire.namespace, wire.name = shown.get(source := (wire.namespace, wire.name), source)
+        for edge in self.named:
+            edge.namespace, edge.name = shown.get(source := (edge.namespace, edge.name), source)
 
     def _beyond(self, source: Dataset, column: str) -> tuple[tuple[str, ...] | None, bool]:
         """The far columns, or None if the source is not mentioned; and whether the near column is."""
@@ -114,7 +114,7 @@ class ColumnIndex(msgspec.Struct, array_like=True, gc=False, omit_defaults=True)
         return found, is_mentioned
 
 
-def index_wires(
+def index_edges(
     direction: Direction,
     fields: Mapping[str, Iterable[ColumnEdge]],
     rows: Iterable[ColumnEdge] = (),
@@ -128,10 +128,10 @@ def index_wires(
     links: dict[str, dict[int, list[str]]] = {
         key: {} for name in (() if downstream else fields) for key in _filed_under(name)
     }
-    for output, wires in (*fields.items(), (ROWS, rows)):
-        for wire in wires:
-            number = numbers.setdefault((wire.namespace, wire.name), len(numbers))
-            column = TABLE if wire.field == "*" else wire.field
+    for output, edges in (*fields.items(), (ROWS, rows)):
+        for edge in edges:
+            number = numbers.setdefault((edge.namespace, edge.name), len(numbers))
+            column = TABLE if edge.field == "*" else edge.field
             near, far = (column, output) if downstream else (output, column)
             for key in _filed_under(near):
                 links.setdefault(key, {}).setdefault(number, []).append(far)
@@ -141,7 +141,7 @@ def index_wires(
         _encode(list(fields)),
         tuple(unknown),
         tuple(
-            ColumnEdge(wire.namespace, wire.name, wire.field.partition(".")[0].lower()) for wire in named if downstream
+            ColumnEdge(edge.namespace, edge.name, edge.field.partition(".")[0].lower()) for edge in named if downstream
         ),
     )
 

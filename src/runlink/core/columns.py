@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from runlink.core import facets
-from runlink.core.column_index import ColumnEdge, ColumnIndex, Direction, index_wires
+from runlink.core.column_index import ColumnEdge, ColumnIndex, Direction, index_edges
 from runlink.core.facets import Json
 from runlink.core.names import Dataset, dataset
 
@@ -32,12 +32,12 @@ class ColumnLineage(msgspec.Struct, frozen=True):
     """Columns that the SQL names and takes nothing from. They are no inputs, but it fails without them."""
 
 
-def wiring_of(lineage: ColumnLineage, direction: Direction) -> ColumnIndex:
-    def wires(inputs: list[ColumnInput]) -> list[ColumnEdge]:
+def column_index_of(lineage: ColumnLineage, direction: Direction) -> ColumnIndex:
+    def edges(inputs: list[ColumnInput]) -> list[ColumnEdge]:
         return [ColumnEdge(*use.dataset, use.column) for use in inputs]
 
-    fields = {name: wires(inputs) for name, inputs in lineage.fields.items()}
-    return index_wires(direction, fields, wires(lineage.rows), lineage.unknown, wires(lineage.named))
+    fields = {name: edges(inputs) for name, inputs in lineage.fields.items()}
+    return index_edges(direction, fields, edges(lineage.rows), lineage.unknown, edges(lineage.named))
 
 
 def lineage_facets(lineage: ColumnLineage) -> Json:
@@ -54,26 +54,26 @@ def read_lineage(facet: Any, untraced: Any = None) -> ColumnLineage | None:
     """Read any producer's `columnLineage` facet; None when it is malformed."""
     try:
         read = msgspec.convert(facet, _Facet[_Described])
-        fields = {column: _inputs(output.wires) for column, output in (read.fields or {}).items()}
+        fields = {column: _inputs(output.edges) for column, output in (read.fields or {}).items()}
         rest = _rest(untraced)
-        named = [ColumnInput(dataset(wire.namespace, wire.name), wire.field, "INDIRECT") for wire in rest.named]
+        named = [ColumnInput(dataset(edge.namespace, edge.name), edge.field, "INDIRECT") for edge in rest.named]
         return ColumnLineage(fields, _inputs(read.dataset or []), rest.columns, named)
     except msgspec.ValidationError:
         return None
 
 
-def read_wires(
+def read_column_edges(
     facet: bytes, untraced: Any = None
 ) -> tuple[dict[str, list[ColumnEdge]], list[ColumnEdge], list[str], list[ColumnEdge]] | None:
-    """The same from the facet's JSON, several times faster, as the arguments of `index_wires`."""
+    """The same from the facet's JSON, several times faster, as the arguments of `index_edges`."""
     try:
-        read, rest = _decode_wires(facet), _rest(untraced)
+        read, rest = _decode_edges(facet), _rest(untraced)
     except (msgspec.DecodeError, RecursionError):
         return None
-    fields, rows = {column: output.wires for column, output in (read.fields or {}).items()}, read.dataset or []
+    fields, rows = {column: output.edges for column, output in (read.fields or {}).items()}, read.dataset or []
     named = cache(dataset)
-    for wire in chain(rows, rest.named, *fields.values()):
-        wire.namespace, wire.name = named(wire.namespace, wire.name)
+    for edge in chain(rows, rest.named, *fields.values()):
+        edge.namespace, edge.name = named(edge.namespace, edge.name)
     return None if read.deleted is True else (fields, rows, rest.columns, rest.named)
 
 
@@ -100,7 +100,7 @@ _W = TypeVar("_W", bound=ColumnEdge)
 
 
 class _Output(msgspec.Struct, Generic[_W], gc=False):
-    wires: list[_W] = msgspec.field(name="inputFields")
+    edges: list[_W] = msgspec.field(name="inputFields")
 
 
 class _Facet(msgspec.Struct, Generic[_W], gc=False):
@@ -114,14 +114,14 @@ class _Untraced(msgspec.Struct, gc=False):
     named: list[ColumnEdge] = []
 
 
-_decode_wires = msgspec.json.Decoder(_Facet[ColumnEdge]).decode
+_decode_edges = msgspec.json.Decoder(_Facet[ColumnEdge]).decode
 
 
-def _inputs(wires: list[_Described]) -> list[ColumnInput]:
+def _inputs(edges: list[_Described]) -> list[ColumnInput]:
     return [
-        ColumnInput(dataset(wire.namespace, wire.name), wire.field, use.type, use.subtype)
-        for wire in wires
-        for use in wire.transformations or [_Use()]
+        ColumnInput(dataset(edge.namespace, edge.name), edge.field, use.type, use.subtype)
+        for edge in edges
+        for use in edge.transformations or [_Use()]
     ]
 
 

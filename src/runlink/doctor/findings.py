@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
-from difflib import get_close_matches
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Literal
@@ -13,6 +12,7 @@ import msgspec
 
 from runlink.core.errors import RunlinkError
 from runlink.core.git import find_source
+from runlink.core.near_names import near_names
 from runlink.core.settings import Settings, airflow_home, airflow_setting, keys_in_use, load_settings, setting
 from runlink.delivery.outbox import Outbox
 from runlink.delivery.routes import STORE, TRANSPORT, Routes
@@ -48,7 +48,7 @@ def _settings(settings: Settings) -> Iterator[Finding]:
     faults = [
         Finding("settings", "warning", f"`{key}` is not a setting.", f"Rename it to `{near[0]}`.")
         for key in sorted(keys_in_use() - _KEYS)
-        if (near := get_close_matches(key, _KEYS, cutoff=0.8))
+        if (near := near_names(key, _KEYS, likeness=0.8))
     ]
     if settings.disabled:
         faults.append(Finding("settings", "problem", "Runlink is disabled, and records nothing.", "Unset `disabled`."))

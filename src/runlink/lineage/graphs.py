@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from runlink.catalog.model import EVENTS, NAMESPACE, TAGS, Catalog, Link
 from runlink.catalog.patterns import Pattern, endings, qualified
 from runlink.core.column_index import ColumnIndex, Direction
-from runlink.core.columns import ColumnInput, ColumnLineage, wiring_of
+from runlink.core.columns import ColumnInput, ColumnLineage, column_index_of
 from runlink.core.names import Dataset
+from runlink.core.near_names import missing_columns
 from runlink.core.times import as_utc, now
-from runlink.lineage.near_names import missing_columns
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge, Evidence
 
@@ -33,7 +33,9 @@ class EdgeSource(Protocol):
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         """By `Edge.lineage_key`. A key of another graph is left out."""
 
-    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, ColumnIndex]:
+    def column_indexes(
+        self, keys: Collection[Hashable], direction: Direction = "downstream"
+    ) -> dict[Hashable, ColumnIndex]:
         """The part of `column_lineage` that a walk in this direction needs."""
 
 
@@ -60,8 +62,10 @@ class ListedGraph:
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return {key: lineage for key in keys if key in self._keys and (lineage := self._lineage(key))}
 
-    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, ColumnIndex]:
-        return {key: wiring_of(lineage, direction) for key, lineage in self.column_lineage(keys).items()}
+    def column_indexes(
+        self, keys: Collection[Hashable], direction: Direction = "downstream"
+    ) -> dict[Hashable, ColumnIndex]:
+        return {key: column_index_of(lineage, direction) for key, lineage in self.column_lineage(keys).items()}
 
 
 class Directory(Protocol):
@@ -141,9 +145,11 @@ class CuratedGraph:
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return self._base.column_lineage(keys) | self._stated_lineage(keys)
 
-    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, ColumnIndex]:
-        stated = {key: wiring_of(lineage, direction) for key, lineage in self._stated_lineage(keys).items()}
-        return self._base.wiring(keys, direction) | stated
+    def column_indexes(
+        self, keys: Collection[Hashable], direction: Direction = "downstream"
+    ) -> dict[Hashable, ColumnIndex]:
+        stated = {key: column_index_of(lineage, direction) for key, lineage in self._stated_lineage(keys).items()}
+        return self._base.column_indexes(keys, direction) | stated
 
     def retired(self, datasets: Iterable[Dataset]) -> set[Dataset]:
         groups = self._directory.groups(datasets) if self._catalog.retirements else {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -17,7 +16,7 @@ from runlink.core.settings import Settings
 from runlink.lineage.graphs import CuratedGraph, ListedDirectory
 from runlink.store.database import Store
 from runlink.store.keys import Job
-from runlink.store.reads.cards import Cards
+from runlink.store.reads.dataset_cache import DatasetCache
 from runlink.store.reads.facets import Facets, schema_fields
 from runlink.store.reads.graph import Edge, Graph
 from runlink.store.reads.names import Names, UnknownDataset
@@ -35,10 +34,8 @@ class History:
         self.settings = settings
         self.catalog = load_catalog(settings.catalog)
         self.names = Names(connection, self.catalog.aliases)
-        self.held: list[object] = []
-        """Large results that are done with. A server frees them after it has answered, and not before."""
-        self.cards = Cards(connection)
-        self.facets = Facets(connection, self.names, self.cards)
+        self.cache = DatasetCache(connection)
+        self.facets = Facets(connection, self.names, self.cache)
         self.directory = StoreDirectory(connection, self.names, self.facets, self.catalog)
         self.runs = Runs(connection, self.names, self.facets, may_read_dag)
         self.versions = Versions(connection, self.names, self.facets)
@@ -48,7 +45,7 @@ class History:
 
     def recorded_graph(self, at: datetime | None = None) -> Graph:
         """Only what events have said."""
-        return Graph(self.connection, self.names, self.cards, at)
+        return Graph(self.connection, self.names, self.cache, at)
 
     def resolve(self, text: str) -> Dataset:
         aliased = self.catalog.aliases.names if self.catalog.aliases else ()
@@ -88,11 +85,11 @@ class StoreDirectory:
             name: {field["name"] for field in schema_fields(facets["schema"])}
             for name, facets in self._facets.of_datasets(wanted, ["schema"]).items()
         }
-        graph = Graph(self._connection, self._names, Cards(self._connection))
+        graph = Graph(self._connection, self._names, DatasetCache(self._connection))
         outputs = {edge.lineage_key: edge.target for edge in graph.edges_into(wanted)}
-        for key, wiring in graph.wiring(outputs).items():
+        for key, index in graph.column_indexes(outputs).items():
             if target := outputs[key]:
-                found.setdefault(target, set()).update(wiring.fields, wiring.unknown)
+                found.setdefault(target, set()).update(index.fields, index.unknown)
         return {name: set(map(str.lower, columns)) for name, columns in found.items() if "*" not in columns}
 
 
@@ -112,22 +109,5 @@ class HistoryGraph(CuratedGraph):
 def read_history(
     store: Store, settings: Settings, may_read_dag: Callable[[str], bool] | None = None
 ) -> Iterator[History]:
-    with _collector_paused(), store.reading() as connection:
-        history = History(connection, settings, may_read_dag)
-        try:
-            yield history
-        finally:  # The caller's variable would keep all that was read until the collector had searched it.
-            vars(history).clear()
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """An answer is many small objects with no cycles. Searching them for garbage took up to a third of its time."""
-    if not gc.isenabled():  # Another thread's question will turn it on again.
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
+    with store.reading() as connection:
+        yield History(connection, settings, may_read_dag)

@@ -12,7 +12,7 @@ from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.lineage.traversal import Walk
 from runlink.store.keys import Job
-from runlink.store.reads.cards import DESCRIBING
+from runlink.store.reads.dataset_cache import DESCRIBING
 
 
 def profiles(history: History, datasets: Iterable[Dataset], *, definitions: bool = True) -> dict[Dataset, Profile]:

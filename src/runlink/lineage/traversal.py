@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from runlink.core.column_index import ROWS, TABLE, ColumnIndex, Crossing, Direction, index_wires
+from runlink.core.column_index import ROWS, TABLE, ColumnIndex, Crossing, Direction, index_edges
 from runlink.core.names import Dataset
 from runlink.lineage.graphs import NO_JOB, STRENGTH, EdgeSource
 from runlink.store.keys import Job
@@ -19,7 +19,7 @@ from runlink.store.reads.graph import Edge, Evidence
 _Parts = tuple[str, ...]
 _WHOLE = (TABLE,)
 _LINEAGE_KEY = attrgetter("lineage_key")
-_UNWIRED = index_wires("downstream", {})
+_NO_INDEX = index_edges("downstream", {})
 
 
 class Reached(msgspec.Struct, gc=False):
@@ -102,7 +102,7 @@ def walk(
 _Frontier = dict[Dataset, dict[str, Evidence]]
 
 
-def _echoes(edges: list[Edge]) -> set[int]:
+def _logged_twice(edges: list[Edge]) -> set[int]:
     """A query log also sees the queries of jobs that report their columns. Its edges there are no gaps."""
     logged = [
         edge for edge in edges if not (edge.lineage_key or edge.run_id) and edge.evidence in ("inferred", "stale")
@@ -136,8 +136,8 @@ class _Walker:
         self._edges: dict[Dataset | None, list[Edge]] = {}
         self._level = 0
         self._following: _Frontier = {}
-        self._wirings: dict[Hashable, ColumnIndex] = {None: _UNWIRED}
-        self._echoes: set[int] = set()
+        self._indexes: dict[Hashable, ColumnIndex] = {None: _NO_INDEX}
+        self._logged_twice: set[int] = set()
 
     def advance(self, frontier: _Frontier, level: int) -> _Frontier:
         frontier = {near: frontier[near] for near in sorted(frontier)} if len(frontier) > 1 else frontier
@@ -165,13 +165,13 @@ class _Walker:
         by_column = [known[name] for name, parts in frontier.items() if len(parts) > 1 or TABLE not in parts]
         if by_column:
             edges = list(chain.from_iterable(by_column))
-            self._echoes = _echoes(edges)
-            if keys := set(map(_LINEAGE_KEY, edges)).difference(self._wirings):
-                self._wirings |= self._graph.wiring(keys, self._direction)
+            self._logged_twice = _logged_twice(edges)
+            if keys := set(map(_LINEAGE_KEY, edges)).difference(self._indexes):
+                self._indexes |= self._graph.column_indexes(keys, self._direction)
 
     def _follow_column(self, near: Dataset, edges: list[Edge], part: str, evidence: Evidence) -> None:
         column = self.reached[near].columns.get(part, "*")
-        for edge in [edge for edge in edges if id(edge) not in self._echoes] if self._echoes else edges:
+        for edge in [edge for edge in edges if id(edge) not in self._logged_twice] if self._logged_twice else edges:
             far, (beyond, assumed) = self._cross(edge, near, part)
             if beyond and (step := self._take(edge, near, far, beyond, evidence)):
                 step.gap |= assumed
@@ -182,18 +182,18 @@ class _Walker:
                         break  # Every column follows, which `*` has said.
 
     def _cross(self, edge: Edge, near: Dataset, part: str) -> tuple[Dataset | None, Crossing]:
-        wiring = self._wirings.get(edge.lineage_key, _UNWIRED)
+        index = self._indexes.get(edge.lineage_key, _NO_INDEX)
         if edge.source and not self._downstream:
-            return edge.source, wiring.up(edge.source, part)
+            return edge.source, index.up(edge.source, part)
         if edge.source:
-            if wiring.named and self.by_name and edge.target and wiring.only_names(near, part):
+            if index.named and self.by_name and edge.target and index.only_names(near, part):
                 self.naming.add(edge.target)
                 part = ROWS
-            return edge.target, wiring.down(near, part)
+            return edge.target, index.down(near, part)
         # A job that reads its own output mostly just appends to it, so missing lineage is no gap here.
         if self._downstream:
-            return near, wiring.down(near, part) if near in wiring.sources else ((), False)
-        own, assumed = wiring.up(near, part)
+            return near, index.down(near, part) if near in index.sources else ((), False)
+        own, assumed = index.up(near, part)
         own = own[:-1] if assumed else own
         return (near, (own, False)) if own else (None, (_WHOLE, False))
 

@@ -87,7 +87,7 @@ def _execute(connection: Connection, statement: Any, keys: list[Any], parameters
 
 
 def fetch_in_binary(cursor: Any, context: Any, **_: Any) -> None:
-    """For psycopg 3, before it runs a statement. As text, each byte of a card or a facet would travel as two digits."""
+    """For psycopg 3, before it runs a statement. As text, each byte of a stored facet would travel as two digits."""
     if context.execution_options.get("runlink_bulk"):
         from psycopg.pq import Format
 

@@ -14,8 +14,8 @@ from runlink.store import tables
 from runlink.store.apply_event import fold
 from runlink.store.batch import Batch
 from runlink.store.bulk import among, delete, insert, replace_rest, rows_for
-from runlink.store.cards import outdate_cards
 from runlink.store.database import Store
+from runlink.store.dataset_cache import outdate_cache
 from runlink.store.decode import BadEvent, decode
 from runlink.store.facet_models import search_words
 from runlink.store.keys import codecs
@@ -118,4 +118,4 @@ def _write_runs(connection: Connection, batch: Batch) -> None:
     insert(connection, tables.input_sets, after.input_sets)
     insert(connection, tables.recipes, after.recipes)
     insert(connection, tables.observations, sorted(after.observations))
-    outdate_cards(connection, chain(batch.datasets, before.datasets(), after.datasets()))
+    outdate_cache(connection, chain(batch.datasets, before.datasets(), after.datasets()))

@@ -12,8 +12,8 @@ from sqlalchemy.engine import Connection
 from runlink.store import tables
 from runlink.store.apply_event import fold_stored
 from runlink.store.bulk import among, chunks, delete, insert, rows_for
-from runlink.store.cards import outdate_cards, renew_cards
 from runlink.store.database import Store
+from runlink.store.dataset_cache import outdate_cache, renew_cache
 from runlink.store.reads.anchors import OldRun
 from runlink.store.run_rows import RunRows
 from runlink.store.run_state import unpack
@@ -54,7 +54,7 @@ def sweep(store: Store) -> None:
             unused.difference_update(key for _, key in (*state.run_facets.values(), *state.job_facets.values()))
         for table in (facets, tables.terms):
             delete(connection, table, [(key,) for key in sorted(unused)])
-    renew_cards(store)
+    renew_cache(store)
     store.shrink()
 
 
@@ -78,7 +78,7 @@ def _delete(connection: Connection, chunk: list[OldRun]) -> int:
     delete(connection, runs, rows.runs)
     delete(connection, writes, rows.writes)
     delete(connection, observations, rows.observations)
-    outdate_cards(connection, rows.datasets())
+    outdate_cache(connection, rows.datasets())
     delete(connection, schemas, batch.schemas)
     # Another run may have reported the same schema at the same instant.
     others = rows_for(connection, _AT_TIMES, {at for _, at, _ in batch.schemas})

@@ -171,12 +171,12 @@ observations = _table(
 )
 _partial_index("runlink_observations_failed", "kind = 'failed'", observations.c.dataset_id, observations.c.at)
 
-# A `Card` for each dataset, which stands until the next change to that dataset. See `store.cards`.
-cards = _table(
-    "cards", _number("id", key=True), _number("changes"), _number("made_after"), _bytes("body", optional=True)
+# A `CacheEntry` for each dataset, which stands until the next change to that dataset. See `store.dataset_cache`.
+dataset_cache = _table(
+    "dataset_cache", _number("id", key=True), _number("changes"), _number("made_after"), _bytes("body", optional=True)
 )
 OUTDATED = "made_after < changes"
-_partial_index("runlink_cards_outdated", OUTDATED, cards.c.id)
+_partial_index("runlink_dataset_cache_outdated", OUTDATED, dataset_cache.c.id)
 
 # What `runlink alert` has told whom.
 alerts = _table("alerts", _text("key", key=True), _number("at"), _text("body"))

@@ -6,8 +6,8 @@ import threading
 
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings
-from runlink.store.cards import renew_cards
 from runlink.store.database import Store, StoreError
+from runlink.store.dataset_cache import renew_cache
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _READERS = 8
 _WRITERS = 2
 _RENEWAL_SECONDS = 2
-"""Long enough that a backlog, sent in many requests, does not make each card at every one."""
+"""Long enough that a backlog, sent in many requests, does not make each entry at every one."""
 
 
 class Backend:
@@ -37,12 +37,12 @@ class Backend:
                     self._store = Store(self.settings.store)
                 except RunlinkError as error:  # Not the client's fault, whatever it is.
                     raise StoreError(str(error)) from error
-                self.note_change()  # An upgrade, or a load that was cut short, leaves cards to make.
-                threading.Thread(target=self._renew, args=[self._store], name="runlink-cards", daemon=True).start()
+                self.note_change()  # An upgrade, or a load that was cut short, leaves cache entries to make.
+                threading.Thread(target=self._renew, args=[self._store], name="runlink-cache", daemon=True).start()
             return self._store
 
     def note_change(self) -> None:
-        """Have the store's outdated cards made again soon."""
+        """Have the store's outdated cache entries made again soon."""
         self._changed.set()
 
     def close(self) -> None:
@@ -55,6 +55,6 @@ class Backend:
         while self._changed.wait() and not self._closed.wait(_RENEWAL_SECONDS):
             self._changed.clear()
             try:
-                renew_cards(store)
+                renew_cache(store)
             except StoreError as error:
                 log.warning("Answers may be slower until the next event is stored. %s", error)

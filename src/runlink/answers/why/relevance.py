@@ -16,12 +16,14 @@ from runlink.store.reads.graph import Edge
 
 
 class _Compared(ListedGraph):
-    def __init__(self, edges: list[Edge], wirings: dict[Hashable, ColumnIndex]) -> None:
+    def __init__(self, edges: list[Edge], indexes: dict[Hashable, ColumnIndex]) -> None:
         super().__init__(edges, lambda _: None)
-        self._wirings = wirings
+        self._indexes = indexes
 
-    def wiring(self, keys: Collection[Hashable], direction: Direction = "upstream") -> dict[Hashable, ColumnIndex]:
-        return {key: self._wirings[key] for key in keys if key in self._wirings}
+    def column_indexes(
+        self, keys: Collection[Hashable], direction: Direction = "upstream"
+    ) -> dict[Hashable, ColumnIndex]:
+        return {key: self._indexes[key] for key in keys if key in self._indexes}
 
 
 def feeding(
@@ -37,8 +39,10 @@ def feeding(
     declared = mirrors.graph.edges_into({pair.dataset for pair in comparison.pairs if not pair.bad.version})
     edges += [edge for edge in declared if edge.source]
     by_column = any(columns is not None for columns in starts.values())
-    wirings = mirrors.graph.wiring({edge.lineage_key for edge in edges} - {None}, "upstream") if by_column else {}
-    return walk(_Compared(edges, wirings), starts, "upstream")
+    indexes = (
+        mirrors.graph.column_indexes({edge.lineage_key for edge in edges} - {None}, "upstream") if by_column else {}
+    )
+    return walk(_Compared(edges, indexes), starts, "upstream")
 
 
 def bears_on(finding: Finding, fed: Walk) -> bool:

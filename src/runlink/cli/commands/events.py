@@ -20,8 +20,8 @@ from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings, load_settings
 from runlink.core.times import now
 from runlink.store import ingest as ingesting
-from runlink.store.cards import renew_cards
 from runlink.store.database import Store
+from runlink.store.dataset_cache import renew_cache
 from runlink.store.export import export_lines
 from runlink.store.files import split_events
 from runlink.store.keys import from_micros
@@ -116,7 +116,7 @@ def _store_function(settings: Settings) -> Iterator[Callable[[list[bytes]], Any]
     else:
         with Store(settings.store) as store:
             yield partial(ingesting.ingest, store)
-            renew_cards(store)
+            renew_cache(store)
 
 
 def _files_in(paths: tuple[Path, ...]) -> Iterator[Path]:

@@ -8,7 +8,7 @@ from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings
 from runlink.delivery.destinations.base import Destination, Receipt, offer
 
-_CARDS_IN_A_STEP = 1000
+_ENTRIES_IN_A_STEP = 1000
 
 
 class DatabaseDestination(Destination):
@@ -17,24 +17,24 @@ class DatabaseDestination(Destination):
 
         self._open = ExitStack()
         self._store = self._open.enter_context(Store(url))
-        self._cards_due = 0
+        self._entries_due = 0
 
     def send(self, events: Iterable[bytes]) -> Receipt:
         from runlink.store.ingest import ingest
 
         report = ingest(self._store, events)
-        self._cards_due = max(self._cards_due, _CARDS_IN_A_STEP) + report.stored
+        self._entries_due = max(self._entries_due, _ENTRIES_IN_A_STEP) + report.stored
         return Receipt(report.stored + report.duplicates + len(report.rejected), report.rejected, report.duplicates)
 
     def settle(self) -> None:
-        """About as many cards as events were stored. Those that others have left follow, a step at a time."""
-        from runlink.store.cards import renew_cards
+        """About as many cache entries as events were stored. Those that others have left follow, a step at a time."""
         from runlink.store.database import StoreError
+        from runlink.store.dataset_cache import renew_cache
 
-        due, self._cards_due = self._cards_due, 0
+        due, self._entries_due = self._entries_due, 0
         with suppress(StoreError):  # No event is at stake, and the next delivery will report it.
-            if due and renew_cards(self._store, due) == due:
-                self._cards_due = _CARDS_IN_A_STEP
+            if due and renew_cache(self._store, due) == due:
+                self._entries_due = _ENTRIES_IN_A_STEP
 
     def check(self) -> str:
         return f"{self._store} is open, and its tables are current"

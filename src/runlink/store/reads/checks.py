@@ -16,7 +16,7 @@ from runlink.core.checks import Cover, newest_covers, read_covers
 from runlink.core.names import Dataset
 from runlink.store.bulk import each_key, tuples_for
 from runlink.store.keys import until
-from runlink.store.reads.cards import Card, Cards
+from runlink.store.reads.dataset_cache import CacheEntry, DatasetCache
 from runlink.store.reads.facets import facet_bodies
 from runlink.store.reads.names import Names
 from runlink.store.tables import observations, writes
@@ -27,18 +27,18 @@ _Facets = tuple[int, ...]
 
 
 def covering_checks(
-    connection: Connection, names: Names, cards: Cards, wanted: Iterable[Dataset], at: datetime | None = None
+    connection: Connection, names: Names, cache: DatasetCache, wanted: Iterable[Dataset], at: datetime | None = None
 ) -> dict[Dataset, list[Cover]]:
     """The newest result of each check on the last checked version, or on the one before it.
 
     Two versions, because the checks of the newer one may still be running. A dataset with none is left out.
     """
     keys = names.keys(wanted)
-    carded, keys = ({}, keys) if at else cards.at_hand(keys, lambda card: card.covers)
+    cached, keys = ({}, keys) if at else cache.at_hand(keys, lambda entry: entry.covers)
     checked_by = recent_checks(connection, keys, until(at))
-    covers = covers_in(connection, checked_by.values(), filter(None, map(cards.read.get, keys)))
+    covers = covers_in(connection, checked_by.values(), filter(None, map(cache.read.get, keys)))
     found = {name: covers[facets] for name, facets in checked_by.items() if covers[facets]}
-    return found | {name: card.covers for name, card in carded.items() if card.covers}
+    return found | {name: entry.covers for name, entry in cached.items() if entry.covers}
 
 
 def recent_checks(connection: Connection, owners: Mapping[int, _Owner], bound: int) -> dict[_Owner, _Facets]:
@@ -50,9 +50,11 @@ def recent_checks(connection: Connection, owners: Mapping[int, _Owner], bound: i
     return dict(zip(found, map(tuple, found.values()), strict=True))
 
 
-def covers_in(connection: Connection, wanted: Iterable[_Facets], cards: Iterable[Card]) -> dict[_Facets, list[Cover]]:
-    """What one of the cards was made from need not be read again, since a facet's key is a hash of it."""
-    found = {card.checked_by: card.covers for card in cards}
+def covers_in(
+    connection: Connection, wanted: Iterable[_Facets], entries: Iterable[CacheEntry]
+) -> dict[_Facets, list[Cover]]:
+    """What one of the cache entries was made from need not be read again, since a facet's key is a hash of it."""
+    found = {entry.checked_by: entry.covers for entry in entries}
     new = set(wanted).difference(found)
     read = {key: read_covers(body) for key, body in facet_bodies(connection, set(chain.from_iterable(new))).items()}
     return found | {facets: newest_covers([read[key] for key in facets if read[key]]) for facets in new}

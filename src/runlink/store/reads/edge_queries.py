@@ -12,7 +12,7 @@ from runlink.store.tables import datasets, events, input_sets, jobs, recipes, ru
 Side = Literal["from", "into"]
 WriteKey = Literal["inputs_id", "dataset_id", "job_id"]
 
-RHYTHM_RUNS = 10
+SCHEDULE_RUNS = 10
 NEWEST = sa.select(sa.func.max(events.c.at)).where(events.c.at <= sa.bindparam("until"))
 _DROPPED: Any = sa.literal_column("'dropped'")  # A partial index does not match a bound value.
 
@@ -26,7 +26,7 @@ def recent_starts() -> Any:
         .where(other.c.job_id == jobs.c.id, other.c.started_at <= bound)
         .order_by(other.c.started_at.desc())
         .limit(1)
-        .offset(RHYTHM_RUNS)
+        .offset(SCHEDULE_RUNS)
         .correlate(jobs)
         .scalar_subquery()
     )

@@ -18,7 +18,7 @@ Member = tuple[int, int]
 
 
 class CurrentWrite(msgspec.Struct, array_like=True, gc=False):
-    """What stands in the graph for one output of one job. Cards hold these."""
+    """What stands in the graph for one output of one job. Cache entries hold these."""
 
     inputs_id: int
     target_id: int
@@ -31,7 +31,7 @@ class CurrentWrite(msgspec.Struct, array_like=True, gc=False):
     target: Dataset | None
     """As it was recorded. None when the job only reads."""
     downstream: bytes = b""
-    """On a card, its lineage as a packed `ColumnIndex` for each direction."""
+    """In a cache entry, its lineage as a packed `ColumnIndex` for each direction."""
     upstream: bytes = b""
 
 

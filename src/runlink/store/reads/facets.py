@@ -17,7 +17,7 @@ from runlink.core.names import Dataset
 from runlink.store import facet_models
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import Job, codecs, from_micros, job_key
-from runlink.store.reads.cards import DESCRIBING, Cards
+from runlink.store.reads.dataset_cache import DESCRIBING, DatasetCache
 from runlink.store.reads.names import Names
 from runlink.store.tables import SEARCHED, facets, latest, recipes, schemas, terms
 
@@ -43,10 +43,10 @@ _SCHEMAS = sa.select(schemas.c.at, schemas.c.facet_id).where(among(schemas.c.dat
 class Facets:
     """Any producer may have written a facet, so its content can have any shape. Do not change what is returned."""
 
-    def __init__(self, connection: Connection, names: Names, cards: Cards) -> None:
+    def __init__(self, connection: Connection, names: Names, cache: DatasetCache) -> None:
         self._connection = connection
         self._names = names
-        self._cards = cards
+        self._cache = cache
         self._loaded: dict[int, Json] = {}
 
     def load(self, keys: Iterable[int | None]) -> dict[int | None, Json]:
@@ -67,8 +67,8 @@ class Facets:
 
     def describing(self, datasets: Iterable[Dataset]) -> dict[Dataset, tuple[int | None, ...]]:
         """The keys of the newest `DESCRIBING` facets, not yet loaded: datasets mostly share them."""
-        carded, others = self._cards.at_hand(self._names.keys(datasets), lambda card: any(card.described_by))
-        return describing_keys(self._connection, others) | {name: card.described_by for name, card in carded.items()}
+        cached, others = self._cache.at_hand(self._names.keys(datasets), lambda entry: any(entry.described_by))
+        return describing_keys(self._connection, others) | {name: entry.described_by for name, entry in cached.items()}
 
     def keys_of_writers(self, datasets: Iterable[Dataset], name: str) -> dict[Dataset, int]:
         """The newest facet of this name among the jobs that have written each dataset."""
@@ -109,7 +109,7 @@ def facet_bodies(connection: Connection, keys: Iterable[int]) -> dict[int, bytes
 
 
 def describing_keys(connection: Connection, owners: Mapping[int, _Owner]) -> dict[_Owner, tuple[int | None, ...]]:
-    """`Facets.describing`, with no cards."""
+    """`Facets.describing`, without the cache."""
     newest, wanted = _newest(connection, owners, DESCRIBING), list(owners.values())
     return dict(zip(wanted, zip(*(map(newest[name].get, wanted) for name in DESCRIBING), strict=True), strict=True))
 

@@ -20,8 +20,8 @@ from runlink.store.batch import DECLARATION
 from runlink.store.bulk import tuples_for
 from runlink.store.keys import Job, job_key, until
 from runlink.store.reads import edge_queries as queries
-from runlink.store.reads.carded_rows import CardedRows
-from runlink.store.reads.cards import Cards
+from runlink.store.reads.cached_edge_rows import CachedEdgeRows
+from runlink.store.reads.dataset_cache import DatasetCache
 from runlink.store.reads.edge_queries import Side
 from runlink.store.reads.edge_rows import CurrentWrite, Member
 from runlink.store.reads.lineage import StoredLineage
@@ -30,11 +30,11 @@ from runlink.store.reads.names import Names
 Evidence = Literal["observed", "declared", "inferred", "curated", "confirmed", "stale"]
 
 _DAY = 86_400_000_000
-# A job has stopped when it has missed three of its usual runs, and been silent for a week. One that has no rhythm
+# A job has stopped when it has missed three of its usual runs, and been silent for a week. One that has no schedule
 # yet gets five weeks, so that a monthly job lives to its second run.
 _MISSED_RUNS = 3
 _LEAST_SILENCE = 7 * _DAY
-_SILENCE_WITH_NO_RHYTHM = 35 * _DAY
+_SILENCE_WITH_NO_SCHEDULE = 35 * _DAY
 _QUERIES_BEFORE_LOOKING_AHEAD = 12
 _NARROW = 64
 _MOST_AHEAD = 5000
@@ -66,12 +66,12 @@ _Write = tuple[Dataset | None, Job, Evidence, str | None, Hashable | None]
 class Graph:
     """For each output of each job, the inputs of its latest successful write, else of its latest attempt."""
 
-    def __init__(self, connection: Connection, names: Names, cards: Cards, at: datetime | None = None) -> None:
+    def __init__(self, connection: Connection, names: Names, cache: DatasetCache, at: datetime | None = None) -> None:
         self._connection = connection
         self._names = names
-        self._lineage = StoredLineage(connection, names, cards)
+        self._lineage = StoredLineage(connection, names, cache)
         self._until = until(at)
-        self._rows = CardedRows(connection, self._until, cards)
+        self._rows = CachedEdgeRows(connection, self._until, cache)
         # Silence is measured to the newest event, or a history loaded from a file would be stale throughout.
         self._newest: int = connection.execute(queries.NEWEST, {"until": min(self._until, until(now()))}).scalar() or 0
         self._known: dict[Side, dict[Dataset | None, list[Edge]]] = {"from": {}, "into": {}}
@@ -101,9 +101,11 @@ class Graph:
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return self._lineage.whole(keys)
 
-    def wiring(self, keys: Collection[Hashable], direction: Direction = "downstream") -> dict[Hashable, ColumnIndex]:
+    def column_indexes(
+        self, keys: Collection[Hashable], direction: Direction = "downstream"
+    ) -> dict[Hashable, ColumnIndex]:
         likely, self._edges_ahead = [edge.lineage_key for edge in self._edges_ahead], []
-        return self._lineage.wiring(keys, direction, likely)
+        return self._lineage.column_indexes(keys, direction, likely)
 
     def _adjacent(self, side: Side, wanted: Iterable[Dataset]) -> list[Edge]:
         shown, known = self._names.shown(wanted).values() if self._names.joins else wanted, self._known[side]
@@ -173,7 +175,7 @@ class Graph:
         shown = self._names.learn({write.target_id: write.target for write in current if write.target})
         if self._names.several_recorded:
             current = self._without_superseded(current, shown)
-        lately, this_month = self._newest - _LEAST_SILENCE, self._newest - _SILENCE_WITH_NO_RHYTHM
+        lately, this_month = self._newest - _LEAST_SILENCE, self._newest - _SILENCE_WITH_NO_SCHEDULE
         stopped = self._stopped({write.job_id for write in current if write.at < lately})
         found: dict[int, list[_Write]] = {}
         for write in current:
@@ -214,6 +216,6 @@ def _order(edge: Edge) -> tuple[tuple[str, str], tuple[str, str], Job]:
 def _allowed_silence(starts: list[int]) -> int:
     longest_gap = max((later - earlier for earlier, later in pairwise(sorted(starts))), default=0)
     # Retries and mapped tasks start close together, and say nothing of a schedule.
-    if len(starts) <= queries.RHYTHM_RUNS and longest_gap < _DAY // 2:
-        return _SILENCE_WITH_NO_RHYTHM
+    if len(starts) <= queries.SCHEDULE_RUNS and longest_gap < _DAY // 2:
+        return _SILENCE_WITH_NO_SCHEDULE
     return max(_LEAST_SILENCE, _MISSED_RUNS * longest_gap)

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 from sqlalchemy.engine import Connection
 
-from runlink.core.column_index import ColumnIndex, Direction, index_wires
-from runlink.core.columns import ColumnInput, ColumnLineage, read_lineage, read_wires
+from runlink.core.column_index import ColumnIndex, Direction, index_edges
+from runlink.core.columns import ColumnInput, ColumnLineage, read_column_edges, read_lineage
 from runlink.core.names import Dataset
 from runlink.store.bulk import chunks
 from runlink.store.keys import LineageKey
-from runlink.store.reads.cards import Cards
+from runlink.store.reads.dataset_cache import DatasetCache
 from runlink.store.reads.facets import facet_bodies, parsed
 from runlink.store.reads.names import Names
 
@@ -25,10 +25,10 @@ _decode = msgspec.msgpack.Decoder(ColumnIndex).decode
 class StoredLineage:
     """Answers by `Edge.lineage_key`. A malformed facet is left out, and so is a key of another graph."""
 
-    def __init__(self, connection: Connection, names: Names, cards: Cards) -> None:
+    def __init__(self, connection: Connection, names: Names, cache: DatasetCache) -> None:
         self._connection = connection
         self._names = names
-        self._cards = cards
+        self._cache = cache
         self._early: dict[Direction, dict[Hashable, ColumnIndex]] = {"downstream": {}, "upstream": {}}
 
     def whole(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
@@ -38,31 +38,31 @@ class StoredLineage:
         renamed = self._names.renamed(use.dataset for uses in inputs for use in uses)
         return {key: _with_shown_names(lineage, renamed) for key, lineage in found.items()} if renamed else found
 
-    def wiring(
+    def column_indexes(
         self, keys: Collection[Hashable], direction: Direction, likely_next: Iterable[Hashable]
     ) -> dict[Hashable, ColumnIndex]:
-        early, carded, downstream = self._early[direction], self._cards.wired, direction == "downstream"
+        early, cached, downstream = self._early[direction], self._cache.indexed, direction == "downstream"
         found: dict[Hashable, ColumnIndex] = {}
         for key in keys:
-            if write := carded.get(key):
+            if write := cached.get(key):
                 found[key] = _decode(write.downstream if downstream else write.upstream)
         if len(found) < len(keys):
-            if missing := _own(key for key in {*keys, *likely_next} if key not in carded and key not in early):
-                early |= {key: wiring for key, (wiring,) in read_wirings(self._connection, missing, [direction])}
+            if missing := _own(key for key in {*keys, *likely_next} if key not in cached and key not in early):
+                early |= {key: index for key, (index,) in read_indexes(self._connection, missing, [direction])}
             found |= {key: early.pop(key) for key in keys if key in early}
         if self._names.joins and (renamed := self._names.renamed(chain(*map(ColumnIndex.datasets, found.values())))):
-            for wiring in found.values():
-                wiring.rename(renamed)
+            for index in found.values():
+                index.rename(renamed)
         return found
 
 
-def read_wirings(
+def read_indexes(
     connection: Connection, keys: Collection[LineageKey], directions: Collection[Direction]
 ) -> Iterator[tuple[LineageKey, list[ColumnIndex]]]:
     """From the facets themselves."""
     for key, body, untraced in _facets(connection, keys):
-        if wires := read_wires(body, untraced):
-            yield key, [index_wires(direction, *wires) for direction in directions]
+        if edges := read_column_edges(body, untraced):
+            yield key, [index_edges(direction, *edges) for direction in directions]
 
 
 def _facets(connection: Connection, keys: Collection[LineageKey]) -> Iterator[tuple[LineageKey, bytes, Any]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import filterfalse
@@ -13,6 +12,7 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset, parse_dataset
+from runlink.core.near_names import near_names
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import ENDING_LENGTH, dataset_key, ending
 from runlink.store.reads.joins import Aliases, Group, linked
@@ -153,7 +153,7 @@ class Names:
         by_tail: dict[str, list[Dataset]] = {}
         for name in sorted(pool):
             by_tail.setdefault(".".join(name.name.lower().split(".")[-typed.count(".") - 1 :]), []).append(name)
-        nearest = [name for tail in difflib.get_close_matches(typed[:200], by_tail, 5, 0.5) for name in by_tail[tail]]
+        nearest = [name for tail in near_names(typed, by_tail, 5, 0.5) for name in by_tail[tail]]
         return "The nearest are:" + "".join(f"\n  {name}" for name in nearest[:5]) if nearest else "None is like it."
 
     def _each(self, known: Mapping[Dataset, _T], wanted: Iterable[Dataset]) -> tuple[list[Dataset], list[_T]]:

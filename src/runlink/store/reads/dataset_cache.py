@@ -1,7 +1,6 @@
-"""A dataset's card holds, in one row, all that a walk of today's graph reads of it.
+"""The dataset cache: one row for each dataset, with all that a walk of today's graph reads of it.
 
-Cards are only a short cut. What has no card, or has changed since its card was made, is read from the tables of
-history, by the functions that cards are made with.
+A dataset with no current entry is read from the tables of history, by the functions that build entries.
 """
 
 from __future__ import annotations
@@ -17,18 +16,18 @@ from runlink.core.checks import Cover
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
 from runlink.store.reads.edge_rows import CurrentWrite
-from runlink.store.tables import cards
+from runlink.store.tables import dataset_cache
 
 DESCRIBING: tuple[str, ...] = ("ownership", "tags", "datasetType", "documentation")
 """The facets that say who owns a dataset, and what it is. Its definition comes last."""
 
-_CURRENT = sa.select(cards.c.id, cards.c.body).where(
-    among(cards.c.id), cards.c.made_after == cards.c.changes, cards.c.body.is_not(None)
+_CURRENT = sa.select(dataset_cache.c.id, dataset_cache.c.body).where(
+    among(dataset_cache.c.id), dataset_cache.c.made_after == dataset_cache.c.changes, dataset_cache.c.body.is_not(None)
 )
 
 
-class Card(msgspec.Struct, array_like=True, gc=False):
-    """A change to these fields, or to how they are filled, needs a migration that discards every card."""
+class CacheEntry(msgspec.Struct, array_like=True, gc=False):
+    """A change to these fields, or to how they are filled, needs a migration that discards every entry."""
 
     writes: tuple[CurrentWrite, ...]
     sources: dict[int, tuple[int, ...]]
@@ -42,41 +41,41 @@ class Card(msgspec.Struct, array_like=True, gc=False):
     covers: list[Cover]
 
 
-read_card = msgspec.msgpack.Decoder(Card).decode
+read_entry = msgspec.msgpack.Decoder(CacheEntry).decode
 
 
-class Cards:
+class DatasetCache:
     """Those that one question has read."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self.read: dict[int, Card] = {}
-        self.wired: dict[Hashable, CurrentWrite] = {}
-        """A write for each column lineage on the cards that have been read."""
+        self.read: dict[int, CacheEntry] = {}
+        self.indexed: dict[Hashable, CurrentWrite] = {}
+        """A write for each column lineage in the entries that have been read."""
 
     def load(self, keys: Collection[int]) -> set[int]:
-        """Read these cards, and return the keys that have none."""
+        """Read these cache entries, and return the keys that have none."""
         if new := set(keys).difference(self.read):
-            found = {key: read_card(body) for key, body in tuples_for(self._connection, _CURRENT, new)}
+            found = {key: read_entry(body) for key, body in tuples_for(self._connection, _CURRENT, new)}
             self.read |= found
-            self.wired |= {it.lineage_key: it for card in found.values() for it in card.writes if it.downstream}
+            self.indexed |= {it.lineage_key: it for entry in found.values() for it in entry.writes if it.downstream}
         return new.difference(self.read)
 
     def at_hand(
-        self, keys: Mapping[int, Dataset], tells: Callable[[Card], object]
-    ) -> tuple[dict[Dataset, Card], dict[int, Dataset]]:
-        """The cards that a walk has read, and the other keys.
+        self, keys: Mapping[int, Dataset], tells: Callable[[CacheEntry], object]
+    ) -> tuple[dict[Dataset, CacheEntry], dict[int, Dataset]]:
+        """The cache entries that a walk has read, and the other keys.
 
-        Of a dataset's several names, the card of one will do if no other `tells` anything.
+        Of a dataset's several names, the entry of one will do if no other `tells` anything.
         """
         found: dict[Dataset, Any] = dict(zip(keys.values(), map(self.read.get, keys), strict=True))
         if len(found) < len(keys):
-            rivals: dict[Dataset, list[Card | None]] = {}
+            rivals: dict[Dataset, list[CacheEntry | None]] = {}
             for key, name in keys.items():
-                if (card := self.read.get(key)) is None or tells(card):
-                    rivals.setdefault(name, []).append(card)
+                if (entry := self.read.get(key)) is None or tells(entry):
+                    rivals.setdefault(name, []).append(entry)
             found |= {name: first if not more else None for name, (first, *more) in rivals.items()}
         if all(found.values()):
             return found, {}
         others = {key: name for key, name in keys.items() if not found[name]}
-        return {name: card for name, card in found.items() if card}, others
+        return {name: entry for name, entry in found.items() if entry}, others

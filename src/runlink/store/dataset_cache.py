@@ -1,7 +1,7 @@
-"""Keeps the datasets' cards up to date.
+"""Keeps the dataset cache up to date.
 
-A writer only counts a change against each card that it touches. The cards are made later and outside the writers'
-lock, so storing an event does not wait for them, and loading a year of history makes each once.
+Each write raises the dataset's change counter, and an entry is used only if it was built at the current value. Entries
+are rebuilt later, outside the writers' lock, so storing an event does not wait for them.
 """
 
 from __future__ import annotations
@@ -17,35 +17,35 @@ from sqlalchemy.engine import Connection
 from runlink.store.bulk import among, chunks, insert, tuples_for
 from runlink.store.database import Store
 from runlink.store.keys import FOREVER, NOTHING
-from runlink.store.reads.cards import Card, read_card
 from runlink.store.reads.checks import covers_in, recent_checks
+from runlink.store.reads.dataset_cache import CacheEntry, read_entry
 from runlink.store.reads.edge_queries import Side, neighbours
 from runlink.store.reads.edge_rows import CurrentWrite, EdgeRows
 from runlink.store.reads.facets import describing_keys
-from runlink.store.reads.lineage import read_wirings
-from runlink.store.tables import OUTDATED, cards
+from runlink.store.reads.lineage import read_indexes
+from runlink.store.tables import OUTDATED, dataset_cache
 
 _AT_ONCE = 1000
 _MOST_EDGES = 500
-"""A dataset that has had more on either side gets no card: it would be long, and made again at each neighbour's run."""
-_MOST_WIRING = 2**17
+"""A dataset that has had more on either side gets no entry: it would be long, and made again at each neighbour's run."""
+_MOST_INDEX_BYTES = 2**17
 """In bytes, which hold over a thousand columns. More would slow the walks by table, which do not need it."""
-_UNWIRED = (b"", b"")
+_NO_INDEX = (b"", b"")
 
-_CHANGED = "(id) DO UPDATE SET changes = runlink_cards.changes + 1"
-# Of two processes that make one card, the one that saw more changes wins.
+_CHANGED = "(id) DO UPDATE SET changes = runlink_dataset_cache.changes + 1"
+# Of two processes that make one entry, the one that saw more changes wins.
 _IF_NEWER = """(id) DO UPDATE SET made_after = excluded.made_after, body = excluded.body
-    WHERE excluded.made_after > runlink_cards.made_after"""
-_OUTDATED = sa.select(cards.c.id).where(sa.text(OUTDATED))
+    WHERE excluded.made_after > runlink_dataset_cache.made_after"""
+_OUTDATED = sa.select(dataset_cache.c.id).where(sa.text(OUTDATED))
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def outdate_cards(connection: Connection, datasets: Iterable[int]) -> None:
+def outdate_cache(connection: Connection, datasets: Iterable[int]) -> None:
     """Call it in the transaction that changes anything about these datasets."""
-    insert(connection, cards, [(key, 1, 0, None) for key in sorted(set(datasets) - {NOTHING})], _CHANGED)
+    insert(connection, dataset_cache, [(key, 1, 0, None) for key in sorted(set(datasets) - {NOTHING})], _CHANGED)
 
 
-def renew_cards(store: Store, most: int | None = None) -> int:
+def renew_cache(store: Store, most: int | None = None) -> int:
     """How many were outdated, up to `most`. Safe to stop part way, and in several processes while events arrive."""
     with store.reading(mapped=False) as connection:
         outdated: Sequence[int] = connection.execute(_OUTDATED.limit(most)).scalars().all()
@@ -53,20 +53,20 @@ def renew_cards(store: Store, most: int | None = None) -> int:
         with store.reading(mapped=False) as connection:
             rows = _new_rows(connection, keys)
         with store.writing() as connection:
-            insert(connection, cards, rows, _IF_NEWER)
+            insert(connection, dataset_cache, rows, _IF_NEWER)
     return len(outdated)
 
 
 def _new_rows(connection: Connection, keys: list[int]) -> list[tuple[int, int, int, bytes | None]]:
     rows = tuples_for(connection, _to_make(connection.dialect.name), keys)
-    earlier = [read_card(body) for _, _, body, *_ in rows if body]
-    made = _cards(connection, [key for key, _, _, *excess in rows if excess == [None, None]], earlier)
+    earlier = [read_entry(body) for _, _, body, *_ in rows if body]
+    made = _entries(connection, [key for key, _, _, *excess in rows if excess == [None, None]], earlier)
     return [(key, changes, changes, _encode(made[key]) if key in made else None) for key, changes, *_ in rows]
 
 
-def _cards(connection: Connection, keys: list[int], earlier: list[Card]) -> dict[int, Card]:
+def _entries(connection: Connection, keys: list[int], earlier: list[CacheEntry]) -> dict[int, CacheEntry]:
     current = EdgeRows(connection, FOREVER).writes("dataset_id", keys)
-    _wire(connection, current, earlier)
+    _add_indexes(connection, current, earlier)
     writes: dict[int, list[CurrentWrite]] = {key: [] for key in keys}
     for write in current:
         writes[write.target_id].append(write)
@@ -76,7 +76,9 @@ def _cards(connection: Connection, keys: list[int], earlier: list[Card]) -> dict
     checks = dict.fromkeys(keys, tuple[int, ...]()) | recent_checks(connection, apart, FOREVER)
     covers = covers_in(connection, checks.values(), earlier)
     return {
-        key: Card(tuple(writes[key]), sources[key], targets[key], described_by[key], checks[key], covers[checks[key]])
+        key: CacheEntry(
+            tuple(writes[key]), sources[key], targets[key], described_by[key], checks[key], covers[checks[key]]
+        )
         for key in keys
     }
 
@@ -88,25 +90,25 @@ def _neighbours(connection: Connection, side: Side, keys: list[int]) -> dict[int
     return found
 
 
-def _wire(connection: Connection, writes: list[CurrentWrite], earlier: list[Card]) -> None:
-    """Lineage seldom changes, and indexing it takes longer than all the rest of a card."""
-    packed = {write.lineage_key: (write.downstream, write.upstream) for card in earlier for write in card.writes}
+def _add_indexes(connection: Connection, writes: list[CurrentWrite], earlier: list[CacheEntry]) -> None:
+    """Lineage seldom changes, and indexing it takes longer than all the rest of a entry."""
+    packed = {write.lineage_key: (write.downstream, write.upstream) for entry in earlier for write in entry.writes}
     new = {key for write in writes if (key := write.lineage_key) and key not in packed}
-    for key, wirings in read_wirings(connection, new, ("downstream", "upstream")):
-        down, up = map(_encode, wirings)
-        packed[key] = (down, up) if len(down) + len(up) <= _MOST_WIRING else _UNWIRED
+    for key, indexes in read_indexes(connection, new, ("downstream", "upstream")):
+        down, up = map(_encode, indexes)
+        packed[key] = (down, up) if len(down) + len(up) <= _MOST_INDEX_BYTES else _NO_INDEX
     for write in writes:
-        write.downstream, write.upstream = packed.get(write.lineage_key, _UNWIRED)
+        write.downstream, write.upstream = packed.get(write.lineage_key, _NO_INDEX)
 
 
 @cache
 def _to_make(database: str) -> Any:
     def excess(side: Side) -> Any:
-        edges = neighbours(side, database, cards.c.id).with_only_columns(sa.literal_column("1"))
-        return edges.correlate(cards).limit(1).offset(_MOST_EDGES).scalar_subquery()
+        edges = neighbours(side, database, dataset_cache.c.id).with_only_columns(sa.literal_column("1"))
+        return edges.correlate(dataset_cache).limit(1).offset(_MOST_EDGES).scalar_subquery()
 
-    found = sa.select(cards.c.id, cards.c.changes, cards.c.body, excess("from"), excess("into"))
-    return found.where(among(cards.c.id), cards.c.made_after != cards.c.changes)
+    found = sa.select(dataset_cache.c.id, dataset_cache.c.changes, dataset_cache.c.body, excess("from"), excess("into"))
+    return found.where(among(dataset_cache.c.id), dataset_cache.c.made_after != dataset_cache.c.changes)
 
 
 _edges_of = cache(neighbours)

@@ -11,9 +11,9 @@ from runlink.core import facets
 from runlink.core.checks import Check
 from runlink.delivery.destinations import store as destination
 from runlink.delivery.emit import emit
-from runlink.store import cards, tables
-from runlink.store.cards import renew_cards
+from runlink.store import dataset_cache, tables
 from runlink.store.database import Store
+from runlink.store.dataset_cache import renew_cache
 from runlink.store.ingest import ingest
 from runlink.store.prune import delete_runs, sweep
 from runlink.web import backend
@@ -57,20 +57,22 @@ def busy_story(seed):
     return story
 
 
-def walks_with_no_cards(store):
+def walks_with_no_cache_entries(store):
     with store.reading() as connection:
-        kept = connection.execute(sa.select(tables.cards)).mappings().all()
+        kept = connection.execute(sa.select(tables.dataset_cache)).mappings().all()
     with store.writing() as connection:
-        connection.execute(tables.cards.delete())
+        connection.execute(tables.dataset_cache.delete())
     found = walks(store)
     with store.writing() as connection:
-        connection.execute(tables.cards.insert(), list(map(dict, kept)))
+        connection.execute(tables.dataset_cache.insert(), list(map(dict, kept)))
     return found
 
 
 def count(store, condition):
     with store.reading() as connection:
-        return connection.execute(sa.select(sa.func.count()).select_from(tables.cards).where(condition)).scalar()
+        return connection.execute(
+            sa.select(sa.func.count()).select_from(tables.dataset_cache).where(condition)
+        ).scalar()
 
 
 def outdated(store):
@@ -89,43 +91,43 @@ def pipeline(steps=3):
 
 @settings(max_examples=5)
 @given(seed=st.integers(0, 10_000))
-def test_cards_change_no_answer_however_late_events_and_renewals_come(store, seed):
+def test_cache_entries_change_no_answer_however_late_events_and_renewals_come(store, seed):
     rng, lines = random.Random(seed), busy_story(seed).lines()
     rng.shuffle(lines)
     ingest(empty(store), lines[:-12])
-    renew_cards(store)
+    renew_cache(store)
     for start in range(-12, 0, 3):
         ingest(store, lines[start:][:3])
-        renew_cards(store, rng.choice([0, 2, None]))
-        assert walks(store) == walks_with_no_cards(store)
+        renew_cache(store, rng.choice([0, 2, None]))
+        assert walks(store) == walks_with_no_cache_entries(store)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_cards_change_no_answer_with_aliases_or_part_way_through_a_prune(sqlite_store, home, seed):
+def test_cache_entries_change_no_answer_with_aliases_or_part_way_through_a_prune(sqlite_store, home, seed):
     store = busy_story(seed).save(sqlite_store)
     (home / "catalog.yml").write_text(f"aliases: [{{name: '{WAREHOUSE}#a', same_as: ['{WAREHOUSE}#b']}}]")
-    assert walks(store) == walks_with_no_cards(store)
+    assert walks(store) == walks_with_no_cache_entries(store)
     with reading(store) as history:
         doomed = disposable_runs(history, at(days=5))
     assert max(delete_runs(store, doomed)) > 0
-    assert walks(store) == walks_with_no_cards(store)
+    assert walks(store) == walks_with_no_cache_entries(store)
     sweep(store)
-    assert (outdated(store), walks(store)) == (0, walks_with_no_cards(store))
+    assert (outdated(store), walks(store)) == (0, walks_with_no_cache_entries(store))
 
 
-def test_a_closing_event_that_names_no_dataset_outdates_the_cards_of_its_run(store):
+def test_a_closing_event_that_names_no_dataset_outdates_the_cache_entries_of_its_run(store):
     story = Story()
     story.run("build", at(1), ["old"], ["orders"])
     story.run("build", at(2), ["new"], ["orders"])
     story.events[-1] |= {"inputs": [], "outputs": []}
     for line in story.lines():
         ingest(store, [line])
-        renew_cards(store)
+        renew_cache(store)
     with reading(store) as history:
         assert [node.name for node in upstream(history, "orders").datasets] == ["new"]
 
 
-def test_a_pruned_check_leaves_its_card(store):
+def test_a_pruned_check_leaves_its_cache_entry(store):
     story = Story()
     for day, kind in enumerate(["unique", "not_null"]):
         story.run("build", at(days=day), ["raw"], [entry("orders", checks=[Check(kind, "passed")])])
@@ -142,27 +144,27 @@ def test_a_pruned_check_leaves_its_card(store):
 
 
 @pytest.mark.parametrize("renewed_meanwhile", [False, True])
-def test_a_card_that_is_overtaken_while_it_is_made_is_not_used(store, monkeypatch, renewed_meanwhile):
+def test_a_cache_entry_that_is_overtaken_while_it_is_made_is_not_used(store, monkeypatch, renewed_meanwhile):
     ingest(store, pipeline().lines())
-    later, new_rows = Story(), cards._new_rows
+    later, new_rows = Story(), dataset_cache._new_rows
     later.describe("t1", at(9), owner="finance")
 
     def overtaken(*arguments):
-        monkeypatch.setattr(cards, "_new_rows", new_rows)
+        monkeypatch.setattr(dataset_cache, "_new_rows", new_rows)
         rows = new_rows(*arguments)
         ingest(store, later.lines())
-        renew_cards(store, None if renewed_meanwhile else 0)
+        renew_cache(store, None if renewed_meanwhile else 0)
         return rows
 
-    monkeypatch.setattr(cards, "_new_rows", overtaken)
-    renew_cards(store)
+    monkeypatch.setattr(dataset_cache, "_new_rows", overtaken)
+    renew_cache(store)
     assert outdated(store) == (0 if renewed_meanwhile else 1)
     with reading(store) as history:
         assert impact(history, "t0").datasets[0].owners == ["finance"]
 
 
 @pytest.mark.parametrize(("question", "start"), [(impact, "t0"), (upstream, "t3")])
-def test_a_walk_on_cards_reads_no_history(store, question, start):
+def test_a_walk_on_cache_entries_reads_no_history(store, question, start):
     statements = []
     with reading(pipeline().save(store)) as history:
         sa.event.listen(history.connection, "before_cursor_execute", lambda *given: statements.append(given[2]))
@@ -173,35 +175,35 @@ def test_a_walk_on_cards_reads_no_history(store, question, start):
 
 
 def test_a_table_with_very_many_neighbours_or_columns_is_read_from_history(store, monkeypatch):
-    monkeypatch.setattr(cards, "_MOST_WIRING", 500)
-    story, readers = pipeline(), [f"report{number}" for number in range(cards._MOST_EDGES + 1)]
+    monkeypatch.setattr(dataset_cache, "_MOST_INDEX_BYTES", 500)
+    story, readers = pipeline(), [f"report{number}" for number in range(dataset_cache._MOST_EDGES + 1)]
     story.run("reports", at(4), ["t1"], readers)
     story.run("wide", at(5), ["t3"], [entry("wide", columns={f"c{number}": ["t3.p"] for number in range(50)})])
     story.save(store)
-    assert (outdated(store), count(store, tables.cards.c.body.is_(None))) == (0, 1)
+    assert (outdated(store), count(store, tables.dataset_cache.c.body.is_(None))) == (0, 1)
     with reading(store) as history:
         reached = {node.name: node for node in impact(history, "t0", "p").datasets}
     assert reached.keys() == {"t1", "t2", "t3", "wide", *readers}
     assert (reached["t1"].owners, len(reached["t1"].checks), len(reached["wide"].columns)) == (["sales"], 1, 50)
 
 
-def test_ingest_command_leaves_no_card_to_make(sqlite_store):
+def test_ingest_command_leaves_no_cache_entry_to_make(sqlite_store):
     runlink("ingest", "-", input=b"\n".join(pipeline().lines()).decode())
-    assert count(sqlite_store, tables.cards.c.body.is_not(None)) == 4
+    assert count(sqlite_store, tables.dataset_cache.c.body.is_not(None)) == 4
     assert outdated(sqlite_store) == 0
 
 
-def test_sender_makes_the_cards_of_its_events_and_then_those_left_by_others(sqlite_store, monkeypatch):
-    monkeypatch.setattr(destination, "_CARDS_IN_A_STEP", 2)
+def test_sender_makes_the_cache_entries_of_its_events_and_then_those_left_by_others(sqlite_store, monkeypatch):
+    monkeypatch.setattr(destination, "_ENTRIES_IN_A_STEP", 2)
     ingest(sqlite_store, pipeline(12).lines())
     story = Story()
     story.run("other", at(1), ["raw"], ["orders"])
     emit(story.events)
     with sending():
-        eventually(lambda: count(sqlite_store, tables.cards.c.body.is_not(None)) == 15)
+        eventually(lambda: count(sqlite_store, tables.dataset_cache.c.body.is_not(None)) == 15)
 
 
-def test_server_makes_the_cards_that_it_finds_outdated_and_those_of_posted_events(sqlite_store, monkeypatch):
+def test_server_makes_the_cache_entries_that_it_finds_outdated_and_those_of_posted_events(sqlite_store, monkeypatch):
     monkeypatch.setattr(backend, "_RENEWAL_SECONDS", 0.05)
     story = pipeline()
     ingest(sqlite_store, story.lines()[:2])
@@ -209,15 +211,15 @@ def test_server_makes_the_cards_that_it_finds_outdated_and_those_of_posted_event
         client.get("/api/v1/health").raise_for_status()
         eventually(lambda: outdated(sqlite_store) == 0)
         client.post("/api/v1/lineage/batch", json=story.events[2:]).raise_for_status()
-        eventually(lambda: count(sqlite_store, tables.cards.c.body.is_not(None)) == 4)
+        eventually(lambda: count(sqlite_store, tables.dataset_cache.c.body.is_not(None)) == 4)
 
 
-def test_store_from_before_cards_answers_the_same_at_once_and_when_they_are_made(store):
+def test_store_from_before_cache_entries_answers_the_same_at_once_and_when_they_are_made(store):
     expected = walks(busy_story(1).save(store))
     with store.writing() as connection:
-        tables.cards.drop(connection)
+        tables.dataset_cache.drop(connection)
         connection.execute(tables.version.update().values(version_num="0001"))
     with Store(store._url.render_as_string(hide_password=False)) as upgraded:
         assert (outdated(upgraded), walks(upgraded)) == (len(NAMES), expected)
-        renew_cards(upgraded)
+        renew_cache(upgraded)
         assert (outdated(upgraded), walks(upgraded)) == (0, expected)

@@ -1,4 +1,4 @@
-"""The rows that edges are made of, from cards where there are any."""
+"""The rows that edges are made of, from the dataset cache where it has them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import FOREVER
-from runlink.store.reads.cards import Cards
+from runlink.store.reads.dataset_cache import DatasetCache
 from runlink.store.reads.edge_queries import WriteKey
 from runlink.store.reads.edge_rows import CurrentWrite, EdgeRows, Member
 from runlink.store.tables import recipes
@@ -20,12 +20,12 @@ from runlink.store.tables import recipes
 _TARGETS = sa.select(recipes.c.inputs_id, recipes.c.dataset_id).where(among(recipes.c.inputs_id))
 
 
-class CardedRows(EdgeRows):
-    """A card's writes are today's. Its sets of inputs are those of all time, and serve the past too."""
+class CachedEdgeRows(EdgeRows):
+    """An entry's writes are today's. Its sets of inputs are those of all time, and serve the past too."""
 
-    def __init__(self, connection: Connection, until: int, cards: Cards) -> None:
+    def __init__(self, connection: Connection, until: int, cache: DatasetCache) -> None:
         super().__init__(connection, until)
-        self._cards = cards
+        self._cache = cache
         self._sources: dict[int, tuple[int, ...]] = {}
         self._targets: dict[int, Collection[int]] = {}
 
@@ -34,11 +34,11 @@ class CardedRows(EdgeRows):
             lacking, known = set(keys).difference(self._sources), self._sources
             found = [(inputs_id, key) for inputs_id in keys for key in known.get(inputs_id, ())]
         else:
-            lacking, found, read = self._cards.load(keys), [], self._cards.read
+            lacking, found, read = self._cache.load(keys), [], self._cache.read
             for key in keys:
-                if card := read.get(key):
-                    self._targets |= card.targets
-                    for inputs_id in card.targets:
+                if entry := read.get(key):
+                    self._targets |= entry.targets
+                    for inputs_id in entry.targets:
                         found.append((inputs_id, key))
         return found + super().members(by, lacking) if lacking else found
 
@@ -46,20 +46,20 @@ class CardedRows(EdgeRows):
         if by == "job_id":
             return super().writes(by, keys)
         found, lacking = self._writes_from(set(keys)) if by == "inputs_id" else self._writes_of(keys)
-        if self._until != FOREVER:  # The cards were still worth reading: lineage and checks seldom change.
+        if self._until != FOREVER:  # The cache entries were still worth reading: lineage and checks seldom change.
             return super().writes(by, keys)
         return found + super().writes(by, lacking) if lacking else found
 
     def names(self, keys: set[int]) -> dict[int, Dataset]:
-        """Those on the cards of these datasets, which a walk that goes on from them would read anyway."""
-        carded, read = keys - self._cards.load(keys), self._cards.read
-        return {key: write.target for key in carded for write in read[key].writes if write.target}
+        """Those in the entries of these datasets, which a walk that goes on from them would read anyway."""
+        cached, read = keys - self._cache.load(keys), self._cache.read
+        return {key: write.target for key in cached for write in read[key].writes if write.target}
 
     def _writes_of(self, keys: Collection[int]) -> tuple[list[CurrentWrite], set[int]]:
-        lacking, found = self._cards.load(keys), list[CurrentWrite]()
-        for card in filter(None, map(self._cards.read.get, keys)):
-            found += card.writes
-            self._sources |= card.sources
+        lacking, found = self._cache.load(keys), list[CurrentWrite]()
+        for entry in filter(None, map(self._cache.read.get, keys)):
+            found += entry.writes
+            self._sources |= entry.sources
         return found, lacking
 
     def _writes_from(self, input_sets: set[int]) -> tuple[list[CurrentWrite], set[int]]:
@@ -68,7 +68,7 @@ class CardedRows(EdgeRows):
             unlisted[inputs_id].append(key)
         self._targets |= unlisted
         targets = set(chain.from_iterable(map(self._targets.__getitem__, input_sets)))
-        cardless = self._cards.load(targets)
-        lacking = {key for key in input_sets if not cardless.isdisjoint(self._targets[key])} if cardless else set()
-        whole, read = input_sets - lacking, self._cards.read
-        return [write for key in targets - cardless for write in read[key].writes if write.inputs_id in whole], lacking
+        uncached = self._cache.load(targets)
+        lacking = {key for key in input_sets if not uncached.isdisjoint(self._targets[key])} if uncached else set()
+        whole, read = input_sets - lacking, self._cache.read
+        return [write for key in targets - uncached for write in read[key].writes if write.inputs_id in whole], lacking
