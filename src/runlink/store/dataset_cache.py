@@ -27,7 +27,7 @@ from runlink.store.tables import OUTDATED, dataset_cache
 
 _AT_ONCE = 1000
 _MOST_EDGES = 500
-"""A dataset that has had more on either side gets no entry: it would be long, and made again at each neighbour's run."""
+"""A dataset that has had more on either side is not cached: its entry would be long, and rebuilt at every run."""
 _MOST_INDEX_BYTES = 2**17
 """In bytes, which hold over a thousand columns. More would slow the walks by table, which do not need it."""
 _NO_INDEX = (b"", b"")
