@@ -4,6 +4,8 @@ from hypothesis import strategies as st
 
 from runlink.core import names
 from runlink.core.errors import RunlinkError
+from runlink.warehouses.places import namespace_of_target
+from runlink.warehouses.table import WAREHOUSES
 
 
 @pytest.mark.parametrize(
@@ -30,7 +32,7 @@ def test_spellings_of_one_dataset_get_one_name(given_name, expected):
 @pytest.mark.parametrize(
     ("server", "expected"),
     [
-        (("postgres", None), "postgres://localhost:5432"),
+        (("postgres", "127.0.0.1"), "postgres://localhost:5432"),
         (("postgres", "/var/run/postgresql", 6543), "postgres://localhost:6543"),
         (("postgres", "2001:db8::1"), "postgres://[2001:db8::1]:5432"),
         (("snowflake", "xy1"), "snowflake://xy1.us-west-1.aws"),
@@ -39,7 +41,7 @@ def test_spellings_of_one_dataset_get_one_name(given_name, expected):
     ],
 )
 def test_server_is_named_from_connection_details(server, expected):
-    assert names.server_namespace(*server) == expected
+    assert namespace_of_target(dict(zip(("type", "host", "port"), server, strict=False)), ".") == expected
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_local_paths_are_absolute_and_followed_through_links(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     (tmp_path / "link").symlink_to("real")
     assert names.from_location("link") == ("file", str(tmp_path / "real"))
-    assert names.file_namespace("duckdb", "link") == f"duckdb://{tmp_path / 'real'}"
+    assert namespace_of_target({"type": "duckdb", "path": "link"}, ".") == f"duckdb://{tmp_path / 'real'}"
 
 
 def test_name_without_a_namespace_shows_the_form():
@@ -70,7 +72,7 @@ def test_name_without_a_namespace_shows_the_form():
 
 
 @given(
-    st.sampled_from([scheme for scheme in (*names.SCHEMES, "other") if scheme not in ("abfss", "wasbs", "duckdb")]),
+    st.sampled_from(sorted({it.scheme for it in WAREHOUSES if not it.is_file} - {"abfss", "wasbs"} | {"other"})),
     st.sampled_from(["", "me@", "me:canary@", "me:canary/1@", "me:c@canary@", "me@example.com:x/canary@"]),
     st.sampled_from(["DB", "127.0.0.1", "[::1]", "a.snowflakecomputing.com", "a,b"]),
     st.sampled_from(["", ":1", "/", ":1/Path/", "?token=canary", ";password=canary"]),

@@ -12,8 +12,9 @@ from sqlalchemy.engine import Engine, make_url
 
 from dev.cluster import free_port
 from runlink.core.checks import read_checks
+from runlink.core.names import table
 from runlink.gx import LineageAction
-from runlink.gx.databases import place_of
+from runlink.warehouses.places import place_of_url
 from tests.support.checkpoints import ORDERS, checkpoint, checks, frame_batch, metrics, names
 
 pytestmark = pytest.mark.filterwarnings("ignore:`schema_name` is deprecated")
@@ -135,7 +136,8 @@ def test_sqlite_table_is_named_by_its_file(context, validate, tmp_path, monkeypa
     ],
 )
 def test_each_warehouse_url_gives_its_name(url, expected):
-    assert str(place_of(make_url(url), "default").table(["orders"])) == expected
+    place = place_of_url(make_url(url), "default")
+    assert str(table(place.namespace, *place.full_name(["orders"]))) == expected
 
 
 def test_local_files_are_named_by_their_path(context, validate, tmp_path):

@@ -13,11 +13,12 @@ from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.store.reads.facets import entries, text
+from runlink.warehouses.table import holds_files
 
 _TIER = re.compile(r"(?:tier|t)?[ _-]?([0-9]{1,3})(?:\.0+)?")
 _DENIALS = {"false", "no", "0", "none"}
 _STORED = ("table", "view", "file", "topic", "stream", "model", "job_output")
-_FILE_SCHEMES = {"file", "s3", "gs", "abfss", "wasbs", "hdfs", "dbfs"}
+
 _NOBODY = "airflow"  # The owner of a task whose author named none.
 
 
@@ -81,7 +82,7 @@ def job_owners(catalog: Catalog, ownership: Json | None) -> tuple[Owner, ...]:
 
 
 def default_kind(namespace: str) -> str:
-    return "file" if namespace.partition(":")[0] in _FILE_SCHEMES else "table"
+    return "file" if holds_files(namespace) else "table"
 
 
 def tier_number(spelling: str) -> int | None:

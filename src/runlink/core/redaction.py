@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+from runlink.warehouses.table import warehouse
+
 MASK = "***"
 
 _SECRET_CUES = ("pass", "pwd", "secret", "token", "key")
@@ -101,10 +103,6 @@ _ANY_SQL = (
     r"|(?P<remark>#(?:(?=\s)|(?<![^\n]#))[^\n]*+)"
     rf'|(?P<quoted>"(?:[^"\\]|\\.|"")*+"?)|{_SQL_PARTS}'
 )
-_QUOTE_ONLY_NAMES = {
-    *("athena", "awsathena", "clickhouse", "db2", "duckdb", "mssql", "oracle", "postgres", "postgresql", "presto"),
-    *("redshift", "snowflake", "teradata", "trino", "tsql", "vertica"),
-}
 _BEFORE_A_TABLE = {"from", "into", "join", "table", "update"}
 _FROM_A_VALUE = r"\b(?:distinct\s++from|(?:extract|substr|substring|trim)\s*+\()"
 
@@ -139,7 +137,7 @@ def without_values(sql: str, dialect: str | None = None) -> str:
 
     Unless the dialect keeps double quotes for names, they are taken for a string wherever one could stand.
     """
-    is_standard = (dialect or "").lower() in _QUOTE_ONLY_NAMES
+    is_standard = not warehouse(dialect).double_quotes_strings
     may_be_a_value = '"' in sql and _compiled(_FROM_A_VALUE).search(sql)
     before_a_table = _BEFORE_A_TABLE - {"from"} if may_be_a_value else _BEFORE_A_TABLE
     in_values, previous = False, ""

@@ -9,8 +9,6 @@ from runlink.dbt.artifacts import Node
 from runlink.dbt.project import Columns, Project, name_key
 from runlink.sql.traces import Schema, SchemaOf, TableName, Trace, habits_of
 
-# Where a bare table name is looked for. Other warehouses start in the target's schema.
-_DEFAULT_SCHEMAS = {"duckdb": "main", "postgres": "public", "redshift": "public", "tsql": "dbo", "fabric": "dbo"}
 _SNAPSHOT_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to")
 _NOT_A_NAME = re.compile(r"^'|\)$")
 
@@ -41,7 +39,7 @@ class Schemas:
             return self.project.dataset(node)
         if len(name) == 1 and re.search(r"[./]", name[0]):  # DuckDB reads a file by its name.
             return names.from_location(name[0]) if re.match(r"/|\w+://", name[0]) else Dataset("file", name[0])
-        if len(name) == 1 and (schema := _DEFAULT_SCHEMAS.get(self.project.dialect or "")):
+        if len(name) == 1 and (schema := self.project.warehouse.default_schema):  # Others start in the target's.
             name = (schema, *name)
         name = own[: max(len(own) - len(name), 0)] + name
         node = self._by_name.get(name_key(name))

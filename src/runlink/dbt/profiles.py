@@ -8,9 +8,11 @@ from typing import Any
 import yaml
 
 from runlink.core.errors import RunlinkError
-from runlink.dbt.warehouses import Target, warehouse
+from runlink.warehouses.places import namespace_of_target
 
 log = logging.getLogger(__name__)
+
+Target = Mapping[str, Any]
 
 
 class Templates:
@@ -67,7 +69,7 @@ def read_target(profiles_dir: Path, profile_name: str, target_name: str | None, 
 
 def namespace_of(target: Target, working_dir: Path, profile_name: str) -> str:
     adapter = str(target.get("type") or "dbt")
-    if namespace := warehouse(adapter).namespace(target, working_dir):
+    if namespace := namespace_of_target(target, working_dir):
         return namespace
     fallback = f"{adapter}://{profile_name}"
     log.warning("Runlink cannot tell this %s warehouse's namespace, and uses %s. Give one.", adapter, fallback)

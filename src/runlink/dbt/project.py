@@ -10,7 +10,7 @@ from runlink.core import names
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Manifest, Node, read_catalog, read_manifest
-from runlink.dbt.warehouses import warehouse
+from runlink.warehouses.table import warehouse
 
 Columns = dict[str, str | None]
 """Names, in order, and their types where known."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from runlink.warehouses.table import warehouse
+
 TableName = tuple[str, ...]
 """Unquoted parts, as far as the SQL gives them, ending in the table. Letter case is folded as the dialect does."""
 
@@ -46,23 +48,11 @@ _HABITS = {
     "trino": _PRESTO,
     "tsql": Habits(reuses_aliases=False, implies_recursive=True),
 }
-_DIALECT_NAMES = {
-    "alloydb": "postgres",
-    "glue": "spark",
-    "greenplum": "postgres",
-    "mariadb": "mysql",
-    "mssql": "tsql",
-    "postgresql": "postgres",
-    "sqlserver": "tsql",
-    "synapse": "tsql",
-    "timescaledb": "postgres",
-}
 
 
 def dialect_name(name: str | None) -> str:
     """sqlglot's name for a dialect that dbt or SQLAlchemy names."""
-    name = (name or "").lower()
-    return _DIALECT_NAMES.get(name, name)
+    return warehouse(name).dialect or (name or "").lower()
 
 
 def habits_of(dialect: str | None) -> Habits:

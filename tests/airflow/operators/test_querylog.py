@@ -27,6 +27,7 @@ def fetch(home, monkeypatch):
     monkeypatch.setenv("RUNLINK_OUTBOX_COLLECTED", "1")
 
     def run(connection, **arguments):
+        connection = dict.fromkeys(("host", "port", "schema")) | connection
         monkeypatch.setattr(BaseHook, "get_connection", lambda conn_id: SimpleNamespace(**connection))
         QueryLogOperator(task_id="log", conn_id="warehouse", **arguments).execute({})
         [event] = assert_valid(map(json.loads, Outbox(home).take().data.splitlines()))

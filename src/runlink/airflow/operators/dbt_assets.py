@@ -13,6 +13,7 @@ from runlink.airflow._compat.internals import ask_supervisor
 from runlink.dbt.artifacts import Node
 from runlink.dbt.project import Project
 from runlink.dbt.running.summary import Summary
+from runlink.warehouses.namespaces import asset_uri
 
 log = logging.getLogger(__name__)
 
@@ -64,11 +65,8 @@ class Announcer:
 
 
 def _asset(project: Project, node: Node) -> Asset | None:
-    """Under the URI that Airflow's providers use for a table."""
-    namespace, name = project.dataset(node)
-    separator = "/" if "://" in namespace else "://"
     try:
-        return Asset(namespace + separator + name.replace(".", "/"), extra=_MADE_HERE)
+        return Asset(asset_uri(*project.dataset(node)), extra=_MADE_HERE)
     except ValueError as error:  # A provider can refuse a URI of its scheme.
         log.warning("%s gets no asset event: %s", node.unique_id, error)
         return None

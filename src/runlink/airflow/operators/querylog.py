@@ -1,5 +1,6 @@
 """Reads a warehouse's query log through an Airflow connection."""
 
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from importlib import import_module
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseHook, BaseOperator
 
 from runlink.core.errors import RunlinkError
-from runlink.core.names import server_namespace
 from runlink.core.times import now
-from runlink.querylog import fetching
+from runlink.warehouses.places import place_of_connection
+from runlink.warehouses.query_logs import LogQuery, Request
+from runlink.warehouses.table import warehouse
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -62,22 +64,19 @@ class QueryLogOperator(BaseOperator):
         self.log.info("%s", log.tally.describe(len(events)))
         return {"jobs": len(events), **vars(log.tally)}
 
-    def _connect(self) -> tuple[Any, fetching.LogQuery, str]:
+    def _connect(self) -> tuple[Any, LogQuery, str]:
         connection: Any = BaseHook.get_connection(self.conn_id)
-        match connection.conn_type:
-            case "postgres":
-                namespace = server_namespace("postgres", connection.host, connection.port)
-                return connection.get_hook(), fetching.postgres_query(), namespace
-            case "snowflake":
-                account = ".".join(filter(None, map(connection.extra_dejson.get, ("account", "region"))))
-                query = fetching.snowflake_query(self.lookback, access_history=self.access_history)
-                return connection.get_hook(), query, f"snowflake://{account}"
-            case "gcpbigquery" | "google_cloud_platform":
-                query = fetching.bigquery_query(self.lookback, self.location)
-                # The second kind's own hook cannot run SQL.
-                hook = import_module("airflow.providers.google.cloud.hooks.bigquery").BigQueryHook
-                return hook(gcp_conn_id=self.conn_id, use_legacy_sql=False, location=self.location), query, "bigquery"
-        raise RunlinkError(
-            f"The connection {self.conn_id!r} is of type {connection.conn_type!r}. "
-            "Use one of type snowflake, postgres, gcpbigquery or google_cloud_platform."
-        )
+        found = warehouse(connection.conn_type)
+        if not found.query_log:
+            raise RunlinkError(
+                f"The connection {self.conn_id!r} is of type {connection.conn_type!r}. "
+                "Use one of type snowflake, postgres, gcpbigquery or google_cloud_platform."
+            )
+        if not re.fullmatch(r"[A-Za-z0-9-]+", self.location):
+            raise RunlinkError(f"{self.location!r} is not a BigQuery location. Write it like US or europe-west1.")
+        query = found.query_log(Request(self.lookback, self.location, self.access_history))
+        if found.scheme != "bigquery":
+            return connection.get_hook(), query, place_of_connection(connection).namespace
+        # A google_cloud_platform connection's own hook cannot run SQL.
+        hook = import_module("airflow.providers.google.cloud.hooks.bigquery").BigQueryHook
+        return hook(gcp_conn_id=self.conn_id, use_legacy_sql=False, location=self.location), query, found.scheme

@@ -12,8 +12,7 @@ from typing import NamedTuple
 from runlink.catalog.patterns import Pattern, qualified
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
-
-_SCHEMES = {"sqlserver": "mssql", "mariadb": "mysql"}
+from runlink.warehouses.table import warehouse
 
 
 class _Name(NamedTuple):
@@ -44,7 +43,7 @@ def possible_namespaces(patterns: Iterable[Pattern], adapter: str) -> list[str]:
 
 def _is_of(adapter: str, namespace: str) -> bool:
     scheme = namespace.partition(":")[0]
-    return "*" in scheme or _SCHEMES.get(adapter, adapter) in scheme
+    return "*" in scheme or warehouse(adapter).scheme in scheme
 
 
 class Production:

@@ -15,7 +15,7 @@ from runlink.core.errors import RunlinkError
 from runlink.dbt import profiles
 from runlink.dbt.artifacts import read_results
 from runlink.dbt.outcomes import EXECUTING_COMMANDS
-from runlink.dbt.warehouses import Target
+from runlink.dbt.profiles import Target
 
 _COMMANDS = {"build", "clone", "compile", "list", "ls", "parse", "retry", "run", "run-operation", "seed", "show"}
 _COMMANDS |= {"clean", "debug", "deps", "docs", "init", "snapshot", "source", "test"}

@@ -10,16 +10,16 @@ from typing import Protocol
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from runlink.core.names import SCHEMES, Dataset
+from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import ending
 from runlink.store.tables import datasets, links
+from runlink.warehouses.table import holds_files
 
 Group = tuple[Dataset, ...]
 """All the names of a dataset, the one to show first."""
 
 _Pair = tuple[Dataset, Dataset]
-_LOCATIONS = ("file", "hdfs:", "dbfs:", *(f"{name}:" for name, scheme in SCHEMES.items() if scheme.is_bucket))
 _LINKED = (
     sa.select(links.c.dataset_id, datasets.c.id, datasets.c.namespace, datasets.c.name)
     .join_from(links, datasets, datasets.c.id == links.c.other_id)
@@ -103,6 +103,6 @@ def in_order(names: Iterable[Dataset], aliases: Aliases | None) -> Group:
     """A table's name says more than the place of its files."""
 
     def preference(name: Dataset) -> tuple[bool, bool, Dataset]:
-        return bool(aliases and aliases.is_alias(name)), name.namespace.startswith(_LOCATIONS), name
+        return bool(aliases and aliases.is_alias(name)), holds_files(name.namespace), name
 
     return tuple(sorted(names, key=preference))

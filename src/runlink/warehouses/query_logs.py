@@ -1,10 +1,14 @@
 """The queries that read each warehouse's log."""
 
-import re
 from datetime import timedelta
 from typing import NamedTuple
 
-from runlink.core.errors import RunlinkError
+
+class Request(NamedTuple):
+    lookback: timedelta
+    location: str
+    """BigQuery's region. It becomes part of the SQL."""
+    access_history: bool
 
 
 class LogQuery(NamedTuple):
@@ -20,7 +24,7 @@ class LogQuery(NamedTuple):
         return f"select {selected} from {self.source}"
 
 
-def postgres_query() -> LogQuery:
+def postgres(request: Request) -> LogQuery:
     return LogQuery(
         {"datname": "d.datname", "usename": "r.rolname", "query": "s.query", "calls": "s.calls"},
         "pg_stat_statements s join pg_database d on d.oid = s.dbid left join pg_roles r on r.oid = s.userid",
@@ -29,13 +33,13 @@ def postgres_query() -> LogQuery:
     )
 
 
-def snowflake_query(lookback: timedelta, *, access_history: bool) -> LogQuery:
+def snowflake(request: Request) -> LogQuery:
     """Only the latest run of each shape by each user, as the others add nothing."""
-    since = f"dateadd(second, -{int(lookback.total_seconds())}, current_timestamp())"
+    since = f"dateadd(second, -{int(request.lookback.total_seconds())}, current_timestamp())"
     names = ["query_text", "execution_status", "database_name", "schema_name", "user_name", "start_time"]
     columns = {name: f"q.{name}" for name in names}
     source = "snowflake.account_usage.query_history q"
-    if access_history:
+    if request.access_history:
         columns |= {name: f"a.{name}" for name in ("direct_objects_accessed", "objects_modified")}
         source += " left join snowflake.account_usage.access_history a"
         source += f" on a.query_id = q.query_id and a.query_start_time >= {since}"
@@ -47,15 +51,15 @@ def snowflake_query(lookback: timedelta, *, access_history: bool) -> LogQuery:
     )
 
 
-def bigquery_query(lookback: timedelta, location: str) -> LogQuery:
-    if not re.fullmatch(r"[A-Za-z0-9-]+", location):
-        raise RunlinkError(f"{location!r} is not a BigQuery location. Write it like US or europe-west1.")
+def bigquery(request: Request) -> LogQuery:
+    seconds = int(request.lookback.total_seconds())
     columns = {name: f"j.{name}" for name in ("query", "project_id", "user_email", "creation_time", "statement_type")}
     columns |= {name: f"to_json_string(j.{name})" for name in ("referenced_tables", "destination_table")}
     return LogQuery(
         columns,
-        f"`region-{location.lower()}`.INFORMATION_SCHEMA.JOBS j where j.state = 'DONE' and j.error_result is null"
-        f" and j.creation_time >= timestamp_sub(current_timestamp(), interval {int(lookback.total_seconds())} second)"
+        f"`region-{request.location.lower()}`.INFORMATION_SCHEMA.JOBS j"
+        " where j.state = 'DONE' and j.error_result is null"
+        f" and j.creation_time >= timestamp_sub(current_timestamp(), interval {seconds} second)"
         " qualify row_number() over (partition by coalesce(j.query_info.query_hashes.normalized_literals, j.job_id),"
         " j.user_email, to_json_string(j.referenced_tables),"
         " if(starts_with(j.destination_table.dataset_id, '_'), '', to_json_string(j.destination_table))"
