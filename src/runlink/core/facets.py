@@ -19,6 +19,7 @@ _STANDARD = {
     "BaseSubsetDatasetFacet": ("subset", "1-0-0"),
     "ColumnLineageDatasetFacet": ("columnLineage", "1-2-0"),
     "DataQualityAssertionsDatasetFacet": ("dataQualityAssertions", "1-1-0"),
+    "DataQualityMetricsDatasetFacet": ("dataQualityMetrics", "1-0-0"),
     "DataQualityMetricsInputDatasetFacet": ("dataQualityMetrics", "1-0-3"),
     "DatasetTypeDatasetFacet": ("datasetType", "1-0-1"),
     "DocumentationDatasetFacet": ("documentation", "1-1-0"),
