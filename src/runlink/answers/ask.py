@@ -31,7 +31,7 @@ QUESTIONS = {
     "runs": "runs",
     "show": "runs",
     "sla": "sla",
-    "surroundings": "check.stored_downstream",
+    "stored_downstream": "check.stored_downstream",
     "upstream": "impact",
     "why": "why",
 }

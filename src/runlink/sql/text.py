@@ -5,6 +5,9 @@ import re
 from functools import lru_cache
 
 _MAX_COMPARED_LINES = 5000
+WRITING_WORD = re.compile(
+    r"(?i)(?<![\w.])(?:alter|copy|create|delete|drop|grant|insert|merge|revoke|truncate|update)\s"
+)
 _WORD = re.compile(
     r"""(?P<text>'(?:[^'\\]|\\.)*'|"[^"]*")|(?P<comment>\{\#.*?(?:\#\}|\Z)|/\*.*?(?:\*/|\Z)|--[^\n]*)|\w+|\S""",
     re.DOTALL,

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runlink.answers.check.changes.comparison import Comparison
-from runlink.answers.check.changes.sides import Sides
+from runlink.answers.check.changes.projects import ProjectPair
 from runlink.core.errors import RunlinkError
 from runlink.sql.cache import TraceCache
 from tests.support.manifests import write_target
@@ -18,7 +18,7 @@ def compare(tmp_path):
     def run(before, after, base=None, head=None):
         old = write_target(tmp_path / "base", before, **base or {})
         new = write_target(tmp_path / "head", after, **head or {})
-        return Comparison(Sides(old, new, None, TraceCache(None)))
+        return Comparison(ProjectPair(old, new, None, TraceCache(None)))
 
     return run
 
@@ -186,7 +186,7 @@ def test_a_comment_in_every_model_of_a_real_project_is_no_change(corpus, tmp_pat
             if node[key] and node.get("language") != "python":
                 node[key] = f"/* Why. */\n{node[key]}"
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
-    assert listed(Comparison(Sides(corpus / "dbt" / name, tmp_path, None, TraceCache(None)))) == []
+    assert listed(Comparison(ProjectPair(corpus / "dbt" / name, tmp_path, None, TraceCache(None)))) == []
 
 
 def test_a_setting_that_a_variable_changes_is_a_change(compare):
@@ -197,7 +197,9 @@ def test_a_setting_that_a_variable_changes_is_a_change(compare):
 
 
 def test_the_defaults_of_another_version_of_dbt_are_no_change(corpus):
-    sides = Sides(corpus / "dbt/bouncer_duckdb_dbt112", corpus / "dbt/bouncer_duckdb_dbt2", None, TraceCache(None))
+    sides = ProjectPair(
+        corpus / "dbt/bouncer_duckdb_dbt112", corpus / "dbt/bouncer_duckdb_dbt2", None, TraceCache(None)
+    )
     assert listed(Comparison(sides)) == ["breaking drop py_order_stats", "additive add orders total_order_amount"]
 
 
@@ -335,7 +337,9 @@ def compare_variables(tmp_path):
             if variables is not None:
                 (tmp_path / side / "dbt_project.yml").write_text("name: shop")
                 (tmp_path / side / file).write_text(f"vars: {variables}")
-        return listed(Comparison(Sides(tmp_path / "base/target", tmp_path / "head/target", None, TraceCache(None))))
+        return listed(
+            Comparison(ProjectPair(tmp_path / "base/target", tmp_path / "head/target", None, TraceCache(None)))
+        )
 
     return run
 

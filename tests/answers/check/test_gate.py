@@ -453,10 +453,13 @@ def test_computing_a_unique_key_differently_changes_the_rows(gate):
     assert [(it.what, it.status) for it in verdict.changes] == [("filter", "blocked"), ("expression", "passed")]
 
 
-def test_an_edited_project_hook_is_pointed_out(gate):
+def test_a_project_hook_that_cannot_be_read_is_a_change_to_every_table(gate):
     hook = {"unique_id": "operation.shop.shop-on-run-end-0", "sql": "call tidy()"}
-    assert gate({"hook": hook}).notes[0].endswith("spells out. Review: operation.shop.shop-on-run-end-0.")
-    assert gate({}, PROJECT | {"hook": hook}).notes == []
+    changes = gate({"hook": hook}).changes
+    assert [(it.status, it.detail.endswith("cannot be read, so it may change its data")) for it in changes] == [
+        ("blocked", True)
+    ] * 3
+    assert gate({}, PROJECT | {"hook": hook}).changes == []
 
 
 def hooked(sql, hook, **config):

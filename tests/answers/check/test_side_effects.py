@@ -57,6 +57,15 @@ def blocked(tmp_path, home):
         ("{% for t in ['stage'] %} delete from {{ ref(t) }}; {% endfor %}", ["hook stage"]),
         ("{% for t in ['scratch'] %} delete from {{ ref(t) }}; {% endfor %}", []),
         ("alter table mart drop column amount", ["hook mart"]),
+        ("{% if var('env', 'dev') == 'prod' %} truncate mart {% endif %}", ["hook mart"]),
+        ("{% if load_relation(ref('mart')) is none %} truncate stage {% endif %}", ["hook stage"]),
+        ("{% do adapter.drop_relation(ref('mart')) %}", ["hook mart"]),
+        ("set timezone = 'Asia/Tokyo'", ["hook mart", "hook stage"]),
+        (
+            "alter default privileges in schema analytics revoke select on tables from bi",
+            ["revoke mart", "revoke stage"],
+        ),
+        ("create schema if not exists audit; create table if not exists audit.log (n int)", []),
         ("alter table mart add primary key (id)", []),
         ("create or replace function core.clean(x int) as x + 1", ["hook stage"]),
         ("create or replace function core.other(x int) as x + 1", []),
@@ -110,7 +119,12 @@ def test_a_changed_variable_edits_the_hook_that_uses_it(blocked, after, expected
 
 @pytest.mark.parametrize(
     ("after", "expected"),
-    [(IN_PRODUCTION.replace("==", "!="), ["hook stage"]), (IN_PRODUCTION.replace("}}", "}} {{ report(1) }}"), [])],
+    [
+        (IN_PRODUCTION.replace("==", "!="), ["hook stage"]),
+        (IN_PRODUCTION.replace("}}", "}} {{ log(1) }}"), []),
+        (IN_PRODUCTION.replace("}}", "}}; {{ not_in_the_project(1) }}"), ["hook mart", "hook stage"]),
+        (IN_PRODUCTION.replace("'prod'", "'prod' or flags.FULL_REFRESH"), ["hook stage"]),
+    ],
 )
 def test_the_calls_that_lead_to_a_statement_are_part_of_it(blocked, after, expected):
     assert blocked([IN_PRODUCTION], [after], [PURGE] * 2) == expected

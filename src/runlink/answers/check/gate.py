@@ -12,7 +12,7 @@ import msgspec
 from runlink.answers.check.approvals import DEFAULT_PATH, Approval, read_approvals, still_needed
 from runlink.answers.check.changes.comparison import Comparison
 from runlink.answers.check.changes.model import Change
-from runlink.answers.check.changes.sides import Sides
+from runlink.answers.check.changes.projects import ProjectPair
 from runlink.answers.check.guards import is_guarded, load_catalogs
 from runlink.answers.check.merged_graph import MergedGraph
 from runlink.answers.impact import Node
@@ -24,7 +24,6 @@ from runlink.core.settings import load_settings, setting
 from runlink.core.wording import listing
 from runlink.dbt.column_lineage import cache_path
 from runlink.dbt.project import Project
-from runlink.dbt.templating.jinja import differing
 from runlink.lineage.audience import Contact, described
 from runlink.lineage.graphs import EdgeSource, ListedGraph
 from runlink.lineage.traversal import Reached, Walk, walk
@@ -70,30 +69,30 @@ def check(
     catalogs = load_catalogs(settings.catalog, base, head, is_required=bool(catalog or setting("catalog")))
     patterns = [Pattern(text.strip()) for text in protect]
     with TraceCache(cache_path()) as cache:
-        comparison = Comparison(Sides(base, head, namespace, cache))
-        landscape = MergedGraph(comparison, catalogs, patterns, settings)
-        found = list({change.id: change for change in (*comparison.changes, *landscape.weakened())}.values())
+        comparison = Comparison(ProjectPair(base, head, namespace, cache))
+        merged = MergedGraph(comparison, catalogs, patterns, settings)
+        found = list({change.id: change for change in (*comparison.changes, *merged.weakened())}.values())
         risky = [change for change in found if change.kind != "additive"]
-        landscape.add_store(risky)
-        walked = _walk_from(risky, landscape.graph)
-        if undecided := landscape.undecided_guards(walked.reached):
-            raise _cannot_tell(undecided, comparison.sides.base.project)
-        profiles = {name: landscape.profile(name) for name in {*walked.reached, *(c.dataset for c in risky)}}
+        merged.add_store(risky)
+        walked = _walk_from(risky, merged.graph)
+        if undecided := merged.undecided_guards(walked.reached):
+            raise _cannot_tell(undecided, comparison.pair.base.project)
+        profiles = {name: merged.profile(name) for name in {*walked.reached, *(c.dataset for c in risky)}}
         guarded = {name for name, profile in profiles.items() if is_guarded(profile)}
-        reach = _guarded_reach(risky, _leading_to(guarded, walked, landscape.graph), guarded)
+        reach = _guarded_reach(risky, _leading_to(guarded, walked, merged.graph), guarded)
     changes = [_judge(change, reach.get(change.id, []), profiles, signed.get(change.id)) for change in found]
     changes.sort(key=lambda it: (_ORDER.index(it.status), _ORDER.index(it.kind), it.name, it.column or "", it.id))
     affected = _affected(walked, profiles)
     owners = {owner.name: owner for node in affected for owner in profiles[Dataset(node.namespace, node.name)].owners}
     readers = walked.readers()
-    owners |= {it.name: it for job in readers for it in landscape.readers.get(job, ()) if it.name not in owners}
+    owners |= {it.name: it for job in readers for it in merged.readers.get(job, ()) if it.name not in owners}
     return Verdict(
         any(change.status == "blocked" for change in changes),
         changes,
         affected,
         sorted({job.name for job in readers}),
         [Contact(owner.name, owner.email, owner.slack) for owner in owners.values()],
-        _notes(comparison, landscape, walked),
+        _notes(comparison, merged, walked),
     )
 
 
@@ -176,31 +175,28 @@ def _node(name: Dataset, reached: Reached, profile: Profile, is_assumed: bool) -
     )
 
 
-def _notes(comparison: Comparison, landscape: MergedGraph, walked: Walk) -> list[str]:
-    sides = comparison.sides
-    models = (node for node in sides.head.tables.values() if node.kind == "model")
+def _notes(comparison: Comparison, merged: MergedGraph, walked: Walk) -> list[str]:
+    pair = comparison.pair
+    models = (node for node in pair.head.tables.values() if node.kind == "model")
     never_compiled = [
         node.unique_id for node in models if not node.code and node.unique_id not in comparison.uncompiled
     ]
     gaps = sorted({step.edge.job.name for step in walked.steps if step.gap and step.edge.lineage_key} - {""})
     subjects = {
-        "Edited but not compiled on both sides, so taken as changed in every column. Run `dbt compile` on both": (
+        "Edited but not compiled on both versions, so taken as changed in every column. Run `dbt compile` on both": (
             comparison.uncompiled
         ),
         "Not compiled, so a changed variable would not show, and a walk goes on by table": never_compiled,
-        "Compiled as incremental on one side only. Compile both with --full-refresh": comparison.half_incremental,
-        "An on-run-start or on-run-end hook changed, and is judged only by the statements that it spells out. Review": (
-            differing(sides.base.templates.project_hooks(), sides.head.templates.project_hooks())
-        ),
+        "Compiled as incremental on one version only. Compile both with --full-refresh": comparison.half_incremental,
         "A hook changes a table whose name is known only when it runs. Review": comparison.unnamed_writers,
         "Column lineage is partial here, so the walk assumed the worst": gaps,
         "Matched to the catalog by table and custom schema, as the base may have CI's names": (
-            landscape.guesses(walked.reached)
+            merged.guesses(walked.reached)
         ),
-        "No dataset matches these protected patterns": landscape.unmatched_guards(),
+        "No dataset matches these protected patterns": merged.unmatched_guards(),
     }
     notes = [f"{sentence}: {listing(names)}." for sentence, names in subjects.items() if names]
-    notes += sorted(landscape.graph.misnamed)
-    if landscape.is_in_store is False:
+    notes += sorted(merged.graph.misnamed)
+    if merged.is_in_store is False:
         notes.append("The store knows none of the affected tables, so only the project and the catalog were walked.")
     return notes

@@ -23,7 +23,7 @@ class Catalogs(NamedTuple):
 
 
 def load_catalogs(path: Path, base: Path, head: Path, *, is_required: bool) -> Catalogs:
-    """One side's file is enough, since the change may add the catalog or delete it."""
+    """One version's file is enough, since the change may add the catalog or delete it."""
     files = _versions(path, base, head)
     if is_required and not any(file.exists() for file in files):
         raise RunlinkError(
@@ -34,8 +34,8 @@ def load_catalogs(path: Path, base: Path, head: Path, *, is_required: bool) -> C
 
 
 def _versions(path: Path, base: Path, head: Path) -> tuple[Path, Path]:
-    """A catalog in one side's checkout has its other version at the same place in the other's."""
-    projects = [target_folder(side).resolve().parent for side in (base, head)]
+    """A catalog in one version's checkout has its other version at the same place in the other's."""
+    projects = [target_folder(version).resolve().parent for version in (base, head)]
     roots, file = projects, path.resolve()
     while roots[0] != roots[1] and roots[0].name == roots[1].name:
         roots = [root.parent for root in roots]
@@ -57,8 +57,8 @@ def is_guard(rule: Rule) -> bool:
     return rule.tier == 0 or bool(rule.protected)
 
 
-class Standing(NamedTuple):
-    """What one side says of a dataset."""
+class Declaration(NamedTuple):
+    """What one version says of a dataset."""
 
     profile: Profile
     rules: Sequence[Rule]
@@ -69,7 +69,7 @@ class Standing(NamedTuple):
         return date if date and date.year < MAXYEAR else None
 
 
-def weakening(before: Standing, after: Standing) -> Difference | None:
+def weakening(before: Declaration, after: Declaration) -> Difference | None:
     old, new = before.profile, after.profile
     if not is_guarded(old):
         return None

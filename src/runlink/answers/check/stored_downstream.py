@@ -37,7 +37,7 @@ class StoredDownstream(msgspec.Struct):
     """The jobs on the way that write nothing."""
 
 
-def surroundings(history: History, project: str, jobs: str, tables: str) -> StoredDownstream:
+def stored_downstream(history: History, project: str, jobs: str, tables: str) -> StoredDownstream:
     """Everything downstream of these dbt nodes and of these tables, each given one to a line."""
     graph = history.graph()
     written: dict[str, set[Dataset]] = {}

@@ -4,7 +4,6 @@ import re
 from functools import lru_cache
 
 from runlink.dbt.templating.jinja import TAG, by_name, digest, plain, with_definitions
-from runlink.sql.text import words
 
 _BLOCK = re.compile(r"\{%[-+]?\s*(if|elif|endif)\b([^%]*)%\}")
 _SET = re.compile(r"\{%[-+]?\s*set\s+(\w+)\s*(?:=|-?%\}.*?endset).*?%\}", re.DOTALL)
@@ -14,25 +13,17 @@ DEPENDS_ON_THE_RUN = re.compile(rf"{IS_INCREMENTAL.pattern}|\btarget\.")
 DIFFERS_FROM_CI = re.compile(rf"{IS_INCREMENTAL.pattern}|\btarget\.name")
 
 
-def branch_edit(before: dict[str, str], after: dict[str, str]) -> list[list[list[str]]] | None:
-    """The words of each side's branches, if they differ in more than style."""
-    live = live_branches(before), live_branches(after)
-    if sorted(map(digest, live[0])) == sorted(map(digest, live[1])):
-        return None
-    written = [sorted(map(words, _branches(side, DEPENDS_ON_THE_RUN))) for side in (before, after)]
-    return written if written[0] != written[1] else [sorted(map(words, side)) for side in live]
+def branch_edit(before: dict[str, str], after: dict[str, str]) -> list[list[str]] | None:
+    """The digests of each version's branches, if they differ in more than style."""
+    old, new = (sorted(map(digest, live_branches(texts))) for texts in (before, after))
+    return [old, new] if old != new else None
 
 
 def live_branches(texts: dict[str, str], about: re.Pattern[str] = DEPENDS_ON_THE_RUN) -> list[str]:
-    """Without those that are commented out."""
-    is_asked = any(map(about.search, texts.values()))
-    return _branches({key: plain(text) for key, text in texts.items()}, about) if is_asked else []
-
-
-def _branches(texts: dict[str, str], about: re.Pattern[str]) -> list[str]:
-    """The `{% if %}` blocks that ask about the run, with what fills them. Compiled SQL shows only one branch."""
+    """The `{% if %}` blocks that ask about the run, with what fills them, unless they are commented out."""
     if not any(map(about.search, texts.values())):
         return []
+    texts = {key: plain(text) for key, text in texts.items()}
     macros = tuple(by_name(texts).items())
     return [branch for text in texts.values() for branch in _branches_in(text, macros, about)]
 

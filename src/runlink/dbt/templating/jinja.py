@@ -6,6 +6,8 @@ from functools import lru_cache
 
 from runlink.sql.text import words
 
+# What a rendered hook has in place of `this`, `target.schema`, and anything that only a run could fill in.
+THIS, TARGET_SCHEMA, UNKNOWN = "this", "target_schema", "unknown_"
 TAG = re.compile(r"\{\{.*?(?:\}\}|\Z)|\{%.*?(?:%\}|\Z)", re.DOTALL)
 _COMMENT_OR_TAG = re.compile(rf"\{{#.*?(?:#\}}|\Z)|{TAG.pattern}", re.DOTALL)
 _IN_A_TAG = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(?<=\w)(\s+)(?=\w)|,?\s*(?=[)\]])|\s+""", re.DOTALL)
@@ -36,19 +38,9 @@ def digest(code: str) -> str:
     return hashlib.sha256(" ".join(words(plain(code))).encode()).hexdigest()
 
 
-def is_same(old: str, new: str) -> bool:
-    return old == new or digest(old) == digest(new)
-
-
 def changed_keys(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    return [key for key in sorted(before.keys() | after.keys()) if not is_same(before.get(key, ""), after.get(key, ""))]
-
-
-def differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    """The changed keys and, if there are any, those that were only restyled. The IDs of changes rest on both."""
-    changed = changed_keys(before, after)
     pairs = ((key, before.get(key, ""), after.get(key, "")) for key in sorted(before.keys() | after.keys()))
-    return changed and [key for key, old, new in pairs if key in changed or (old != new and words(old) != words(new))]
+    return [key for key, old, new in pairs if old != new and digest(old) != digest(new)]
 
 
 def called_as(key: str) -> set[str]:

@@ -2,19 +2,17 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
 from runlink.dbt.artifacts import Macro, Node
 from runlink.dbt.project import Project
 from runlink.dbt.templating.branches import DEPENDS_ON_THE_RUN, DIFFERS_FROM_CI, IS_INCREMENTAL, live_branches
-from runlink.dbt.templating.jinja import NAME, TAG, plain
-from runlink.sql.text import uncommented
+from runlink.dbt.templating.jinja import NAME, TAG
+from runlink.sql.text import WRITING_WORD, uncommented
 
 HOOKS = ("pre-hook", "post-hook")
 _CALL = re.compile(r"\b(?:(\w+)\.)?(\w+)\s*\(")
-# A tag, or a block whose text is not part of the model's query.
-_JINJA = re.compile(rf"\{{%(?:set \w+%\}}|call ).*?\{{%end(?:set|call)%\}}|{TAG.pattern}", re.DOTALL)
 _ROW_SETTINGS = ("unique_key", "incremental_predicates", "event_time", "updated_at", "check_cols")
 _PARENT_ADAPTERS = {"redshift": "postgres", "databricks": "spark"}
 _CLOCK = re.compile(r"run_started_at|datetime\b")
@@ -24,10 +22,6 @@ _BUILT_IN = re.compile(r"macro\.dbt(_(athena|bigquery|databricks|duckdb|postgres
 
 def raw_code(node: Node) -> str:
     return node.raw_code or node.raw_sql or ""
-
-
-def hook_code(node: Node, key: str) -> list[str]:
-    return [str(hook.get("sql") if isinstance(hook, dict) else hook) for hook in node.setting(key) or ()]
 
 
 class Templates:
@@ -114,29 +108,25 @@ class Templates:
             found.setdefault(name, []).append(package)
         return found
 
-    def hooks(self, node: Node, keys: Iterable[str] = HOOKS) -> list[dict[str, str]]:
-        """Each of a node's hooks under the empty key, with the macros that it calls."""
-        texts = [raw_code(node)] if node.kind == "operation" else [it for key in keys for it in hook_code(node, key)]
-        return [self._with_macros(node, text) for text in texts]
-
-    def statements(self, node: Node) -> list[dict[str, str]]:
-        """As `hooks`, with the other ways that a model has of running SQL: its header, and queries from its Jinja."""
-        found = self.hooks(node)
+    def hooks(self, node: Node) -> Iterator[tuple[str, dict[str, str]]]:
+        """The other SQL that a node runs: where, and its text under the empty key beside its macros."""
+        if node.kind == "operation":
+            yield (
+                "on-run-start" if "on-run-start" in node.unique_id else "on-run-end",
+                self._with_macros(node, raw_code(node)),
+            )
+            return
+        for place in HOOKS:
+            for hook in node.setting(place) or ():
+                yield place, self._with_macros(node, str(hook.get("sql") if isinstance(hook, dict) else hook))
         if header := node.setting("sql_header"):
-            found.append(self._with_macros(node, str(header)))
-        code = raw_code(node) if node.is_table and node.language != "python" else ""
-        if any(map(_runs_queries, (code, *self.macros(self._called(node, code)).values()))):
-            jinja = (part for part in _JINJA.findall(plain(code)) if not part.startswith("{{config("))
-            found.append(self._with_macros(node, ";".join(jinja)))
-        return found
+            yield "sql_header", self._with_macros(node, str(header))
+        texts = self._with_macros(node, raw_code(node)) if node.language != "python" else {}
+        if any(map(_runs_queries, texts.values())) and any(map(_may_write, texts.values())):
+            yield "query", texts
 
     def _with_macros(self, node: Node, text: str) -> dict[str, str]:
-        return {"": text} | self.macros(self._called(node, plain(text)))
-
-    def project_hooks(self) -> dict[str, str]:
-        """The text of `on-run-start` and `on-run-end`, and of the macros that they call."""
-        hooks = [node for node in self._project.nodes.values() if node.kind == "operation"]
-        return {key or node.unique_id: text for node in hooks for key, text in self.hooks(node)[0].items()}
+        return {"": text} | self.macros(self._called(node, text))
 
     def row_names(self, node: Node) -> set[str]:
         """Words that may name columns which decide a model's rows outside its compiled SQL, in lower case."""
@@ -164,6 +154,11 @@ def _calls(code: str) -> tuple[tuple[str, str], ...]:
 
 def _runs_queries(code: str) -> bool:
     return "run_query" in code or "statement(" in code
+
+
+@lru_cache(maxsize=1024)
+def _may_write(code: str) -> bool:
+    return bool(WRITING_WORD.search(uncommented(code)))
 
 
 def _python(node: Node) -> str | None:

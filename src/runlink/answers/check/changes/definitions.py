@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from runlink.answers.check.changes.sides import Side, Sides
+from runlink.answers.check.changes.projects import ProjectPair, ProjectVersion
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.dbt.artifacts import Node
 from runlink.sql.comparison import Difference
@@ -27,9 +27,11 @@ _Element = tuple[str, str]
 """The kind and the name of a measure, dimension or entity."""
 
 
-def definition_differences(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
-    base, head = sides.base, sides.head
-    was, now = ({side.dataset(it) for it in side.project.parents(node)} for side, node in ((base, old), (head, new)))
+def definition_differences(pair: ProjectPair, old: Node, new: Node) -> Iterator[Difference]:
+    base, head = pair.base, pair.head
+    was, now = (
+        {version.dataset(it) for it in version.project.parents(node)} for version, node in ((base, old), (head, new))
+    )
     if lost := sorted(it.unique_id for it in base.project.parents(old) if base.dataset(it) not in now):
         gained = sorted(it.unique_id for it in head.project.parents(new) if head.dataset(it) not in was)
         yield Difference("inputs", None, f"it no longer reads {', '.join(lost)}", (lost, gained))
@@ -50,8 +52,8 @@ def definition_differences(sides: Sides, old: Node, new: Node) -> Iterator[Diffe
 class SemanticLayer:
     """What the head's metrics and saved queries take from semantic models, whose elements stand for columns."""
 
-    def __init__(self, sides: Sides) -> None:
-        self._base, self._head = sides.base, sides.head
+    def __init__(self, pair: ProjectPair) -> None:
+        self._base, self._head = pair.base, pair.head
 
     def filtered_by(self, node: Node) -> list[Node]:
         """The semantic models and metrics that a filter or a grouping names. dbt's graph leaves them out."""
@@ -98,8 +100,8 @@ class SemanticLayer:
         return found
 
 
-def _meaning(side: Side, node: Node) -> dict[str, Any]:
-    definition = side.definitions.get(node.unique_id, {})
+def _meaning(version: ProjectVersion, node: Node) -> dict[str, Any]:
+    definition = version.definitions.get(node.unique_id, {})
     meaning: dict[str, Any] = _plain({key: definition.get(key) for key in _MEANING})
     with suppress(KeyError, TypeError):  # dbt 2 says it twice.
         if meaning["type_params"]["metric_aggregation_params"]["expr"] == meaning["type_params"]["expr"]:
@@ -107,8 +109,8 @@ def _meaning(side: Side, node: Node) -> dict[str, Any]:
     return meaning
 
 
-def _elements(side: Side, node: Node) -> dict[_Element, dict[str, Any]]:
-    definition = side.definitions.get(node.unique_id, {})
+def _elements(version: ProjectVersion, node: Node) -> dict[_Element, dict[str, Any]]:
+    definition = version.definitions.get(node.unique_id, {})
     return {
         (kind, name.lower()): _plain(element | {"expr": element.get("expr") or name})
         for key, kind in _ELEMENTS.items()

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from runlink.answers.check.changes.sides import Side, Sides, Written
-from runlink.answers.check.changes.upkeep import grants_if_only_upkeep_changed
+from runlink.answers.check.changes.hook_edits import own_hook_differences
+from runlink.answers.check.changes.projects import ProjectPair, ProjectVersion, RawSettings
 from runlink.dbt.artifacts import Node
 from runlink.dbt.templating.branches import DIFFERS_FROM_CI, live_branches
-from runlink.dbt.templating.jinja import changed_keys, digest, is_same
-from runlink.dbt.templating.templates import HOOKS, hook_code, raw_code
+from runlink.dbt.templating.jinja import changed_keys, digest
+from runlink.dbt.templating.templates import raw_code
 from runlink.sql.comparison import Difference
 from runlink.sql.text import words
 
@@ -24,61 +24,61 @@ _OVERWRITTEN = ("partition_by", "partitioned_by", "partitions")
 _ENVIRONMENT = re.compile(r"\btarget\b|\benv_var\b")
 
 
-def setting_differences(sides: Sides, node: Node) -> Iterator[Difference]:
+def setting_differences(pair: ProjectPair, node: Node) -> Iterator[Difference]:
     """For a node of the head that the base has too."""
-    old, new = sides.before[node.unique_id], sides.original[node.unique_id]
+    old, new = pair.before[node.unique_id], pair.original[node.unique_id]
     if node.kind == "source":
-        yield from _source(sides, old, new)
+        yield from _source(pair, old, new)
         return
     if node.kind == "seed" and old.digest != new.digest:
         yield Difference("data", None, "the seed file changed", (old.digest, new.digest))
     if old.config != new.config:
-        yield from _config(sides, old, new)
-    for part, edit in sides.renaming(new.package_name):
+        yield from _config(pair, old, new)
+    for part, edit in pair.renaming(new.package_name):
         if edit.depends_on_target or getattr(old, part) != getattr(new, part):
             yield Difference("rename", None, f"the table may move: {edit.cause} changed", edit.evidence)
-    yield from _materialization(sides, old, new)
-    yield from _hooks(sides, old, new)
-    if sides.variables.differ:
-        yield from _variables(sides, old, new)
+    yield from _materialization(pair, old, new)
+    yield from own_hook_differences(pair, old, new)
+    if pair.variables.differ:
+        yield from _variables(pair, old, new)
     yield from _declared_types(old, new)
-    before, after = _functions(sides.base, old), _functions(sides.head, node)
+    before, after = _functions(pair.base, old), _functions(pair.head, node)
     if changed := sorted(key for key in before.keys() & after.keys() if before[key] != after[key]):
         yield Difference("function", None, f"it calls {', '.join(changed)}, which changed", (before, after))
 
 
-def _is_edited(sides: Sides, old: Node, new: Node, key: str) -> bool:
+def _is_edited(pair: ProjectPair, old: Node, new: Node, key: str) -> bool:
     """A value that differs only by the target, or by the defaults of two versions of dbt, was not edited."""
     if (old.setting(key) or None) == (new.setting(key) or None):
         return False
-    before, after = _written(sides.base, old).unrendered_config, _written(sides.head, new).unrendered_config
+    before, after = _written(pair.base, old).unrendered_config, _written(pair.head, new).unrendered_config
     if before is None or after is None or before.get(key) != after.get(key):
         return True
     if key in before:
         return not _ENVIRONMENT.search(str(before[key]))
-    return len({side.project.manifest.metadata.dbt_version for side in (sides.base, sides.head)}) == 1
+    return len({version.project.manifest.metadata.dbt_version for version in (pair.base, pair.head)}) == 1
 
 
-def _written(side: Side, node: Node) -> Written:
-    return side.written.get(node.unique_id) or Written()
+def _written(version: ProjectVersion, node: Node) -> RawSettings:
+    return version.written.get(node.unique_id) or RawSettings()
 
 
-def _config(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
+def _config(pair: ProjectPair, old: Node, new: Node) -> Iterator[Difference]:
     def values(keys: list[str]) -> dict[str, Any]:
         return {key: (old.setting(key), new.setting(key)) for key in keys}
 
     # A model whose file is renamed keeps its table by taking the old name as its alias.
     keeps_name = old.alias == new.alias == (old.setting("alias") or old.name) == (new.setting("alias") or new.name)
-    if moved := [key for key in _LOCATION if _is_edited(sides, old, new, key) and not (key == "alias" and keeps_name)]:
+    if moved := [key for key in _LOCATION if _is_edited(pair, old, new, key) and not (key == "alias" and keeps_name)]:
         yield Difference("rename", None, f"the table moves: its {' and '.join(moved)} changed", values(moved))
     overwrites = "insert_overwrite" in (old.setting("incremental_strategy"), new.setting("incremental_strategy"))
     meaning = (*_MEANING, *(_OVERWRITTEN if overwrites else ()))
-    keys = [key for key in meaning if _stated(old, key) != _stated(new, key) and _is_edited(sides, old, new, key)]
-    if "incremental" in values(["materialized"])["materialized"] and _is_edited(sides, old, new, "materialized"):
+    keys = [key for key in meaning if _stated(old, key) != _stated(new, key) and _is_edited(pair, old, new, key)]
+    if "incremental" in values(["materialized"])["materialized"] and _is_edited(pair, old, new, "materialized"):
         keys.append("materialized")
     if keys:
         yield Difference("config", None, f"{', '.join(keys)} changed", values(keys))
-    if _is_edited(sides, old, new, "grants"):
+    if _is_edited(pair, old, new, "grants"):
         before, after = _grants(old), _grants(new)
         for what, grants in (("revoke", before - after), ("grant", after - before)):
             if grants:
@@ -101,65 +101,24 @@ def _grants(node: Node) -> set[str]:
     }
 
 
-def _materialization(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
-    before, after = sides.base.templates.materialization(old), sides.head.templates.materialization(new)
+def _materialization(pair: ProjectPair, old: Node, new: Node) -> Iterator[Difference]:
+    before, after = pair.base.templates.materialization(old), pair.head.templates.materialization(new)
     if edited := changed_keys(before, after):
-        evidence = [[digest(side.get(key, "")) for key in edited] for side in (before, after)]
+        evidence = [[digest(version.get(key, "")) for key in edited] for version in (before, after)]
         names = ", ".join(key.partition(".")[2] for key in edited)
         yield Difference("config", None, f"its materialization changed, in {names}", evidence)
 
 
-def _hooks(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
-    """Hooks are compiled only when they run, so their text is compared, with that of the macros they call."""
-
-    def listed(side: Side, node: Node, text: str) -> dict[str, str]:
-        return side.templates.macros(macro for macro in node.macros if text and macro.rpartition(".")[2] in text)
-
-    def skipped(side: Side, node: Node) -> dict[str, str]:
-        """dbt does not list the macros in a branch of a hook that it skipped."""
-        known = listed(side, node, ";".join(text for key in HOOKS for text in hook_code(node, key)))
-        return {
-            key: text for hook in side.templates.hooks(node) for key, text in hook.items() if key not in ("", *known)
-        }
-
-    def meaning(side: Side, node: Node, key: str) -> str:
-        text = ";".join(hook_code(node, key))
-        called = listed(side, node, text)
-        return "\n".join([text, *(called[macro] for macro in sorted(called))])
-
-    for key in HOOKS:
-        texts = meaning(sides.base, old, key), meaning(sides.head, new, key)
-        if not is_same(*texts):
-            before, after = map(words, texts)
-            grants = grants_if_only_upkeep_changed(sides, old, new, key)
-            if grants is None:
-                is_access = bool({"grant", "revoke"} & {*before, *after})
-                yield Difference("revoke" if is_access else "hook", None, f"the {key} changed", (key, before, after))
-            elif lost := sorted(grants[0] - grants[1]):
-                yield Difference("revoke", None, f"the {key} no longer grants {', '.join(lost)}", (key, before, after))
-            elif given := sorted(grants[1] - grants[0]):
-                yield Difference("grant", None, f"the {key} grants {', '.join(given)}", (key, given))
-    was, now = skipped(sides.base, old), skipped(sides.head, new)
-    if edited := [key for key in changed_keys(was, now) if key in was and key in now]:
-        evidence = [(digest(was[key]), digest(now[key])) for key in edited]
-        yield Difference("hook", None, f"a hook calls {', '.join(edited)}, which changed", evidence)
-
-
-def _variables(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
+def _variables(pair: ProjectPair, old: Node, new: Node) -> Iterator[Difference]:
     """Variables in the templates that `dbt compile` does not fill in."""
 
-    def uncompiled(side: Side, node: Node) -> list[list[str]]:
-        hooks = [text for hook in side.templates.hooks(node) for text in hook.values()]
-        branches = live_branches(side.templates.texts(node), DIFFERS_FROM_CI)
-        return [hooks, branches, list(side.templates.materialization(node).values())]
+    def uncompiled(version: ProjectVersion, node: Node) -> list[list[str]]:
+        branches = live_branches(version.templates.texts(node), DIFFERS_FROM_CI)
+        return [branches, list(version.templates.materialization(node).values())]
 
-    places = {
-        "hook": "a hook",
-        "branch": "a branch that depends on the run or the target",
-        "config": "its materialization",
-    }
-    for what, before, after in zip(places, uncompiled(sides.base, old), uncompiled(sides.head, new), strict=True):
-        if values := sides.variables.changed(new.package_name, before, after):
+    places = {"branch": "a branch that depends on the run or the target", "config": "its materialization"}
+    for what, before, after in zip(places, uncompiled(pair.base, old), uncompiled(pair.head, new), strict=True):
+        if values := pair.variables.changed(new.package_name, before, after):
             yield Difference(what, None, f"the variable {', '.join(values)} changed, in {places[what]}", values)
 
 
@@ -179,23 +138,23 @@ def _declared_types(old: Node, new: Node) -> Iterator[Difference]:
             yield Difference("type", name, f"declared type {was} becomes {now}", (was, now))
 
 
-def _functions(side: Side, node: Node) -> dict[str, list[str]]:
-    return {part.name: words(raw_code(part)) for part in side.templates.inlined(node) if part.kind == "function"}
+def _functions(version: ProjectVersion, node: Node) -> dict[str, list[str]]:
+    return {part.name: words(raw_code(part)) for part in version.templates.inlined(node) if part.kind == "function"}
 
 
-def _source(sides: Sides, old: Node, new: Node) -> Iterator[Difference]:
+def _source(pair: ProjectPair, old: Node, new: Node) -> Iterator[Difference]:
     """A source's database follows the target unless it is stated, so only a stated one counts."""
 
     def stated(template: str | None, value: str | None) -> str | None:
         return template if template and _ENVIRONMENT.search(template) else value
 
-    def place(side: Side, node: Node) -> tuple[str | None, ...]:
-        written = _written(side, node)
+    def place(version: ProjectVersion, node: Node) -> tuple[str | None, ...]:
+        written = _written(version, node)
         database = written.unrendered_database and stated(written.unrendered_database, node.database)
         return database, stated(written.unrendered_schema, node.schema), node.identifier or node.name
 
-    if sides.base.project.parts(old) != sides.head.project.parts(new):
-        before, after = place(sides.base, old), place(sides.head, new)
+    if pair.base.project.parts(old) != pair.head.project.parts(new):
+        before, after = place(pair.base, old), place(pair.head, new)
         if before != after:
-            now = ".".join(sides.head.project.parts(new))
+            now = ".".join(pair.head.project.parts(new))
             yield Difference("source", None, f"the source now points at {now}", (before, after))

@@ -20,14 +20,16 @@ class Variables:
     def __init__(self, base: Path, head: Path) -> None:
         projects = [folder.absolute().parent for folder in (base, head)]
         are_checkouts = all((project / _FILES[0]).is_file() for project in projects)
-        self.sides = [_read(project) if are_checkouts else {} for project in projects]
-        self.differ = self.sides[0] != self.sides[1]
+        self.values = [_read(project) if are_checkouts else {} for project in projects]
+        self.differ = self.values[0] != self.values[1]
 
     def changed(self, package: str | None, before: Iterable[str], after: Iterable[str]) -> dict[str, list[str]]:
-        """The old and new value of each changed variable that these templates use on both sides."""
+        """The old and new value of each changed variable that these templates use on both versions."""
         if not self.differ:
             return {}
-        old, new = (_values(side, package, texts) for side, texts in zip(self.sides, (before, after), strict=True))
+        old, new = (
+            _values(version, package, texts) for version, texts in zip(self.values, (before, after), strict=True)
+        )
         return {name: [old[name], new[name]] for name in sorted(old.keys() & new.keys()) if old[name] != new[name]}
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from runlink.answers.check.changes.variables import Variables, in_package
+from runlink.answers.check.changes.hooks import Hooks
+from runlink.answers.check.changes.variables import Variables
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
@@ -19,7 +20,7 @@ from runlink.dbt.column_schemas import Schemas
 from runlink.dbt.origin import recorded_origin
 from runlink.dbt.project import Columns, Project, load_project, name_key, target_folder
 from runlink.dbt.templating.branches import branch_edit, live_branches
-from runlink.dbt.templating.jinja import differing
+from runlink.dbt.templating.jinja import changed_keys
 from runlink.dbt.templating.templates import Templates, raw_code
 from runlink.sql.cache import TraceCache
 from runlink.sql.text import words
@@ -28,7 +29,7 @@ _DOTTED_NAME = re.compile(r"""\b(?:from|join)\s+(?:[\w"`-]+\.)?["`]?(\w+)["`]?\.
 _PLACE = ("database", "schema", "alias", "identifier", "relation_name")
 
 
-class Written(msgspec.Struct, gc=False):
+class RawSettings(msgspec.Struct, gc=False):
     """Settings as they stand in the project's files, before a target or a variable is filled in."""
 
     unrendered_config: dict[str, Any] | None = None
@@ -43,9 +44,9 @@ class Renaming(NamedTuple):
     """It may then move a table in production, and not under the target that was compiled."""
 
 
-class _AllWritten(msgspec.Struct):
-    nodes: dict[str, Written]
-    sources: dict[str, Written] | None = None
+class _AllRawSettings(msgspec.Struct):
+    nodes: dict[str, RawSettings]
+    sources: dict[str, RawSettings] | None = None
 
 
 class _AllDefined(msgspec.Struct):
@@ -54,10 +55,10 @@ class _AllDefined(msgspec.Struct):
     saved_queries: dict[str, dict[str, Any]] | None = None
 
 
-_Part = TypeVar("_Part", _AllWritten, _AllDefined)
+_Part = TypeVar("_Part", _AllRawSettings, _AllDefined)
 
 
-class Side:
+class ProjectVersion:
     """One version. Its models are traced only when they are asked for."""
 
     def __init__(self, folder: Path, namespace: str, cache: TraceCache) -> None:
@@ -69,20 +70,18 @@ class Side:
         self.tables = {key: node for key, node in self.project.nodes.items() if node.is_table}
         self.known: Mapping[str, Columns] = {}
         self.variables: dict[str, Any] = {}
-        self.rendered = lru_cache(1024)(self._rendered)  # Thousands of models may share one hook.
 
-    def _rendered(self, package: str | None, *texts: tuple[str, str]) -> str:
-        from runlink.answers.check.changes.rendering import rendered  # Few checks need Jinja itself.
-
-        return rendered(dict(texts), in_package(self.variables, package))
+    @cached_property
+    def hooks(self) -> Hooks:
+        return Hooks(self.project, self.templates, self.variables)
 
     @cached_property
     def schemas(self) -> Schemas:
         return Schemas(self.project, self.known)
 
     @cached_property
-    def written(self) -> dict[str, Written]:
-        found = self._read(_AllWritten)
+    def written(self) -> dict[str, RawSettings]:
+        found = self._read(_AllRawSettings)
         return found.nodes | (found.sources or {})
 
     @cached_property
@@ -134,9 +133,9 @@ class Side:
         return self.project.dataset(node)
 
 
-class Sides:
+class ProjectPair:
     def __init__(self, base: Path, head: Path, namespace: str | None, cache: TraceCache) -> None:
-        self.base, self.head = Side(base, "", cache), Side(head, "", cache)
+        self.base, self.head = ProjectVersion(base, "", cache), ProjectVersion(head, "", cache)
         if self.base.project.name != self.head.project.name and not self.base.tables.keys() & self.head.tables.keys():
             names = f"{self.base.project.name!r} and {self.head.project.name!r}"
             raise RunlinkError(f"{base} and {head} hold different dbt projects, {names}. Give two versions of one.")
@@ -148,10 +147,10 @@ class Sides:
         self.original = {key: msgspec.structs.replace(self.head.tables[key]) for key in self.before}
         """The head's nodes as they were before they were moved."""
         self.variables = Variables(self.base.folder, self.head.folder)
-        self.base.variables, self.head.variables = self.variables.sides
+        self.base.variables, self.head.variables = self.variables.values
         self.renaming = lru_cache(self._renaming)
         self._move_head()
-        # A catalog describes the warehouse and not the change, so both sides get the same one.
+        # A catalog describes the warehouse and not the change, so both versions get the same one.
         listed = self.head.project.columns | self.base.project.columns
         self.base.known = self.head.known = {k: v for k, v in listed.items() if k.startswith(("source.", "seed."))}
 
@@ -159,9 +158,9 @@ class Sides:
         """The parts of a table's name whose macro, such as `generate_schema_name`, or its variables changed."""
         found = []
         for part in ("database", "schema", "alias"):
-            old, new = (side.templates.naming(part, package) for side in (self.base, self.head))
-            if edited := differing(old, new):
-                code = [[words(side.get(key, "")) for key in edited] for side in (old, new)]
+            old, new = (version.templates.naming(part, package) for version in (self.base, self.head))
+            if edited := changed_keys(old, new):
+                code = [[words(version.get(key, "")) for key in edited] for version in (old, new)]
                 found.append((part, Renaming(f"generate_{part}_name", code, bool(branch_edit(old, new)))))
             # dbt gives these macros the variables of the package that defines them.
             owner = package if any(key.startswith(f"macro.{package}.") for key in new) else self.head.project.name
@@ -186,10 +185,10 @@ class Sides:
         for key, old in self.before.items():
             for field in _PLACE:
                 setattr(self.head.tables[key], field, getattr(old, field))
-        for side in (self.base, self.head):
-            invocation = side.project.manifest.metadata.invocation_id
-            for node in (node for node in side.tables.values() if node.sql):
-                sql = self._moved_sql(node) if side is self.head else node.sql or ""
+        for version in (self.base, self.head):
+            invocation = version.project.manifest.metadata.invocation_id
+            for node in (node for node in version.tables.values() if node.sql):
+                sql = self._moved_sql(node) if version is self.head else node.sql or ""
                 node.compiled_code = sql.replace(invocation, "invocation") if invocation else sql
         for key, old in self.before.items():
             node = self.head.tables[key]
