@@ -1,0 +1,3 @@
+{% macro monthly(amount, interval) %}
+case when {{ interval }} = 'year' then {{ amount }} / 12.0 else {{ amount }} end
+{% endmacro %}

@@ -1,0 +1,1 @@
+{% macro clean_source(column) %}coalesce(lower({{ column }}), 'direct'){% endmacro %}
