@@ -5,7 +5,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from runlink.core.columns import lineage_facets
+from runlink.core.columns import column_index_of, lineage_facets, read_lineage
 from runlink.dbt.column_lineage import trace_project
 from runlink.dbt.project import load_project
 from tests.support.manifests import write_target
@@ -50,6 +50,35 @@ def test_schemas_pass_from_model_to_model(traced):
     models = traced({"last": "select * from {first}", "first": "select a, b + 1 as c from {raw_t}"})
     assert fields(models["last"]) == {"a": ["first.a IDENTITY"], "c": ["first.c IDENTITY"]}
     assert models["last"].lineage.unknown == []
+
+
+def crossing(model, direction):
+    """What a walk finds on the other side of the model, once its lineage has been through the facets."""
+    facets = lineage_facets(model.lineage)
+    index = column_index_of(read_lineage(facets["columnLineage"], facets.get("runlink_untraced")), direction)
+    cross, tables = index.up if direction == "upstream" else index.down, {it[1]: it for it in index.sources}
+    return lambda table, column: cross(next(it for name, it in tables.items() if name.endswith(table)), column)
+
+
+def test_a_field_of_a_nested_struct_keeps_its_own_source_from_model_to_model(traced):
+    built = "select {'inner': {'p': a, 'q': b}, 'r': c} as s from {raw_t}"
+    models = traced(
+        {"built": built, "passed": "select * from {built}", "read": "select s.inner.p from {passed}"},
+        catalog={"raw_t": "a b c"},
+    )
+    assert (fields(models["read"]), models["read"].lineage.named) == ({"p": ["passed.s.inner.p IDENTITY"]}, [])
+    assert crossing(models["passed"], "upstream")("built", "s.inner.p") == (("s.inner.p",), False)
+    assert crossing(models["built"], "upstream")("raw_t", "s.inner.p") == (("a",), False)
+    assert crossing(models["built"], "upstream")("raw_t", "s") == (("a", "b", "c"), False)
+    assert crossing(models["built"], "downstream")("raw_t", "c") == (("s.r",), False)
+    assert list(models["built"].columns) == ["s"]
+
+
+def test_a_cte_that_nothing_reads_adds_no_input(traced):
+    ctes = "with one as (select x from {other}), two as (select * from one, elsewhere.rates)"
+    model = traced({"other": "select 1 as x, 2 as y", "m": f"{ctes} select a from {{raw_t}}"})["m"]
+    assert (model.hard_coded, short(model.lineage.named)) == ([], ["other.x None"])
+    assert crossing(model, "upstream")("other", "a") == crossing(model, "downstream")("other", "y") == ((), False)
 
 
 def test_star_over_an_unknown_source_names_the_columns_read_downstream_and_admits_the_rest(traced):

@@ -181,6 +181,12 @@ duckdb | select s['q'] as k, (s).p from (select {'p': a, 'q': b} as s from t)
     k: t.b; p: t.a
 bigquery | select one.* except (c) from (select array_agg(o order by c limit 1)[offset(0)] one from t o group by a)
     a: t.a t.c/sort; b: t.b t.c/sort; rows: t.a/group
+snowflake | select s:i.p as p, s:r::int as r from (select object_construct('i', {'p': a, 'q': b}, 'r', c) s from t)
+    P: t.a/t; R: t.c/t
+trino | select s.p from (select cast(row(a, b) as row(p int, q int)) as s from t)
+    p: t.a/t
+duckdb | select s.i.p from (select {'i': {'p': a, 'q': b}} s from t union all select {'i': {'p': x, 'q': y}} from u)
+    p: t.a u.x
 postgres | select row_to_json(t) as j from t
     j: t.a/t t.b/t t.c/t
 """)
@@ -197,8 +203,32 @@ duckdb | pivot t on c using sum(b) group by a
     a: t.a; *: t.b/agg t.c/if; rows: t.a/group
 snowflake | select * from t unpivot (v for k in (b, c))
     a: t.a; K:; V: t.b t.c; rows: t.b/filter t.c/filter
+duckdb | select * from t unpivot (crates for season in (columns(* exclude (a))))
+    a: t.a; season:; crates: t.b t.c; rows: t.b/filter t.c/filter
+duckdb | unpivot t on * exclude (a) into name k value v
+    a: t.a; k:; v: t.b t.c; rows: t.b/filter t.c/filter
+duckdb | unpivot hinted on columns(* exclude (h)) into name k value v
+    *: ?; rows: ?
 """)
 def test_pivots_are_followed(dialect, sql, expected):
+    assert described(sql, dialect) == expected
+
+
+@cases("""
+bigquery | select a from t where _TABLE_SUFFIX > '2027' and b > 1
+    a: t.a; rows: t.b/filter
+bigquery | select h, hinted._partitiontime as loaded from hinted where _partitiondate > '2027-01-01'
+    h: hinted.h; loaded:
+snowflake | select metadata$filename as f from t
+    F:
+databricks | select _metadata.file_path as f from t
+    f:
+trino | select "$path" as p from t
+    p:
+postgres | select a from t where ctid > '(0,1)'
+    a: t.a
+""")
+def test_a_pseudo_column_has_no_input(dialect, sql, expected):
     assert described(sql, dialect) == expected
 
 

@@ -55,6 +55,7 @@ QUERIES = [
     "pivot (select a, b, c::text as c from t) on c in ('1', '2') using sum(b) group by a",
     "select * from t unpivot (v for k in (b, c))",
     "unpivot t on b, c into name k value v",
+    "select * from t unpivot (v for k in (columns(* exclude (a))))",
     "select columns(* exclude (a)) from t",
 ]
 

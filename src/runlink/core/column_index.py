@@ -5,7 +5,7 @@ Where the lineage cannot say, the answer is the worst case.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from itertools import accumulate
 from typing import Literal
@@ -51,7 +51,7 @@ class ColumnIndex(msgspec.Struct, array_like=True, gc=False, omit_defaults=True)
     """
 
     sources: dict[tuple[str, str], tuple[int, ...]]
-    """The number of each, or several once its names are joined."""
+    """The number of each, or several once its names are joined. One that is known to be unused has none."""
     links: dict[str, bytes]
     """By the keys that near columns are filed under: the far columns, by the number of their source."""
     packed_fields: bytes
@@ -64,6 +64,8 @@ class ColumnIndex(msgspec.Struct, array_like=True, gc=False, omit_defaults=True)
         return _decode_names(self.packed_fields)
 
     def down(self, source: Dataset, column: str) -> Crossing:
+        if self.sources.get(source) == ():
+            return (), False
         if column != ROWS:
             outputs, _ = self._beyond(source, column)
             if outputs is None:
@@ -76,6 +78,8 @@ class ColumnIndex(msgspec.Struct, array_like=True, gc=False, omit_defaults=True)
         return (ROWS, *self.fields), False
 
     def up(self, source: Dataset, column: str) -> Crossing:
+        if self.sources.get(source) == ():
+            return (), False
         inputs, is_traced = self._beyond(source, column)
         if inputs is None:
             return _GAP
@@ -120,15 +124,18 @@ def index_edges(
     rows: Iterable[ColumnEdge] = (),
     unknown: Iterable[str] = (),
     named: Iterable[ColumnEdge] = (),
+    unused: Iterable[tuple[str, str]] = (),
+    itemized: Collection[str] = (),
 ) -> ColumnIndex:
     """The arguments are as the fields of a `ColumnLineage`."""
     downstream = direction == "downstream"
     numbers: dict[tuple[str, str], int] = {}
+    finest = {name: edges for name, edges in fields.items() if name not in itemized} if itemized else fields
     # A constant has no inputs, and yet is traced.
     links: dict[str, dict[int, list[str]]] = {
-        key: {} for name in (() if downstream else fields) for key in _filed_under(name)
+        key: {} for name in (() if downstream else finest) for key in _filed_under(name)
     }
-    for output, edges in (*fields.items(), (ROWS, rows)):
+    for output, edges in (*finest.items(), (ROWS, rows)):
         for edge in edges:
             number = numbers.setdefault((edge.namespace, edge.name), len(numbers))
             column = TABLE if edge.field == "*" else edge.field
@@ -136,7 +143,7 @@ def index_edges(
             for key in _filed_under(near):
                 links.setdefault(key, {}).setdefault(number, []).append(far)
     return ColumnIndex(
-        {source: (number,) for source, number in numbers.items()},
+        dict.fromkeys(unused, ()) | {source: (number,) for source, number in numbers.items()},
         {key: _encode(far) for key, far in links.items()},
         _encode(list(fields)),
         tuple(unknown),

@@ -30,6 +30,10 @@ class ColumnLineage(msgspec.Struct, frozen=True):
     """Output columns that may have more inputs than are listed. `*` stands for columns that could not be named."""
     named: list[ColumnInput] = []
     """Columns that the SQL names and takes nothing from. They are no inputs, but it fails without them."""
+    unused: list[Dataset] = []
+    """Inputs of the job that give this output nothing, such as those of a CTE that nothing reads."""
+    itemized: list[str] = []
+    """Struct columns all of whose fields are among `fields` too, by dotted names. A walk follows the fields."""
 
 
 def column_index_of(lineage: ColumnLineage, direction: Direction) -> ColumnIndex:
@@ -37,17 +41,26 @@ def column_index_of(lineage: ColumnLineage, direction: Direction) -> ColumnIndex
         return [ColumnEdge(*use.dataset, use.column) for use in inputs]
 
     fields = {name: edges(inputs) for name, inputs in lineage.fields.items()}
-    return index_edges(direction, fields, edges(lineage.rows), lineage.unknown, edges(lineage.named))
+    return index_edges(
+        direction, fields, edges(lineage.rows), lineage.unknown, edges(lineage.named), lineage.unused, lineage.itemized
+    )
 
 
 def lineage_facets(lineage: ColumnLineage) -> Json:
     """The dataset facets that carry this lineage. Use them on the output."""
     fields = {column: {"inputFields": _input_fields(inputs)} for column, inputs in lineage.fields.items()}
     traced = facets.standard("ColumnLineageDatasetFacet", fields=fields, dataset=_input_fields(lineage.rows) or None)
-    if not (lineage.unknown or lineage.named):
+    if not (lineage.unknown or lineage.named or lineage.unused or lineage.itemized):
         return traced
     named = [{"namespace": it.dataset.namespace, "name": it.dataset.name, "field": it.column} for it in lineage.named]
-    return traced | facets.custom("runlink_untraced", columns=lineage.unknown, named=named or None)
+    unused = [source._asdict() for source in lineage.unused]
+    return traced | facets.custom(
+        "runlink_untraced",
+        columns=lineage.unknown,
+        named=named or None,
+        unused=unused or None,
+        itemized=lineage.itemized or None,
+    )
 
 
 def read_lineage(facet: Any, untraced: Any = None) -> ColumnLineage | None:
@@ -57,14 +70,16 @@ def read_lineage(facet: Any, untraced: Any = None) -> ColumnLineage | None:
         fields = {column: _inputs(output.edges) for column, output in (read.fields or {}).items()}
         rest = _rest(untraced)
         named = [ColumnInput(dataset(edge.namespace, edge.name), edge.field, "INDIRECT") for edge in rest.named]
-        return ColumnLineage(fields, _inputs(read.dataset or []), rest.columns, named)
+        return ColumnLineage(
+            fields, _inputs(read.dataset or []), rest.columns, named, rest.unused_datasets(), rest.itemized
+        )
     except msgspec.ValidationError:
         return None
 
 
 def read_column_edges(
     facet: bytes, untraced: Any = None
-) -> tuple[dict[str, list[ColumnEdge]], list[ColumnEdge], list[str], list[ColumnEdge]] | None:
+) -> tuple[dict[str, list[ColumnEdge]], list[ColumnEdge], list[str], list[ColumnEdge], list[Dataset], list[str]] | None:
     """The same from the facet's JSON, several times faster, as the arguments of `index_edges`."""
     try:
         read, rest = _decode_edges(facet), _rest(untraced)
@@ -74,7 +89,11 @@ def read_column_edges(
     named = cache(dataset)
     for edge in chain(rows, rest.named, *fields.values()):
         edge.namespace, edge.name = named(edge.namespace, edge.name)
-    return None if read.deleted is True else (fields, rows, rest.columns, rest.named)
+    return (
+        None
+        if read.deleted is True
+        else (fields, rows, rest.columns, rest.named, rest.unused_datasets(), rest.itemized)
+    )
 
 
 def _input_fields(inputs: list[ColumnInput]) -> list[Json]:
@@ -109,9 +128,19 @@ class _Facet(msgspec.Struct, Generic[_W], gc=False):
     deleted: Any = msgspec.field(default=None, name="_deleted")
 
 
+class _Name(msgspec.Struct, gc=False):
+    namespace: str
+    name: str
+
+
 class _Untraced(msgspec.Struct, gc=False):
     columns: list[str]
     named: list[ColumnEdge] = []
+    unused: list[_Name] = []
+    itemized: list[str] = []
+
+    def unused_datasets(self) -> list[Dataset]:
+        return [dataset(it.namespace, it.name) for it in self.unused]
 
 
 _decode_edges = msgspec.json.Decoder(_Facet[ColumnEdge]).decode

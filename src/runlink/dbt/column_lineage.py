@@ -153,9 +153,10 @@ def _place(name: str, model: TracedModel, seen: _Seen) -> Unnamed | None:
 def _lineage(model: TracedModel, schemas: Schemas, seen: _Seen) -> ModelLineage:
     node, trace, tables = model
     own = schemas.project.dataset(node)
-    names, complete = _names(model, schemas, seen)
+    names, complete, _ = _names(model, schemas, seen)
     named = {spelled(column.name): column for spelled in (str.lower, str) for column in _named(model, schemas)}
     columns = {name: named.get(name) or named.get(name.lower()) or _unnamed(name, model, seen) for name in names}
+    columns |= {field.name: field for field in trace.fields}
     by_key = {name.lower(): column for name, column in columns.items()}
     rows = _with_merge_keys(trace.rows, node, by_key)
     if own in tables:
@@ -165,6 +166,7 @@ def _lineage(model: TracedModel, schemas: Schemas, seen: _Seen) -> ModelLineage:
     types = {name.lower(): kind for name, kind in (*schemas.hints(node).items(), *schemas.listed(node).items())}
     unknown = [name for name, column in columns.items() if column.unknown or rows.unknown]
     declared = {own, *(schemas.project.dataset(parent) for parent in schemas.project.parents(node))}
+    read = {table for place, table in enumerate(tables) if place not in trace.unused}
     return ModelLineage(
         {name: types.get(name.lower()) for name in names},
         ColumnLineage(
@@ -172,8 +174,10 @@ def _lineage(model: TracedModel, schemas: Schemas, seen: _Seen) -> ModelLineage:
             _inputs(rows.inputs, tables),
             unknown if complete else [*unknown, "*"],
             _only_named(model, schemas, is_traced=complete and not unknown),
+            sorted(declared.intersection(tables) - read),
+            sorted({field.name.partition(".")[0] for field in trace.fields}),
         ),
-        sorted(set(tables) - declared),
+        sorted(read - declared),
         trace.problem,
     )
 

@@ -98,6 +98,7 @@ class Schemas:
         else:
             spellings = {name.lower(): name for name in listed} | {name: name for name in listed}
             schema = Schema(tuple(spellings.get(name) or spellings.get(name.lower(), name) for name in columns), True)
+        schema = schema._replace(fields=tuple(field.name for field in trace.fields))
         self._schemas[self.project.dataset(node)] = schema
         return schema
 

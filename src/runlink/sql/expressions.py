@@ -55,6 +55,8 @@ def value_of(node: exp.Expr, scope: Scope) -> Value:
         return found
     if isinstance(node, exp.Struct):
         return _struct([item for field in node.expressions for item in items_of(field, scope)])
+    if isinstance(node, exp.Cast) and isinstance(node.this, exp.Struct | exp.Tuple | exp.Anonymous):
+        return _row(node, scope)
     core = node
     while isinstance(core, _KEEPS_MEMBERS) and core.this:
         core = core.this
@@ -74,6 +76,17 @@ def _struct(fields: list[Item]) -> Value:
     members = Relation(fields)
     row = combine([members.whole_row()], TRANSFORMATION)
     return replace(row, recipe=(row, names), members=members)
+
+
+def _row(cast: exp.Cast, scope: Scope) -> Value:
+    """`CAST(ROW(a, b) AS ROW(p int, q int))` names its fields by position."""
+    whole, parts, kinds = _gather(cast, scope, {}), cast.this.expressions, cast.to.expressions
+    is_row = function_key(cast.this) in ("", "row", "struct") and cast.to.is_type("struct")
+    if not is_row or len(parts) != len(kinds) or any(isinstance(part, exp.PropertyEQ) for part in parts):
+        return whole
+    fields = zip(parts, kinds, strict=True)
+    members: list[Item] = [combine([value_of(part, scope)], TRANSFORMATION, kind.name) for part, kind in fields]
+    return replace(whole, members=Relation(members))
 
 
 def items_of(node: exp.Expr, scope: Scope) -> list[Item]:
@@ -147,6 +160,8 @@ def _reference(node: exp.Expr, scope: Scope) -> Value | None:
         return _column(node, scope)
     if isinstance(node, exp.Dot | exp.StructExtract | exp.Bracket) and not node.is_star:
         return _field(node, scope)
+    if isinstance(node, exp.JSONExtract | exp.JSONExtractScalar) and isinstance(node.this, exp.Column):
+        return _key_of_object(node, scope)
     if isinstance(node, exp.Exists) and isinstance(node.this, exp.Query):
         rows = scope.walk.query(node.this, scope).rows
         return replace(rows, recipe=("exists", rows))
@@ -201,6 +216,16 @@ def _field(node: exp.Expr, scope: Scope) -> Value | None:
     parent = value_of(node.this, scope)
     field = scope.walk.member(parent, key.name)
     return field if parent.members else replace(field, recipe=(parent, key.name))
+
+
+def _key_of_object(node: exp.Expr, scope: Scope) -> Value | None:
+    """`o:a.b`, where the object's keys are known."""
+    path = node.expression.expressions[1:] if isinstance(node.expression, exp.JSONPath) else []
+    whole = value_of(node.this, scope)
+    found: Value | None = whole if path else None
+    for key in path:
+        found = found.members.find(key.name) if found and found.members and isinstance(key, exp.JSONPathKey) else None
+    return found and replace(combine([found], TRANSFORMATION), recipe=Formula(node, {id(node.this): whole}))
 
 
 def _subquery(node: exp.Expr, scope: Scope) -> Value:

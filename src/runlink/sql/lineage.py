@@ -1,5 +1,7 @@
 """The column lineage of one query."""
 
+from collections.abc import Iterator
+
 from sqlglot import exp
 
 from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse
@@ -49,6 +51,8 @@ def summary(relation: Relation, walk: Walk) -> Trace:
     return Trace(
         tables=list(walk.tables),
         columns=[Traced(value.name, _listed(value), value.unknown) for value in named],
+        fields=[field for value in named for field in _fields(value.name, value)],
+        unused=[place for place, table in enumerate(walk.tables) if table not in walk.read],
         unnamed=[Unnamed(r.table, _listed(r.shared), r.shared.unknown, sorted(r.excluded)) for r in rests],
         rows=Traced("", _listed(relation.rows), relation.rows.unknown),
         assumed=[(table, name) for (table, _), name in walk.assumed.items()],
@@ -57,9 +61,18 @@ def summary(relation: Relation, walk: Walk) -> Trace:
     )
 
 
+def _fields(path: str, value: Value) -> Iterator[Traced]:
+    """The innermost fields of a struct that the query has built or passed on, by their dotted names."""
+    members = value.members.values() if value.members and not value.members.rests else []
+    for member in members if all(it.name and "." not in it.name for it in (value, *members)) else ():
+        name = f"{path}.{member.name}"
+        yield from list(_fields(name, member)) or [Traced(name, _listed(member), member.unknown)]
+
+
 def _idle(walk: Walk, results: list[Value]) -> list[tuple[int, str]]:
     """A column is named only by its own name: an alias may stand for one that came in a `*` or a whole row."""
     used = {(table, column.lower()) for value in results for table, column, _ in value.inputs}
+    used |= {(table, column.partition(".")[0]) for table, column in used}
     return sorted(
         {
             (table, column)

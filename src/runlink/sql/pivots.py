@@ -3,17 +3,18 @@
 from msgspec.structs import replace
 from sqlglot import exp
 
-from runlink.sql.expressions import value_of
-from runlink.sql.relations import Formula, Item, Relation, Rest, Value, combine, opaque, step, without
+from runlink.sql.expressions import items_of, value_of
+from runlink.sql.relations import Formula, Item, Relation, Rest, Value, as_value, combine, opaque, step, without
 from runlink.sql.scopes import Scope
 from runlink.sql.traces import CONDITIONAL, FILTER, GROUP_BY
 
 
 def pivoted(source: Relation, pivot: exp.Pivot, around: Scope, source_name: str) -> Relation:
-    if pivot.find(exp.Columns):
+    if not pivot.unpivot and pivot.find(exp.Columns):
         return opaque(pivot)
     scope = Scope(around.walk, around.outer, around.ctes)
     scope.relations.append(source)
+    scope.star = source.items
     scope.sources[source_name.lower()] = source
     return (_unpivot if pivot.unpivot else _pivot)(source, pivot, scope)
 
@@ -59,11 +60,20 @@ def _unpivot(source: Relation, pivot: exp.Pivot, scope: Scope) -> Relation:
         into = pivot.args.get("into")
         entries, label = pivot.expressions, into.this.name if into else "name"
         names = [name.name for name in into.expressions] if into else ["value"]
-    groups = [_listed(entry.unalias()) for entry in entries]
-    if any(len(group) != len(names) for group in groups):
+    groups: list[list[Item]] = []
+    spent: set[str] = set()
+    for entry in (entry.unalias() for entry in entries):
+        if entry.is_star or entry.find(exp.Columns):
+            expanded = items_of(entry, scope)
+            groups += ([item] for item in expanded)
+            spent.update(item.name.lower() for item in expanded if isinstance(item, Value))
+        else:
+            groups.append([value_of(part, scope) for part in _listed(entry)])
+            spent.update(column.name.lower() for column in entry.find_all(exp.Column))
+    if any(len(group) != len(names) or isinstance(group[0], Rest) for group in groups):
         return opaque(pivot)
-    values = [combine([value_of(group[at], scope) for group in groups], name=name) for at, name in enumerate(names)]
-    kept = without(source.items, {column.name.lower() for entry in entries for column in entry.find_all(exp.Column)})
+    values = [combine([as_value(group[at]) for group in groups], name=name) for at, name in enumerate(names)]
+    kept = without(source.items, spent)
     labels = Value(label, recipe=tuple(Formula(entry, {}) for entry in entries))
     dropped_nulls = step(FILTER, [labels] if pivot.args.get("include_nulls") else values, "unpivot")
     made = [*values, labels] if pivot.args.get("value_columns_first") else [labels, *values]

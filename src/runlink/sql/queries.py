@@ -51,18 +51,22 @@ def relation_of(node: exp.Expr, outer: Scope) -> Relation:
 
 
 def _define(ctes: exp.With, scope: Scope) -> None:
-    scope.ctes = dict(scope.ctes)
+    scope.ctes, walk = dict(scope.ctes), scope.walk
     for cte in ctes.expressions:
         name, body = cte.alias.lower(), cte.this
         if cte.args.get("scalar"):
             scope.ctes[name] = body
-        elif (ctes.recursive or scope.walk.habits.implies_recursive) and reads_itself(cte):
-            _recurse(cte, scope)
+            continue
+        around, walk.read = walk.read, set()
+        if (ctes.recursive or walk.habits.implies_recursive) and reads_itself(cte):
+            found = _recurse(cte, scope)
         else:
-            scope.ctes[name] = renamed(relation_of(body, scope), column_list(cte, scope))
+            found = renamed(relation_of(body, scope), column_list(cte, scope))
+        scope.ctes[name] = found
+        walk.read_by[found], walk.read = walk.read, around
 
 
-def _recurse(cte: exp.CTE, scope: Scope) -> None:
+def _recurse(cte: exp.CTE, scope: Scope) -> Relation:
     """Feed the result back in until it gains no input."""
     anchor = cte.this.unnest()
     while isinstance(anchor, exp.SetOperation):
@@ -74,7 +78,7 @@ def _recurse(cte: exp.CTE, scope: Scope) -> None:
         seen.append(state)
         scope.ctes[cte.alias.lower()] = found
         found = renamed(relation_of(cte.this, scope), names)
-    scope.ctes[cte.alias.lower()] = found
+    return found
 
 
 def _inputs(relation: Relation) -> object:

@@ -46,6 +46,10 @@ class Walk:
         self.unresolved: set[str] = set()
         self.named: list[tuple[str, Value]] = []
         """Each name of a column in the statement, with what it stood for."""
+        self.read: set[TableName] = set()
+        """The tables that the statement, or the CTE being traced, has read so far."""
+        self.read_by: dict[Relation, set[TableName]] = {}
+        """The tables behind each CTE. They count as read only once something reads the CTE."""
         self._schema_of = schema_of
 
     def spelling(self, identifier: exp.Expr) -> str:
@@ -55,10 +59,11 @@ class Walk:
         return self.habits.fold(identifier.name)
 
     def table(self, name: TableName) -> Relation:
+        self.read.add(name)
         if name not in self.tables:
-            place, (columns, complete) = len(self.tables), self._schema_of(name)
+            place, (columns, complete, fields) = len(self.tables), self._schema_of(name)
             items: list[Item] = (
-                [table_column(place, column) for column in columns]
+                [_with_fields(table_column(place, column), place, column, fields) for column in columns]
                 if complete
                 else [Rest(place, hinted={column.lower(): column for column in columns})]
             )
@@ -67,9 +72,14 @@ class Walk:
 
     def column_of(self, relation: Relation, name: str) -> Value:
         """The column that the SQL says this relation has."""
-        value = relation.find(name) or self.assume(relation.rests, name) or self.give_up(name)
+        value = relation.find(name) or self.pseudo_column(name) or self.assume(relation.rests, name)
+        value = value or self.give_up(name)
         self.named.append((name, value))
         return value
+
+    def pseudo_column(self, name: str) -> Value | None:
+        """One that the warehouse adds to every table, such as `_PARTITIONDATE`. No stored column feeds it."""
+        return Value(name, recipe=name.lower()) if re.fullmatch(self.habits.pseudo_columns, name.lower()) else None
 
     def assume(self, rests: Sequence[Rest], name: str) -> Value | None:
         """Place a name that no known column has. Valid SQL proves where it is when only one place is left."""
@@ -177,6 +187,8 @@ class Scope:
             return self.walk.give_up(name)
         if _is_keyword(key, node):
             return Value(name, recipe=key)
+        if pseudo := self.walk.pseudo_column(name):
+            return pseudo
         if not rests:
             return self.outer.column(name, node) if self.outer else self.walk.give_up(name)
         if self.outer and self.outer._may_have(key) and not _is_selected_alone(node):
@@ -190,6 +202,16 @@ class Scope:
 
     def _may_have(self, key: str) -> bool:
         return bool(self.known(key) or self._rests(key) or (self.outer and self.outer._may_have(key)))
+
+
+def _with_fields(column: Value, table: int, path: str, fields: Sequence[str]) -> Value:
+    """A table's struct column, whose fields are inputs of their own where the table's SQL has built it."""
+    inside = [field for field in fields if field.lower().startswith(f"{path.lower()}.")]
+    members: list[Item] = []
+    for name in dict.fromkeys(field[len(path) + 1 :].partition(".")[0] for field in inside):
+        member = Value(name, table_column(table, f"{path}.{name}").inputs, recipe=(column, name.lower()))
+        members.append(_with_fields(member, table, f"{path}.{name}", inside))
+    return replace(column, members=Relation(members)) if members else column
 
 
 def _is_selected_alone(node: exp.Expr | None) -> bool:

@@ -78,6 +78,7 @@ def _unaliased(node: exp.Expr, scope: Scope) -> Relation:
     if isinstance(node, exp.Table) and is_named(node):
         cte = None if node.db else scope.ctes.get(node.name.lower())
         if isinstance(cte, Relation):
+            scope.walk.read |= scope.walk.read_by.get(cte, set())
             return cte
         if node.db and not node.catalog and _is_nested_array(node, scope):
             return _elements(scope.path(node.parts), node.alias or node.name, scope)

@@ -63,15 +63,26 @@ def reads_itself(cte: exp.CTE) -> bool:
 
 
 def _real_tables(statement: exp.Expr, habits: Habits) -> Iterator[exp.Table]:
-    """Tables, without CTEs, table functions and mentions of an alias."""
+    """Tables, without CTEs, table functions and mentions of an alias. A CTE that nothing reads reads nothing."""
     ctes: defaultdict[str, list[exp.CTE]] = defaultdict(list)
     for cte in statement.find_all(exp.CTE):
         ctes[cte.alias.lower()].append(cte)
-    for node in statement.walk(prune=lambda node: isinstance(node, exp.Lock | exp.Reference | exp.Hint)):
-        if isinstance(node, exp.Table) and is_named(node):
-            namesakes = [] if node.db else ctes[node.name.lower()]
-            if not any(_is_visible(cte, node, habits) for cte in namesakes):
-                yield node
+    waiting, entered = [statement], set[int]()
+    while waiting:
+        for node in waiting.pop().walk(prune=_is_not_read_in_place):
+            if isinstance(node, exp.Table) and is_named(node):
+                namesakes = [] if node.db else ctes[node.name.lower()]
+                visible = [cte for cte in namesakes if _is_visible(cte, node, habits)]
+                waiting += (cte.this for cte in visible if id(cte) not in entered)
+                entered.update(map(id, visible))
+                if not visible:
+                    yield node
+
+
+def _is_not_read_in_place(node: exp.Expr) -> bool:
+    if isinstance(node, exp.CTE):  # One that changes data runs whether or not it is read.
+        return isinstance(node.this, exp.Query) and not node.args.get("scalar")
+    return isinstance(node, exp.Lock | exp.Reference | exp.Hint)
 
 
 def _is_visible(cte: exp.CTE, inside: exp.Expr, habits: Habits) -> bool:

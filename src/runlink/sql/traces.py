@@ -31,20 +31,33 @@ class Habits(NamedTuple):
     implies_lateral: bool = False
     unnests_fields: bool = False
     """Whether the fields of an unnested struct become columns."""
+    pseudo_columns: str = "(?!)"
+    """A pattern for the lower-case names of the columns that every table has and no schema lists."""
 
 
-_PRESTO = Habits(str.lower, folds_quoted=True, reuses_aliases=False)
+_PRESTO = Habits(str.lower, folds_quoted=True, reuses_aliases=False, pseudo_columns=r"\$\w+")
+_SPARK = Habits(pseudo_columns="_metadata|_change_type|_commit_(version|timestamp)|input__file__name")
 _HABITS = {
     "athena": _PRESTO,
-    "bigquery": Habits(reuses_aliases=False, unnests_fields=True),
-    "clickhouse": Habits(prefers_aliases=True),
-    "duckdb": Habits(implies_lateral=True),
+    "bigquery": Habits(
+        reuses_aliases=False,
+        unnests_fields=True,
+        pseudo_columns="_(table_suffix|partition(date|time)|file_name|change_(type|timestamp))",
+    ),
+    "clickhouse": Habits(
+        prefers_aliases=True,
+        pseudo_columns=r"_(part|partition|block)(_\w+)?|_(table|database|shard_num|sample_factor|path|file)",
+    ),
+    "databricks": _SPARK,
+    "duckdb": Habits(implies_lateral=True, pseudo_columns="rowid"),
     "mysql": Habits(reuses_aliases=False),
-    "oracle": Habits(str.upper, reuses_aliases=False, implies_recursive=True),
-    "postgres": Habits(str.lower, reuses_aliases=False),
+    "oracle": Habits(str.upper, reuses_aliases=False, implies_recursive=True, pseudo_columns="rowid|ora_rowscn|level"),
+    "postgres": Habits(str.lower, reuses_aliases=False, pseudo_columns="ctid|tableoid|[xc]m(in|ax)"),
     "presto": _PRESTO,
-    "redshift": Habits(str.lower, folds_quoted=True),
-    "snowflake": Habits(str.upper, implies_recursive=True),
+    "redshift": Habits(str.lower, folds_quoted=True, pseudo_columns=r"\$\w+|(insert|delete)xid"),
+    "snowflake": Habits(str.upper, implies_recursive=True, pseudo_columns=r"metadata\$\w+"),
+    "spark": _SPARK,
+    "sqlite": Habits(pseudo_columns="rowid|_rowid_"),
     "trino": _PRESTO,
     "tsql": Habits(reuses_aliases=False, implies_recursive=True),
 }
@@ -63,6 +76,8 @@ class Schema(NamedTuple):
     columns: tuple[str, ...] = ()
     complete: bool = False
     """Whether these are all of the table's columns, in order."""
+    fields: tuple[str, ...] = ()
+    """The dotted names of the fields of those structs that the table's own SQL builds."""
 
 
 SchemaOf = Callable[[TableName], Schema]
@@ -96,6 +111,10 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
     """Names, in lower case, that belong to no table or could belong to several."""
     idle: list[tuple[int, str]] = []
     """Columns that the query names, and whose values reach no output and no clause."""
+    fields: list[Traced] = []
+    """The innermost fields of the structs among `columns`, by their dotted names."""
+    unused: list[int] = []
+    """Tables that are named only in CTEs that nothing reads."""
     problem: str | None = None
     """Why nothing was traced."""
 

@@ -61,7 +61,7 @@ def _by_position(left: Relation, right: Relation) -> list[Item]:
     items: list[Item] = []
     for mine, theirs in zip(left.items, right.items, strict=False):
         if isinstance(mine, Value) and isinstance(theirs, Value):
-            items.append(combine([mine, theirs], name=mine.name))
+            items.append(_either(mine, theirs))
         elif aligned and isinstance(mine, Rest) and isinstance(theirs, Rest):
             items += _plus([mine], theirs.shared if _same_columns(mine, theirs) else Value(unknown=True, recipe=theirs))
         else:
@@ -71,6 +71,17 @@ def _by_position(left: Relation, right: Relation) -> list[Item]:
     return items + _plus(left.items[len(items) :], missing)
 
 
+def _either(left: Value, right: Value) -> Value:
+    """Two structs with the same fields stay a struct."""
+    both = combine([left, right], name=left.name)
+    if not (left.members and right.members) or left.members.rests or right.members.rests:
+        return both
+    mine, theirs = left.members.values(), right.members.values()
+    if [it.name.lower() for it in mine] != [it.name.lower() for it in theirs]:
+        return both
+    return replace(both, members=Relation(list(map(_either, mine, theirs))))
+
+
 def _same_columns(left: Rest, right: Rest) -> bool:
     return (left.table, left.excluded) == (right.table, right.excluded) and not left.replaced and not right.replaced
 
@@ -78,7 +89,7 @@ def _same_columns(left: Rest, right: Rest) -> bool:
 def _by_name(left: Relation, right: Relation) -> list[Item]:
     def matched(item: Item, other: Relation) -> list[Item]:
         if isinstance(item, Value) and (match := other.find(item.name)):
-            return [combine([item, match], name=item.name)]
+            return [_either(item, match)]
         return _plus([item], Value(unknown=bool(other.rests) or isinstance(item, Rest)))
 
     extra = [item for item in right.items if isinstance(item, Rest) or not left.find(item.name)]

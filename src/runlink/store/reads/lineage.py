@@ -35,7 +35,9 @@ class StoredLineage:
         read = ((key, read_lineage(parsed(body), rest)) for key, body, rest in _facets(self._connection, _own(keys)))
         found: dict[Hashable, ColumnLineage] = {key: lineage for key, lineage in read if lineage is not None}
         inputs = (uses for it in found.values() for uses in (it.rows, it.named, *it.fields.values()))
-        renamed = self._names.renamed(use.dataset for uses in inputs for use in uses)
+        renamed = self._names.renamed(
+            chain((use.dataset for uses in inputs for use in uses), *(it.unused for it in found.values()))
+        )
         return {key: _with_shown_names(lineage, renamed) for key, lineage in found.items()} if renamed else found
 
     def column_indexes(
@@ -75,8 +77,11 @@ def _with_shown_names(lineage: ColumnLineage, renamed: dict[tuple[str, str], Dat
     def rename(uses: list[ColumnInput]) -> list[ColumnInput]:
         return [use._replace(dataset=renamed.get(use.dataset, use.dataset)) for use in uses]
 
+    unused = [renamed.get(source, source) for source in lineage.unused]
     fields = {column: rename(uses) for column, uses in lineage.fields.items()}
-    return ColumnLineage(fields, rename(lineage.rows), lineage.unknown, rename(lineage.named))
+    return msgspec.structs.replace(
+        lineage, fields=fields, rows=rename(lineage.rows), named=rename(lineage.named), unused=unused
+    )
 
 
 def _own(keys: Iterable[Hashable]) -> list[LineageKey]:
