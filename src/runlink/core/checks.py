@@ -6,7 +6,7 @@ travels in `runlink_checks`. No backend can then mistake it for bad data.
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -14,7 +14,8 @@ from runlink.core import facets
 from runlink.core.facets import Json
 from runlink.core.redaction import redact
 
-CheckOutcome = Literal["passed", "failed", "warned", "errored", "skipped"]
+CheckOutcome = Literal["failed", "errored", "warned", "passed", "skipped"]
+WORST_FIRST: tuple[CheckOutcome, ...] = get_args(CheckOutcome)
 
 _MILD_SEVERITIES = {"warn", "warning", "info"}
 _OUTCOMES: dict[str, CheckOutcome] = {

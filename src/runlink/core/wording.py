@@ -22,6 +22,8 @@ def exact(time: datetime) -> str:
 
 def span(length: timedelta) -> str:
     seconds = max(0.0, length.total_seconds())
+    if 0 < seconds < 10:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
     unit, size, _ = next(row for row in _UNITS if seconds >= row[1] * row[2])
     return f"{seconds / size:.0f} {unit}"
 

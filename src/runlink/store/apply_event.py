@@ -130,6 +130,8 @@ class _EventReader:
                 keep_newest(details, name, (self._stamp, ids[name]))
         if (counts := meaning(ids.get("outputStatistics"), facet_models.Statistics)) and counts.row_count is not None:
             keep_newest(details, "rows", (self._stamp, counts.row_count))
+        if (how := meaning(ids.get("runlink_write"), facet_models.WriteMode)) and how.keeps_rows:
+            keep_newest(details, "keeps", (self._stamp, 1))
         if stated := meaning(ids.get("lineage"), facet_models.LineageEntry):
             self._add_stated_lineage(key, stated)
         if change := meaning(ids.get("lifecycleStateChange"), facet_models.Lifecycle):

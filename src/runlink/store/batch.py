@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from runlink.core.checks import read_checks
+from runlink.core.checks import WORST_FIRST, read_checks
 from runlink.core.names import dataset
 from runlink.store import facet_models
 from runlink.store.keys import Job, dataset_key, digest, ending, job_key
@@ -13,7 +13,6 @@ from runlink.store.run_state import RunState
 DECLARATION = "declared:"
 """Starts the made-up run ID of a job or dataset event."""
 
-_WORST_FIRST = ["failed", "warned", "errored", "passed", "skipped"]
 
 
 class Batch:
@@ -64,7 +63,7 @@ class Batch:
         """Among the checks in a facet."""
         if facet_id not in self._worst_outcomes:
             outcomes = {check.outcome for check in read_checks(bytes(self.facets[facet_id][1]))}
-            self._worst_outcomes[facet_id] = min(outcomes, key=_WORST_FIRST.index, default="skipped")
+            self._worst_outcomes[facet_id] = min(outcomes, key=WORST_FIRST.index, default="skipped")
         return self._worst_outcomes[facet_id]
 
     def _see(self, key: int, at: int) -> int:

@@ -60,6 +60,10 @@ class Statistics(_Shape, frozen=True):
     row_count: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
 
 
+class WriteMode(_Shape, frozen=True):
+    keeps_rows: bool = False
+
+
 class Symlinks(_Shape, frozen=True):
     identifiers: list[Identifier] = []
 

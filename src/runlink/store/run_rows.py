@@ -47,16 +47,17 @@ class RunRows:
         job_id, last_inputs, inputs_id = state.job[1], None, 0
         for output, inputs in state.recipes():
             details = state.outputs.get(output, {})
-            schema, lineage, untraced, rows, dropped = (
+            schema, lineage, untraced, rows, keeps, dropped = (
                 details.get(name, _ABSENT)[1]
-                for name in ("schema", "columnLineage", "runlink_untraced", "rows", "dropped")
+                for name in ("schema", "columnLineage", "runlink_untraced", "rows", "keeps", "dropped")
             )
             result = "dropped" if dropped and ending in ("written", "declared") else ending
             if inputs is not last_inputs:  # Hashing shared inputs for each output would take their product in time.
                 last_inputs, inputs_id = inputs, self._input_set(inputs)
             self.recipes.add((inputs_id, output, job_id))
             when = (int(result == "written"), at, started_at)
-            self.writes.append((run_id, output, job_id, result, *when, inputs_id, schema, lineage, untraced, rows))
+            facts = (inputs_id, schema, lineage, untraced, rows, keeps)
+            self.writes.append((run_id, output, job_id, result, *when, *facts))
 
     def _input_set(self, inputs: tuple[int, ...]) -> int:
         if inputs not in self._input_set_ids:

@@ -133,8 +133,9 @@ writes = _table(
     _number("lineage_id", optional=True),
     _number("untraced_id", optional=True),
     _number("row_count", optional=True),
+    _number("keeps_rows", optional=True),  # 1 when the rows of the version before stayed.
     sa.Index("runlink_writes_job", "dataset_id", "job_id", "written", "at", "run_id"),
-    sa.Index("runlink_writes_time", "dataset_id", "written", "at"),
+    sa.Index("runlink_writes_time", "dataset_id", "written", "at", "keeps_rows"),
     clustered=True,
 )
 _partial_index("runlink_writes_drops", "state = 'dropped'", writes.c.dataset_id, writes.c.at)

@@ -11,7 +11,7 @@ from runlink.answers.ask import ask
 from runlink.answers.runs import RunTree
 from runlink.cli.output import at_option, json_option, plain, print_json
 from runlink.core.checks import Check
-from runlink.core.wording import one_line
+from runlink.core.wording import one_line, span
 from runlink.store.reads.runs import Run
 
 _SCREENFUL = 50
@@ -159,10 +159,4 @@ def _first_lines(message: str) -> str:
 
 
 def _duration(run: Run) -> str:
-    if run.ended_at is None:
-        return ""
-    seconds = max(0, (run.ended_at - run.started_at).total_seconds())
-    if seconds < 60:
-        return f"{seconds:.1f}s"
-    minutes = int(seconds // 60)
-    return f"{minutes}m{int(seconds % 60):02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+    return span(run.ended_at - run.started_at) if run.ended_at else ""

@@ -13,7 +13,7 @@ from runlink.core.checks import Check, read_checks
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
-from runlink.store.keys import FOREVER, Job, from_micros, to_micros
+from runlink.store.keys import FOREVER, NOTHING, Job, from_micros, to_micros
 from runlink.store.reads.edge_queries import Side, reachable
 from runlink.store.reads.facets import Facets, facet_bodies
 from runlink.store.reads.names import Names
@@ -22,7 +22,7 @@ from runlink.store.run_state import WriteState
 from runlink.store.tables import datasets, input_sets
 
 _WRITE = """SELECT asked.n, w.at, w.run_id, j.namespace, j.name, w.state, w.started_at, r.git_sha, w.row_count,
-    w.inputs_id, w.schema_id, w.lineage_id, w.untraced_id, w.dataset_id"""
+    w.inputs_id, w.schema_id, w.lineage_id, w.untraced_id, w.keeps_rows, w.dataset_id"""
 _NEWEST = f"""{_WRITE} FROM asked CROSS JOIN runlink_writes w CROSS JOIN runlink_runs r CROSS JOIN runlink_jobs j
     WHERE w.dataset_id = asked.id AND {{which}} AND r.run_id = w.run_id AND j.id = w.job_id
     AND w.at BETWEEN {{start}} AND asked.high"""
@@ -41,7 +41,7 @@ _READERS = f"""{_WRITE} FROM asked CROSS JOIN runlink_input_sets i CROSS JOIN ru
     WHERE i.dataset_id = asked.id AND p.inputs_id = i.inputs_id AND {{kept}}
     AND r.job_id = p.job_id AND r.started_at BETWEEN asked.low AND asked.high
     AND w.run_id = r.run_id AND w.dataset_id = p.dataset_id AND w.inputs_id = p.inputs_id AND w.written + 0 <> 0
-    AND j.id = p.job_id"""
+    AND j.id = p.job_id AND p.dataset_id <> {NOTHING}"""
 # With IS TRUE, both databases look each row up in one set, where they might join the whole list to each.
 _KEPT = "(p.dataset_id IN (SELECT id FROM kept)) IS TRUE"
 _TIMES = """SELECT asked.n, w.at FROM asked CROSS JOIN runlink_writes w
@@ -95,6 +95,8 @@ class Write(NamedTuple):
     inputs_key: int
     schema_key: int | None
     lineage_key: tuple[int, int | None] | None
+    keeps_rows: bool = False
+    """It left the rows of the version before in place, as an incremental model does."""
 
 
 class Observation(NamedTuple):
@@ -288,7 +290,7 @@ class Versions:
         rows: list[Any] = list(self._connection.execute(statement, {"until": to_micros(at), **more}))
         rows.sort(key=lambda row: row[1])
         named = self._names.of_keys(key for key, _ in rows)
-        return {named[key]: from_micros(time) for key, time in rows}
+        return {named[key]: from_micros(time) for key, time in rows if key != NOTHING}
 
 
 def _times(rows: list[Any]) -> list[datetime]:
@@ -302,7 +304,8 @@ def _newest(dataset: Dataset, rows: list[Any]) -> list[Write]:
 
 
 def _write(dataset: Dataset, row: Any) -> Write:
-    _, at, run_id, namespace, job, state, started_at, sha, rows, inputs, schema, lineage, untraced, _ = row
+    _, at, run_id, namespace, job, state, started_at, sha, rows, inputs, schema, lineage, untraced, keeps, _ = row
     ended, began = from_micros(at), from_micros(started_at)
     traced = None if lineage is None else (lineage, untraced)
-    return Write(dataset, run_id, Job(namespace, job), state, ended, began, sha, rows, inputs, schema, traced)
+    made_by = Job(namespace, job)
+    return Write(dataset, run_id, made_by, state, ended, began, sha, rows, inputs, schema, traced, bool(keeps))

@@ -8,6 +8,7 @@ from urllib.parse import quote, urlencode
 
 from runlink.answers.impact import path_to
 from runlink.core import wording
+from runlink.core.checks import WORST_FIRST
 from runlink.core.times import now
 from runlink.render import impact as impact_views
 from runlink.web.pages.drawing import draw
@@ -17,13 +18,12 @@ from runlink.web.pages.timeline import timeline
 # Each tone has a colour and a shape of its own.
 _TONES = {
     "bad": ("bad", "failed", "missed", "partial"),
-    "warn": ("tainted", "warned", "errored", "aborted"),
+    "warn": ("tainted", "unproven", "warned", "errored", "aborted"),
     "late": ("late", "stale"),
     "good": ("good", "passed", "succeeded", "met", "written"),
     "busy": ("running", "pending"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
-_CHECK_ORDER = {outcome: place for place, outcome in enumerate(("failed", "errored", "warned", "passed", "skipped"))}
 _WEB_ADDRESS = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
 
 
@@ -43,11 +43,6 @@ def ago(time: datetime) -> str:
     return f"{wording.span(passed)} ago" if passed > timedelta() else f"in {wording.span(-passed)}"
 
 
-def duration(length: timedelta) -> str:
-    seconds = max(length.total_seconds(), 0)
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s" if seconds < 10 else wording.span(length)
-
-
 def name_of(dataset: str) -> str:
     return dataset.partition("#")[2] or dataset
 
@@ -61,7 +56,7 @@ def sentence(text: str) -> str:
 FILTERS: dict[str, Callable[..., Any]] = {
     "ago": ago,
     "counted": wording.count,
-    "duration": duration,
+    "duration": wording.span,
     "moment": wording.moment,
     "name_of": name_of,
     "number": "{:,}".format,
@@ -69,9 +64,10 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "short": wording.short,
     "some": wording.some,
     "tone": lambda word: _TONE_OF.get(word, "none"),
-    "worst_first": lambda checks: sorted(checks, key=lambda check: _CHECK_ORDER[check.outcome]),
+    "worst_first": lambda checks: sorted(checks, key=lambda check: WORST_FIRST.index(check.outcome)),
 }
 GLOBALS: dict[str, Any] = {
+    "check_outcomes": WORST_FIRST,
     "draw": draw,
     "impact_views": impact_views,
     "is_web_address": is_web_address,

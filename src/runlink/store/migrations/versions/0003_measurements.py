@@ -11,6 +11,13 @@ _NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     _replace_dataset_cache()
+    _note_kept_rows()
+
+
+def _note_kept_rows() -> None:
+    op.add_column("runlink_writes", sa.Column("keeps_rows", _NUMBER))
+    op.drop_index("runlink_writes_time")
+    op.create_index("runlink_writes_time", "runlink_writes", ["dataset_id", "written", "at", "keeps_rows"])
 
 
 def _replace_dataset_cache() -> None:
