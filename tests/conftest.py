@@ -23,6 +23,7 @@ os.environ |= {
     "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
     "DO_NOT_TRACK": "1",
     "GX_ANALYTICS_ENABLED": "false",
+    "RUNLINK_MEASURE": "false",  # It starts dbt once more. The tests of measuring unset this.
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 }
 

@@ -14,6 +14,7 @@ _OUR_SECTIONS = "runlink|openlineage"
 _SECTIONS = r"\n\[(?:{})\][^\n]*(?:\n(?!\[)[^\n]*)*"
 
 DEFAULT_OUTBOX_LIMIT = 1024 * 2**20
+DEFAULT_MEASURE_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Settings:
     outbox_limit: int = DEFAULT_OUTBOX_LIMIT
     """Bytes that may wait for one destination."""
     transport_conn_id: str | None = None
+    measure: bool = True
+    measure_seconds: int = DEFAULT_MEASURE_SECONDS
 
     @property
     def store_is_remote(self) -> bool:
@@ -57,8 +60,10 @@ def load_settings() -> Settings:
         token=setting("token"),
         read_token=setting("read_token"),
         disabled=(setting("disabled") or "").lower() in ("true", "t", "1", "yes", "on"),
-        outbox_limit=_megabytes(setting("outbox_limit_mb")) or DEFAULT_OUTBOX_LIMIT,
+        outbox_limit=_whole_number(setting("outbox_limit_mb")) * 2**20 or DEFAULT_OUTBOX_LIMIT,
         transport_conn_id=setting("transport_conn_id"),
+        measure=not is_off(setting("measure")),
+        measure_seconds=_whole_number(setting("measure_seconds")) or DEFAULT_MEASURE_SECONDS,
     )
 
 
@@ -71,9 +76,13 @@ def airflow_home() -> Path:
     return Path(_airflow_home()).expanduser()
 
 
-def _megabytes(text: str | None) -> int | None:
-    """None for a mistyped value too: `runlink doctor` reports it, and meanwhile events are still recorded."""
-    return int(text) * 2**20 if text and text.isdecimal() else None
+def is_off(value: object) -> bool:
+    return str(value).lower() in ("false", "f", "0", "no", "off")
+
+
+def _whole_number(text: str | None) -> int:
+    """Zero for a mistyped value too: `runlink doctor` reports it, and meanwhile events are still recorded."""
+    return int(text) if text and text.isdecimal() else 0
 
 
 def airflow_setting(section: str, key: str) -> str | None:
