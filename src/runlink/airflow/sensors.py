@@ -21,6 +21,7 @@ class GoodDataSensor(BaseSensorOperator):
     :param newer_than: It must have been written at or after this time, such as `"{{ data_interval_end }}"`.
     :param max_age: It must be no older than this. With neither, a day.
     :param require_checks: Refuse a version that no check has judged.
+    :param wait_on_unusual: Also refuse one whose figures, or those of what it was built from, are unusual.
     """
 
     template_fields: Sequence[str] = ("dataset", "newer_than")
@@ -32,6 +33,7 @@ class GoodDataSensor(BaseSensorOperator):
         newer_than: str | datetime | None = None,
         max_age: timedelta | None = None,
         require_checks: bool = False,
+        wait_on_unusual: bool = False,
         mode: str = "reschedule",
         **kwargs: Any,
     ) -> None:
@@ -40,6 +42,7 @@ class GoodDataSensor(BaseSensorOperator):
         self.newer_than = newer_than
         self.max_age = timedelta(days=1) if max_age is None and newer_than is None else max_age
         self.require_checks = require_checks
+        self.wait_on_unusual = wait_on_unusual
 
     def poke(self, context: "Context") -> bool:
         if reason := self._obstacle():
@@ -58,7 +61,8 @@ class GoodDataSensor(BaseSensorOperator):
         if not settings.store_is_remote and not store_exists(settings.store):
             return "there is no store on this host yet. On another host than the scheduler's, set `store`."
         try:
-            return obstacle(ask(health, self.dataset), oldest, require_checks=self.require_checks)
+            answer = ask(health, self.dataset)
+            return obstacle(answer, oldest, require_checks=self.require_checks, wait_on_unusual=self.wait_on_unusual)
         except RunlinkError as error:
             # Its first write, or the store, may yet come. A server's refusals cannot be told apart.
             if settings.store_is_remote or isinstance(error, UnknownDataset | StoreError):

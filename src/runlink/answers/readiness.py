@@ -9,11 +9,11 @@ from runlink.core.wording import listing, moment
 _UNSETTLED = {"running": "a run is writing it", "failed": "its last run failed", "dropped": "it was dropped"}
 
 
-def obstacle(answer: Health, oldest: datetime, *, require_checks: bool) -> str | None:
+def obstacle(answer: Health, oldest: datetime, *, require_checks: bool, wait_on_unusual: bool = False) -> str | None:
     """Why not, in words; None when it is."""
     status = answer.dataset
     assert status is not None
-    if status.cause:
+    if status.cause and (wait_on_unusual or status.status != "unusual"):
         return f"it is {status.label}: {status.cause.detail}."
     if status.written_at is None:
         return "no recorded run has written it."

@@ -19,6 +19,7 @@ from runlink.store.keys import Job
 from runlink.store.reads.dataset_cache import DatasetCache
 from runlink.store.reads.facets import Facets, schema_fields
 from runlink.store.reads.graph import Edge, Graph
+from runlink.store.reads.measurements import Measurements
 from runlink.store.reads.names import Names, UnknownDataset
 from runlink.store.reads.runs import Runs
 from runlink.store.reads.versions import Versions
@@ -39,6 +40,7 @@ class History:
         self.directory = StoreDirectory(connection, self.names, self.facets, self.catalog)
         self.runs = Runs(connection, self.names, self.facets, may_read_dag)
         self.versions = Versions(connection, self.names, self.facets)
+        self.measurements = Measurements(connection, self.names)
 
     def graph(self, at: datetime | None = None) -> HistoryGraph:
         return HistoryGraph(self.recorded_graph(at), self.catalog, self.directory, at)

@@ -17,7 +17,7 @@ from runlink.quality.status import Status, describe
 from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.states import Tracer
 
-Word = Literal["bad", "tainted", "failed", "late", "stale", "good", "unknown"]
+Word = Literal["bad", "tainted", "failed", "late", "stale", "unusual", "good", "unknown"]
 
 
 class Condition(msgspec.Struct):
@@ -38,8 +38,9 @@ def conditions(history: History, tracer: Tracer, known: Mapping[Dataset, Profile
 
 def _condition(status: Status, missed: Standing | None) -> Condition:
     word: Word = status.status
-    if not status.cause and status.attempt and status.attempt.state == "failed":
+    is_wrong = word in ("bad", "tainted")
+    if not is_wrong and status.attempt and status.attempt.state == "failed":
         word = "failed"
-    elif not status.cause and missed:
+    elif not is_wrong and missed:
         word = "late" if missed.rule == "ready_by" else "stale"
     return Condition(word, status, missed.deadline if missed else None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -10,8 +10,9 @@ import msgspec
 
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
-from runlink.core.wording import checks_text, short
+from runlink.core.wording import checks_text, count, short
 from runlink.lineage.history import History
+from runlink.quality.figures.model import Anomaly
 from runlink.quality.rechecks import not_rechecked
 from runlink.quality.taint.faults import Fault, identity, lapse_before
 from runlink.quality.taint.states import Moment, State, Tracer
@@ -39,7 +40,7 @@ class Version(msgspec.Struct):
 
 
 class Cause(msgspec.Struct):
-    """Where data went bad."""
+    """Where data went bad, or where its figures first moved."""
 
     namespace: str
     name: str
@@ -48,12 +49,14 @@ class Cause(msgspec.Struct):
     version: Version | None
     """None for a table that no known job writes."""
     checks: list[Check]
+    anomalies: list[Anomaly] = []
+    """The figures that are unusual, when no check has failed."""
 
 
 class Status(msgspec.Struct):
     namespace: str
     name: str
-    status: Literal["good", "bad", "tainted", "unknown"]
+    status: Literal["good", "bad", "tainted", "unusual", "unknown"]
     """`unknown` when nothing has written or checked it, nor anything that it shows."""
     checked: Checked
     """The worst result among its own checks."""
@@ -65,10 +68,12 @@ class Status(msgspec.Struct):
     attempt: Version | None
     """The last run since the version that did not make a new one."""
     cause: Cause | None
-    """Its own fault when it is bad; the earliest one upstream when it is tainted."""
+    """Its own fault when it is bad; the earliest one upstream when it is tainted; either when it is unusual."""
     checks: list[Check]
     not_rechecked: list[str] = []
     """Checks that failed on an earlier version, and have not run since."""
+    measured_at: datetime | None = None
+    """When Runlink measured this version. None if it has not."""
 
 
 class Viewer:
@@ -77,6 +82,7 @@ class Viewer:
     def __init__(self, history: History, writes: Iterable[Write | None], faults: Iterable[Fault | None] = ()) -> None:
         found = [fault for fault in faults if fault]
         run_ids = {write.run_id for write in (*writes, *(fault.write for fault in found)) if write}
+        run_ids.update(fault.stretch.run_id for fault in found if fault.stretch)
         self.visible = set(history.runs.get(run_ids.union(*(fault.failures.values() for fault in found))))
 
     def version(self, write: Write | None) -> Version | None:
@@ -86,9 +92,19 @@ class Viewer:
         return Version(write.state, write.at, write.row_count, *run)
 
     def cause(self, fault: Fault) -> Cause:
+        if fault.stretch:
+            anomalies = fault.anomalies if fault.stretch.run_id in self.visible else []
+            detail = f"{short(fault.dataset)} {anomalies_text(anomalies)}"
+            return Cause(*fault.dataset, fault.since, detail, self.version(fault.write), [], anomalies)
         checks = [shown_check(check, run_id in self.visible) for check, run_id in fault.failures.items()]
         detail = checks_text(checks) if checks else "a run failed after writing a part of it"
         return Cause(*fault.dataset, fault.since, detail, self.version(fault.write), checks)
+
+
+def anomalies_text(anomalies: Sequence[Anomaly]) -> str:
+    if not anomalies:
+        return "has unusual figures"
+    return anomalies[0].sentence + (f" (and {count(len(anomalies) - 1, 'more figure')})" if anomalies[1:] else "")
 
 
 def shown_check(check: Check, visible: bool) -> Check:
@@ -119,16 +135,28 @@ def describe(history: History, tracer: Tracer, moments: Collection[Moment]) -> d
     viewer = Viewer(
         history,
         [*attempts.values(), *(state.version for state in states.values())],
-        (state.fault or state.source for state in states.values()),
+        (state.cause for state in states.values()),
     )
     checkers = history.runs.get(run_id for found in results.values() for run_id in found.values())
     unproven = not_rechecked(history, {it.version: results[it] for it in states.values() if it.version})
+    measured = _measured(tracer, states)
     found = {}
     for it, state in states.items():
         checks = [shown_check(check, run_id in checkers) for check, run_id in results[state].items()]
         owed = unproven.get(state.version, []) if state.version else []
         found[it] = _status(state, checks, owed, attempts[after[it]], viewer)
+        found[it].measured_at = measured.get(it)
     return found
+
+
+def _measured(tracer: Tracer, states: Mapping[Moment, State]) -> dict[Moment, datetime]:
+    """When Runlink last measured each, if that was since its version was written."""
+    seen = tracer.judge.readings.at(states)
+    return {
+        moment: it.at
+        for moment, state in states.items()
+        if (it := seen[moment]) and it.measurement.figures and (not state.version or it.at >= state.version.at)
+    }
 
 
 def checks_of(history: History, states: Iterable[State], at: datetime) -> dict[State, dict[Check, str]]:
@@ -174,10 +202,12 @@ def awaited_checks(history: History, dataset: Dataset, at: datetime) -> list[str
 def _status(state: State, checks: list[Check], owed: list[str], attempt: Write | None, viewer: Viewer) -> Status:
     outcomes = {check.outcome for check in checks}
     checked: Checked = next((outcome for outcome in _WORST_FIRST if outcome in outcomes), "unchecked")
-    fault, written = state.fault or state.source, state.written_at
+    fault, written = state.cause, state.written_at
     known = fault or written or checked != "unchecked"
-    if fault:
-        label = "bad" if state.fault else f"tainted by {short(fault.dataset)}"
+    if fault and fault.unusual:
+        label = "unusual" if fault is state.fault else f"unusual through {short(fault.dataset)}"
+    elif fault:
+        label = "bad" if fault is state.fault else f"tainted by {short(fault.dataset)}"
     else:
         remarks = {"unchecked": ", unchecked", "errored": ", checks errored", "warned": ", with warnings"}
         remarks["passed"] = ", not rechecked" if owed else ""

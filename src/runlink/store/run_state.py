@@ -18,6 +18,8 @@ WriteState = Literal[
 ]
 
 READ, CHECKED = 1, 2
+MEASURED = ("metrics", "figures")
+"""The kinds of observation that hold no checks: the standard facet, and Runlink's own."""
 # Of two endings at one instant, the later in this list stands.
 ENDINGS = ["unchanged", "written", "skipped", "aborted", "failed", "partial"]
 _OUTCOMES = {"unchanged": "succeeded", "written": "succeeded", "partial": "failed"}

@@ -237,7 +237,7 @@ def test_a_source_that_nothing_writes_shows_its_freshness_nulls_and_gap(store):
     assert named(ask(store, story, "mart")) == [("stale_source", "source")]
     answer = ask(store, story, "mart", at=at(3, days=5))
     assert answer.cause.detail == "null rate of price is 40.0%, against a usual 0.1%"
-    assert "No recorded run writes source" in answer.gaps[1]
+    assert "No recorded run writes source" in answer.gaps[-1]
 
 
 def test_a_new_input_is_a_suspect_unless_the_job_reads_a_new_one_every_time(sqlite_store):

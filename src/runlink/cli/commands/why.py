@@ -16,7 +16,7 @@ from runlink.render.postmortem import postmortem
 _SUSPECTS = 8
 _DIFF_LINES = 12
 _DIFF_WIDTH = 160
-_STATUS_COLOURS = {"bad": "red", "tainted": "red", "good": "green", "unknown": None}
+_STATUS_COLOURS = {"bad": "red", "tainted": "red", "unusual": "yellow", "good": "green", "unknown": None}
 _DIFF_COLOURS = {"-": "red", "+": "green"}
 
 

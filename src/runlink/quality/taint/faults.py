@@ -1,14 +1,15 @@
-"""The stretches of time in which a dataset itself was bad."""
+"""The stretches of time in which a dataset itself was bad or unusual."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
+from runlink.quality.figures.model import Anomaly, Stretch
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.reads.versions import Observation, Write
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
@@ -27,10 +28,21 @@ class Fault:
     """When it ended, or `NEVER`."""
     failures: dict[Check, str] = field(default_factory=dict)
     """Each failed check, with the run that made it. A partial write needs none."""
+    stretch: Stretch | None = None
+    """Set when it is only unusual. Such a fault lasts over any number of versions, and `write` is the first."""
 
     @property
-    def order(self) -> tuple[datetime, Dataset]:
-        return self.since, self.dataset
+    def unusual(self) -> bool:
+        return self.stretch is not None
+
+    @property
+    def anomalies(self) -> list[Anomaly]:
+        return self.stretch.anomalies if self.stretch else []
+
+    @property
+    def order(self) -> tuple[bool, datetime, Dataset]:
+        """What a check said comes before what Runlink noticed, and then the earliest."""
+        return self.unusual, self.since, self.dataset
 
 
 def find_faults(
@@ -72,6 +84,13 @@ def find_faults(
         fault.until = fault.until if fault.until <= at else NEVER
         by_dataset[fault.dataset].append(fault)
     return by_dataset
+
+
+def unusual_faults(history: History, stretches: Iterable[Stretch]) -> list[Fault]:
+    """Figures that someone has accepted were right all along, and make no fault."""
+    windows = {it: Window(it.dataset, it.since, it.since) for it in stretches if not it.accepted}
+    writes = history.versions.last(windows.values())
+    return [Fault(it.dataset, writes[window], it.since, it.until, stretch=it) for it, window in windows.items()]
 
 
 def identity(check: Check) -> tuple[object, ...]:

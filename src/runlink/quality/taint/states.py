@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
-from runlink.quality.taint.faults import Fault, find_faults, lapse_before
+from runlink.quality.figures.judge import Judge
+from runlink.quality.taint.faults import Fault, find_faults, lapse_before, unusual_faults
 from runlink.quality.taint.progress import Progress
 from runlink.quality.taint.virtual_datasets import VirtualDatasets, lowest
 from runlink.store.reads.versions import Write
@@ -33,11 +34,17 @@ class State:
     """The reader through which it was found."""
     inputs: list[State] = field(default_factory=list)
     source: Fault | None = None
-    """The earliest fault upstream."""
+    """The first fault upstream, by `Fault.order`."""
 
     @property
-    def status(self) -> Literal["good", "bad", "tainted"]:
-        return "bad" if self.fault else "tainted" if self.source else "good"
+    def cause(self) -> Fault | None:
+        """Its own fault, unless that is only unusual and a check has failed upstream."""
+        return min(filter(None, (self.fault, self.source)), key=lambda fault: fault.unusual, default=None)
+
+    @property
+    def status(self) -> Literal["good", "bad", "tainted", "unusual"]:
+        cause = self.cause
+        return "good" if not cause else "unusual" if cause.unusual else "bad" if cause is self.fault else "tainted"
 
     @property
     def written_at(self) -> datetime | None:
@@ -69,7 +76,9 @@ class Tracer:
     def __init__(self, history: History, at: datetime | None = None) -> None:
         self.at = at or NEVER
         self.mirrors = VirtualDatasets(history, self.at)
+        self.judge = Judge(history, self.at)
         self._history = history
+        self._unusual: dict[Dataset, list[Fault]] = {}
         self._states: dict[object, State] = {}
         self._faults: dict[Dataset, tuple[datetime, list[Fault]]] = {}
 
@@ -110,6 +119,7 @@ class Tracer:
         versions = self._history.versions.last(windows)
         views = self.mirrors.views(datasets)
         self._load_faults(versions)
+        self._load_unusual(datasets | ahead)
         found, new = [], []
         for (reader, dataset, at), window in zip(reads, windows, strict=True):
             version, fault = versions[window], self._fault(dataset, at)
@@ -148,8 +158,14 @@ class Tracer:
             for dataset, faults in find_faults(self._history, self.mirrors, starts, self.at).items():
                 known[dataset] = starts[dataset], faults
 
+    def _load_unusual(self, datasets: set[Dataset]) -> None:
+        if new := datasets - self._unusual.keys():
+            self._unusual |= {dataset: [] for dataset in new}
+            for fault in unusual_faults(self._history, self.judge.stretches(new)):
+                self._unusual[fault.dataset].append(fault)
+
     def _fault(self, dataset: Dataset, at: datetime) -> Fault | None:
-        for fault in self._faults[dataset][1]:
+        for fault in (*self._faults[dataset][1], *self._unusual[dataset]):
             if fault.since <= at and (at < fault.until or fault.until == NEVER):
                 return fault
         return None

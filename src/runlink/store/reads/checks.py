@@ -19,8 +19,10 @@ from runlink.store.keys import until
 from runlink.store.reads.dataset_cache import CacheEntry, DatasetCache
 from runlink.store.reads.facets import facet_bodies
 from runlink.store.reads.names import Names
+from runlink.store.run_state import MEASURED
 from runlink.store.tables import observations, writes
 
+_MEASURED = [sa.literal(kind) for kind in MEASURED]
 _DAY = 86_400_000_000
 _Owner = TypeVar("_Owner")
 _Facets = tuple[int, ...]
@@ -65,7 +67,7 @@ def _recent() -> Any:
     asked, other = each_key(), observations.alias()
     last_check = (
         sa.select(other.c.at)
-        .where(other.c.dataset_id == asked.c.id, other.c.at <= sa.bindparam("until"), other.c.kind != "metrics")
+        .where(other.c.dataset_id == asked.c.id, other.c.at <= sa.bindparam("until"), other.c.kind.not_in(_MEASURED))
         .order_by(other.c.at.desc())
         .limit(1)
         .scalar_subquery()
@@ -86,6 +88,6 @@ def _recent() -> Any:
     return (
         sa.select(observations.c.dataset_id, observations.c.facet_id, sa.func.max(observations.c.at))
         .join_from(checked, observations, recent)
-        .where(observations.c.kind != "metrics")
+        .where(observations.c.kind.not_in(_MEASURED))
         .group_by(observations.c.dataset_id, observations.c.facet_id)
     )

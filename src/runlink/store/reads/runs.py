@@ -21,7 +21,7 @@ from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import Job, from_micros, job_key, until
 from runlink.store.reads.facets import Facets, facet_bodies
 from runlink.store.reads.names import Names
-from runlink.store.run_state import READ, RunState, unpack
+from runlink.store.run_state import MEASURED, READ, RunState, unpack
 from runlink.store.tables import jobs, runs
 
 _RUNS = (
@@ -147,7 +147,7 @@ class Runs:
         states = self._states(run_ids)
         of_runs = self._loaded({run_id: state.run_facets for run_id, state in states.items()}, only)
         of_jobs = self._loaded({run_id: state.job_facets for run_id, state in states.items()}, only)
-        judged = [seen for state in states.values() for seen in state.observations if seen.kind != "metrics"]
+        judged = [seen for state in states.values() for seen in state.observations if seen.kind not in MEASURED]
         bodies = facet_bodies(self._connection, {seen.facet_id for seen in judged})
         checks = {key: read_checks(body) for key, body in bodies.items()}
         used = {key for state in states.values() for key in (*state.inputs, *state.outputs)}
@@ -232,7 +232,7 @@ def _outputs(state: RunState, named: dict[int, Dataset]) -> dict[Dataset, int | 
 
 
 def _checks(state: RunState, named: dict[int, Dataset], checks: dict[int, list[Check]]) -> dict[Dataset, list[Check]]:
-    judged = [(named[it.dataset_id], it.at or 0, it.facet_id) for it in state.observations if it.kind != "metrics"]
+    judged = [(named[it.dataset_id], it.at or 0, it.facet_id) for it in state.observations if it.kind not in MEASURED]
     found: dict[Dataset, list[Check]] = {}
     for name, _, key in sorted(judged):
         found[name] = list(dict.fromkeys([*found.get(name, ()), *checks[key]]))

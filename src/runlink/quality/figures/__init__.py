@@ -1,0 +1,1 @@
+"""Judges the figures that producers measured, with no thresholds to set."""

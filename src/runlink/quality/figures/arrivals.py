@@ -1,0 +1,61 @@
+"""Notices a source that has stopped getting new days."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import date, datetime, timedelta
+from statistics import median
+
+from runlink.quality.figures.measurement import ROWS, Measurement
+from runlink.quality.figures.sentences import day_text, number
+from runlink.quality.figures.step import Cell, Step
+
+_DAY = timedelta(days=1)
+_LIVE = 3
+"""A table whose newest day is older than this many days may be an archive, until it is seen to move."""
+
+
+class Arrivals:
+    def __init__(self) -> None:
+        self._moved_at: datetime | None = None
+        self._is_live = False
+
+    def missing(self, step: Step) -> Iterator[Cell]:
+        seen, newest = step.after.measurement, step.after.newest
+        if newest is None or step.inputs:
+            return
+        if self._moved_at is None or step.advance > 0:
+            self._is_live = step.advance > 0 or (step.after.at.date() - newest).days <= _LIVE
+            self._moved_at = step.after.at
+            return
+        if len(seen.days) < 8 or seen.grain > 1 or (seen.figures and seen.figures.kind == "seed"):
+            return
+        for day in (newest + n * _DAY for n in range(1, self._days_due(step, newest) + 1)):
+            if (usual := _usual_rows(seen, day)) and day <= step.after.at.date():
+                yield Cell("stopped", ROWS, day, usual, 0, _sentence(newest, day, usual))
+
+    def _days_due(self, step: Step, newest: date) -> int:
+        assert step.before is not None and self._moved_at is not None
+        waited = (step.after.at - self._moved_at) / _DAY
+        # Where builds are more frequent than loads, a load that is a little late is not yet missing.
+        by_clock = int(waited + (0.1 if step.after.at - step.before.at > 0.9 * _DAY else -0.25)) * self._is_live
+        if by_clock > 0 or not _usual_rows(step.after.measurement, newest):
+            return min(by_clock, 35)
+        # Loads of one day come at different hours, so another source's is proof only once that day is well past.
+        limit = step.after.at.date() - (1 if waited < 0.25 else 2) * _DAY
+        was_level = (it.after for it in step.siblings if it.before and it.after and it.before.days[-1:] == [newest])
+        ahead = (min(limit, it.days[-1]) for it in was_level if it.days) if newest < limit else ()
+        return min(35, max(((day - newest).days for day in ahead), default=0))
+
+
+def _usual_rows(seen: Measurement, day: date) -> float | None:
+    """None unless that weekday always has rows, and too many or too regularly for that to be chance."""
+    first = seen.days[0]
+    weeks = (day - 7 * n * _DAY for n in range(1, 13))
+    rows = [seen.rows(it) for it in weeks if first <= it <= seen.days[-1]][:4]
+    every_day = set(seen.daily[ROWS][-28:-1])
+    return median(rows) if rows and min(rows) > 0 and (median(rows) >= 10 or len(every_day) == 1) else None
+
+
+def _sentence(newest: date, day: date, usual: float) -> str:
+    return f"has no rows after {day_text(newest)}; {day:%A}s have about {number(usual)}"

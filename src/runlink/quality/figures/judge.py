@@ -1,0 +1,160 @@
+"""Finds the unusual figures in a store.
+
+Each dataset is first judged on a sample of its measurements, so the cost does not grow with how often it is built.
+Only where that finds something are they all read, to tell exactly when it began and ended.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date, datetime, timedelta
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+
+from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.figures.measurement import WRITTEN
+from runlink.quality.figures.model import Stretch
+from runlink.quality.figures.monitor import Monitor
+from runlink.quality.figures.readings import Readings
+from runlink.quality.figures.step import Cell, Code, Other, Seen, Step, relative
+from runlink.quality.figures.whole_table import LEAST_CHANGE
+from runlink.sql.comparison import compare
+from runlink.store.reads.facets import text
+from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
+
+_SAME_BUILD = timedelta(hours=1)
+_CLOCK = re.compile(r"\b(current_(date|time)|localtime|sysdate|getdate|(now|today|rand|random)\s*\()", re.IGNORECASE)
+
+
+class Judge:
+    """Knows only what had been recorded by `at`."""
+
+    def __init__(self, history: History, at: datetime = NEVER) -> None:
+        self.readings = Readings(history, at)
+        self._history = history
+        self._at = at
+        self._accepted: Mapping[Dataset, Sequence[datetime]] = {}
+        self._found: dict[Dataset, list[Stretch]] = {}
+        self._upstream: dict[Dataset, frozenset[Stretch]] = {}
+        self._days: dict[Stretch, set[date | None]] = {}
+
+    def stretches(self, datasets: Iterable[Dataset] | None = None) -> list[Stretch]:
+        """Those of these datasets, or of all, in the 35 days up to each one's last measurement."""
+        wanted = self.readings.load(datasets)
+        new = [name for name in wanted if name not in self._found and _may_be_unusual(self.readings.sample[name])]
+        self._found |= {name: [] for name in set(wanted).difference(self._found, new)}
+        inputs = self.readings.lineage(new)
+        self.readings.load(inputs)
+        self.readings.load_inputs(name for name in inputs if name not in self._found)
+        for name in _in_order(inputs):
+            above = (self._upstream.get(it, frozenset()).union(self._found.get(it, ())) for it in inputs[name])
+            self._upstream[name] = frozenset[Stretch]().union(*above)
+            if name not in self._found:
+                self._found[name] = self._judge(name)
+        return [stretch for name in wanted for stretch in self._found[name]]
+
+    def _judge(self, dataset: Dataset) -> list[Stretch]:
+        sample = self.readings.sample.get(dataset, [])
+        found = self._follow(dataset, sample) if _may_be_unusual(sample) else []
+        if found and len(every := self.readings.every(dataset)) > len(sample):
+            return self._follow(dataset, every)
+        return found
+
+    def _follow(self, dataset: Dataset, readings: list[Seen]) -> list[Stretch]:
+        monitor = Monitor(from_the_start=self.readings.is_first(dataset, readings[0]))
+        accepted, found = sorted(self._accepted.get(dataset, ())), list[Stretch]()
+        built = readings[0]
+        for n, seen in enumerate(readings):
+            before, following = readings[n - 1] if n else None, readings[n + 1].at if readings[n + 1 :] else NEVER
+            step = Step(before, seen, self._inputs(dataset, before, seen), earlier=readings[max(0, n - 8) : n])
+            figures = seen.measurement.figures
+            # A full refresh applies to old rows every change of code since the last one.
+            step.find_code = partial(self._code, built if figures and figures.full_refresh else before, seen)
+            step.find_siblings = partial(self._siblings, dataset, before, seen, following)
+            was_unusual = monitor.is_unusual
+            monitor.take(step, partial(self._is_effect, dataset, step))
+            built = built if figures and figures.keeps_old_rows else seen
+            if monitor.is_unusual and not was_unusual:
+                found.append(Stretch(dataset, self._changed_at(dataset, before, seen), NEVER, seen.run_id, []))
+            elif was_unusual and not monitor.is_unusual:
+                found[-1].until = self._changed_at(dataset, before, seen)
+            if monitor.is_unusual:
+                found[-1].anomalies = monitor.anomalies(seen.measurement)
+                self._days.setdefault(found[-1], set()).update(*(it.days or [None] for it in found[-1].anomalies))
+                if times := [it for it in accepted if seen.at <= it < following and it <= self._at]:
+                    found[-1].until, found[-1].accepted = times[0], True
+                    monitor.accept()
+        return found
+
+    def _changed_at(self, dataset: Dataset, before: Seen | None, seen: Seen) -> datetime:
+        """A table that is measured when it is read has had those figures since it was written."""
+        window = Window(dataset, before.at + TICK if before else DAWN, seen.at)
+        write = self._history.versions.last([window])[window]
+        return write.at if write else seen.at
+
+    def _inputs(self, dataset: Dataset, before: Seen | None, seen: Seen) -> list[Other]:
+        if seen.measurement.figures is None:
+            return []
+        as_read = self.readings.as_read
+        return [
+            Other(name, before and as_read(name, before.at), as_read(name, seen.at, before.at if before else DAWN))
+            for name in self.readings.inputs[dataset]
+        ]
+
+    def _siblings(self, dataset: Dataset, before: Seen | None, seen: Seen, following: datetime) -> list[Other]:
+        """As the same builds found them, though each was measured when it was first read."""
+        half_way = (seen.at - before.at) / 2 if before else _SAME_BUILD
+        then = before and before.at + min(_SAME_BUILD, half_way)
+        now = min(self._at, seen.at + min(_SAME_BUILD, (following - seen.at) / 2))
+        names = self.readings.siblings(dataset)
+        found = self.readings.at((name, time) for name in names for time in (then, now) if time)
+        pairs = ((name, then and found[name, then], found[name, now]) for name in names)
+        return [Other(name, old and old.measurement, new.measurement) for name, old, new in pairs if new and new != old]
+
+    def _code(self, before: Seen | None, seen: Seen) -> Code:
+        if before is None or seen.measurement.figures is None or seen.measurement.figures.kind in ("source", "seed"):
+            return Code(changed=False)
+        keys = self._history.measurements.job_facet_keys([before.run_id, seen.run_id])
+        old, new = (keys.get(it.run_id, {}) for it in (before, seen))
+        loaded = self._history.facets.load(it.get(name) for it in (old, new) for name in ("sql", "runlink_code"))
+        sql = [text(loaded.get(it.get("sql")), "query") or "" for it in (old, new)]
+        digests = [text(loaded.get(it.get("runlink_code")), "digest") for it in (old, new)]
+        # The SQL of an incremental model differs between a full refresh and other builds.
+        if all(digests) and (digests[0] != digests[1] or seen.measurement.figures.kind == "incremental"):
+            changed = digests[0] != digests[1]
+        else:
+            changed = sql[0] != sql[1] and compare(*sql).kind in ("logic", "additive")
+        return Code(changed, not changed and (sql[0] != sql[1] or _CLOCK.search(sql[1]) is not None))
+
+    def _is_effect(self, dataset: Dataset, step: Step, cells: list[Cell]) -> bool:
+        """Whether unusual figures upstream, or their repair, account for these."""
+        start, end = step.before.at if step.before else DAWN, step.after.at
+        near = [it for it in self._upstream[dataset] if it.since <= end and it.until > start]
+        if not near or (step.should_be_same and step.before):
+            return False
+        if not step.code.changed or any(start < it.since or (it.until <= end and not it.accepted) for it in near):
+            return True
+        days = set[date | None]().union(*(self._days[it] for it in near))
+        return all(cell.rule != "restated" and (cell.day in days or None in days) for cell in cells)
+
+
+def _may_be_unusual(sample: Sequence[Seen]) -> bool:
+    """Most producers report only the rows written, and those seldom jump."""
+    if any(seen.measurement.totals.keys() != {WRITTEN} for seen in sample):
+        return True
+    counts = [seen.measurement.totals[WRITTEN] for seen in sample]
+    return len(counts) > 3 and any(relative(*pair) > LEAST_CHANGE for pair in pairwise(counts))
+
+
+def _in_order(inputs: Mapping[Dataset, Collection[Dataset]]) -> list[Dataset]:
+    """Inputs first. A loop is cut at its first name."""
+    inputs = {name: sorted(sources) for name, sources in sorted(inputs.items())}
+    while True:
+        try:
+            return list(TopologicalSorter(inputs).static_order())
+        except CycleError as error:
+            source, reader = min(pairwise(error.args[1]))
+            inputs = {**inputs, reader: [it for it in inputs[reader] if it != source]}

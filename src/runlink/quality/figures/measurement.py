@@ -1,0 +1,143 @@
+"""One measurement of a dataset, in the same shape whoever made it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+from itertools import pairwise
+
+from runlink.core.facets import Json
+from runlink.core.figures import Figures
+from runlink.quality.figures.model import Figure
+
+ROWS, WRITTEN = Figure("rows"), Figure("rows written")
+SHARES = ("nulls", "share")
+"""The measures that count some of the rows."""
+
+_NAMES = {"nullCount": "nulls", "distinctCount": "distinct count", "fileCount": "file count", "rowCount": "rows"}
+
+Series = list[float | None]
+
+
+@dataclass(eq=False)
+class Measurement:
+    totals: dict[Figure, float]
+    figures: Figures | None = None
+    """None for another producer's."""
+    days: list[date] = field(default_factory=list)
+    """Those that have rows, oldest first."""
+    daily: dict[Figure, Series] = field(default_factory=dict)
+
+    @cached_property
+    def places(self) -> dict[date, int]:
+        return dict(zip(self.days, range(len(self.days)), strict=True))
+
+    @cached_property
+    def grain(self) -> int:
+        """The days that one value of the time column stands for: 28 in a table of months."""
+        least = min((later - earlier).days for earlier, later in pairwise(self.days[-8:])) if self.days[2:] else 1
+        return least if least >= 7 else 1
+
+    @property
+    def time_column(self) -> str | None:
+        return self.figures.time_column.name.lower() if self.figures and self.figures.time_column else None
+
+    def covers(self, day: date) -> bool:
+        return bool(self.figures and self.figures.days and self.figures.days.covers(day))
+
+    def on(self, figure: Figure, day: date) -> float | None:
+        """None is unknown."""
+        place = self.places.get(day)
+        if place is None:
+            return 0 if self.covers(day) else None
+        series = self.daily.get(figure)
+        return series[place] if series else 0 if self.has(figure) else None
+
+    def rows(self, day: date) -> float:
+        return self.on(ROWS, day) or 0
+
+    def has(self, figure: Figure) -> bool:
+        """Whether it was measured. A count that is zero throughout is not listed."""
+        if figure in self.daily or figure in self.totals:
+            return True
+        if figure.measure == "share":
+            return figure.column in self._categorical
+        return figure.measure == "nulls" and ROWS not in self.totals and figure.column in self.types
+
+    def level(self, figure: Figure, day: date | None = None) -> float | None:
+        """A figure in a form that does not grow with the table: a sum as a mean, and a count as a share of the rows."""
+        value, rows = (self.on(it, day) if day else self.total(it) for it in (figure, ROWS))
+        if value is None or figure.measure not in (*SHARES, "sum"):
+            return value
+        if figure.measure == "sum":
+            if rows is None:
+                return value
+            nulls = Figure("nulls", figure.column)
+            rows -= (self.on(nulls, day) if day else self.total(nulls)) or 0
+        return value / rows if rows else None
+
+    def total(self, figure: Figure) -> float | None:
+        return self.totals.get(figure, 0 if figure.measure == "share" and self.has(figure) else None)
+
+    @cached_property
+    def types(self) -> dict[str, str]:
+        return {name.lower(): it.type for name, it in self.figures.columns.items()} if self.figures else {}
+
+    @cached_property
+    def _categorical(self) -> set[str]:
+        return {figure.column for figure in (*self.totals, *self.daily) if figure.measure == "share"}
+
+
+def from_figures(figures: Figures) -> Measurement:
+    totals: dict[Figure, float] = {} if figures.rows is None else {ROWS: figures.rows}
+    for name, column in figures.columns.items():
+        if column.nulls is not None:
+            totals[Figure("nulls", name.lower())] = column.nulls
+        if column.sum is not None and _is_plain(column.sum):
+            totals[Figure("sum", name.lower())] = column.sum
+        for key, rows in (column.categories or {}).items():
+            totals[Figure("share", name.lower(), key)] = rows
+    days = figures.days
+    if not days or not figures.time_column:
+        return Measurement(totals, figures)
+    daily: dict[Figure, Series] = {ROWS: list(days.rows)}
+    daily |= {Figure("nulls", name.lower()): list(counts) for name, counts in days.nulls.items()}
+    for name, sums in days.sums.items():
+        if None in sums and name in days.nulls:  # A sum of nothing but nulls is not withheld.
+            sums = [
+                0 if nulls == rows else it for it, nulls, rows in zip(sums, days.nulls[name], days.rows, strict=True)
+            ]
+        if _is_plain(sum(map(abs, filter(None, sums)))):
+            daily[Figure("sum", name.lower())] = sums
+    for name, categories in days.categories.items():
+        daily |= {Figure("share", name.lower(), key): list(counts) for key, counts in categories.items()}
+    return Measurement(totals, figures, days.day, daily)
+
+
+def from_metrics(facet: Json) -> Measurement:
+    """From a `dataQualityMetrics` facet of any shape."""
+    totals = {Figure(name): value for name, value in _numbers(facet)}
+    columns = facet.get("columnMetrics")
+    for column, measured in columns.items() if isinstance(columns, dict) else ():
+        totals |= {Figure(name, column.lower()): value for name, value in _numbers(measured)}
+        quantiles = _numbers(measured.get("quantiles")) if isinstance(measured, dict) else ()
+        totals |= {Figure(f"quantile {share}", column.lower()): value for share, value in quantiles}
+    counts = [value for figure, value in totals.items() if figure.measure == "count"]
+    if counts and ROWS not in totals:
+        totals[ROWS] = max(counts)
+    if ROWS not in totals:
+        totals = {it._replace(measure="null count") if it.measure == "nulls" else it: n for it, n in totals.items()}
+    return Measurement(totals)
+
+
+def _numbers(holder: object) -> Iterator[tuple[str, float]]:
+    for name, value in holder.items() if isinstance(holder, dict) else ():
+        if type(value) in (int, float) and _is_plain(value):
+            yield _NAMES.get(name, name), float(value)
+
+
+def _is_plain(value: float) -> bool:
+    """Whether arithmetic on it is safe."""
+    return value == 0 or 1e-50 < abs(value) < 1e50

@@ -1,0 +1,52 @@
+"""What judging figures finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from runlink.core.names import Dataset
+
+
+class Figure(NamedTuple):
+    measure: str
+    """`rows`, `nulls`, `sum`, `share` or `type`; or another producer's, such as `rows written` or `max`."""
+    column: str = ""
+    category: str = ""
+
+
+Rule = Literal["restated", "ratio", "history", "stopped", "category", "type"]
+"""A settled day changed; the ratio to an input moved; a new value left its history; no new day came; a category is
+new or gone; a column has another type."""
+
+
+class Anomaly(msgspec.Struct, frozen=True):
+    """One figure that is not as it should be."""
+
+    rule: Rule
+    figure: Figure
+    sentence: str
+    """Without the dataset's name, which goes before it: `has 1,480 rows for 3 January; Fridays have 2,850 to 3,100`."""
+    days: tuple[date, ...] = ()
+    """The days of the table's time column that are affected, in order. Empty for a figure of the whole table."""
+    before: float | None = None
+    """What the figure was over those days, or what was expected of it."""
+    after: float | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Stretch:
+    """A time in which a dataset's own figures were unusual, and nothing upstream accounts for it."""
+
+    dataset: Dataset
+    since: datetime
+    until: datetime
+    """When the figures were back or were accepted, or `NEVER`."""
+    run_id: str
+    """The run that first measured it."""
+    anomalies: list[Anomaly]
+    """As they last stood, the most telling first."""
+    accepted: bool = False

@@ -1,0 +1,190 @@
+"""Follows one dataset through its measurements, holding each wrong figure until it is back or accepted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from datetime import date, timedelta
+from typing import get_args
+
+from runlink.quality.figures import sentences
+from runlink.quality.figures.arrivals import Arrivals
+from runlink.quality.figures.measurement import ROWS, SHARES, Measurement
+from runlink.quality.figures.model import Anomaly, Figure, Rule
+from runlink.quality.figures.new_days import NewDays
+from runlink.quality.figures.settled_days import Settling
+from runlink.quality.figures.step import Cell, Step, relative
+from runlink.quality.figures.whole_table import WholeTable, kind_of_type, retyped
+
+_YOUNG = 7
+_BACK = 0.3
+"""A figure is back when this much of its error is left."""
+
+
+class Monitor:
+    def __init__(self, *, from_the_start: bool) -> None:
+        """Unless it begins with the dataset's very first measurement, the first that it is shown is taken as right."""
+        self._judges_first = from_the_start
+        self._settling, self._new_days, self._whole = Settling(), NewDays(), WholeTable()
+        self._arrivals = Arrivals()
+        self._held: dict[Figure, dict[date | None, Cell]] = {}
+        self._types: dict[Figure, tuple[str, str]] = {}
+        self._repaired: set[date] = set()
+
+    @property
+    def is_unusual(self) -> bool:
+        return bool(self._held or self._types)
+
+    def take(self, step: Step, is_effect: Callable[[list[Cell]], bool]) -> None:
+        """`is_effect` says whether something upstream accounts for what has newly moved."""
+        seen = step.after.measurement
+        step.repaired = self._repaired
+        released = self._release(step)
+        new = self._judge(step, released)
+        types = retyped(step.before.measurement, seen) if step.before else {}
+        types = {figure: pair for figure, pair in types.items() if figure not in self._types}
+        self._types = {it: pair for it, pair in self._types.items() if _is_still_retyped(it, pair[0], seen)}
+        moved = bool(new or types)
+        if moved and not is_effect(new):
+            self._types |= types
+            for cell in new:
+                self._held.setdefault(cell.figure, {})[cell.day] = cell
+        elif moved:
+            self._take_as_right(new)
+        if step.before and not moved and not released:
+            self._settling.learn(step)
+        if not seen.days:
+            self._whole.learn(step, self._held)
+        self._repaired |= {cell.day for cell in released if cell.day}
+
+    def accept(self) -> None:
+        self._take_as_right(cell for cells in self._held.values() for cell in cells.values())
+        self._held, self._types = {}, {}
+
+    def anomalies(self, seen: Measurement) -> list[Anomaly]:
+        found = [_anomaly(list(cells.values()), seen) for cells in self._held.values()]
+        found.sort(key=lambda it: _rank(it, seen))
+        retypings = (
+            Anomaly("type", figure, f"has {figure.column} as {new}; it was {old}")
+            for figure, (old, new) in self._types.items()
+        )
+        return [*found, *retypings]
+
+    def _judge(self, step: Step, released: list[Cell]) -> list[Cell]:
+        seen = step.after.measurement
+        found = list(self._arrivals.missing(step))
+        if step.before and step.before.measurement.days and not any(it.rule == "restated" for it in released):
+            back = {cell.day for cell in released}
+            found += (
+                it for it in self._settling.restated(step) if it.day not in back and it.day not in self._wrong_days()
+            )
+        if not seen.days and not (released and seen.figures):
+            found += self._whole.unusual(step)
+        if seen.days and (days := self._days_to_judge(step, released)):
+            restated = {cell.day for cell in found if cell.rule == "restated"}
+            held = {figure: {day for day in cells if day} for figure, cells in self._held.items()}
+            held[Figure("restated")] = {day for day in restated if day}
+            found += self._new_days.unusual(step, days - restated, held) if days - restated else ()
+        return [cell for cell in found if cell.day not in self._held.get(cell.figure, ())]
+
+    def _wrong_days(self) -> set[date | None]:
+        return {day for cells in self._held.values() for day in cells}
+
+    def _days_to_judge(self, step: Step, released: list[Cell]) -> set[date]:
+        """Those that are new, have just ended, or are young and have changed."""
+        newest, before, seen = step.after.newest, step.before, step.after.measurement
+        if newest is None:
+            return set()
+        if before is None or before.newest is None or before.measurement.time_column != seen.time_column:
+            is_first = before is None and self._judges_first
+            over = [day for day in seen.days[-2:] if day <= newest and step.after.is_over(day)]
+            return {newest, *over[-1:]} if is_first else set()
+        days = {day for day in seen.days[-40:] if day <= newest and (day > before.newest or not before.is_over(day))}
+        if seen.grain == 1:  # A day that was passed over has no rows.
+            days.update(newest - timedelta(days=n) for n in range(min(step.advance, 35)))
+        if seen is before.measurement:
+            return {day for day in days if step.after.is_over(day)}
+        changed = set[date]().union(*step.changes.values())
+        days.update(day for day in changed if 0 <= step.after.age(day) <= _YOUNG)
+        return days.union(cell.day for cell in released if cell.day and cell.rule != "restated" and cell.day <= newest)
+
+    def _release(self, step: Step) -> list[Cell]:
+        """Lets go of what is back. What was judged by a forecast and has changed is let go too, to be judged again."""
+        released = []
+        for figure, cells in list(self._held.items()):
+            back = [cell for cell in cells.values() if self._is_back(step, cell)]
+            restated = [cell for cell in cells.values() if cell.rule == "restated"]
+            if restated and self._has_swung_back(step, restated):
+                back = list(cells.values())
+            elif any(cell.rule == "restated" for cell in back):  # Days that are no longer measured went with the rest.
+                back += (it for it in restated if it.day and not step.after.measurement.covers(it.day))
+            for cell in back:
+                cells.pop(cell.day, None)
+            released += back
+            if not cells:
+                del self._held[figure]
+        return released
+
+    def _is_back(self, step: Step, cell: Cell) -> bool:
+        seen = step.after.measurement
+        if not seen.has(cell.figure):
+            return seen.figures is not None and cell.figure.column not in seen.types and bool(cell.figure.column)
+        value = seen.on(cell.figure, cell.day) if cell.day else seen.total(cell.figure)
+        if value is None:
+            return False
+        if cell.rule != "restated" and relative(value, cell.value) > 0.01 and (cell.day or not seen.figures):
+            return True
+        return abs(value - cell.expected) <= _BACK * abs(cell.value - cell.expected)
+
+    def _has_swung_back(self, step: Step, cells: list[Cell]) -> bool:
+        """A figure that moves with every build never returns to its old value. It takes the opposite step."""
+        figure, error = cells[0].figure, sum(cell.value - cell.expected for cell in cells)
+        if step.before is None or not error:
+            return False
+        if cells[0].day is None:
+            old, new = step.before.measurement.total(figure), step.after.measurement.total(figure)
+            return old is not None and new is not None and (old - new) / error > 1 - _BACK - 0.1
+        changes = step.changes.get(figure, {})
+        swing = sum(changes[it.day][0] - changes[it.day][1] for it in cells if it.day in changes)
+        return self._settling.never_settles(figure) and swing / error > 0.5
+
+    def _take_as_right(self, cells: Iterable[Cell]) -> None:
+        for cell in cells:
+            if cell.day is None:
+                self._whole.start_again(cell.figure, cell.expected, cell.value)
+            elif cell.rule != "restated":
+                self._new_days.accepted.setdefault(cell.figure, []).append(cell.value / (cell.expected or 1))
+
+
+def _is_still_retyped(figure: Figure, old: str, seen: Measurement) -> bool:
+    return figure.column in seen.types and kind_of_type(seen.types[figure.column]) != kind_of_type(old)
+
+
+def _anomaly(cells: list[Cell], seen: Measurement) -> Anomaly:
+    cells.sort(key=lambda cell: cell.day or date.min)
+    restated = [cell for cell in cells if cell.rule == "restated"]
+    first, days = (restated or cells)[0], tuple(cell.day for cell in cells if cell.day)
+    if restated:
+        then, now = sum(it.expected for it in restated), sum(it.value for it in restated)
+        text = sentences.restated_text(first.figure, [it.day for it in restated if it.day], then, now, seen)
+        return Anomaly("restated", first.figure, text, days, then, now)
+    others = len(days) - 1 if first.rule != "stopped" else 0
+    text = first.sentence + (f", and likewise for {others} more day{'s' * (others > 1)}" if others > 0 else "")
+    return Anomaly(
+        first.rule, first.figure, text, days, sum(it.expected for it in cells), sum(it.value for it in cells)
+    )
+
+
+def _rank(anomaly: Anomaly, seen: Measurement) -> tuple[object, ...]:
+    """When the rows change, every sum and count does. When a column turns null, its sum does."""
+    figure, before, after = anomaly.figure, anomaly.before or 0, anomaly.after or 0
+    is_new_value = figure.measure == "share" and not before
+    place = (
+        0
+        if figure == ROWS
+        else 1
+        if figure.measure == "nulls" or is_new_value
+        else 3
+        if figure.measure in SHARES
+        else 2
+    )
+    return place, get_args(Rule).index(anomaly.rule), -round(relative(before, after), 2), -abs(after), figure

@@ -1,0 +1,159 @@
+"""Reads measurements from the store, each distinct one once, with what each dataset is built from."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from runlink.core.figures import read_figures
+from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.figures.measurement import WRITTEN, Measurement, from_figures, from_metrics
+from runlink.quality.figures.step import Seen
+from runlink.store.reads.facets import facet_bodies, parsed
+from runlink.store.reads.measurements import Kind, Report
+from runlink.store.reads.windows import DAWN, TICK, Window
+
+LOOK_BACK = timedelta(days=35)
+MAX_READINGS = 1000
+_NEWEST = 4
+_AGES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 14, 21, 28, 35)
+
+Moment = tuple[Dataset, datetime]
+_Key = TypeVar("_Key")
+
+
+class Readings:
+    """A dataset that Runlink measures is judged by that. Others are by their metrics, or else by the rows written."""
+
+    def __init__(self, history: History, at: datetime) -> None:
+        self.sample: dict[Dataset, list[Seen]] = {}
+        """The newest few measurements of each, and one for each of some earlier days."""
+        self.inputs: dict[Dataset, list[Dataset]] = {}
+        """Those of its latest version."""
+        self._history = history
+        self._store = history.measurements
+        self._at = at
+        self._kinds: dict[Dataset, Kind | None] = {}
+        self._firsts: dict[Dataset, datetime] = {}
+        self._decoded: dict[tuple[Kind, int], Measurement | None] = {}
+        self._moments: dict[Moment, Seen | None] = {}
+        self._written_since: set[Moment] = set()
+        self._siblings: dict[Dataset, list[Dataset]] = {}
+
+    def load(self, datasets: Iterable[Dataset] | None) -> list[Dataset]:
+        """Takes the sample of each. Returns those that have any measurement."""
+        wanted = None if datasets is None else list(dict.fromkeys(datasets))
+        new = None if wanted is None else [name for name in wanted if name not in self._kinds]
+        reported = self._store.kinds(new) if new != [] else {}
+        pending = {name: kinds for name, kinds in reported.items() if name not in self._kinds}
+        self._kinds |= dict.fromkeys(new or pending)
+        for kind in ("figures", "metrics", "written"):
+            self._take_samples(kind, [it for it, kinds in pending.items() if kind in kinds and not self._kinds[it]])
+        return [name for name in (sorted(reported) if wanted is None else wanted) if name in self.sample]
+
+    def every(self, dataset: Dataset) -> list[Seen]:
+        """The sample, and all the newest between its measurements."""
+        sample, kind = self.sample[dataset], self._kinds[dataset]
+        assert kind is not None
+        window = Window(dataset, sample[0].at, sample[-1].at)
+        found = self._seen({dataset: self._store.newest(kind, [window], MAX_READINGS)[window]})[dataset]
+        found = [it for it in sample if not found or it.at < found[0].at] + found
+        self._load_as_read((name, it.at) for name in self.inputs.get(dataset, ()) for it in found if kind == "figures")
+        return found
+
+    def is_first(self, dataset: Dataset, seen: Seen) -> bool:
+        return self._firsts.get(dataset) == seen.at
+
+    def at(self, moments: Iterable[Moment]) -> dict[Moment, Seen | None]:
+        """The last measurement of each dataset up to a time."""
+        moments = list(moments)
+        self.load(name for name, _ in moments)
+        for kind in ("figures", "metrics", "written"):
+            new = {it for it in moments if it not in self._moments and self._kinds[it[0]] == kind}
+            found = self._store.newest(kind, (Window(name, DAWN, min(time, self._at)) for name, time in new), 1)
+            seen = self._seen({(name, time): found[Window(name, DAWN, min(time, self._at))] for name, time in new})
+            self._moments |= {moment: it[-1] if it else None for moment, it in seen.items()}
+        return {moment: self._moments.get(moment) for moment in moments}
+
+    def load_inputs(self, datasets: Iterable[Dataset]) -> None:
+        """For `as_read`, at the times of their samples."""
+        measured = (name for name in datasets if self._kinds.get(name) == "figures")
+        self._load_as_read((it, seen.at) for name in measured for it in self.inputs[name] for seen in self.sample[name])
+
+    def as_read(self, dataset: Dataset, time: datetime, since: datetime = DAWN) -> Measurement | None:
+        """Runlink's figures of an input at a time. None if they may be out of date, as a source's before `since`."""
+        seen = self._moments.get((dataset, time))
+        figures = seen and seen.measurement.figures
+        if not seen or not figures or (dataset, time) in self._written_since:
+            return None
+        return None if figures.kind in ("source", "view") and seen.at <= since else seen.measurement
+
+    def lineage(self, datasets: Collection[Dataset]) -> dict[Dataset, list[Dataset]]:
+        """The inputs of these, and of all upstream."""
+        versions, found, level = self._history.versions, dict[Dataset, list[Dataset]](), set(datasets)
+        while level:
+            if new := level - self.inputs.keys():
+                self._read_inputs(new | versions.ever_reached(new, "into"))
+            found |= {name: self.inputs[name] for name in level}
+            level = {source for name in level for source in self.inputs[name]} - found.keys()
+        return found
+
+    def siblings(self, dataset: Dataset) -> list[Dataset]:
+        """The other measured sources that meet this one somewhere downstream."""
+        if dataset not in self._siblings:
+            versions = self._history.versions
+            related = versions.ever_reached(versions.ever_reached([dataset], "from"), "into") - {dataset}
+            self._read_inputs(related)
+            sources = self.load(sorted(name for name in related if not self.inputs[name]))
+            self._siblings[dataset] = [name for name in sources if self.sample[name][-1].measurement.days]
+        return self._siblings[dataset]
+
+    def _read_inputs(self, datasets: set[Dataset]) -> None:
+        versions = self._history.versions
+        last = versions.last(Window(name, DAWN, self._at) for name in datasets - self.inputs.keys())
+        versions.load_inputs(filter(None, last.values()))
+        self.inputs |= {window.dataset: versions.inputs_of(it) if it else [] for window, it in last.items()}
+
+    def _load_as_read(self, moments: Iterable[Moment]) -> None:
+        found = self.at({it for it in moments if self._kinds.get(it[0]) == "figures"})
+        later = self._history.versions.replaced((name, seen.at) for (name, _), seen in found.items() if seen)
+        self._written_since |= {it for it, seen in found.items() if seen and later[it[0], seen.at] <= it[1]}
+
+    def _take_samples(self, kind: Kind, datasets: list[Dataset]) -> None:
+        newest = self._store.newest(kind, (Window(name, DAWN, self._at) for name in datasets), _NEWEST + 1)
+        reports = {window.dataset: found for window, found in newest.items() if found}
+        longer = {name: found for name, found in reports.items() if len(found) > _NEWEST}
+        older = self._store.sampled(kind, (Window(name, DAWN, it[-1].at) for name, it in longer.items()), _AGES)
+        for (name, _, _), found in older.items():
+            reports[name] = sorted({*found, *longer[name]})
+        # Where the history is shorter than the look back, the sample begins where the history does.
+        starts = {name: max(it[-1].at, DAWN + LOOK_BACK) - LOOK_BACK for name, it in reports.items()}
+        short = (Window(name, DAWN, reports[name][0].at) for name in longer if reports[name][0].at > starts[name])
+        for (name, _, _), found in self._store.oldest(kind, short).items():
+            reports[name] = sorted({*found, *reports[name]})
+        for name, seen in self._seen(reports).items():
+            if seen:
+                self.sample[name], self._kinds[name] = seen, kind
+                if name not in longer or seen[0].at > starts[name] + TICK:
+                    self._firsts[name] = seen[0].at
+
+    def _seen(self, reports: dict[_Key, list[Report]]) -> dict[_Key, list[Seen]]:
+        decoded = self._decoded
+        new = {(it.kind, it.value) for found in reports.values() for it in found} - decoded.keys()
+        bodies = facet_bodies(self._history.connection, {key for kind, key in new if kind != "written"})
+        decoded |= {(kind, value): _decode(kind, value, bodies.get(value)) for kind, value in new}
+        return {
+            key: [Seen(it.at, it.run_id, measured) for it in found if (measured := decoded[it.kind, it.value])]
+            for key, found in reports.items()
+        }
+
+
+def _decode(kind: Kind, value: int, body: bytes | None) -> Measurement | None:
+    if kind == "written":
+        return Measurement({WRITTEN: value})
+    if kind == "metrics":
+        return from_metrics(parsed(body))
+    figures = read_figures(body)
+    return from_figures(figures) if figures and not figures.not_measured else None

@@ -1,0 +1,195 @@
+"""The strongest evidence: a day has other figures than it had, and such days do not change of themselves."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from datetime import date, timedelta
+from statistics import median
+
+from runlink.quality.figures.measurement import ROWS, SHARES, Measurement
+from runlink.quality.figures.model import Figure
+from runlink.quality.figures.step import Cell, Step, relative
+
+_EXACT = 0.01
+_FLOOR = 0.02
+_YOUNG = 7
+"""Late rows and updates are expected for this many days, whatever the table has done so far."""
+_LEARNT_AFTER = 2
+_ALL_DAYS = -1
+_TIME_OF_LAST_CHANGE = re.compile(r"updat|modif|chang|last|latest|valid_to|synced")
+
+
+class Settling:
+    """Learns how much each figure of a table ordinarily changes by, at each age of a day."""
+
+    def __init__(self) -> None:
+        self._most: dict[Figure, dict[int, float]] = {}
+        self._steps = 0
+
+    def learn(
+        self,
+        step: Step,
+    ) -> None:
+        assert step.before is not None
+        self._steps += step.advance > 0
+        for figure, changes in step.changes.items():
+            most = self._most.setdefault(figure, {})
+            sizes = {step.before.age(day): _size(step, figure, day) for day in changes}
+            sizes = {age: size for age, size in sizes.items() if age >= 0}
+            sizes[_ALL_DAYS] = _total_size(step, figure, _unexplained(step, figure))
+            most |= {age: max(size, most.get(age, 0)) for age, size in sizes.items()}
+
+    def never_settles(self, figure: Figure) -> bool:
+        return self._most.get(figure, {}).get(_ALL_DAYS, 0) > _EXACT / 5
+
+    def restated(self, step: Step) -> Iterator[Cell]:
+        if step.before is None or self._is_expected(step):
+            return
+        for figure, changes in step.changes.items():
+            days = [day for day in _comparable(step, changes) if self._is_off(step, figure, day)]
+            settled = _unexplained(step, figure)
+            if _total_size(step, figure, settled) > self._allowed_in_all(step, figure) or len(days) > 2:
+                days = sorted({*days, *(day for day in settled if _size(step, figure, day) > _EXACT / 5)})
+            yield from (Cell("restated", figure, day, *changes[day]) for day in days)
+        if not step.knows_inputs or step.should_be_same or step.code.changed:
+            yield from _older_rows(step)
+
+    def _is_expected(self, step: Step) -> bool:
+        """Whether a table such as this restates its past as a matter of course."""
+        assert step.before is not None
+        old, new = step.before.measurement, step.after.measurement
+        if not step.changes or step.should_be_same or (step.knows_inputs and step.code.changed):
+            return False
+        if new.figures and (new.figures.full_refresh or new.figures.kind == "snapshot") and not step.code.changed:
+            return True
+        lost = [before - after for before, after in step.changes.get(ROWS, {}).values() if after < before]
+        if lost and (new.total(ROWS) or 0) >= (old.total(ROWS) or math.inf):  # The rows have moved to other days.
+            if _TIME_OF_LAST_CHANGE.search(new.time_column or ""):
+                return True
+            if len(lost) > 2 and (self._steps < _LEARNT_AFTER or sum(lost) > (old.total(ROWS) or 0) / 2):
+                return True
+        # A total for each customer moves with every order, and nothing tells that from a fault the first time.
+        lookups = [it for it in step.inputs if it.after and not it.after.days and it.before is not it.after]
+        return step.knows_inputs and self._steps < _LEARNT_AFTER and step.input_growth > 0 and not lookups
+
+    def _is_off(self, step: Step, figure: Figure, day: date) -> bool:
+        assert step.before is not None
+        size = _size(step, figure, day)
+        if size <= _EXACT:
+            return False
+        if step.should_be_same:
+            return True
+        age, rows = step.before.age(day), max(1, step.before.measurement.rows(day))
+        allowed = _FLOOR + 3 * max((it for at, it in self._most.get(figure, {}).items() if at >= age // 2), default=0)
+        allowed += self._prior(step, figure, day, age) + min(0.3, (10 if figure.measure == "share" else 3) / rows)
+        if figure != ROWS and day in step.changes.get(ROWS, ()):
+            allowed += 3 * _size(step, ROWS, day)
+        if size <= allowed or size <= allowed + 3 * step.input_changes.get(day, 0):
+            return False
+        if step.knows_inputs and self._steps < _LEARNT_AFTER and step.input_growth and size < 0.5:
+            return False
+        return not _has_become_ordinary(step, figure, day)
+
+    def _prior(self, step: Step, figure: Figure, day: date, age: int) -> float:
+        """What late rows and updates may do to any table."""
+        assert step.before is not None
+        old, new = step.changes[figure][day]
+        is_new = self._steps < _LEARNT_AFTER
+        if not step.before.is_over(day) and (figure != ROWS or new > old):
+            return math.inf
+        if figure == ROWS:
+            if new < old and not step.inputs:
+                return 0
+            return math.inf if age <= 1 and is_new else (0.35 if is_new else 0.1) * (age <= _YOUNG)
+        if figure.measure == "nulls":
+            return math.inf if new < old and age <= 4 * _YOUNG else 0
+        if figure.measure == "share":
+            return math.inf if age <= _YOUNG * (1 + is_new) else 0.05
+        return (0.5 if is_new else 0.05) * (age <= _YOUNG)
+
+    def _allowed_in_all(self, step: Step, figure: Figure) -> float:
+        assert step.before is not None
+        if step.should_be_same:
+            return _EXACT
+        allowed = _FLOOR + 3 * self._most.get(figure, {}).get(_ALL_DAYS, 0)
+        if step.knows_inputs:
+            return allowed + (min(0.03, step.input_growth) if self._steps < _LEARNT_AFTER else 0)
+        old = step.before.measurement
+        return allowed + 3 / max(1, sum(map(old.rows, old.days))) * (figure.measure != "sum")
+
+
+def _comparable(step: Step, days: dict[date, tuple[float, float]]) -> list[date]:
+    """Without the oldest days of a table that keeps a fixed number, and without the future."""
+    assert step.before is not None
+    old, new = step.before, step.after
+    passed = max(step.advance, (new.at.date() - old.at.date()).days)
+    start = old.measurement.days[0] + timedelta(days=passed + 1 if passed and old.measurement.days[2:] else 0)
+    return [day for day in days if start <= day <= old.at.date() or (not passed and day < start)]
+
+
+def _unexplained(step: Step, figure: Figure) -> list[date]:
+    """The changed days that should have been still: not young, and not changed in an input."""
+    assert step.before is not None
+    days = _comparable(step, step.changes[figure])
+    if step.should_be_same:
+        return days
+    young = min(_YOUNG, len(step.before.measurement.days) // 3)
+    old = [day for day in days if step.before.age(day) > young]
+    return [day for day in old if _size(step, figure, day) > 3 * step.input_changes.get(day, 0)]
+
+
+def _size(step: Step, figure: Figure, day: date) -> float:
+    """How much a day changed, as a share of the figure, or of the rows for a figure that counts some of them."""
+    assert step.before is not None
+    old, new = step.changes[figure][day]
+    if figure.measure in SHARES:
+        return abs(new - old) / max(1, step.before.measurement.rows(day), step.after.measurement.rows(day))
+    return relative(old, new)
+
+
+def _total_size(step: Step, figure: Figure, days: list[date]) -> float:
+    assert step.before is not None
+    if not days:
+        return 0
+    change = abs(sum(step.changes[figure][day][1] - step.changes[figure][day][0] for day in days))
+    whole = step.before.measurement.daily.get(ROWS if figure.measure in SHARES else figure, ())
+    return change / (sum(map(abs, filter(None, whole))) or change or 1)
+
+
+def _has_become_ordinary(step: Step, figure: Figure, day: date) -> bool:
+    """A day that stood out from the others and now does not, as when its rows have come at last."""
+    assert step.before is not None
+    old, new = step.before.measurement, step.after.measurement
+    if len(step.changes[figure]) > len(old.days) / 2:
+        return False
+    peers = [it for it in old.days if it != day and (figure != ROWS or (it - day).days % 7 == 0)]
+    levels = [level for it in peers if (level := old.level(figure, it)) is not None]
+    then, now = old.level(figure, day), new.level(figure, day)
+    if not levels or then is None or now is None:
+        return then is None
+    usual = median(levels)
+    return relative(then, usual) > 0.2 and abs(now - usual) < abs(then - usual) / 2
+
+
+def _older_rows(step: Step) -> Iterator[Cell]:
+    """Those from before the days that are measured, and those with no time."""
+    assert step.before is not None
+    old, new = step.before.measurement, step.after.measurement
+    if old is new or not (old.days and new.days) or old.time_column != new.time_column:
+        return
+    start = max(old.days[0], new.days[0])
+    if old.covers(start - timedelta(days=1)):
+        return
+    for figure in old.totals.keys() & new.totals.keys() & old.daily.keys() & new.daily.keys():
+        before, after = (_before_day(it, figure, start) for it in (old, new))
+        if figure.measure not in SHARES and before is not None and after is not None:
+            allowed = 2 * _FLOOR + step.advance / len(old.days) + step.input_growth
+            if abs(after - before) > allowed * abs(old.totals[figure]) and not step.changes.get(figure):
+                yield Cell("restated", figure, None, old.totals[figure], old.totals[figure] + after - before)
+
+
+def _before_day(seen: Measurement, figure: Figure, start: date) -> float | None:
+    values = [value for day, value in zip(seen.days, seen.daily[figure], strict=True) if day >= start]
+    return None if None in values else seen.totals[figure] - sum(filter(None, values))

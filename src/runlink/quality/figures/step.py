@@ -1,0 +1,165 @@
+"""Two measurements of a dataset in a row, with what is known of its inputs and its code in between."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
+
+from runlink.core.names import Dataset
+from runlink.quality.figures.measurement import ROWS, Measurement
+from runlink.quality.figures.model import Figure, Rule
+
+NOISE = 1e-6
+"""Sums of floats differ by less than this from run to run."""
+
+
+class Seen(NamedTuple):
+    at: datetime
+    run_id: str
+    measurement: Measurement
+
+    @property
+    def newest(self) -> date | None:
+        """Rows dated in the future do not count."""
+        today = self.at.date()
+        return next((day for day in reversed(self.measurement.days) if day <= today), None)
+
+    def age(self, day: date) -> int:
+        """In days, or in months for a table of months. The newest is 0."""
+        return ((self.newest or day) - day).days // self.measurement.grain
+
+    def is_over(self, day: date) -> bool:
+        grain = self.measurement.grain
+        return self.at.date() >= day + timedelta(days=31 if grain >= 28 else grain)
+
+
+class Other(NamedTuple):
+    """An input, or a source that is loaded beside this one. None where it was not measured at that time."""
+
+    dataset: Dataset
+    before: Measurement | None
+    after: Measurement | None
+
+
+class Code(NamedTuple):
+    changed: bool
+    reads_clock: bool = False
+
+
+class Cell(NamedTuple):
+    """A figure that is off, for one day or for the whole table."""
+
+    rule: Rule
+    figure: Figure
+    day: date | None
+    expected: float
+    value: float
+    sentence: str = ""
+    """Left empty where the numbers say it all."""
+
+
+@dataclass(eq=False)
+class Step:
+    before: Seen | None
+    after: Seen
+    inputs: Sequence[Other] = ()
+    find_code: Callable[[], Code] = lambda: Code(changed=False)
+    find_siblings: Callable[[], Sequence[Other]] = tuple
+    earlier: Sequence[Seen] = ()
+    """The last few measurements, ending with `before`."""
+    repaired: Collection[date] = ()
+    """Days that were once wrong, and so say nothing of how days settle."""
+    changes: dict[Figure, dict[date, tuple[float, float]]] = field(init=False)
+    """Of the days that both measurements have."""
+
+    def __post_init__(self) -> None:
+        self.changes = day_changes(self.before.measurement, self.after.measurement) if self.before else {}
+
+    @cached_property
+    def code(self) -> Code:
+        return self.find_code()
+
+    @cached_property
+    def siblings(self) -> Sequence[Other]:
+        return self.find_siblings()
+
+    @cached_property
+    def knows_inputs(self) -> bool:
+        """Otherwise it is judged as a source is."""
+        return bool(self.inputs) and all(it.before and it.after for it in self.inputs)
+
+    @cached_property
+    def should_be_same(self) -> bool:
+        """It was built again from the same data, and does not depend on the time."""
+        same = self.knows_inputs and all(_is_same(it.before, it.after) for it in self.inputs)
+        return same and not self.code.reads_clock
+
+    @cached_property
+    def input_growth(self) -> float:
+        """The most that the rows or a sum of an input has changed by, as a share."""
+        pairs = [(it.before.totals, it.after.totals) for it in self.inputs if it.before and it.after]
+        sizes = ((old[it], new[it]) for old, new in pairs for it in new if it.measure in ("rows", "sum") and it in old)
+        return max((relative(*pair) for pair in sizes), default=0)
+
+    @cached_property
+    def input_changes(self) -> dict[date, float]:
+        """The most that any figure of an input has changed by on each day, as a share."""
+        most: dict[date, float] = {}
+        for _, before, after in self.inputs:
+            for changes in day_changes(before, after).values() if before and after else ():
+                for day, (old, new) in changes.items():
+                    most[day] = max(most.get(day, 0), relative(old, new))
+        return most
+
+    @property
+    def advance(self) -> int:
+        """By how many days its newest day has moved on."""
+        old, new = self.before and self.before.newest, self.after.newest
+        return (new - old).days if old and new else 0
+
+
+def relative(old: float, new: float) -> float:
+    return abs(new - old) / max(abs(old), abs(new)) if old != new else 0
+
+
+def day_changes(before: Measurement, after: Measurement) -> dict[Figure, dict[date, tuple[float, float]]]:
+    """The old and the new value of each figure that differs, on the days up to the newest that `before` has."""
+    if before is after or not before.days or before.time_column != after.time_column:
+        return {}
+    first = before.places.get(after.days[0], 0) if after.days else 0
+    length = len(before.days) - first
+    # Nearly always the days line up, and nearly all values are the same.
+    aligned = before.days[first:] == after.days[:length] and (not first or not after.covers(before.days[first - 1]))
+    days = (
+        before.days[first:] if aligned else sorted({*before.days, *(it for it in after.days if it < before.days[-1])})
+    )
+    found = {}
+    for figure in after.daily | before.daily:
+        if aligned and figure in before.daily and figure in after.daily:
+            old, new = before.daily[figure][first:], after.daily[figure][:length]
+        elif before.has(figure) and after.has(figure):
+            old, new = ([it.on(figure, day) for day in days] for it in (before, after))
+        else:
+            continue
+        if old != new:
+            pairs = zip(days, old, new, strict=True)
+            differing = {day: (a, b) for day, a, b in pairs if a != b and a is not None and b is not None}
+            if changed := {day: pair for day, pair in differing.items() if relative(*pair) > NOISE}:
+                found[figure] = changed
+    return found
+
+
+def _is_same(before: Measurement | None, after: Measurement | None) -> bool:
+    if before is after:
+        return True
+    if not (before and after and before.figures and after.figures) or before.days != after.days:
+        return False
+    if before.figures.seed_hash != after.figures.seed_hash or before.total(ROWS) != after.total(ROWS):
+        return False
+    shared = before.totals.keys() & after.totals.keys()
+    return all(relative(before.totals[it], after.totals[it]) <= NOISE for it in shared) and not day_changes(
+        before, after
+    )

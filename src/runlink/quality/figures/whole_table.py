@@ -1,0 +1,169 @@
+"""Judges the figures of a table with no time column, and those of other producers, from one build to the next."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import pairwise
+
+from runlink.quality.figures import sentences
+from runlink.quality.figures.forecast import Point, Scale, forecast, scale_for
+from runlink.quality.figures.measurement import ROWS, SHARES, WRITTEN, Measurement
+from runlink.quality.figures.model import Figure
+from runlink.quality.figures.step import Cell, Step, relative
+
+LEAST_CHANGE = 0.25
+"""In the rows of a load, which weekends and holidays move."""
+
+_EXACT = 0.01
+_STEADY = 0.08
+_SHARE = 0.03
+_EXTREMES = ("min", "max", "bytes", "file count")
+_KINDS_OF_TYPE = {
+    "a truth value": r"bool",
+    "a date": r"^date$",
+    "a time": r"time",
+    "text": r"char|text|string",
+    "a whole number": r"^u?(tiny|small|medium|big|huge)?int(eger)?\d*$|^long$",
+    "a number": r"num|dec|float|double|real",
+}
+
+
+@dataclass
+class WholeTable:
+    """Remembers the values of each figure that were ordinary."""
+
+    _trusted: dict[Figure, list[Point]] = field(default_factory=dict)
+
+    def unusual(self, step: Step) -> Iterator[Cell]:
+        seen, before = step.after.measurement, step.before and step.before.measurement
+        if seen is before:
+            return
+        for figure in seen.totals | (before.totals if before else {}):
+            if (level := seen.level(figure)) is not None and (cell := self._judge(step, figure, level)):
+                yield cell
+
+    def learn(self, step: Step, off: Collection[Figure]) -> None:
+        seen, time = step.after.measurement, _in_days(step.after.at)
+        for figure in seen.totals:
+            if figure not in off and (level := seen.level(figure)) is not None:
+                self._trusted.setdefault(figure, []).append((time, level))
+
+    def start_again(self, figure: Figure, was: float, now: float) -> None:
+        """After a change that is right. The past is scaled to the new level, so its pattern is kept."""
+        points = self._trusted.pop(figure, [])
+        if was and now and figure.measure not in SHARES:
+            self._trusted[figure] = [(time, level * now / was) for time, level in points]
+
+    def _judge(self, step: Step, figure: Figure, level: float) -> Cell | None:
+        seen = step.after.measurement
+        old, new = step.before and step.before.measurement.total(figure), seen.total(figure)
+        if new is None:
+            return None
+        if step.before and old is not None:
+            rows = max(1, step.before.measurement.total(ROWS) or 1)
+            size = abs(new - old) / rows if figure.measure in SHARES else relative(old, new)
+            if size > _EXACT and self._was_restated(step, figure, size):
+                return Cell("restated", figure, None, old, new)
+            if step.knows_inputs and size <= 2 * step.input_growth:
+                return None
+            if seen.figures and seen.figures.kind == "seed":
+                return None
+        points = self._trusted.get(figure)
+        if points is None and step.before and old == 0:  # A category that is new.
+            points = [(time, 0) for time, _ in self._trusted.get(ROWS, ())]
+        return _left_its_history(step, figure, points, level) if points else None
+
+    def _was_restated(self, step: Step, figure: Figure, size: float) -> bool:
+        assert step.before is not None
+        old, new = step.before.measurement, step.after.measurement
+        if new.figures and new.figures.kind == "seed":
+            return figure.measure == "sum" and old.total(ROWS) == new.total(ROWS)
+        if not step.knows_inputs or (new.figures and new.figures.full_refresh and not step.code.changed):
+            return False
+        if step.should_be_same:
+            return True
+        levels = [level for _, level in self._trusted.get(figure, ())[-14:]]
+        steps = (abs(b - a) if figure.measure in SHARES else relative(a, b) for a, b in pairwise(levels))
+        few_rows = 0 if figure.measure == "sum" else 1.5 / max(1, old.total(ROWS) or 1)
+        allowed = 2 * _EXACT + 1.5 * step.input_growth + 2 * max(steps, default=0) + few_rows
+        return size > allowed and step.code.changed
+
+
+def _left_its_history(step: Step, figure: Figure, points: list[Point], level: float) -> Cell | None:
+    seen, time = step.after.measurement, _in_days(step.after.at)
+    levels, rows = [it for _, it in points[-28:]], seen.total(ROWS)
+    is_share = figure.measure in SHARES
+    floor = _floor(figure, points, time, is_own=seen.figures is not None)
+    distance = (lambda it: abs(level - it)) if is_share else (lambda it: relative(it, level))
+    few_rows = 5 / max(1, rows) if rows is not None and (is_share or figure.measure == "sum") else 0
+    if distance(levels[-1]) <= max(floor, few_rows) or (
+        not is_share and figure.measure != "sum" and _is_few(level, levels)
+    ):
+        return None
+    if figure.measure == "nulls" and level < levels[-1]:
+        return None
+    scale = Scale(0.01) if is_share else scale_for(levels)
+    expected = forecast([(at, scale.of(it)) for at, it in points[-700:]], time)
+    usual = scale.back(expected.value)
+    alike = [scale.back(it) for it in expected.alike]
+    if abs(scale.of(level) - expected.value) <= expected.margin or distance(usual) <= floor:
+        return None
+    if min(alike) <= level <= max(alike) or min(map(distance, alike)) <= floor / 2:
+        return None
+    text = f"has {sentences.level_amount(figure, level, seen)}; it usually has {sentences.level_text(figure, usual)}"
+    per_level = (seen.total(figure) or 0) / level if level else rows or 1 if figure.measure in (*SHARES, "sum") else 1
+    text += "" if is_share else sentences.change_text(usual, level)
+    return Cell("history", figure, None, usual * per_level, level * per_level, text)
+
+
+def _is_few(count: float, earlier: list[float]) -> bool:
+    return count == round(count) and abs(count - earlier[-1]) <= 3 and all(it == round(it) for it in earlier)
+
+
+def _floor(figure: Figure, points: list[Point], time: float, *, is_own: bool) -> float:
+    """The least change that counts, as a share of the larger value. The shorter the history, the larger."""
+    if figure.measure in SHARES:
+        return _SHARE if len(points) >= 3 else 0.2
+    if figure.measure in _EXTREMES:
+        return 2 / 3 if len(points) >= 7 else math.inf
+    if figure.measure == "sum" or figure.measure.startswith(("mean", "quantile")):
+        return _STEADY if len(points) >= 7 else 0.25 if len(points) >= 3 else 0.75
+    levels = [level for _, level in points[-28:]]
+    if figure != WRITTEN and len(points) >= (3 if is_own else 7) and levels == sorted(levels):
+        return _STEADY if len(points) >= 7 else 0.2  # A table that only grows.
+    if is_own:
+        return 0.4
+    # It may be one day's load, of which nothing is known until the same part of the week has been seen.
+    is_weekend = _is_weekend(time)
+    return LEAST_CHANGE if sum(_is_weekend(at) == is_weekend for at, _ in points[-700:]) >= 3 else math.inf
+
+
+def _in_days(time: datetime) -> float:
+    return time.timestamp() / 86_400
+
+
+def _is_weekend(time: float) -> bool:
+    return int(time) % 7 in (2, 3)  # Day 0 was a Thursday.
+
+
+def retyped(before: Measurement, after: Measurement) -> dict[Figure, tuple[str, str]]:
+    """The columns that hold another kind of value than they did. A wider or more exact type is the same kind."""
+    if before.types == after.types:
+        return {}
+    pairs = {name: (old, after.types[name]) for name, old in before.types.items() if name in after.types}
+    harmless = (("a whole number", "a number"), ("a date", "a time"))
+    kinds = {name: (kind_of_type(old), kind_of_type(new)) for name, (old, new) in pairs.items()}
+    return {
+        Figure("type", name): pairs[name]
+        for name, it in kinds.items()
+        if all(it) and it[0] != it[1] and it not in harmless
+    }
+
+
+def kind_of_type(spelling: str) -> str | None:
+    name = spelling.lower().partition("(")[0].strip()
+    return next((kind for kind, pattern in _KINDS_OF_TYPE.items() if re.search(pattern, name)), None)

@@ -1,0 +1,117 @@
+"""When datasets were measured, and with what result. The cost of a look at them does not grow with their history."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.core.figures import FACET
+from runlink.core.names import Dataset
+from runlink.store.bulk import among, tuples_for
+from runlink.store.keys import from_micros
+from runlink.store.reads.names import Names
+from runlink.store.reads.windows import Window, Windows
+from runlink.store.run_state import unpack
+from runlink.store.tables import latest, runs
+
+Kind = Literal["figures", "metrics", "written"]
+"""Runlink's own facet, the standard `dataQualityMetrics`, or the rows that a run said it wrote."""
+
+_FACETS: dict[str, Kind] = {
+    FACET: "figures",
+    "dataQualityMetrics": "metrics",
+    "dataQuality": "metrics",
+    "outputStatistics": "written",
+}
+_SOURCES: dict[Kind, tuple[str, str, str]] = {
+    "figures": ("runlink_observations", "facet_id", "kind = 'figures'"),
+    "metrics": ("runlink_observations", "facet_id", "kind = 'metrics'"),
+    "written": ("runlink_writes", "row_count", "written = 1 AND row_count IS NOT NULL"),
+}
+_DAY = 86_400_000_000
+_HALF_HOUR = _DAY // 48
+_NTH = """(SELECT at FROM {table} WHERE dataset_id = {id} AND {which} AND at BETWEEN {low} AND {high}
+    ORDER BY at DESC LIMIT 1 OFFSET {skip})"""
+_NEWEST = """SELECT asked.n, at, {value}, run_id FROM asked CROSS JOIN {table} WHERE dataset_id = asked.id AND {which}
+    AND at BETWEEN coalesce({nth}, asked.low) AND asked.high"""
+_SAMPLED = """SELECT asked.n, at, {value}, run_id FROM asked CROSS JOIN ({ages}) ages CROSS JOIN {table}
+    WHERE dataset_id = asked.id AND {which} AND at = {nth}"""
+_OLDEST = """SELECT asked.n, at, {value}, run_id FROM asked CROSS JOIN {table} WHERE dataset_id = asked.id AND {which}
+    AND at = (SELECT at FROM {table} WHERE dataset_id = asked.id AND {which} ORDER BY at LIMIT 1)"""
+_HOLDERS = sa.select(latest.c.owner_id, latest.c.name).where(latest.c.name.in_([sa.literal(it) for it in _FACETS]))
+_HOLDERS_AMONG = _HOLDERS.where(among(latest.c.owner_id))
+_STATES = sa.select(runs.c.run_id, runs.c.state).where(among(runs.c.run_id))
+
+
+class Report(NamedTuple):
+    at: datetime
+    value: int
+    """The key of the facet, or the number of rows written."""
+    run_id: str
+    kind: Kind
+
+
+class Measurements:
+    """Reports come oldest first."""
+
+    def __init__(self, connection: Connection, names: Names) -> None:
+        self._connection = connection
+        self._names = names
+        self._windows = Windows(connection, names)
+
+    def kinds(self, datasets: Iterable[Dataset] | None = None) -> dict[Dataset, set[Kind]]:
+        """What has ever been reported of these datasets, or of all. One with no report is left out."""
+        if datasets is None:
+            rows: list[Any] = list(self._connection.execute(_HOLDERS))
+            named = self._names.of_keys({key for key, _ in rows})
+        else:
+            named = self._names.keys(datasets)
+            rows = tuples_for(self._connection, _HOLDERS_AMONG, named)
+        found: dict[Dataset, set[Kind]] = {}
+        for key, name in rows:
+            if key in named:
+                found.setdefault(named[key], set()).add(_FACETS[name])
+        return found
+
+    def newest(self, kind: Kind, windows: Iterable[Window], limit: int) -> dict[Window, list[Report]]:
+        return self._reports(kind, _newest(kind), windows, skip=limit - 1)
+
+    def oldest(self, kind: Kind, windows: Iterable[Window]) -> dict[Window, list[Report]]:
+        table, value, which = _SOURCES[kind]
+        return self._reports(kind, _OLDEST.format(table=table, value=value, which=which), windows)
+
+    def sampled(self, kind: Kind, windows: Iterable[Window], ages: tuple[int, ...]) -> dict[Window, list[Report]]:
+        """The last report as of each of these numbers of days before a window's end."""
+        return self._reports(kind, _sampled(kind, ages), windows)
+
+    def job_facet_keys(self, run_ids: Collection[str]) -> dict[str, dict[str, int]]:
+        """Whoever is asking, since a verdict is the same for all."""
+        found = tuples_for(self._connection, _STATES, run_ids)
+        return {run_id: {name: key for name, (_, key) in unpack(it).job_facets.items()} for run_id, it in found}
+
+    def _reports(self, kind: Kind, sql: str, windows: Iterable[Window], **more: int) -> dict[Window, list[Report]]:
+        return {
+            window: [Report(from_micros(at), value, run_id, kind) for _, at, value, run_id in sorted(set(rows))]
+            for window, rows in self._windows.rows(sql, windows, **more).items()
+        }
+
+
+@cache
+def _newest(kind: Kind) -> str:
+    table, value, which = _SOURCES[kind]
+    nth = _NTH.format(table=table, which=which, id="asked.id", low="asked.low", high="asked.high", skip=":skip")
+    return _NEWEST.format(table=table, value=value, which=which, nth=nth)
+
+
+@cache
+def _sampled(kind: Kind, ages: tuple[int, ...]) -> str:
+    table, value, which = _SOURCES[kind]
+    # Start times wander, so yesterday's run may have been a little later than today's.
+    listed = " UNION ALL ".join(f"SELECT {age * _DAY - _HALF_HOUR} AS age" for age in ages)
+    nth = _NTH.format(table=table, which=which, id="asked.id", low="asked.low", high="asked.high - ages.age", skip=0)
+    return _SAMPLED.format(table=table, value=value, which=which, ages=listed, nth=nth)
