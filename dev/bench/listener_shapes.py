@@ -68,8 +68,8 @@ def reconciled(size: int) -> Work:
     from runlink.airflow.scheduler.reconcile import Reconciler
     from runlink.airflow.state.run_registry import RunRegistry
 
-    session, run, ledger = Session(), dag_run(size), RunRegistry(load_settings())
-    ledger.forget()
+    session, run, registry = Session(), dag_run(size), RunRegistry(load_settings())
+    registry.forget()
     for table in (TaskInstance, DagRun):
         session.execute(table.__table__.delete())
     run.state = "running"
@@ -81,7 +81,7 @@ def reconciled(size: int) -> Work:
     rows = [same | {"task_id": f"t{number}", "state": states[number % 4]} for number in range(size)]
     session.execute(TaskInstance.__table__.insert(), rows)
     session.commit()
-    reconciler = Reconciler(load_settings(), ledger)
+    reconciler = Reconciler(load_settings(), registry)
     return lambda: reconciler.step(session)
 
 
@@ -94,7 +94,7 @@ def watched(size: int) -> Work:
 SHAPES = [
     ("hooks of a task with {:,} outlets, for each outlet", outlets, 1000),
     ("hooks of a task mapped {:,} ways that fails, for each index", mapped, 1000),
-    ("closing {:,} tasks of a DAG from its records, for each task", reconciled, 5000),
+    ("closing {:,} tasks of a DAG from the database, for each task", reconciled, 5000),
     ("a later pass over those {:,}, for each task", watched, 5000),
 ]
 

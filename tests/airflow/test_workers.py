@@ -104,7 +104,7 @@ def sidecar_of(airflow):
     return sidecar
 
 
-def parcels(site):
+def batches(site):
     keys = (variable["key"] for variable in site.airflow.api("GET", "variables")["variables"])
     return [key for key in keys if key.startswith("runlink.outbox.")]
 
@@ -128,14 +128,14 @@ def test_killed_task_is_closed_by_the_scheduler(site):
     assert [site.runs(f"fleet.{task}")[0].ending[0] for task in ("killed", "after_failure")] == ["failed", "skipped"]
 
 
-def test_task_killed_along_with_its_disk_keeps_what_it_emitted_and_its_open_runs_fail(site):
+def test_operator_killed_along_with_its_disk_keeps_what_it_relayed_and_its_open_runs_fail(site):
     assert site.runs("finished_first")[0].ending == ("succeeded", True, None)
     assert [site.runs(job)[0].ending for job in ("outer", "inner")] == [("failed", False, ORPHANED)] * 2
     assert site.runs("outer")[0].parent == site.runs("midway.evicted")[0].run_id
 
 
 @pytest.mark.parametrize("task", ["asks", "asks_from_another_python"])
-def test_events_leave_a_running_task_without_disturbing_its_own_requests(site, task):
+def test_task_that_emits_keeps_its_own_socket_and_requests(site, task):
     [run] = site.runs(f"midway.{task}")
     assert run.ending == ("succeeded", True, None)
     assert {each.ending[0] for each in site.runs("asking") if each.parent == run.run_id} == {"succeeded"}
@@ -187,7 +187,7 @@ def test_every_event_reaches_the_schedulers_store_and_nothing_stays_behind(site)
     assert [(run.job, run.types) for run in stored if len(run.types) != 2] == []
     assert "lineage.db" not in (site.folder / "worker.seen").read_text()
     assert not (site.folder / "api").exists()
-    site.airflow.until(lambda: not parcels(site), "the removal of every parcel")
+    site.airflow.until(lambda: not batches(site), "the removal of every batch")
 
 
 def test_workers_make_no_variables_once_no_scheduler_has_collected_for_an_hour(site):
@@ -197,7 +197,7 @@ def test_workers_make_no_variables_once_no_scheduler_has_collected_for_an_hour(s
         airflow.api("PATCH", f"variables/{PRESENCE}", {"key": PRESENCE, "value": str(int(time.time()) - 3601)})
         run_id = airflow.trigger("uncollected")
         assert airflow.wait("uncollected", run_id) == "success"
-        assert parcels(site) == []
+        assert batches(site) == []
     finally:
         sidecar.resume()
     assert "No scheduler has collected events for an hour" in airflow.task_log("uncollected", run_id, "work")

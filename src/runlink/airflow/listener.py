@@ -97,7 +97,7 @@ class RunlinkListener:
             _outside_task().end_dag_run(settings, dag_run, outcome, message)
 
     def _end_try(self, previous_state: Any, task_instance: Any, outcome: Outcome, error: Any = None) -> None:
-        if hasattr(task_instance, "_ti_context_from_server"):
+        if not internals.is_database_row(task_instance):
             if attempt := self._try_of(task_instance):
                 attempt.end(outcome, error)
         elif settings := _enabled():

@@ -3,13 +3,16 @@
 from airflow.plugins_manager import AirflowPlugin
 
 from runlink.airflow._compat import internals, official
+from runlink.airflow._compat.variables import skip_secrets_backends
 from runlink.airflow.listener import listener
 from runlink.airflow.macros import MACROS, OFFICIAL_MACROS
+from runlink.airflow.state import variables
 from runlink.airflow.ui import mount
 from runlink.airflow.ui.links import LineageLink
 
 internals.allow_end_from_trigger(listener)
 official.keep_macros(OFFICIAL_MACROS)
+skip_secrets_backends((variables.BATCH, variables.COLLECTED_AT, variables.PUBLIC_KEY))
 
 
 class RunlinkPlugin(AirflowPlugin):
@@ -21,4 +24,4 @@ class RunlinkPlugin(AirflowPlugin):
     external_views = mount.external_views()
     global_operator_extra_links = [LineageLink()]
     # Hooks report their lineage only when some plugin offers to read it.
-    hook_lineage_readers = [internals.hook_lineage.HookLineageReader]
+    hook_lineage_readers = internals.hook_lineage_readers()

@@ -1,30 +1,42 @@
 """What the scheduler makes of workers' Variables, in a real Airflow database."""
 
+import base64
+import itertools
 import json
+import shutil
 import time
+import zlib
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 from airflow.models import DagRun, Variable
+from airflow.models.team import Team
+from airflow.secrets.metastore import MetastoreBackend
+from cryptography.fernet import Fernet
 from sqlalchemy import create_engine, select
 from sqlalchemy.orm import Session
 
 from dev.cluster import Cluster
+from runlink.airflow._compat import supervisor
 from runlink.airflow.scheduler import relay_receiver
 from runlink.airflow.scheduler.collector import Collector
+from runlink.airflow.state import encryption, variables
 from runlink.airflow.state.run_registry import RunRegistry
 from runlink.airflow.state.runs import TryKey, describe_try
 from runlink.airflow.task import relay
 from runlink.core.context import RunRef, new_run_id
+from runlink.core.errors import RunlinkError
 from runlink.core.events import Run
 from runlink.core.settings import load_settings
 from runlink.delivery.outbox import Outbox, encode
+from runlink.delivery.sender import Sender
 from tests.support.runs import runs_of
 from tests.support.spec import assert_valid
 
 AT = datetime(2026, 1, 1, tzinfo=UTC)
+NUMBERS = itertools.count()
 
 
 @pytest.fixture
@@ -35,20 +47,45 @@ def session(tmp_path, home):
         yield session
 
 
-def collect(session, *values):
-    """Each call is a scheduler that has just started."""
-    for number, value in enumerate(values):
-        session.add(Variable(key=f"{relay.PREFIX}worker.{number}", val=value))
-    settings = load_settings()
-    relay_receiver.RelayReceiver(RunRegistry(settings), Outbox(settings.home)).collect(session)
+def receiver():
+    return relay_receiver.RelayReceiver(load_settings())
 
 
-def parcel(*events):
-    return relay.pack(encode(events))
+def collect(session, *batches):
+    """Each call is a scheduler that has just started. A batch is a Variable's value, or a list of events."""
+    started = receiver()
+    started.announce(session, replace_key=True)
+    for batch in batches:
+        value = batch if isinstance(batch, str) else packed(session, encode(batch))
+        session.add(Variable(key=f"{variables.WORKER_BATCH}{next(NUMBERS)}", val=value))
+    return started.collect(session)
+
+
+def packed(session, data):
+    return encryption.pack(data, variable(session, variables.PUBLIC_KEY).val)
+
+
+def variable(session, key):
+    return session.scalar(select(Variable).where(Variable.key == key))
 
 
 def keys(session):
-    return session.scalars(select(Variable.key).order_by(Variable.id)).all()
+    found = session.scalars(select(Variable.key).order_by(Variable.id))
+    return [key for key in found if key not in (variables.PUBLIC_KEY, variables.COLLECTED_AT)]
+
+
+def keys_after_storing(session):
+    Sender(load_settings()).drain(60)
+    receiver().delete_stored(session)
+    return keys(session)
+
+
+@pytest.fixture
+def worker(session, monkeypatch):
+    """A relay whose requests go straight to Airflow's database."""
+    monkeypatch.setattr(supervisor, "get_variable", lambda key: getattr(variable(session, key), "val", None))
+    monkeypatch.setattr(supervisor, "put_variable", lambda key, value, _: session.add(Variable(key=key, val=value)))
+    return relay.Relay()
 
 
 def recorded(home):
@@ -72,19 +109,19 @@ def test_variables_of_the_first_release_are_collected_whole(session, home):
         ("shop.load", ["START", "COMPLETE"]),
         ("step", ["START", "COMPLETE"]),
     ]
-    assert keys(session) == []
+    assert keys_after_storing(session) == []
 
 
 def test_try_ended_from_outside_has_time_to_end_its_own_runs(session, home):
     task = a_try()
     ends_itself, dies = under(task, "ends_itself"), under(task, "dies")
-    collect(session, parcel(task.started(AT)), parcel(ends_itself.started(AT), dies.started(AT)))
-    page = RunRegistry(load_settings()).page("shop", "a")
-    page.record([task.closed(AT, "aborted", "It was cleared while it ran.")])
-    assert page.close_orphans(timedelta(hours=1))
-    collect(session, parcel(under(dies, "nested").started(AT), ends_itself.closed(AT, "succeeded")))
+    collect(session, [task.started(AT)], [ends_itself.started(AT), dies.started(AT)])
+    entry = RunRegistry(load_settings()).entry("shop", "a")
+    entry.record([task.closed(AT, "aborted", "It was cleared while it ran.")])
+    assert entry.close_orphans(timedelta(hours=1))
+    collect(session, [under(dies, "nested").started(AT), ends_itself.closed(AT, "succeeded")])
     for _ in range(2):
-        assert not page.close_orphans(timedelta(0))
+        assert not entry.close_orphans(timedelta(0))
     assert {run.job: run.types for run in recorded(home)} == {
         "shop.load": ["START", "ABORT"],
         "ends_itself": ["START", "COMPLETE"],
@@ -95,25 +132,24 @@ def test_try_ended_from_outside_has_time_to_end_its_own_runs(session, home):
 
 def test_try_that_succeeds_leaves_its_runs_open(session, home):
     task = a_try()
-    collect(session, parcel(task.started(AT), under(task, "daemon").started(AT), task.closed(AT, "succeeded")))
-    RunRegistry(load_settings()).page("shop", "a").close_orphans(timedelta(0))
+    collect(session, [task.started(AT), under(task, "daemon").started(AT), task.closed(AT, "succeeded")])
+    RunRegistry(load_settings()).entry("shop", "a").close_orphans(timedelta(0))
     assert [run.types for run in recorded(home) if run.job == "daemon"] == [["START"]]
 
 
 def test_ending_that_waited_on_the_worker_does_not_close_a_try_again(session, home):
     task = a_try()
     RunRegistry(load_settings()).record([task.started(AT), task.closed(AT, "failed", "killed")])
-    collect(session, parcel(task.started(AT), task.closed(AT, "failed", "exit 1")))
+    collect(session, [task.started(AT), task.closed(AT, "failed", "exit 1")])
     assert [run.types for run in recorded(home)] == [["START", "FAIL"]]
 
 
-def test_events_that_a_task_takes_from_the_schedulers_outbox_are_not_lost(session, home, monkeypatch):
+def test_events_that_a_task_takes_from_the_schedulers_outbox_are_not_lost(session, home, worker):
     """A task that starts while the sender restarts takes that outbox for a worker's."""
     task = a_try()
     RunRegistry(load_settings()).record([task.started(AT), task.closed(AT, "succeeded")])
-    monkeypatch.setattr(relay, "_require_collector", lambda: None)
-    monkeypatch.setattr(relay, "_set", lambda key, value, _: session.add(Variable(key=key, val=value)))
-    relay.Relay().finish()
+    collect(session)
+    worker.finish()
     assert Outbox(home).take() is None
     collect(session)
     assert [run.types for run in recorded(home)] == [["START", "COMPLETE"]]
@@ -121,17 +157,68 @@ def test_events_that_a_task_takes_from_the_schedulers_outbox_are_not_lost(sessio
 
 def test_damage_costs_no_other_event(session, home):
     good = encode([under(a_try(), "step").started(AT)])
-    collect(session, "not a parcel", relay.pack(b'{"cut\n[]\n' + good))
+    collect(session)
+    collect(session, "not a batch", packed(session, b'{"cut\n[]\n' + good))
     assert Outbox(home).take().data.endswith(good)
-    assert keys(session) == [f"unreadable.{relay.PREFIX}worker.0"]
+    [left] = keys_after_storing(session)
+    assert (left.partition(".")[0], variable(session, left).val) == ("unreadable", "not a batch")
 
 
 def test_variables_stop_at_their_limit_while_the_scheduler_cannot_collect_them(session, home, monkeypatch):
     home.write_text("a file, not a folder")
     monkeypatch.setattr(relay_receiver, "MOST_WAITING", 2)
-    names = [f"{relay.PREFIX}task.{number}" for number in range(4)] + ["a user's", relay.PRESENCE]
+    names = [f"{variables.TRY_BATCH}{number}" for number in range(4)] + ["a user's"]
     session.add_all(Variable(key=name, val="0") for name in names)
     with pytest.raises(NotADirectoryError):
         Collector(load_settings()).step(session)
     assert keys(session) == names[:2] + names[4:]
-    assert int(session.scalar(select(Variable).where(Variable.key == relay.PRESENCE)).val) > time.time() - 3600
+    assert int(variable(session, variables.COLLECTED_AT).val) > time.time() - 3600
+
+
+def test_batch_outlives_a_pod_that_is_replaced_before_the_store_has_it(session, home):
+    task = a_try()
+    assert collect(session, [task.started(AT), task.closed(AT, "succeeded")]) == 1
+    receiver().delete_stored(session)
+    assert (collect(session), len(keys(session))) == (0, 1)
+    shutil.rmtree(home)
+    receiver().delete_stored(session)
+    assert collect(session) == 1
+    assert [run.types for run in recorded(home)] == [["START", "COMPLETE"]]
+    assert keys_after_storing(session) == []
+
+
+def test_copies_of_what_the_outbox_has_are_the_first_to_go_at_the_limit(session, monkeypatch):
+    monkeypatch.setattr(relay_receiver, "MOST_WAITING", 2)
+    collect(session, [a_try().started(AT)], [a_try().started(AT)])
+    session.add(Variable(key=f"{variables.TRY_BATCH}new", val="0"))
+    relay_receiver.trim(session)
+    assert keys(session) == [f"{variables.TRY_BATCH}new"]
+
+
+def test_only_a_scheduler_can_read_a_batch_also_after_a_key_rotation(session, home, worker, monkeypatch):
+    old, new = Fernet.generate_key().decode(), Fernet.generate_key().decode()
+    monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", old)
+    collect(session)
+    worker.send([a_try().started(AT)])
+    value = variable(session, keys(session)[0]).val
+    with pytest.raises(zlib.error):
+        zlib.decompress(base64.b64decode(value.rpartition(":")[2]))
+    with pytest.raises(ValueError, match="another key"):
+        encryption.unpack(value, [encryption.private_key(new)])
+    monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", f"{new},{old}")
+    collect(session)
+    assert [run.job for run in recorded(home)] == ["shop.load"]
+
+
+def test_worker_makes_no_variable_before_a_scheduler_has_announced_itself(session, worker):
+    with pytest.raises(RunlinkError, match="No scheduler collects"):
+        worker.send([a_try().started(AT)])
+    assert session.scalars(select(Variable)).all() == []
+
+
+def test_time_of_collection_that_one_team_owned_becomes_every_teams(session):
+    session.add(Team(name="first"))
+    session.add(Variable(key=variables.COLLECTED_AT, val="1", team_name="first"))
+    collect(session)
+    for key in (variables.COLLECTED_AT, variables.PUBLIC_KEY):
+        assert MetastoreBackend().get_variable(key, team_name="second", session=session)

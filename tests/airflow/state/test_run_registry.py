@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from runlink.airflow.state.run_registry import Page
+from runlink.airflow.state.run_registry import DagRunEntry
 from runlink.core.context import RunContext, RunRef, new_run_id
 from runlink.core.events import Run
 from runlink.core.times import now
@@ -24,22 +24,22 @@ def test_child_run_is_failed_only_if_its_process_dies_without_ending_it(
     home, tmp_path, monkeypatch, is_killed, endings
 ):
     recorded = []
-    page, task = (
-        Page(tmp_path / "page", recorded.extend),
+    entry, task = (
+        DagRunEntry(tmp_path / "entry", recorded.extend),
         Run(RunContext(RunRef("default", "dag.task", new_run_id(now())))),
     )
-    page.record([task.started(now())])
+    entry.record([task.started(now())])
     monkeypatch.setenv("RUNLINK_OUTBOX_COLLECTED", "1")
-    monkeypatch.setenv("RUNLINK_OPEN_RUNS", str(page.children(task.context.run.run_id)))
+    monkeypatch.setenv("RUNLINK_OPEN_RUNS", str(entry.children(task.context.run.run_id)))
 
     with subprocess.Popen([sys.executable, "-c", CHILD], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         child.stdout.readline()
-        page.record([task.closed(now(), "failed", "Marked as failed by hand.")])
+        entry.record([task.closed(now(), "failed", "Marked as failed by hand.")])
         assert len(recorded) == 2
         if is_killed:
             child.kill()
         child.communicate(b"\n")
-    page.close_orphans(timedelta(0))
-    page.close_orphans(timedelta(0))
+    entry.close_orphans(timedelta(0))
+    entry.close_orphans(timedelta(0))
 
     assert [event["job"]["name"] for event in recorded if event["eventType"] == "FAIL"] == endings

@@ -121,12 +121,20 @@ class DbtLineageOperator(BaseOperator):
         # Imported here, so that parsing a DAG stays quick.
         from runlink.airflow.operators import dbt_task as task
         from runlink.airflow.operators.dbt_assets import Announcer
+        from runlink.airflow.task.relay import relay_emitted
         from runlink.dbt.running.build import Build
 
         options, settings = self._options(), task.settings_with(self.artifacts)
         announcer = Announcer(self.assets) if self.assets and "outlet_events" in context else None
         open_storage = task.storage_opener(self.artifacts_conn_id)
-        self._build = Build(options, settings, self._echo, open_storage, announcer.look_up if announcer else None)
+
+        def on_progress(project: Any, started: Any) -> None:
+            # While dbt runs, only its follower calls this, and nothing else uses the socket to the supervisor.
+            relay_emitted()
+            if announcer:
+                announcer.look_up(project, started)
+
+        self._build = Build(options, settings, self._echo, open_storage, on_progress)
         resume, save_as = task.attempt_names(context) if self.resume_on_retry else (None, None)
         source = task.project_source(settings, options.project_dir, self.git_sha, context)
         summary = self._build.run(source, task.current_task_run(), resume=resume, save_as=save_as)

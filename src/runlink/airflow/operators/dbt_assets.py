@@ -7,9 +7,9 @@ from typing import Any
 
 from airflow.sdk import Asset
 from airflow.sdk.exceptions import AirflowRuntimeError
-from airflow.sdk.execution_time.comms import AssetResult, GetAssetByUri
 
-from runlink.airflow._compat.internals import ask_supervisor
+from runlink.airflow._compat import supervisor
+from runlink.core.errors import RunlinkError
 from runlink.dbt.artifacts import Node
 from runlink.dbt.project import Project
 from runlink.dbt.running.summary import Summary
@@ -55,11 +55,11 @@ class Announcer:
     def _as_airflow_has_it(self, asset: Asset) -> Asset:
         """An event triggers a DAG only if it has the asset's name too, and the DAG may have chosen any."""
         try:
-            answer = ask_supervisor(GetAssetByUri(uri=asset.uri)) if self._airflow_answers else None
-        except AirflowRuntimeError as error:
+            answer = supervisor.asset_at(asset.uri) if self._airflow_answers else None
+        except (AirflowRuntimeError, RunlinkError) as error:
             log.warning("Airflow did not say which assets it has, so DAGs that wait for one may not start: %s", error)
             answer, self._airflow_answers = None, False
-        if isinstance(answer, AssetResult):
+        if answer:
             return Asset(name=answer.name, uri=answer.uri, extra=answer.extra or {})
         return asset
 

@@ -5,14 +5,19 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from airflow.models import DagRun, TaskInstance
-from airflow.models.asset import AssetEvent, association_table
-from airflow.models.renderedtifields import RenderedTaskInstanceFields
-from airflow.models.taskinstancehistory import TaskInstanceHistory
-from airflow.models.xcom import XComModel
-from airflow.utils.types import DagRunTriggeredByType, DagRunType
 from sqlalchemy import and_, select, tuple_
 
+from runlink.airflow._compat.models import (
+    AssetEvent,
+    DagRun,
+    DagRunTriggeredByType,
+    DagRunType,
+    RenderedTaskInstanceFields,
+    TaskInstance,
+    TaskInstanceHistory,
+    XComModel,
+    association_table,
+)
 from runlink.airflow.state.runs import TryKey, named_run, task_ref
 from runlink.core import facets
 from runlink.core.context import RunRef

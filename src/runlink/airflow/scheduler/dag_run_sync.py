@@ -1,4 +1,4 @@
-"""Brings one DAG run's page of the ledger into line with Airflow's records."""
+"""Opens and closes the runs of one DAG run, as Airflow's database shows them."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -8,8 +8,8 @@ from typing import Any
 from runlink.airflow._compat.internals import conf
 from runlink.airflow.scheduler import metadata_db, outcomes
 from runlink.airflow.scheduler.causes import causes_facet
-from runlink.airflow.scheduler.outcomes import EndedTry, Ending, Marking
-from runlink.airflow.state.run_registry import Page
+from runlink.airflow.scheduler.outcomes import EndedTry, Marking, Result
+from runlink.airflow.state.run_registry import DagRunEntry
 from runlink.airflow.state.runs import TryKey, dag_ref, dag_source, describe_dag_run, describe_try, task_ref
 from runlink.core import facets
 from runlink.core.facets import Json
@@ -23,14 +23,14 @@ def overtime() -> timedelta:
     return timedelta(seconds=conf.getfloat("core", "task_success_overtime", fallback=20))
 
 
-def close_open_run(page: Page, run_id: str, at: datetime, ending: Ending) -> None:
-    if start := page.start_of(run_id):
-        page.record([closing_event(start, at, *ending)])
+def close_open_run(entry: DagRunEntry, run_id: str, at: datetime, result: Result) -> None:
+    if start := entry.start_of(run_id):
+        entry.record([closing_event(start, at, *result)])
 
 
 class DagRunSync:
-    def __init__(self, settings: Settings, page: Page, dag_run: Any, session: Any) -> None:
-        self.page = page
+    def __init__(self, settings: Settings, entry: DagRunEntry, dag_run: Any, session: Any) -> None:
+        self.entry = entry
         self.session = session
         self.dag_run_id = dag_ref(settings.namespace, dag_run).run_id
         self._settings = settings
@@ -42,45 +42,45 @@ class DagRunSync:
     def open_dag_run(self, at: datetime | None = None) -> None:
         """A clear gives the DAG run a new ID, so one that it interrupted is closed here."""
         dag_run = self._dag_run
-        if self.page.is_closed(self.dag_run_id) or self.page.start_of(self.dag_run_id):
+        if self.entry.is_closed(self.dag_run_id) or self.entry.start_of(self.dag_run_id):
             return
         for clears in range(dag_run.clear_number or 0):
             earlier = dag_ref(self._settings.namespace, dag_run, clears).run_id
-            close_open_run(self.page, earlier, dag_run.queued_at or now(), outcomes.CLEARED)
-        self.page.record([self._start(at)])
+            close_open_run(self.entry, earlier, dag_run.queued_at or now(), outcomes.CLEARED)
+        self.entry.record([self._start(at)])
 
-    def close_dag_run(self, ending: Ending | None = None) -> None:
+    def close_dag_run(self, result: Result | None = None) -> None:
         self.open_dag_run()
-        if self.page.is_closed(self.dag_run_id):
+        if self.entry.is_closed(self.dag_run_id):
             return
-        start = self.page.start_of(self.dag_run_id) or self._start(None)
+        start = self.entry.start_of(self.dag_run_id) or self._start(None)
         if "jobDependencies" not in start["run"]["facets"]:  # A triggering task can leave its note after the start.
             start["run"]["facets"] |= causes_facet(self.session, self._settings.namespace, self._dag_run)
-        ending = ending or outcomes.of_recorded_dag_run(self._dag_run, self._markings)
-        self.page.record([closing_event(start, self._dag_run.end_date or now(), *ending)])
+        result = result or outcomes.of_recorded_dag_run(self._dag_run, self._markings)
+        self.entry.record([closing_event(start, self._dag_run.end_date or now(), *result)])
 
     def close_try(
-        self, key: TryKey, operator: str | None, started_at: datetime | None, ended_at: datetime, ending: Ending
+        self, key: TryKey, operator: str | None, started_at: datetime | None, ended_at: datetime, result: Result
     ) -> None:
-        if not self.page.is_closed(self.try_id(key)):
-            self.page.record(self._events(key, operator, started_at or ended_at, ended_at, ending))
+        if not self.entry.is_closed(self.try_id(key)):
+            self.entry.record(self._events(key, operator, started_at or ended_at, ended_at, result))
 
     def close_tries(self, tries: Iterable[EndedTry], *, patiently: bool = True) -> bool:
         """Close each try that no hook closed. Returns whether none is left to wait for."""
-        watch, moment, events, settled = self.page.watched(), now(), list[Json](), True
+        watch, moment, events, settled = self.entry.watched(), now(), list[Json](), True
         for ended in tries:
-            if self.page.is_closed(run_id := self.try_id(ended.key)):
+            if self.entry.is_closed(run_id := self.try_id(ended.key)):
                 continue
-            began = self.page.start_of(run_id) is not None
+            began = self.entry.start_of(run_id) is not None
             if not began and (ended.state == "removed" or (watch and watch.since and ended.ended_at < watch.since)):
                 continue
-            ending = outcomes.of_try(ended, self._dag_run, self._markings, began=began)
-            interrupted = ending.outcome == "aborted" or ending == outcomes.by_hand(ending.outcome)
+            result = outcomes.of_try(ended, self._dag_run, self._markings, began=began)
+            interrupted = result.outcome == "aborted" or result == outcomes.by_hand(result.outcome)
             if patiently and not interrupted and moment < outcomes.due_at(ended, overtime()):
                 settled = False
                 continue
-            events += self._events(ended.key, ended.operator, ended.started_at, ended.ended_at, ending)
-        self.page.record(events)
+            events += self._events(ended.key, ended.operator, ended.started_at, ended.ended_at, result)
+        self.entry.record(events)
         return settled
 
     def _start(self, at: datetime | None) -> Json:
@@ -92,19 +92,19 @@ class DagRunSync:
         return run.started(at or max(times, default=dag_run.end_date or now()))
 
     def _events(
-        self, key: TryKey, operator: str | None, started_at: datetime, ended_at: datetime, ending: Ending
+        self, key: TryKey, operator: str | None, started_at: datetime, ended_at: datetime, result: Result
     ) -> list[Json]:
-        if start := self.page.start_of(self.try_id(key)):
-            return [closing_event(start, ended_at, *ending)]
+        if start := self.entry.start_of(self.try_id(key)):
+            return [closing_event(start, ended_at, *result)]
         owners = self._task_owners.get(key.task_id) if "," in (self._owners or "") else self._owners
         run = describe_try(self._settings, self._dag_run, key, operator, owners, self._source)
         start = run.started(started_at)
-        return [start, closing_event(start, ended_at, *ending)]
+        return [start, closing_event(start, ended_at, *result)]
 
     @cached_property
     def _source(self) -> Json:
         """The commit that the DAG run started at, although the checkout may have moved on."""
-        if start := self.page.start_of(self.dag_run_id, even_if_closed=True):
+        if start := self.entry.start_of(self.dag_run_id, even_if_closed=True):
             return {key: facet for key, facet in start["job"]["facets"].items() if key == "sourceCodeLocation"}
         file = getattr(self._dag_model, "fileloc", None)
         return facets.source_code(dag_source(self._settings, file, self._dag_run.bundle_version))

@@ -1,22 +1,24 @@
-"""Reads Airflow's own records of runs and tries."""
+"""Reads DAG runs and tries from Airflow's database."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
-from airflow import settings
-from airflow.jobs.job import Job
-from airflow.models import DagModel, DagRun, Log, TaskInstance
-from airflow.models.serialized_dag import SerializedDagModel
-from airflow.models.taskinstancehistory import TaskInstanceHistory
-from airflow.utils.types import DagRunTriggeredByType
 from sqlalchemy import and_, or_, select, tuple_
 
-from runlink.airflow._compat.internals import conf
+from runlink.airflow._compat.models import (
+    DagModel,
+    DagRun,
+    DagRunTriggeredByType,
+    Log,
+    SerializedDagModel,
+    TaskInstance,
+    TaskInstanceHistory,
+    airflow_settings,
+)
 from runlink.airflow.scheduler.outcomes import EndedTry, Marking
 from runlink.airflow.state.runs import TryKey
-from runlink.core.times import now
 
 _ENDED = ("success", "failed", "skipped", "upstream_failed", "removed", "up_for_retry")
 _COLUMNS = ("task_id", "try_number", "map_index", "state", "operator", "start_date", "end_date", "updated_at", "pid")
@@ -42,8 +44,8 @@ def is_test_run(dag_run: Any) -> bool:
 
 
 def thread_session() -> Any:
-    assert settings.Session is not None
-    return settings.Session()
+    assert airflow_settings.Session is not None
+    return airflow_settings.Session()
 
 
 def dag_model(session: Any, dag_run: Any) -> Any:
@@ -96,14 +98,6 @@ def has_unfinished_try(session: Any, dag_run: Any) -> bool:
         TaskInstance.dag_id == dag_run.dag_id, TaskInstance.run_id == dag_run.run_id, TaskInstance.state.not_in(_ENDED)
     )
     return session.scalar(query.limit(1)) is not None
-
-
-def leading_scheduler_host(session: Any) -> str | None:
-    """The host of the oldest scheduler that is alive."""
-    silence = timedelta(seconds=conf.getint("scheduler", "scheduler_health_check_threshold"))
-    alive = (Job.job_type == "SchedulerJob", Job.state == "running", Job.latest_heartbeat > now() - silence)
-    host: str | None = session.scalar(select(Job.hostname).where(*alive).order_by(Job.id).limit(1))
-    return host
 
 
 def markings(session: Any, dag_run: Any) -> list[Marking]:

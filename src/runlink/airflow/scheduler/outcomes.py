@@ -1,4 +1,4 @@
-"""How a run ended, judged from Airflow's records alone."""
+"""How a run ended, judged from Airflow's database alone."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -12,7 +12,7 @@ _REQUEST_TIME = timedelta(seconds=10)
 _RELAY_TIME = timedelta(seconds=3)
 
 
-class Ending(NamedTuple):
+class Result(NamedTuple):
     outcome: Outcome
     reason: str | None = None
     wrote: bool = False
@@ -40,16 +40,16 @@ class Marking(NamedTuple):
     is_clear: bool = False
 
 
-CLEARED = Ending("aborted", "It was cleared while it ran.")
-DELETED = Ending("aborted", "Airflow no longer has a record of it.")
-_TIMED_OUT = Ending("aborted", "Its DAG run timed out.")
-_KILLED = Ending("failed", "The task ended without reporting an error: its process was killed, lost or never started.")
-_TRY_ENDINGS = {
+CLEARED = Result("aborted", "It was cleared while it ran.")
+DELETED = Result("aborted", "Airflow no longer has a record of it.")
+_TIMED_OUT = Result("aborted", "Its DAG run timed out.")
+_KILLED = Result("failed", "The task ended without reporting an error: its process was killed, lost or never started.")
+_TRY_RESULTS = {
     "failed": _KILLED,
     "up_for_retry": _KILLED,
-    "skipped": Ending("skipped", "A branch or an upstream skip left it out."),
-    "upstream_failed": Ending("skipped", "An upstream task failed."),
-    "removed": Ending("aborted", "The task was removed from the DAG."),
+    "skipped": Result("skipped", "A branch or an upstream skip left it out."),
+    "upstream_failed": Result("skipped", "An upstream task failed."),
+    "removed": Result("aborted", "The task was removed from the DAG."),
 }
 _OUTCOMES: dict[str, Outcome] = {"success": "succeeded", "failed": "failed", "skipped": "skipped"}
 _DAG_FAILURES = {
@@ -59,41 +59,41 @@ _DAG_FAILURES = {
 }
 
 
-def by_hand(outcome: Outcome) -> Ending:
-    return Ending(outcome, f"Marked as {outcome} by hand.")
+def by_hand(outcome: Outcome) -> Result:
+    return Result(outcome, f"Marked as {outcome} by hand.")
 
 
-def of_dag_run(outcome: Outcome, message: str) -> Ending:
+def of_dag_run(outcome: Outcome, message: str) -> Result:
     """`message` is the one that Airflow passes to its hook."""
     if "manually" in message:
         return by_hand(outcome)
     if outcome == "succeeded":
-        return Ending(outcome, wrote=True)
-    return Ending(outcome, _DAG_FAILURES.get(message, "The DAG run failed."))
+        return Result(outcome, wrote=True)
+    return Result(outcome, _DAG_FAILURES.get(message, "The DAG run failed."))
 
 
-def of_recorded_dag_run(dag_run: Any, markings: Sequence[Marking]) -> Ending:
+def of_recorded_dag_run(dag_run: Any, markings: Sequence[Marking]) -> Result:
     return of_dag_run(_OUTCOMES[dag_run.state], "manually" if _was_marked(None, dag_run.end_date, markings) else "")
 
 
-def of_try(ended: EndedTry, dag_run: Any, markings: Sequence[Marking], *, began: bool) -> Ending:
+def of_try(ended: EndedTry, dag_run: Any, markings: Sequence[Marking], *, began: bool) -> Result:
     """`began` says that the try is known to have started on a worker."""
     if ended.state in _OUTCOMES and _was_marked(ended.key.task_id, ended.changed_at, markings):
         return by_hand(_OUTCOMES[ended.state])
     if ended.state == "success":
-        return Ending("succeeded", wrote=began)
+        return Result("succeeded", wrote=began)
     if ended.superseded and ended.state == "failed" and _was_cleared(ended, dag_run, markings):
         return CLEARED
     # Only a timeout ends the DAG run first and skips its tasks afterwards.
     if ended.state == "skipped" and dag_run.state == "failed" and _timed_out(ended, dag_run):
         return _TIMED_OUT if began else _TIMED_OUT._replace(outcome="skipped")
     if ended.deferred and ended.state in _OUTCOMES:
-        return Ending(_OUTCOMES[ended.state], "Its trigger ended it.")
-    return _TRY_ENDINGS.get(ended.state, _KILLED)
+        return Result(_OUTCOMES[ended.state], "Its trigger ended it.")
+    return _TRY_RESULTS.get(ended.state, _KILLED)
 
 
 def due_at(ended: EndedTry, overtime: timedelta) -> datetime:
-    """When the try's own process can no longer report its ending, which would say more than the records do."""
+    """When the try's own process can no longer report its result, which would say more than the database does."""
     if not ended.had_process:
         return ended.changed_at
     # Airflow records a success or a retry ahead of the task's callbacks and hooks, and the rest as the process exits.

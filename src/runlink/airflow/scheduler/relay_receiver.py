@@ -1,6 +1,7 @@
-"""The scheduler's end of the relay: takes workers' events out of Airflow's database."""
+"""Takes the events that workers have relayed out of Airflow's Variables."""
 
 import logging
+import os
 import time
 import zlib
 from contextlib import suppress
@@ -10,20 +11,24 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
-from airflow.models.variable import Variable
-from sqlalchemy import delete, select
+from sqlalchemy import and_, delete, func, select
 
+from runlink.airflow._compat.internals import conf
+from runlink.airflow._compat.models import Variable
+from runlink.airflow.state import encryption, variables
 from runlink.airflow.state.run_registry import RunRegistry
-from runlink.airflow.task import relay
 from runlink.core.events import is_closing
 from runlink.core.facets import Json
+from runlink.core.settings import Settings
 from runlink.delivery.outbox import Outbox
+from runlink.delivery.queue import write_whole
+from runlink.delivery.routes import STORE, TRANSPORT
 
 log = logging.getLogger(__name__)
 
-BATCH = 50
+AT_ONCE = 50
 MOST_WAITING = 50_000
-_IS_PARCEL = Variable.key.startswith(relay.PREFIX)
+_IS_BATCH = Variable.key.startswith(variables.BATCH)
 
 
 class _Line(NamedTuple):
@@ -45,32 +50,71 @@ class _Line(NamedTuple):
 
 
 class RelayReceiver:
-    def __init__(self, ledger: RunRegistry, outbox: Outbox) -> None:
-        self._ledger = ledger
-        self._outbox = outbox
+    """A batch is copied to the outbox, and deleted only once it is in the store: the outbox may be on a pod's disk.
+
+    Meanwhile its description says which outbox took it, and when. A scheduler with another outbox takes it again.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._registry = RunRegistry(settings)
+        self._outbox = Outbox(settings.home, settings.outbox_limit)
+        self._destination = TRANSPORT if settings.store == "none" else STORE
+        # Every scheduler has the Fernet keys, the old ones too during a rotation. A site may have none.
+        secrets = [*conf.get("core", "fernet_key", fallback="").split(","), conf.get("database", "sql_alchemy_conn")]
+        self._keys = [encryption.private_key(secret.strip()) for secret in secrets if secret.strip()]
         self._places: dict[str, Path] = {}
-        """For a run, where the ledger keeps the STARTs of the runs under its try. Read again when one is missing."""
+        """For a run, the folder with the STARTs of the runs under its try. Read again when one is missing."""
         self._may_reread = True
 
-    def collect(self, session: Any) -> int:
-        """Move the oldest parcels from Airflow's database to the outbox. Returns how many there were."""
-        parcels = session.scalars(select(Variable).where(_IS_PARCEL).order_by(Variable.id).limit(BATCH)).all()
-        for parcel in parcels:
-            try:
-                self._take(relay.unpack(parcel.val), as_they_are=parcel.key.startswith(relay.AS_THEY_ARE))
-            except (zlib.error, ValueError, LookupError, TypeError):
-                log.warning("The Variable %s holds no readable events, and is renamed to unreadable.*", parcel.key)
-                parcel.key = f"unreadable.{parcel.key}"[:250]
-            else:
-                session.execute(delete(Variable).where(Variable.id == parcel.id))
-            session.commit()
-        return len(parcels)
+    def announce(self, session: Any, *, replace_key: bool) -> None:
+        """Tell the workers of every team that a scheduler collects, and which key to encrypt to."""
+        for key, value, description in (
+            (variables.PUBLIC_KEY, encryption.public_key(self._keys[0]), "Workers encrypt lineage events to this."),
+            (variables.COLLECTED_AT, str(int(time.time())), "When a scheduler last looked for lineage events."),
+        ):
+            variable = session.scalar(select(Variable).where(Variable.key == key)) or Variable(key=key)
+            if replace_key or key != variables.PUBLIC_KEY or not variable.val:
+                variable.val, variable.description = value, description
+            for team in ("team_id", "team_name"):  # Airflow 3.1 has the first.
+                setattr(variable, team, None)
+            session.add(variable)
+        session.commit()
 
-    def _take(self, data: bytes, *, as_they_are: bool) -> None:
+    def collect(self, session: Any) -> int:
+        """Copy the oldest batches from Airflow's database to the outbox. Returns how many there were."""
+        mark = self._mark()
+        is_new = ~func.coalesce(Variable.description, "").startswith(mark)
+        batches = session.scalars(select(Variable).where(_IS_BATCH, is_new).order_by(Variable.id).limit(AT_ONCE)).all()
+        for batch in batches:
+            try:
+                data = encryption.unpack(batch.val or "", self._keys)
+                self._take(data, is_registered=batch.key.startswith(variables.REGISTERED_BATCH))
+            except (zlib.error, ValueError, LookupError, TypeError):
+                log.warning("The Variable %s holds no readable events, and is renamed to unreadable.*", batch.key)
+                batch.key = f"unreadable.{batch.key}"[:250]
+            else:
+                batch.description = f"{mark}{time.time_ns():020}"
+            session.commit()
+        return len(batches)
+
+    def delete_stored(self, session: Any) -> None:
+        mark = self._mark()
+        is_taken = and_(_IS_BATCH, Variable.description.startswith(mark))
+        if session.scalar(select(Variable.id).where(is_taken).limit(1)) is not None:
+            stored_until = time.time_ns() - int(self._outbox.backlog(self._destination).age * 1e9)
+            _delete(session, is_taken, Variable.description < f"{mark}{stored_until:020}")
+
+    def _mark(self) -> str:
+        """How the description of a batch begins once this outbox has it."""
+        if not (name := self._outbox.new.note("name")):
+            write_whole(self._outbox.new.folder / "name.txt", (name := os.urandom(8).hex()).encode())
+        return f"Lineage events, removed once they are stored. Outbox {name} took them at "
+
+    def _take(self, data: bytes, *, is_registered: bool) -> None:
         self._may_reread = True
         for is_of_a_try, group in groupby(map(_Line.of, data.splitlines()), _Line.is_of_a_try):
             lines = list(group)
-            if is_of_a_try and not as_they_are:
+            if is_of_a_try and not is_registered:
                 for line in lines:
                     self._take_own(line.event)
             else:
@@ -80,12 +124,12 @@ class RelayReceiver:
                         self._note_child(line)
 
     def _take_own(self, event: Json) -> None:
-        page, run_id = self._ledger.page_of(event), event["run"]["runId"]
-        page.record([event])
+        entry, run_id = self._registry.entry_of(event), event["run"]["runId"]
+        entry.record([event])
         if is_closing(event):
             self._places.pop(run_id, None)
         else:
-            self._places[run_id] = page.relayed(run_id)
+            self._places[run_id] = entry.relayed(run_id)
 
     def _note_child(self, line: _Line) -> None:
         match line.event:
@@ -103,22 +147,23 @@ class RelayReceiver:
     def _place(self, run_id: str) -> Path | None:
         if run_id not in self._places and self._may_reread:
             self._may_reread = False
-            self._places = dict(pair for page in self._ledger.pages() for pair in page.relayed_places())
+            self._places = dict(pair for entry in self._registry.entries() for pair in entry.relayed_places())
         return self._places.get(run_id)
 
 
-def show_presence(session: Any) -> None:
-    """Workers stop sending when this is an hour old. A site without such workers never has the Variable."""
-    if presence := session.scalar(select(Variable).where(Variable.key == relay.PRESENCE)):
-        presence.val = str(int(time.time()))
-        session.commit()
-
-
 def trim(session: Any) -> None:
-    """Keep Airflow's database from filling up while nothing can be collected. As in the outbox, the newest are lost."""
-    surplus = select(Variable.id).where(_IS_PARCEL).order_by(Variable.id).offset(MOST_WAITING)
-    if first := session.scalar(surplus.limit(1)):
-        newest = delete(Variable).where(_IS_PARCEL, Variable.id >= first)
-        session.execute(newest.execution_options(synchronize_session=False))
-        session.commit()
-        log.warning("More than %d Variables named %s* wait, so the newest are dropped.", MOST_WAITING, relay.PREFIX)
+    """Keep Airflow's database from filling up while nothing can be stored.
+
+    The copies of what an outbox has taken go first. After that, as in the outbox, the newest are lost.
+    """
+    surplus = select(Variable.id).where(_IS_BATCH).order_by(Variable.id).offset(MOST_WAITING).limit(1)
+    if session.scalar(surplus):
+        _delete(session, _IS_BATCH, Variable.description.contains(" took them at "))
+    if first := session.scalar(surplus):
+        _delete(session, _IS_BATCH, Variable.id >= first)
+        log.warning("More than %d Variables named %s* wait, so the newest are dropped.", MOST_WAITING, variables.BATCH)
+
+
+def _delete(session: Any, *conditions: Any) -> None:
+    session.execute(delete(Variable).where(*conditions).execution_options(synchronize_session=False))
+    session.commit()

@@ -14,15 +14,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from airflow.utils.session import create_session
 from setproctitle import setproctitle
 
 from runlink.airflow._compat import internals
-from runlink.airflow.scheduler.collector import Collector
 from runlink.airflow.scheduler.transport import transport_source
 from runlink.airflow.state.errors import Boundary
 from runlink.core.redaction import add_masker
-from runlink.core.settings import load_settings
+from runlink.core.settings import Settings, load_settings
 from runlink.delivery.sender import Metrics, Sender
 
 log = logging.getLogger(__name__)
@@ -35,7 +33,6 @@ _STOP_SECONDS = 5
 def keep_alive() -> Callable[[], None]:
     """Start the sidecar, and again whenever it dies. Returns the function that stops it."""
     stopping = threading.Event()
-    gc.freeze()  # A collection in either process would touch, and so copy, every page that they share.
     # A fork is ready at once and shares the scheduler's memory, but is safe only before the scheduler's work begins.
     process = _start("fork" if sys.platform == "linux" else "spawn")
 
@@ -80,6 +77,7 @@ def _start(method: str) -> Any:
 
 
 def _serve(scheduler: int) -> None:
+    gc.freeze()  # A collection here would touch, and so copy, all the memory that is shared with the scheduler.
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
@@ -87,14 +85,32 @@ def _serve(scheduler: int) -> None:
         setproctitle("airflow scheduler -- runlink")
     add_masker(internals.mask)
     settings = load_settings()
-    sender = Sender(settings, transport=transport_source(settings), metrics=AirflowMetrics())
+    metrics = None
+    with Boundary("Runlink publishes no metrics.")():
+        metrics = AirflowMetrics()
+    sender = Sender(settings, transport=transport_source(settings), metrics=metrics)
     sender.start()
-    collector, boundary = Collector(settings), Boundary("Runlink cannot reconcile with Airflow's records for now.")
-    while os.getppid() == scheduler and not stopping.is_set():
+
+    def is_wanted() -> bool:
+        return os.getppid() == scheduler and not stopping.is_set()
+
+    with Boundary("Runlink only delivers events. `runlink doctor` says what is lost.")():
+        _collect(settings, is_wanted)
+    while is_wanted():
+        time.sleep(_STEP_SECONDS)
+    sender.stop(_STOP_SECONDS - _STEP_SECONDS)
+
+
+def _collect(settings: Settings, is_wanted: Callable[[], bool]) -> None:
+    # Imported here, so that the sender works on an Airflow whose models have moved.
+    from runlink.airflow._compat.models import create_session
+    from runlink.airflow.scheduler.collector import Collector
+
+    collector, boundary = Collector(settings), Boundary("Runlink cannot reconcile with Airflow's database for now.")
+    while is_wanted():
         busy = False
         with boundary(), create_session() as session:
             busy = collector.step(session)
         if not busy:
             time.sleep(_STEP_SECONDS)
     collector.resign()
-    sender.stop(_STOP_SECONDS - _STEP_SECONDS)

@@ -15,8 +15,7 @@ def transport_source(settings: Settings) -> Callable[[], Json] | None:
         return None
 
     def current() -> Json:
-        from airflow.models.connection import Connection
-
+        from runlink.airflow._compat.models import Connection
         from runlink.delivery.transports import parse_transport
 
         configured = parse_transport(settings.transport) if settings.transport else {}

@@ -1,14 +1,14 @@
 """Which runs have been opened and closed, so that each gets one START and one closing event.
 
-A task, the scheduler, the API server and the reconciler can all witness the same ending. They share a page, a folder
-under `home`/airflow, for each DAG run in progress:
+A task, the scheduler, the API server and the reconciler can all see the same run end. They share a folder under
+`home`/airflow for each DAG run in progress:
 
     watch.json       the DAG run, once the scheduler answers for it
     RUN_ID.open      the run's START
     RUN_ID.closed    the same file, once the run has ended
     RUN_ID.children  the runs that a try has open under it
     RUN_ID.relayed   the same for a try on another machine, as far as its events have arrived
-    stopped/RUN_ID   the ending of a try that began and did not succeed
+    stopped/RUN_ID   the closing event of a try that began and did not succeed
 
 An event is in the outbox before it is marked here, so a crash can repeat an event but not lose one.
 """
@@ -40,29 +40,31 @@ class Watch(msgspec.Struct, frozen=True):
     run_id: str
     namespace: str
     since: datetime | None
-    """For a cleared DAG run: tries that ended before this were recorded on a page that is gone."""
+    """For a cleared DAG run: tries that ended before this were recorded in a folder that is gone."""
 
 
-class Page:
+class DagRunEntry:
+    """One DAG run's folder in the registry."""
+
     def __init__(self, folder: Path, append: Append) -> None:
         self.folder = folder
         self._stopped = folder / "stopped"
         self._append = append
 
     def record(self, events: Sequence[Json]) -> None:
-        """Append the events that are news. A second START is dropped, and a second ending only adds its facets."""
-        news = [event for event in map(self._as_news, events) if event]
-        if not news:
+        """Append the new events. A second START is dropped, and a second closing event only adds its facets."""
+        new = [event for event in map(self._as_new, events) if event]
+        if not new:
             return
-        self._append(news)
+        self._append(new)
         with suppress(OSError):  # The events are safe, and at worst the reconciler repeats them.
             if not self.folder.is_dir():
                 self.folder.mkdir(parents=True, exist_ok=True)
-            for event in news:
+            for event in new:
                 self._mark(event)
             # One that starts as it ends never ran, unless it failed: its own START may still be on its way.
-            unbegun = {event["run"]["runId"] for event in news if event["eventType"] == "START"}
-            for event in filter(is_closing, news):
+            unbegun = {event["run"]["runId"] for event in new if event["eventType"] == "START"}
+            for event in filter(is_closing, new):
                 if event["eventType"] == "FAIL" or event["run"]["runId"] not in unbegun:
                     self._note_stop(event)
 
@@ -120,10 +122,10 @@ class Page:
         return self._read("watch.json", Watch)  # type: ignore[no-any-return]
 
     def remove(self) -> None:
-        (self.folder / "watch.json").unlink(missing_ok=True)  # First, since half a page would look like unclosed runs.
+        (self.folder / "watch.json").unlink(missing_ok=True)  # First: half a folder would look like unclosed runs.
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _as_news(self, event: Json) -> Json | None:
+    def _as_new(self, event: Json) -> Json | None:
         run = event["run"]
         closed = self.is_closed(run["runId"])
         if event["eventType"] == "START":
@@ -143,18 +145,18 @@ class Page:
             except FileNotFoundError:
                 (self.folder / f"{run_id}.closed").touch()
 
-    def _note_stop(self, ending: Json) -> None:
-        run_id, facets = ending["run"]["runId"], ending["run"]["facets"]
+    def _note_stop(self, closing: Json) -> None:
+        run_id, facets = closing["run"]["runId"], closing["run"]["facets"]
         # A try that succeeded may have left work running on purpose.
         if not facets["runlink_outcome"]["wrote"]:
             self._stopped.mkdir(exist_ok=True)
-            (self._stopped / run_id).write_bytes(encode([{key: ending[key] for key in ("eventType", "eventTime")}]))
+            (self._stopped / run_id).write_bytes(encode([{key: closing[key] for key in ("eventType", "eventTime")}]))
             self._close_under(run_id, self.children(run_id))
 
     def _close_under(self, run_id: str, folder: Path) -> None:
-        if folder.is_dir() and (ending := self._read(f"{self._stopped.name}/{run_id}", Json)):
-            at = datetime.fromisoformat(ending["eventTime"])
-            outcome: Outcome = "failed" if ending["eventType"] == "FAIL" else "aborted"
+        if folder.is_dir() and (closing := self._read(f"{self._stopped.name}/{run_id}", Json)):
+            at = datetime.fromisoformat(closing["eventTime"])
+            outcome: Outcome = "failed" if closing["eventType"] == "FAIL" else "aborted"
             for start in abandoned(folder):
                 if start["run"]["runId"] != run_id:
                     self._append([closing_event(start, at, outcome, "Its task ended while it ran.")])
@@ -170,30 +172,30 @@ class RunRegistry:
     def __init__(self, settings: Settings, append: Append | None = None) -> None:
         self.folder = settings.home / "airflow"
         self.lease = Lease(self.folder)
-        """Held by the scheduler that reconciles from this ledger."""
+        """Held by the scheduler that reconciles from this registry."""
         self.standby_mark = self.folder / "standby"
         """Exists while a scheduler on another machine does so instead."""
         self.sweep_mark = self.folder / "swept"
         """Dated at the reconciler's last search for DAG runs that it had not heard of."""
         self._append = append or Outbox(settings.home, settings.outbox_limit).append
 
-    def page(self, dag_id: str, run_id: str) -> Page:
-        return Page(self.folder / hashlib.sha256(f"{dag_id}/{run_id}".encode()).hexdigest()[:32], self._append)
+    def entry(self, dag_id: str, run_id: str) -> DagRunEntry:
+        return DagRunEntry(self.folder / hashlib.sha256(f"{dag_id}/{run_id}".encode()).hexdigest()[:32], self._append)
 
-    def pages(self) -> list[Page]:
-        with suppress(FileNotFoundError), os.scandir(self.folder) as entries:
-            return [Page(Path(entry.path), self._append) for entry in entries if entry.is_dir()]
+    def entries(self) -> list[DagRunEntry]:
+        with suppress(FileNotFoundError), os.scandir(self.folder) as found:
+            return [DagRunEntry(Path(entry.path), self._append) for entry in found if entry.is_dir()]
         return []
 
     def forget(self) -> None:
         self.sweep_mark.unlink(missing_ok=True)
-        for page in self.pages():
-            page.remove()
+        for entry in self.entries():
+            entry.remove()
 
-    def page_of(self, event: Json) -> Page:
+    def entry_of(self, event: Json) -> DagRunEntry:
         place = event["run"]["facets"]["runlink_airflow"]
-        return self.page(place["dagId"], place["dagRunId"])
+        return self.entry(place["dagId"], place["dagRunId"])
 
     def record(self, events: Sequence[Json]) -> None:
         """Record events of one DAG run."""
-        self.page_of(events[0]).record(events)
+        self.entry_of(events[0]).record(events)

@@ -3,16 +3,18 @@
 import contextvars
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from airflow.sdk import Asset, AssetAlias
 
-from runlink.airflow._compat import internals
+from runlink.airflow._compat import internals, supervisor
 from runlink.airflow.state.errors import describe_error
 from runlink.airflow.task import extractors
 from runlink.airflow.task.extractors import Found, Phase
 from runlink.core import facets, names
+from runlink.core.errors import RunlinkError
 from runlink.core.events import Run, dataset_entry
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
@@ -46,7 +48,8 @@ def with_datasets(run: Run, task_instance: Any, phase: Phase) -> Run:
             found.add(result)
             errors += [(name, problem) for problem in result.problems]
         else:
-            errors.append((name, describe_error(result, task, task_instance._ti_context_from_server.dag_run) or ""))
+            dag_run = internals.server_context(task_instance).dag_run
+            errors.append((name, describe_error(result, task, dag_run) or ""))
     return replace(
         run,
         run_facets=found.run_facets | run.run_facets | _extraction_error(errors, len(sources)),
@@ -103,9 +106,9 @@ def _entry(declared: Any) -> Json | None:
     if uri := getattr(declared, "uri", None) or getattr(declared, "url", None):
         return dataset_entry(asset_dataset(uri))
     if type(declared).__name__ == "AssetNameRef":
-        from airflow.sdk.execution_time.comms import GetAssetByName
-
-        uri = getattr(internals.ask_supervisor(GetAssetByName(name=declared.name)), "uri", declared.name)
+        uri = declared.name
+        with suppress(RunlinkError):
+            uri = getattr(supervisor.asset_named(declared.name), "uri", uri)
         return dataset_entry(asset_dataset(uri))
     return None
 

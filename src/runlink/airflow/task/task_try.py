@@ -30,12 +30,12 @@ class TaskTry:
     def __init__(self, settings: Settings, task_instance: Any) -> None:
         self.task_instance = task_instance
         self._settings = settings
-        self._server = task_instance._ti_context_from_server
+        self._server = internals.server_context(task_instance)
         self._bundle = getattr(task_instance, "bundle_instance", None)
         self._in_process = self._bundle is None  # As under `airflow dags test`.
-        self._ledger = ledger = RunRegistry(settings, emit if self._in_process else None)
+        self._registry = registry = RunRegistry(settings, emit if self._in_process else None)
         # Chosen once, or the try's end could overtake its start.
-        self._is_local = self._in_process or (ledger.lease.has_live_holder() and os.access(ledger.folder, os.W_OK))
+        self._is_local = self._in_process or (registry.lease.has_live_holder() and os.access(registry.folder, os.W_OK))
         self._relay = Relay()
         self._undo = ExitStack()
         self._started = self._ended = self._terminated = False
@@ -53,7 +53,7 @@ class TaskTry:
             self._record([self._start_event()])
             self._started = True
         if not self._is_local:
-            self._relay.follow()
+            self._relay.begin()
 
     def end(self, outcome: Outcome, error: BaseException | str | None = None) -> None:
         if self._ended:
@@ -62,22 +62,21 @@ class TaskTry:
         phase: Phase = "failure" if outcome == "failed" else "complete"
         run = self._run if outcome == "skipped" else with_datasets(self._run, self.task_instance, phase)
         if self._terminated and outcome != "succeeded" and not self._in_process:
-            # Only Airflow's records say whether it was cleared, marked by hand, timed out with its DAG or evicted.
-            ending = _progress(run)
+            # Only Airflow's database says whether it was cleared, marked by hand, timed out with its DAG or evicted.
+            event = _progress(run)
         elif outcome == "failed":
-            ending = run.closed(now(), outcome, describe_error(error, self.task_instance.task, self._server.dag_run))
+            event = run.closed(now(), outcome, describe_error(error, self.task_instance.task, self._server.dag_run))
         else:
-            ending = run.closed(now(), outcome, "The task skipped itself." if outcome == "skipped" else None)
-        self._record([ending] if self._started else [self._start_event(), ending])
+            event = run.closed(now(), outcome, "The task skipped itself." if outcome == "skipped" else None)
+        self._record([event] if self._started else [self._start_event(), event])
 
     def leave(self) -> None:
         """The process is about to exit, or under `dags test` to go on to another task."""
         with self._undo:
             if self.task_instance.state == "skipped":  # Airflow 3.1 has no hook for it.
                 self.end("skipped")
-            elif (
-                not self._ended and internals.collected_hook_lineage()
-            ):  # It will resume in a process that knows nothing.
+            elif not self._ended and internals.collected_hook_lineage():
+                # It will resume in a process that knows nothing of these.
                 self._record([_progress(with_datasets(self._run, self.task_instance, "pause"))])
             if not self._is_local:
                 self._relay.finish()
@@ -87,7 +86,7 @@ class TaskTry:
         return self._run.started(resumed_from or self.task_instance.start_date)
 
     def _record(self, events: Sequence[Json]) -> None:
-        routes = [self._ledger.record, self._relay.send] if self._is_local else [self._relay.send, emit]
+        routes = [self._registry.record, self._relay.send] if self._is_local else [self._relay.send, emit]
         with Boundary("Runlink could not hand over its events, and tries another route.")():
             routes[0](events)
             return
@@ -103,8 +102,8 @@ class TaskTry:
         if self._in_process:
             internals.forget_hook_lineage()
         elif self._is_local:
-            page = self._ledger.page(self._server.dag_run.dag_id, self._server.dag_run.run_id)
-            inherited |= {COLLECTED: "1", OPEN_RUNS: str(page.children(self._run.context.run.run_id))}
+            entry = self._registry.entry(self._server.dag_run.dag_id, self._server.dag_run.run_id)
+            inherited |= {COLLECTED: "1", OPEN_RUNS: str(entry.children(self._run.context.run.run_id))}
         else:
             inherited |= {COLLECTED: "1"} | self._relayed_home()
         set_process_run(self._run.context)
@@ -118,7 +117,7 @@ class TaskTry:
             task.env = where | inherited | task.env
 
     def _relayed_home(self) -> dict[str, str]:
-        """Events wait in a temporary folder if `home` is read-only, or has a sender that would bypass the ledger."""
+        """Events wait in a temporary folder if `home` is read-only, or has a sender that would bypass the registry."""
         outbox = Outbox(self._settings.home)
         nearest = next(path for path in (outbox.new.folder, *outbox.new.folder.parents) if os.access(path, os.F_OK))
         if nearest.is_dir() and os.access(nearest, os.W_OK) and not outbox.has_live_sender():

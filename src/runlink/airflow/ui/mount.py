@@ -81,6 +81,6 @@ def pages_path() -> str:
 def _root() -> str:
     from urllib.parse import urlsplit
 
-    from airflow.configuration import conf
+    from runlink.airflow._compat.internals import conf
 
     return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")

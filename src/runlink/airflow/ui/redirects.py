@@ -1,11 +1,10 @@
 """Leads from Airflow's names for a DAG run or a try to the run's page. Only the API server imports this."""
 
 import sqlalchemy as sa
-from airflow.models.dagrun import DagRun
-from airflow.utils.session import create_session
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
+from runlink.airflow._compat.models import DagRun, create_session
 from runlink.airflow.state.runs import TryKey, dag_ref, task_ref
 from runlink.store.reads.runs import UnknownRun
 from runlink.web.dependencies import CurrentHistory

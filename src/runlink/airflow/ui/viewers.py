@@ -3,13 +3,10 @@
 from uuid import uuid4
 
 import sqlalchemy as sa
-from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails
-from airflow.api_fastapi.core_api.security import GetUserDep
-from airflow.models.dag import DagModel
-from airflow.utils.session import create_session
 from fastapi import HTTPException
 
+from runlink.airflow._compat.auth import DagDetails, GetUserDep, get_auth_manager
+from runlink.airflow._compat.models import DagModel, create_session
 from runlink.web.access import Viewer
 
 

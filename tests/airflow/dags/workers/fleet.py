@@ -3,8 +3,8 @@
 import os
 import shutil
 import signal
-import subprocess
 import sys
+import threading
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -16,6 +16,7 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.sdk import DAG, Asset, BaseOperator, Variable, get_parsing_context, task
 
 from runlink import track
+from runlink.airflow.task.relay import relay_emitted
 
 if get_parsing_context().task_id == "unwritable":
     os.environ["RUNLINK_HOME"] = f"{__file__}/home"
@@ -77,6 +78,7 @@ with DAG("midway"):
                 pass
             with track("inner"):
                 while any(home.glob("outbox/new/*.jsonl")):
+                    relay_emitted()
                     time.sleep(0.1)
                 shutil.rmtree(home)
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -96,18 +98,19 @@ with DAG("midway"):
 
     @task(execution_timeout=timedelta(minutes=1))
     def asks():
-        """The task, a fork and a command that reads its input all have Airflow's socket, while the relay uses it."""
-        with subprocess.Popen(["head", "-c1"], stdout=subprocess.PIPE) as reader:
-            ask_while_emitting()
-            reader.kill()
-            assert reader.stdout.read() == b""
+        """The task and its fork use Airflow's socket as they would without Runlink."""
+        from airflow.sdk.execution_time import task_runner
+
+        assert task_runner.SUPERVISOR_COMMS.socket.fileno() == 0
+        assert not [thread for thread in threading.enumerate() if thread.name.startswith("runlink")]
+        ask_while_emitting()
         if not (fork := os.fork()):
             try:
                 os._exit(any(Variable.get("answer") != "42" for _ in range(20)))
             finally:
                 os._exit(1)
-        ask_while_emitting()
         assert os.waitpid(fork, 0)[1] == 0
+        ask_while_emitting()
 
     evicted(), asks()
     ExternalPythonOperator(
