@@ -18,17 +18,16 @@ def test_secret_is_found_by_its_value_wherever_it_was_rendered():
     assert scrubbed({"nodes": nodes}, **secrets) == {"nodes": {key: {"compiled_code": "call(***)"} for key in nodes}}
 
 
-def test_secret_is_found_by_its_place():
-    node = {
-        "meta": {"password": "canary"},
-        "raw_code": "copy from 's3://me:canary@bucket'",
-        "columns": {"token": {"name": "token"}},
-    }
-    assert scrubbed({"nodes": {"n": node}})["nodes"]["n"] == {
-        "meta": {"password": "***"},
-        "raw_code": "copy from 's3://***@bucket'",
-        "columns": {"token": {"name": "token"}},
-    }
+def test_secret_in_a_result_is_found_by_its_place():
+    result = {"adapter_response": {"password": "canary"}, "message": "Cannot open s3://me:canary@bucket"}
+    assert scrubbed({"results": [result]})["results"] == [
+        {"adapter_response": {"password": "***"}, "message": "Cannot open s3://***@bucket"}
+    ]
+
+
+def test_what_the_author_wrote_stays():
+    node = {"meta": {"token": "ETH"}, "raw_code": "where token = 'ETH' or kind = 'password'"}
+    assert scrubbed({"nodes": {"n": node}}, target={"password": "password"}) == {"nodes": {"n": node}}
 
 
 def test_password_that_equals_a_public_name_does_not_garble_the_artifact():

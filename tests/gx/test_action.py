@@ -117,11 +117,11 @@ def test_several_suites_and_checkpoints_on_one_table_all_survive(context, task, 
 def test_metrics_of_an_earlier_checkpoint_do_not_pass_for_those_of_later_data(context, task, emitted):
     batch = frame_batch(context)
     checkpoint(context, batch, rows(2), "before", datasets=NAMED).run(ROWS)
-    highest = [gxe.ExpectColumnMaxToBeBetween(column="id", max_value=2)]
-    checkpoint(context, batch, highest, "after", datasets=NAMED).run({"dataframe": pd.DataFrame({"id": [1]})})
+    total = [gxe.ExpectColumnSumToBeBetween(column="id", max_value=2)]
+    checkpoint(context, batch, total, "after", datasets=NAMED).run({"dataframe": pd.DataFrame({"id": [1]})})
     assert list(map(metrics, emitted())) == [
         {"rowCount": 2, "columnMetrics": {}},
-        {"columnMetrics": {"id": {"max": 1}}},
+        {"columnMetrics": {"id": {"sum": 1}}},
     ]
 
 

@@ -199,7 +199,8 @@ def test_metrics_are_those_that_the_suite_measured_on_all_rows(validate):
             gxe.ExpectColumnUniqueValueCountToBeBetween(column="email", min_value=0),
             gxe.ExpectColumnDistinctValuesToEqualSet(column="email", value_set=["a", "b", "c"]),
             gxe.ExpectColumnMaxToBeBetween(column="id", min_value=0, row_condition="id<3", condition_parser="pandas"),
-        ]
+        ],
+        row_values=True,
     )
     assert metrics(event) == {
         "rowCount": 4,
@@ -209,6 +210,16 @@ def test_metrics_are_those_that_the_suite_measured_on_all_rows(validate):
             "email": {"nullCount": 1, "distinctCount": 2},
         },
     }
+
+
+def test_lowest_highest_and_middle_number_are_values_from_a_row(validate):
+    quantiles = {"quantiles": [1.0], "value_ranges": [[0, 9]]}
+    kinds = (gxe.ExpectColumnMinToBeBetween, gxe.ExpectColumnMaxToBeBetween, gxe.ExpectColumnMedianToBeBetween)
+    suite = [kind(column="salary", max_value=9) for kind in kinds]
+    suite.append(gxe.ExpectColumnQuantileValuesToBeBetween(column="salary", quantile_ranges=quantiles))
+    event = validate(suite, pd.DataFrame({"salary": [31_007, 52_007, 987_007]}))
+    assert [(check.outcome, check.actual) for check in checks(event)] == [("failed", "withheld")] * 4
+    assert metrics(event) == {}
 
 
 def test_every_kind_of_value_gives_strict_json(validate):
@@ -222,7 +233,8 @@ def test_every_kind_of_value_gives_strict_json(validate):
         "day": [date(1931, 5, 6)],
         "absent_time": [pd.NaT],
     }
-    event = validate([gxe.ExpectColumnMaxToBeBetween(column=name) for name in columns], pd.DataFrame(columns))
+    highest = [gxe.ExpectColumnMaxToBeBetween(column=name) for name in columns]
+    event = validate(highest, pd.DataFrame(columns), row_values=True)
     assert len(checks(event)) == len(columns)
     assert metrics(event)["columnMetrics"] == {"small": {"max": 3}, "single": {"max": 0.5}, "decimal": {"max": 1.5}}
 

@@ -28,7 +28,7 @@ class _Rule(NamedTuple):
     mask: str = MASK
 
 
-_SECRETS = [
+_CREDENTIALS = [
     _Rule(("private key",), r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]*+(?:-(?!----END)[^-]*+)*+"),
     # The part before the @ in Azure's schemes is a container.
     _Rule(("@",), r"(://)(?<!abfss://)(?<!wasbs://)(?<!abfs://)(?<!wasb://)[^\s/]+@", f"{MASK}@"),
@@ -36,6 +36,9 @@ _SECRETS = [
     _Rule(("jdbc:oracle",), r"(jdbc:oracle:\w++:)[^\s/@:]++/[^\s@:]*+@", f"{MASK}@"),
     _Rule(("sig", "key=", "credential="), r"([?&;](?:sig|key|[\w-]{0,20}(?:signature|credential))=)[^\s&'\"]+"),
     _Rule(("hooks.slack.com",), r"(hooks\.slack\.com/\w++/)[\w/]+"),
+]
+_SECRETS = [
+    *_CREDENTIALS,
     _Rule(("bearer ",), r"(\bBearer )(?=[a-z]*+[\d._~+/=-]|[a-z]{20})[\w.~+/=-]{8,}"),
     _Rule(("authorization",), r"""(Authorization["']?[:=] ?["']?(?:Basic|Token) )[\w.~+/=-]+"""),
     _Rule(("identified by",), rf"(IDENTIFIED BY\s{{1,4}}){_QUOTED}", f"'{MASK}'"),
@@ -96,7 +99,7 @@ _SQL_PARTS = (
     r"|(?P<text>'(?:[^'\\]|\\(?!'[\s,);]|'\Z).|\\|'')*+'?|\$(?P<tag>\w{0,30})\$.*?(?:\$(?P=tag)\$|\Z))"
     r"|(?P<number>\d[\w.]*+)|;"
 )
-_STANDARD_SQL = rf'(?s)(?P<quoted>"[^"]*+")|{_SQL_PARTS}'
+_STANDARD_SQL = rf'(?s)(?P<identifier>"[^"]*+")|{_SQL_PARTS}'
 # MySQL, BigQuery, Spark, Hive and SQLite take double quotes for a string too.
 _ANY_SQL = (
     r"(?s)(?P<long>(?P<fence>'{3}(?!')|\"{3})(?:\\.|(?!(?P=fence)).)*+(?P=fence)?)"
@@ -116,9 +119,22 @@ def add_masker(masker: Callable[[str], str]) -> None:
 
 
 def redact(text: str) -> str:
-    for masker in _maskers:
-        text = masker(text)
-    return _apply(_RULES, text)
+    return _apply(_RULES, _without_known(text))
+
+
+def redact_prose(text: str) -> str:
+    """For what a person wrote to be read, where `token: the coin's symbol` gives nothing away."""
+    return without_credentials(_without_known(text))
+
+
+def without_credentials(text: str) -> str:
+    """Masks only what can be nothing else: a private key, and the login or signature in a URL."""
+    return _apply(_CREDENTIALS, text)
+
+
+def sql_tokens(dialect: str | None) -> re.Pattern[str]:
+    """Finds the names, strings, numbers and comments of SQL. `lastgroup` tells which."""
+    return _compiled(_ANY_SQL if warehouse(dialect).double_quotes_strings else _STANDARD_SQL)
 
 
 def redact_json(value: Any) -> Any:
@@ -151,13 +167,19 @@ def without_values(sql: str, dialect: str | None = None) -> str:
         kind = part.lastgroup
         if kind in ("comment", "remark"):
             return ""
-        is_string = kind in ("text", "long") or (kind == "quoted" and not is_name(part))
+        is_string = kind in ("text", "long") or (kind in ("quoted", "identifier") and not is_name(part))
         previous = part[0].lower()
         if previous in ("values", ";", "select", "on", "returning"):
             in_values = previous == "values"
         return f"'{MASK}'" if is_string else MASK if kind == "number" and in_values else part[0]
 
-    return redact(_compiled(_STANDARD_SQL if is_standard else _ANY_SQL).sub(replace, sql))
+    return redact(sql_tokens(dialect).sub(replace, sql))
+
+
+def _without_known(text: str) -> str:
+    for masker in _maskers:
+        text = masker(text)
+    return text
 
 
 def _redact_field(key: Any, value: Any) -> Any:

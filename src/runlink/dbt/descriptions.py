@@ -5,7 +5,7 @@ from typing import Any
 
 from runlink.core import facets
 from runlink.core.facets import Json
-from runlink.core.redaction import redact
+from runlink.core.redaction import redact_prose
 from runlink.dbt.artifacts import Column, Node
 from runlink.dbt.project import CONSUMERS, Columns, Project
 
@@ -22,7 +22,7 @@ def dataset_facets(project: Project, node: Node, columns: Columns | None) -> Jso
     """`columns` is the full list or None. The YAML's own list is often partial, so it never stands for a schema."""
     owners = project.owners(node)
     tags = list(_tags(project, node))
-    description = redact(node.description or node.label or "")
+    description = redact_prose(node.description or node.label or "")
     return (
         _dataset_type(node)
         | _schema(node, columns or {})
@@ -47,7 +47,7 @@ def _schema(node: Node, columns: Columns) -> Json:
     documented = {name: listed[name.lower()] for name in columns if name.lower() in listed}
     return facets.schema(
         columns | {name: columns[name] or column.data_type for name, column in documented.items()},
-        {name: redact(column.description) for name, column in documented.items() if column.description},
+        {name: redact_prose(column.description) for name, column in documented.items() if column.description},
     )
 
 
@@ -56,7 +56,7 @@ def _tags(project: Project, node: Node) -> Iterator[Json]:
         yield {"key": key, "value": value, "source": "DBT"}
     for key, text in (("group", project.group(node)), ("url", node.url)):
         if text:
-            yield {"key": key, "value": redact(text), "source": "DBT"}
+            yield {"key": key, "value": redact_prose(text), "source": "DBT"}
     for column in (node.columns or {}).values():
         config = column.config or {}
         meta = {key.lower(): value for key, value in ((column.meta or {}) | (config.get("meta") or {})).items()}

@@ -10,7 +10,7 @@ from runlink.core.columns import lineage_facets
 from runlink.core.context import RunRef, derive_run_id
 from runlink.core.events import Outcome, Run, dataset_entry, dataset_event, job_event
 from runlink.core.facets import Json
-from runlink.core.redaction import redact
+from runlink.core.redaction import redact, without_credentials
 from runlink.core.times import as_utc
 from runlink.dbt.artifacts import Node, Result
 from runlink.dbt.checks import as_check
@@ -19,6 +19,7 @@ from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.origin import Origin
 from runlink.dbt.outcomes import ending, message_of
 from runlink.dbt.project import CONSUMERS, Columns, Project
+from runlink.dbt.secrets import Secrets
 
 _MOMENT = timedelta(milliseconds=1)
 
@@ -40,12 +41,14 @@ class Events:
         command: str | None,
         environment: str | None,
         current_columns: Mapping[str, Columns],
+        secrets: Secrets,
     ) -> None:
         """`current_columns` are those fit to publish as a schema: a remembered one may be out of date."""
         self._project = project
         self._origin = origin
         self._command = command
         self._columns = current_columns
+        self._secrets = secrets
         self._metadata = project.manifest.metadata
         self._shared_facets = facets.environment(environment) | facets.engine("dbt", self._metadata.dbt_version or "")
 
@@ -131,7 +134,9 @@ class Events:
 
     def _definition(self, node: Node) -> Json:
         owners = facets.job_owners(owner["name"] for owner in self._project.owners(node))
-        return owners | facets.sql(node.sql, self._project.dialect)
+        if not (sql := self._secrets.sql(node, node.sql)):
+            return owners
+        return owners | facets.standard("SQLJobFacet", query=without_credentials(sql), dialect=self._project.dialect)
 
     def _reads(self, node: Node, traced: ModelLineage | None) -> list[Json]:
         entries = {self._project.dataset(parent): self._input(parent) for parent in self._project.parents(node)}

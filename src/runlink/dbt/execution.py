@@ -1,9 +1,10 @@
 """What an invocation executed, by its own results."""
 
 import logging
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runlink.dbt.artifacts import Manifest, Result, read_freshness, read_results
 from runlink.dbt.outcomes import EXECUTING_COMMANDS, command_of
@@ -15,6 +16,18 @@ class Execution(NamedTuple):
     command: str
     results: dict[str, Result]
     ended_at: datetime
+
+
+def read_variables(folder: Path) -> dict[str, Any]:
+    """The `--vars` of the last invocation that left results, whether it executed or only compiled."""
+    path = folder / "run_results.json"
+    given = (read_results(path).args or {}).get("vars") if path.exists() else None
+    if isinstance(given, str):  # Before dbt 1.5 it is the text of the option.
+        import yaml
+
+        with suppress(yaml.YAMLError):
+            given = yaml.safe_load(given)
+    return {str(name): value for name, value in given.items()} if isinstance(given, dict) else {}
 
 
 def read_execution(folder: Path, manifest: Manifest, *, quiet: bool = False) -> Execution | None:

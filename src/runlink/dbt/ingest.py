@@ -1,6 +1,7 @@
 """Events from the artifacts of an invocation that is over."""
 
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,17 +10,19 @@ from runlink.core.context import RunRef, derive_run_id, nested
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.git import resolve_source
+from runlink.core.redaction import add_masker
 from runlink.core.settings import Settings
 from runlink.core.times import as_utc
 from runlink.dbt.artifacts import Metadata
 from runlink.dbt.checks import tests_by_subject
 from runlink.dbt.column_lineage import trace_project
 from runlink.dbt.events import Events, has_run, is_declared
-from runlink.dbt.execution import Execution, read_execution
+from runlink.dbt.execution import Execution, read_execution, read_variables
 from runlink.dbt.origin import Origin, invocation_job, recorded_origin
 from runlink.dbt.outcomes import is_failure
 from runlink.dbt.project import Columns, Project, load_project, target_folder
 from runlink.dbt.project_cache import ProjectCache, memory_name
+from runlink.dbt.secrets import Secrets
 from runlink.dbt.storage import Storage
 
 log = logging.getLogger(__name__)
@@ -40,11 +43,16 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
         )
     origin = recorded or _own_origin(folder, project, execution, settings)
     results = execution.results if execution else {}
+    secrets = Secrets(os.environ, read_variables(folder), {})
+    secrets.learn(project, folder, folder.resolve().parent)
+    add_masker(secrets.mask)
     for key, result in results.items():
-        if key in project.nodes and not project.nodes[key].code:  # An interrupted dbt saves only its results.
-            project.nodes[key].compiled_code = result.compiled_code
+        if node := project.nodes.get(key):
+            node.compiled_code = node.code or result.compiled_code  # An interrupted dbt saves only its results.
+            if is_failure(result):  # Its error may quote a value, which only its SQL shows to be one.
+                secrets.sql(node, node.code)
     traced = trace_project(project, known=_learnt_by_the_run(project, settings) if recorded else None)
-    events = Events(project, origin, execution and execution.command, settings.environment, project.columns)
+    events = Events(project, origin, execution and execution.command, settings.environment, project.columns, secrets)
 
     opening, closing = (
         _invocation_run(origin, metadata, execution, settings.environment) if execution and not recorded else ([], [])

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from runlink.core.errors import RunlinkError
-from runlink.core.redaction import redact
+from runlink.core.redaction import redact, without_credentials
 from runlink.core.times import as_utc
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Storage:
 
     def url_of(self, name: str) -> str:
         """Without credentials."""
-        return redact(f"{self._url.partition('?')[0]}/{name}")
+        return without_credentials(f"{self._url.partition('?')[0]}/{name}")
 
     def read(self, name: str) -> bytes | None:
         """None when there is no such file."""

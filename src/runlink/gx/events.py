@@ -42,9 +42,8 @@ def read_validations(
         label += [f"{dimension}={value}" for dimension, value in partition.items()]
         url = next(filter(None, [*pages.get(key, {}).values(), suite.result_url]), None)
         checks = suite_checks(suite, batch=", ".join(label) or None, url=url, row_values=row_values)
-        validations.append(
-            Validation(subject.datasets, checks, {} if subject.derived else suite_metrics(suite), partition)
-        )
+        metrics = {} if subject.derived else suite_metrics(suite, row_values=row_values)
+        validations.append(Validation(subject.datasets, checks, metrics, partition))
     return validations
 
 

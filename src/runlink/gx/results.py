@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runlink.core.checks import Check, CheckOutcome
 from runlink.core.facets import Json
-from runlink.gx.values import actual_text, error_text, expected_text, number
+from runlink.gx.values import OBSERVE_A_ROW, actual_text, error_text, expected_text, number
 
 TOOL = "great_expectations"
 SEVERITIES = {"critical": "error", "warning": "warn", "info": "info"}
@@ -40,12 +40,12 @@ def suite_checks(
     return checks
 
 
-def suite_metrics(suite: ExpectationSuiteValidationResult) -> dict[tuple[str, ...], float]:
+def suite_metrics(suite: ExpectationSuiteValidationResult, *, row_values: bool) -> dict[tuple[str, ...], float]:
     """Each measure of the whole batch, by its path in the `dataQualityMetrics` facet."""
     metrics: dict[tuple[str, ...], float] = {}
     for result in suite.results:
         expectation, arguments = _configuration(result)
-        if arguments.get("row_condition") or not result.result:
+        if arguments.get("row_condition") or not result.result or (expectation in OBSERVE_A_ROW and not row_values):
             continue
         for path, value in _measures(expectation, arguments.get("column"), result.result).items():
             if (measured := number(value)) is not None:

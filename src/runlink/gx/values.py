@@ -22,6 +22,13 @@ _OBSERVE_STRUCTURE = {
     "expect_table_columns_to_match_ordered_list",
     "expect_table_columns_to_match_set",
 }
+# The highest salary is somebody's salary, and so is the median.
+OBSERVE_A_ROW = {
+    "expect_column_max_to_be_between",
+    "expect_column_median_to_be_between",
+    "expect_column_min_to_be_between",
+    "expect_column_quantile_values_to_be_between",
+}
 # pandas and databases quote the value that they choke on, in no fixed form. These messages are known to hold none.
 _HARMLESS_MESSAGE = re.compile(
     "|".join(
@@ -58,7 +65,7 @@ def expected_text(arguments: Mapping[str, Any]) -> str | None:
 def actual_text(expectation: str, result: Mapping[str, Any], *, row_values: bool) -> str | None:
     observed = result.get("observed_value")
     if observed is not None:
-        if row_values or expectation in _OBSERVE_STRUCTURE or _is_statistic(observed):
+        if row_values or expectation in _OBSERVE_STRUCTURE or _is_statistic(expectation, observed):
             return _bounded(observed if isinstance(observed, str) else _text(observed))
         return f"{len(observed)} withheld" if isinstance(observed, list | set | tuple) else "withheld"
     if (unexpected := number(result.get("unexpected_count"))) is None:
@@ -82,12 +89,10 @@ def error_text(message: str, traceback: str, *, row_values: bool) -> str:
     return f"{kind[1] if kind else 'An error'} was raised. Its message may quote a row; see GX's validation result."
 
 
-def _is_statistic(observed: Any) -> bool:
-    if isinstance(observed, Mapping) and observed.keys() == {"quantiles", "values"}:
-        return all(map(_is_statistic, observed["values"]))
+def _is_statistic(expectation: str, observed: Any) -> bool:
     if isinstance(observed, Mapping) and observed.keys() == {"self", "other"}:
-        return all(map(_is_statistic, observed.values()))
-    return isinstance(observed, Real | Decimal) and not isinstance(observed, bool)
+        return all(_is_statistic(expectation, side) for side in observed.values())
+    return expectation not in OBSERVE_A_ROW and isinstance(observed, Real | Decimal) and not isinstance(observed, bool)
 
 
 def _text(value: Any) -> str:

@@ -81,7 +81,7 @@ class Invocation:
             debug=command.has("-d", "--debug") or command.option("log-level") == "debug",
             as_json=command.option("log-format") == "json",
         )
-        self._target = TargetFolder(site.target_dir, self.secrets)
+        self._target = TargetFolder(site.target_dir, site.project_dir, self.secrets)
         self._memory_name = memory_name(site.project_name, namespace)
         self._memory = ProjectCache()
         self._recorder: Recorder | None = None
@@ -118,7 +118,7 @@ class Invocation:
                 began = time.thread_time()
                 self._catch_up()
                 pause = max(_PAUSE_SECONDS, time.thread_time() - began)
-        with suppress(OSError, msgspec.DecodeError):  # dbt takes a second or so to exit: time enough for this.
+        with suppress(OSError, RunlinkError, msgspec.DecodeError):  # While dbt takes a second to exit.
             self._target.scrubbed()
 
     def _catch_up(self) -> None:
@@ -201,7 +201,7 @@ class Invocation:
             with suppress(RunlinkError):  # dbt will explain.
                 deferred = read_manifest(self.site.project_dir / state / "manifest.json").nodes
         self._recorder = Recorder(
-            project, self.site, self._origin, command.name, self._settings, self._memory, deferred
+            project, self.site, self._origin, command.name, self._settings, self._memory, deferred, self.secrets
         )
         return self._recorder
 

@@ -18,6 +18,7 @@ from runlink.dbt.outcomes import ending
 from runlink.dbt.project import Columns, Project
 from runlink.dbt.project_cache import ProjectCache
 from runlink.dbt.running.command import Site
+from runlink.dbt.secrets import Secrets
 from runlink.delivery.emit import emit
 
 Ask = Callable[[Project, list[Node]], Mapping[str, Columns]]
@@ -34,6 +35,7 @@ class Recorder:
         settings: Settings,
         memory: ProjectCache,
         deferred: Mapping[str, Node],
+        secrets: Secrets,
     ) -> None:
         """`deferred` are the nodes of the manifest that `--defer` resolves unbuilt parents to."""
         self.project = project
@@ -42,7 +44,7 @@ class Recorder:
         self._memory = memory
         self._deferred = deferred
         self._current = project.columns | self._seed_columns()
-        self._events = Events(project, origin, command, settings.environment, self._current)
+        self._events = Events(project, origin, command, settings.environment, self._current, secrets)
         self._unchecked = tests_by_subject(project, command)
         self._opened: set[str] = set()
         self._closed: set[str] = set()

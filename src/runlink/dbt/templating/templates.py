@@ -47,13 +47,14 @@ class Templates:
                     waiting.append(parent)
         return list(found.values())
 
-    def macros(self, keys: Iterable[str]) -> dict[str, str]:
+    def macros(self, keys: Iterable[str], *, built_in: bool = False) -> dict[str, str]:
         """The text of these macros and of all that they call."""
+        macros = self._all_macros if built_in else self._macros
         found: dict[str, str] = {}
         waiting = list(keys)
         while waiting:
             key = waiting.pop()
-            if key not in found and (macro := self._macros.get(key)):
+            if key not in found and (macro := macros.get(key)):
                 found[key] = macro.macro_sql
                 waiting += (macro.depends_on and macro.depends_on.macros) or ()
         return found

@@ -19,6 +19,7 @@ from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
 from runlink.dbt.column_schemas import Schemas
 from runlink.dbt.origin import recorded_origin
 from runlink.dbt.project import Columns, Project, load_project, name_key, target_folder
+from runlink.dbt.rendered_values import mask_alike
 from runlink.dbt.templating.branches import branch_edit, live_branches
 from runlink.dbt.templating.jinja import changed_keys
 from runlink.dbt.templating.templates import Templates, raw_code
@@ -150,6 +151,7 @@ class ProjectPair:
         self.base.variables, self.head.variables = self.variables.values
         self.renaming = lru_cache(self._renaming)
         self._move_head()
+        mask_alike(self.base.project, self.head.project, [(old, self.head.tables[k]) for k, old in self.before.items()])
         # A catalog describes the warehouse and not the change, so both versions get the same one.
         listed = self.head.project.columns | self.base.project.columns
         self.base.known = self.head.known = {k: v for k, v in listed.items() if k.startswith(("source.", "seed."))}

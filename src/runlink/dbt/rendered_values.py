@@ -1,0 +1,132 @@
+"""Masks the values in compiled SQL that came from `env_var` or `--vars`.
+
+It needs no values: in a node whose source reads one, a literal that the source does not spell out is masked. So the
+result is the same on a machine that lacks the environment, and for a value that a filter such as `upper` has changed.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import msgspec
+
+from runlink.core.redaction import MASK, sql_tokens
+from runlink.dbt.artifacts import Node
+from runlink.dbt.project import Project
+from runlink.dbt.templating.templates import Templates, raw_code
+
+MIN_LENGTH = 5
+"""Masking a shorter text would garble more than it hides."""
+IS_MASKED = "RUNLINK_MASKED"
+"""A key of `metadata.env` in the artifacts that Runlink has masked."""
+
+_MASKED = re.compile(rf"{re.escape(MASK)}[0-9a-f]{{4}}")
+_DELIMITERS = re.compile(r"""(?s)('{3}(?!')|"{3}|['"]|\$\w*\$|--|/\*|#|)(.*?)(\1|\*/|)\Z""")
+_DATE = re.compile(r"(?:19|20)\d\d[-/]?[01]\d[-/]?[0-3]\d(?:[T ]\d\d[\d:.+Z-]{0,20})?")
+_VARIABLE = re.compile(r"""\bvar\s*\(\s*(?:(?:var_name\s*=\s*)?['"]([^'"]*)['"]\s*[,)])?""")
+_WORD = re.compile(r"\w+")
+
+
+def fingerprint(value: str) -> str:
+    """16 bits: enough to tell that a value changed, and too few to find a secret by trying values."""
+    return MASK + hashlib.sha256(value.encode(errors="replace")).hexdigest()[:4]
+
+
+class RenderedValues:
+    def __init__(self, project: Project, variables: Iterable[str] = (), project_file: str = "") -> None:
+        """`variables` are the names of those whose values come from outside. `project_file` is dbt_project.yml."""
+        self.found: set[str] = set()
+        """The values masked so far."""
+        self._project = project
+        self._variables = set(variables)
+        self._project_file = project_file
+        self._templates = Templates(project)
+
+    def mask(self, node: Node, sql: str, mask_known: Callable[[str], str]) -> str:
+        """`mask_known` is given each string and comment that the author did not write, and that remains."""
+        source = self._source(node)
+        reads_outside = "env_var" in source or (
+            bool(self._variables) and any(name in self._variables or not name for name in _VARIABLE.findall(source))
+        )
+        if not reads_outside and mask_known(sql) == sql:
+            return sql
+        return self._without_unwritten(sql, source + self._project_file, reads_outside, mask_known)
+
+    def mask_like(self, node: Node, masked_sql: str) -> str:
+        """A node's SQL, with no more of it in the clear than in the masked SQL of another build."""
+        return self._without_unwritten(node.code or "", self._source(node) + masked_sql, True, str)
+
+    def is_public(self, value: str) -> bool:
+        """Short values, dates, and the names of tables and of the invocation."""
+        words = _WORD.findall(value.lower())
+        return len(value) < MIN_LENGTH or bool(_DATE.fullmatch(value) or (words and self._names.issuperset(words)))
+
+    @cached_property
+    def _names(self) -> set[str]:
+        nodes = [node for node in self._project.nodes.values() if node.is_table]
+        names = {name for node in nodes for name in (node.name, *self._project.parts(node))}
+        names |= {self._project.name, str(self._project.manifest.metadata.invocation_id), "false"}
+        return set(_WORD.findall(" ".join(names).lower()))
+
+    def _source(self, node: Node) -> str:
+        parts = self._templates.inlined(node)
+        keys = [*self._templates.texts(node), *(key for part in parts for key in part.macros)]
+        arguments = str(node.test_metadata.kwargs) if node.test_metadata else ""
+        return "\n".join([*map(raw_code, parts), arguments, *self._templates.macros(keys, built_in=True).values()])
+
+    def _without_unwritten(self, sql: str, source: str, every: bool, mask_known: Callable[[str], str]) -> str:
+        lowered = source.lower()
+
+        def replace(token: re.Match[str]) -> str:
+            text, kind = token[0], token.lastgroup
+            if kind in (None, "name", "identifier") or len(text) < MIN_LENGTH or text in source:
+                return text
+            head, value, tail = _split(text, source)
+            if not every or value.lower() in lowered or self.is_public(value) or _MASKED.search(value):
+                masked = head + mask_known(value) + tail
+            else:
+                self.found.add(value)
+                masked = head + fingerprint(value) + tail
+            return f"'{masked}'" if kind == "number" and masked != text else masked
+
+        return sql_tokens(self._project.dialect).sub(replace, sql)
+
+
+def is_masked(project: Project) -> bool:
+    return IS_MASKED in (project.manifest.metadata.env or {})
+
+
+def mask_alike(one: Project, other: Project, pairs: Iterable[tuple[Node, Node]]) -> None:
+    """Where just one of two builds was masked, make each pair of their nodes differ by real changes alone."""
+    if is_masked(one) == is_masked(other):
+        return
+    values = RenderedValues(other if is_masked(one) else one)
+    for pair in pairs:
+        masked, clear = pair if is_masked(one) else pair[::-1]
+        if clear.code and _MASKED.search(masked.code or ""):
+            clear.compiled_code = values.mask_like(clear, masked.code or "")
+        for key, setting in (masked.config or {}).items():
+            pieces = msgspec.json.encode(setting).split(MASK.encode())
+            if clear.config and len(pieces) > 1 and _has_in_order(msgspec.json.encode(clear.setting(key)), pieces):
+                clear.config[key] = setting
+
+
+def _has_in_order(text: bytes, pieces: list[bytes]) -> bool:
+    first, *middle, last = map(re.escape, pieces)
+    return bool(re.fullmatch(first + b"".join(b"(?>.+?%s)" % piece for piece in middle) + b".+" + last, text))
+
+
+def _split(token: str, source: str) -> tuple[str, str, str]:
+    """A string or comment as what the author wrote before its first tag, the rest, and what follows its last tag."""
+    parts = _DELIMITERS.match(token)
+    start, end = parts.span(2) if parts else (0, len(token))
+    for at in range(start + 1, end):
+        if token[:at] not in source:
+            break
+        start = at if token[:at] + "{{" in source else start
+    for at in range(end - 1, start, -1):
+        if token[at:] not in source:
+            break
+        end = at if "}}" + token[at:] in source else end
+    return token[:start], token[start:end], token[end:]
