@@ -12,6 +12,7 @@ from runlink.store.run_state import CHECKED, ENDINGS, READ, Observation, RunStat
 
 _CLOSING = {"COMPLETE": "written", "FAIL": "failed", "ABORT": "aborted"}
 _METRICS = {"dataQualityMetrics", "dataQuality"}
+_FIGURES = "runlink_figures"
 _QUALITY = {"dataQualityAssertions", "runlink_checks", *_METRICS}
 _OF_A_WRITE = ("schema", "columnLineage", "runlink_untraced")
 _NO_FACETS: Facets = {}
@@ -89,7 +90,8 @@ class _EventReader:
 
     def add_input(self, entry: DatasetEntry) -> None:
         key, ids = self._add_dataset(entry)
-        self._use(key, READ if _QUALITY.isdisjoint(ids) else CHECKED if self._kind == "OTHER" else READ | CHECKED)
+        only_read = _FIGURES in ids or _QUALITY.isdisjoint(ids)
+        self._use(key, READ if only_read else CHECKED if self._kind == "OTHER" else READ | CHECKED)
 
     def add_output(self, entry: DatasetEntry) -> None:
         self._add_write(*self._add_dataset(entry))
@@ -105,15 +107,21 @@ class _EventReader:
     def _add_dataset(self, entry: DatasetEntry) -> tuple[int, dict[str, int]]:
         batch = self._batch
         key, ids = batch.dataset(entry.namespace, entry.name, self._at), {}
-        for facets in (entry.facets, entry.input_facets, entry.output_facets):
+        seen_at = None if self._kind in _CLOSING else self._at
+        groups = entry.facets, entry.input_facets, entry.output_facets
+        for facets in groups:
             for name, raw in facets.items() if facets else ():
                 ids[name] = facet_id = batch.facet(name, raw)
                 keep_newest(batch.latest, (key, name), (self._stamp, facet_id))
-                # The metrics of one partition cannot be compared with those of the whole table.
-                if name in _QUALITY and not (name in _METRICS and "subset" in (facets or ())):
-                    kind = "metrics" if name in _METRICS else batch.worst_outcome(facet_id)
-                    seen_at = None if self._kind in _CLOSING else self._at
-                    self._state.observations.add(Observation(key, facet_id, kind, seen_at))
+                if name in _METRICS:
+                    # Those of one partition cannot be compared with the whole table's, and Runlink's figures say more.
+                    if "subset" not in (facets or ()) and not any(_FIGURES in it for it in groups if it):
+                        self._state.observations.add(Observation(key, facet_id, "metrics", seen_at))
+                elif name in _QUALITY:
+                    self._state.observations.add(Observation(key, facet_id, batch.worst_outcome(facet_id), seen_at))
+                elif name == _FIGURES:
+                    if (figures := batch.meaning(facet_id, facet_models.Figures)) and not figures.not_measured:
+                        self._state.observations.add(Observation(key, facet_id, "figures", seen_at))
                 elif name == "schema":
                     batch.schemas.add((key, self._at, facet_id))
                 elif name == "symlinks" and (symlinks := batch.meaning(facet_id, facet_models.Symlinks)):

@@ -14,7 +14,6 @@ DECLARATION = "declared:"
 """Starts the made-up run ID of a job or dataset event."""
 
 
-
 class Batch:
     def __init__(self) -> None:
         self.events: dict[tuple[int, int], tuple[int, int, str | None, bytes]] = {}

@@ -64,6 +64,10 @@ class WriteMode(_Shape, frozen=True):
     keeps_rows: bool = False
 
 
+class Figures(_Shape, frozen=True):
+    not_measured: str | None = None
+
+
 class Symlinks(_Shape, frozen=True):
     identifiers: list[Identifier] = []
 

@@ -18,7 +18,7 @@ from runlink.store.reads.edge_queries import Side, reachable
 from runlink.store.reads.facets import Facets, facet_bodies
 from runlink.store.reads.names import Names
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window, Windows
-from runlink.store.run_state import WriteState
+from runlink.store.run_state import MEASURED, WriteState
 from runlink.store.tables import datasets, input_sets
 
 _WRITE = """SELECT asked.n, w.at, w.run_id, j.namespace, j.name, w.state, w.started_at, r.git_sha, w.row_count,
@@ -48,14 +48,15 @@ _TIMES = """SELECT asked.n, w.at FROM asked CROSS JOIN runlink_writes w
     WHERE w.dataset_id = asked.id AND w.written = 1 AND w.at BETWEEN asked.low AND asked.high"""
 _FIRST_TIME = """SELECT n, (SELECT min(at) FROM runlink_writes
     WHERE dataset_id = asked.id AND written = 1 AND at BETWEEN asked.low AND asked.high) FROM asked"""
-_LAST_CHECKED = """SELECT n, (SELECT at FROM runlink_observations WHERE dataset_id = asked.id
-    AND at BETWEEN asked.low AND asked.high AND kind <> 'metrics' ORDER BY at DESC LIMIT 1) FROM asked"""
+_CHECKS = f"kind NOT IN {MEASURED}"
+_LAST_CHECKED = f"""SELECT n, (SELECT at FROM runlink_observations WHERE dataset_id = asked.id
+    AND at BETWEEN asked.low AND asked.high AND {_CHECKS} ORDER BY at DESC LIMIT 1) FROM asked"""
 _LAST_SCHEMA = """SELECT asked.n, s.at, s.facet_id FROM asked CROSS JOIN runlink_schemas s WHERE s.dataset_id = asked.id
     AND s.at = (SELECT max(at) FROM runlink_schemas WHERE dataset_id = asked.id AND at <= asked.high)"""
 _OBSERVATIONS = """SELECT asked.n, o.at, o.run_id, o.facet_id, o.own, o.kind
     FROM asked CROSS JOIN runlink_observations o
     WHERE o.dataset_id = asked.id AND o.at BETWEEN asked.low AND asked.high AND {}"""
-_KINDS = {"all": "1 = 1", "checks": "kind <> 'metrics'", "failed": "kind = 'failed'", "metrics": "kind = 'metrics'"}
+_KINDS = {"all": "1 = 1", "checks": _CHECKS, "failed": "kind = 'failed'", "metrics": f"kind IN {MEASURED}"}
 _LAST_FAILURES = sa.text(
     "SELECT dataset_id, max(at) FROM runlink_observations WHERE kind = 'failed' AND at <= :until GROUP BY dataset_id"
 )
@@ -100,7 +101,7 @@ class Write(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """What one facet says of a dataset: checks, or a `dataQualityMetrics` facet."""
+    """What one facet says of a dataset: checks, or what was measured."""
 
     run_id: str
     at: datetime
@@ -241,7 +242,7 @@ class Versions:
     ) -> dict[Window, list[Observation]]:
         """Oldest first. `failed` are those that hold a failed check."""
         found = self._windows.rows(_OBSERVATIONS.format(_KINDS[kind]), windows)
-        of_metrics = {row[3]: row[5] == "metrics" for rows in found.values() for row in rows}
+        of_metrics = {row[3]: row[5] in MEASURED for rows in found.values() for row in rows}
         metrics = self._facets.load(key for key, is_metrics in of_metrics.items() if is_metrics)
         unread = facet_bodies(
             self._connection, (key for key in of_metrics if key not in metrics and key not in self._checks)
@@ -249,7 +250,7 @@ class Versions:
         self._checks |= {key: read_checks(body) for key, body in unread.items()}
 
         def observation(_: int, at: int, run_id: str, key: int, own: int, kind: str) -> Observation:
-            said = ([], metrics[key]) if kind == "metrics" else (self._checks.get(key, []), {})
+            said = ([], metrics[key]) if kind in MEASURED else (self._checks.get(key, []), {})
             return Observation(run_id, from_micros(at), bool(own), *said)
 
         return {window: [observation(*row) for row in sorted(set(rows))] for window, rows in found.items()}
