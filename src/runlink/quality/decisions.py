@@ -1,0 +1,68 @@
+"""What people have decided about incidents. Each decision is a run of one job, so it travels as any event does."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from runlink.core import facets
+from runlink.core.context import RunContext, RunRef, derive_run_id
+from runlink.core.events import Run
+from runlink.core.facets import Json
+from runlink.core.names import Dataset
+from runlink.core.times import as_utc
+from runlink.lineage.history import History
+from runlink.store import facet_models
+from runlink.store.keys import Job
+
+JOB = Job("runlink", "runlink.decision")
+_FACET = "runlink_decision"
+
+Action = Literal["ack", "accept"]
+
+
+class Decision(msgspec.Struct, frozen=True):
+    action: Action
+    incident: str
+    datasets: list[facet_models.Identifier]
+    """The cause, then the others whose own checks or figures were wrong."""
+    began: datetime
+    at: datetime
+    by: str | None = None
+    note: str | None = None
+
+    @property
+    def subjects(self) -> list[Dataset]:
+        return [Dataset(it.namespace, it.name) for it in self.datasets]
+
+
+def decision_events(decision: Decision) -> list[Json]:
+    run_id = derive_run_id(decision.at, f"{decision.incident}/{decision.action}/{decision.at.isoformat()}")
+    about = facets.custom(_FACET, **facets.present(**msgspec.to_builtins(decision)))
+    run = Run(RunContext(RunRef(*JOB, run_id)), about)
+    return [run.started(decision.at), run.closed(decision.at, "succeeded", wrote=False)]
+
+
+def decisions(history: History, at: datetime) -> list[Decision]:
+    """Those made up to `at`, oldest first."""
+    runs = history.runs.recent([JOB], at=at)
+    stated = history.runs.run_facets((run.run_id for run in runs), [_FACET])
+    read = (facet_models.read(msgspec.json.encode(stated[run.run_id].get(_FACET)), Decision) for run in reversed(runs))
+    return [msgspec.structs.replace(it, began=as_utc(it.began), at=as_utc(it.at)) for it in read if it and it.datasets]
+
+
+def accepted_periods(history: History, at: datetime) -> dict[Dataset, list[tuple[datetime, datetime]]]:
+    """For each dataset, the times in which someone has said that it was right, whatever its checks and figures said."""
+    accepted = [(name, it) for it in decisions(history, at) if it.action == "accept" for name in it.subjects]
+    shown = history.names.shown(name for name, _ in accepted)
+    found: dict[Dataset, list[tuple[datetime, datetime]]] = {}
+    for name, decision in accepted:
+        found.setdefault(shown[name], []).append((decision.began, decision.at))
+    return found
+
+
+def accepted_times(history: History, at: datetime) -> dict[Dataset, list[datetime]]:
+    """When each dataset's figures were made its baseline."""
+    return {name: [until for _, until in periods] for name, periods in accepted_periods(history, at).items()}
