@@ -98,6 +98,15 @@ class Node(msgspec.Struct, gc=False):
     label: str | None = None
     url: str | None = None
     owner: dict[str, Any] | None = None
+    # The semantic layer, whose shapes differ between versions of dbt.
+    type_params: Any = None
+    filter: Any = None
+    query_params: Any = None
+    entities: Any = None
+    dimensions: Any = None
+    measures: Any = None
+    defaults: Any = None
+    primary_entity: Any = None
 
     @property
     def kind(self) -> str:

@@ -170,8 +170,8 @@ def _lineage(model: TracedModel, schemas: Schemas, seen: _Seen) -> ModelLineage:
     return ModelLineage(
         {name: types.get(name.lower()) for name in names},
         ColumnLineage(
-            {name: _inputs(column.inputs, tables) for name, column in columns.items()},
-            _inputs(rows.inputs, tables),
+            {name: column_inputs(column.inputs, tables) for name, column in columns.items()},
+            column_inputs(rows.inputs, tables),
             unknown if complete else [*unknown, "*"],
             _only_named(model, schemas, is_traced=complete and not unknown),
             sorted(declared.intersection(tables) - read),
@@ -227,5 +227,5 @@ def _without_itself(value: Traced, itself: set[int], columns: dict[str, Traced])
     return Traced(value.name, sorted(origin for origin in found if origin[0] not in itself), unknown)
 
 
-def _inputs(origins: list[Origin], tables: list[Dataset]) -> list[ColumnInput]:
+def column_inputs(origins: list[Origin], tables: list[Dataset]) -> list[ColumnInput]:
     return [ColumnInput(tables[at], name, "DIRECT" if use in DIRECT else "INDIRECT", use) for at, name, use in origins]

@@ -31,7 +31,7 @@ def statement_tables(sql: str, dialect: str | None) -> tuple[list[TableName], li
         targets = {id(table): table for table in _targets(statement)}
         if not targets and not isinstance(statement, exp.Query | exp.Copy | exp.Export):
             continue
-        sources = [table for table in _real_tables(statement, habits_of(dialect)) if id(table) not in targets]
+        sources = [table for table in real_tables(statement, habits_of(dialect)) if id(table) not in targets]
         aliases = {table.alias.lower(): table for table in sources if isinstance(statement, exp.Update | exp.Delete)}
         for target in targets.values():
             table = target if target.db else aliases.get(target.name.lower(), target)
@@ -62,7 +62,7 @@ def reads_itself(cte: exp.CTE) -> bool:
     return any(not table.db and table.name.lower() == name for table in tables)
 
 
-def _real_tables(statement: exp.Expr, habits: Habits) -> Iterator[exp.Table]:
+def real_tables(statement: exp.Expr, habits: Habits) -> Iterator[exp.Table]:
     """Tables, without CTEs, table functions and mentions of an alias. A CTE that nothing reads reads nothing."""
     ctes: defaultdict[str, list[exp.CTE]] = defaultdict(list)
     for cte in statement.find_all(exp.CTE):
