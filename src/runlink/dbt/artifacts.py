@@ -75,6 +75,7 @@ class Node(msgspec.Struct, gc=False):
     identifier: str | None = None
     relation_name: str | None = None
     source_name: str | None = None
+    loaded_at_field: str | None = None
     source_meta: dict[str, Any] | None = None
     version: str | float | int | None = None
     language: str | None = None

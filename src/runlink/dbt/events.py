@@ -74,6 +74,10 @@ class Events:
         reason = None if end.wrote else message_of(result) or end.reason
         return run.closed(at, end.outcome, reason, wrote=end.wrote, partial=end.partial)
 
+    def noted(self, node: Node, at: datetime, inputs: Sequence[Json] = (), outputs: Sequence[Json] = ()) -> Json:
+        """More facets for the datasets of a node's run."""
+        return Run(self._run(node, node.unique_id, node.kind).context, inputs=inputs, outputs=outputs).noted(at)
+
     def checks(
         self, subject: Node, keys: Sequence[str], results: Mapping[str, Result], otherwise: datetime
     ) -> list[Json]:

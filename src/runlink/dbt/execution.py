@@ -16,6 +16,8 @@ class Execution(NamedTuple):
     command: str
     results: dict[str, Result]
     ended_at: datetime
+    flags: dict[str, Any]
+    """The options that dbt went by, wherever they were given."""
 
 
 def read_variables(folder: Path) -> dict[str, Any]:
@@ -41,9 +43,8 @@ def read_execution(folder: Path, manifest: Manifest, *, quiet: bool = False) -> 
             if not quiet:
                 log.warning("%s is from another invocation than manifest.json, and is not used.", path)
         elif command in EXECUTING_COMMANDS:
-            return Execution(
-                command, {result.unique_id: result for result in saved.results}, saved.metadata.generated_at
-            )
+            results = {result.unique_id: result for result in saved.results}
+            return Execution(command, results, saved.metadata.generated_at, saved.args or {})
         elif command is None:
             log.warning("%s does not say which command ran, so it is no evidence of a write.", path)
     return None

@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from runlink.core import facets
+from runlink.core import facets, figures
 from runlink.core.context import RunRef, nested, new_run_id
 from runlink.core.errors import RunlinkError
 from runlink.core.events import Run
@@ -44,6 +45,7 @@ Watcher = Callable[[Project, Iterable[str]], None]
 
 _PAUSE_SECONDS = 1.0
 _CATALOG_SECONDS = 120
+_BUILDING_COMMANDS = ("build", "run", "seed", "snapshot", "retry")
 
 
 class Invocation:
@@ -85,6 +87,8 @@ class Invocation:
         self._memory_name = memory_name(site.project_name, namespace)
         self._memory = ProjectCache()
         self._recorder: Recorder | None = None
+        self._flags: Mapping[str, Any] = {}
+        self._began = time.monotonic()
 
     def run(self) -> Summary:
         """An exception from outside, such as a task's timeout, is raised again once what had finished is recorded."""
@@ -134,13 +138,14 @@ class Invocation:
                 self._watcher(self._recorder.project, started)
 
     def _conclude(self, summary: Summary) -> None:
+        seconds = time.monotonic() - self._began
         with _harmless("read dbt's artifacts"):
             summary.results = self._progress.finished
             summary.project = project = self._target.project(self._origin.namespace)
             if project and (execution := read_execution(self.site.target_dir, project.manifest, quiet=True)):
                 # The log also has ephemeral models, which are not built.
                 logged = {key: result for key, result in summary.results.items() if not _is_ephemeral(project, key)}
-                summary.results = logged | execution.results
+                summary.results, self._flags = logged | execution.results, execution.flags
         if summary.ran_nothing and not summary.failed and summary.command in EXECUTING_COMMANDS:
             log.warning("dbt %s ran zero nodes: nothing matched the selection.", summary.command)
         with _harmless("remove the secrets from dbt's artifacts"):
@@ -151,6 +156,8 @@ class Invocation:
             self._record(summary)
         with _harmless("keep dbt's artifacts"):
             self._keep(summary)
+        with _harmless("measure the tables"):
+            self._measure(summary, seconds)
         self._sign_off(summary)
 
     def _record(self, summary: Summary) -> None:
@@ -175,6 +182,27 @@ class Invocation:
             summary.artifacts = upload(self.files, self._origin.context.run, self._storage, spare, latest=is_whole)
         if self._recorder and any(url.startswith(self._storage.url_of("")) for url in summary.artifacts.values()):
             self._storage.write({self._memory_name: self._memory.to_bytes()})
+
+    def _measure(self, summary: Summary, seconds: float) -> None:
+        """The summary is settled, so an interruption now ends only the measuring."""
+        recorder, command, site = self._recorder, self.command, self.site
+        if recorder is None or summary.command not in _BUILDING_COMMANDS:
+            return
+        (site.target_dir / figures.FILE).unlink(missing_ok=True)
+        # Without dbt's results it is not known whether the build was `--empty`.
+        if not (self._settings.measure and self._flags) or self._runner.interrupted:
+            return
+        from runlink.dbt.measuring.connection import Dbt
+        from runlink.dbt.measuring.step import Finished, measure_invocation
+
+        dbt = Dbt(command.executable, site.arguments, self._runner.env, command.working_dir)
+        done = Finished(
+            dbt, recorder.project, site.project_dir, summary.results, recorder.lineage, seconds, self._flags
+        )
+        found = measure_invocation(
+            done, recorder.events, self._settings, self._storage, lambda: self._runner.interrupted
+        )
+        figures.save_figures(site.target_dir, found)
 
     def _sign_off(self, summary: Summary) -> None:
         metadata = summary.project.manifest.metadata if summary.project else None

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from runlink.core.columns import ColumnLineage
 from runlink.core.settings import Settings
 from runlink.core.times import as_utc, now
 from runlink.dbt.artifacts import Node, Result
@@ -39,12 +40,14 @@ class Recorder:
     ) -> None:
         """`deferred` are the nodes of the manifest that `--defer` resolves unbuilt parents to."""
         self.project = project
+        self.lineage: dict[str, ColumnLineage] = {}
+        """Of the nodes recorded so far."""
         self._site = site
         self._settings = settings
         self._memory = memory
         self._deferred = deferred
         self._current = project.columns | self._seed_columns()
-        self._events = Events(project, origin, command, settings.environment, self._current, secrets)
+        self.events = Events(project, origin, command, settings.environment, self._current, secrets)
         self._unchecked = tests_by_subject(project, command)
         self._opened: set[str] = set()
         self._closed: set[str] = set()
@@ -103,7 +106,7 @@ class Recorder:
         for key, at in started.items():
             if key not in self._opened and (node := self.project.nodes.get(key)) and has_run(node):
                 span = results[key].span() if key in results else None
-                batch.append(self._events.started(node, span[0] if span else at))
+                batch.append(self.events.started(node, span[0] if span else at))
         emit(batch)
         self._opened.update(started)
 
@@ -147,7 +150,7 @@ class Recorder:
         batch = []
         for node in nodes:
             result, found = results[node.unique_id], traced.get(node.unique_id)
-            batch.append(self._events.closed(node, result, found, (result.span() or (at, at))[1]))
+            batch.append(self.events.closed(node, result, found, (result.span() or (at, at))[1]))
             if found and "*" not in found.lineage.unknown and ending(result).wrote:
                 self.project.columns[node.unique_id] = found.columns
                 self._memory.remember_columns(node, found.columns)
@@ -155,17 +158,18 @@ class Recorder:
             elif node.kind == "seed" and node.unique_id in self._current:
                 self._memory.remember_columns(node, self._current[node.unique_id])
         emit(batch)
+        self.lineage |= {node.unique_id: traced[node.unique_id].lineage for node in nodes if node.unique_id in traced}
         self._closed.update(node.unique_id for node in nodes)
 
     def _check(self, subjects: Iterable[str], results: Mapping[str, Result], at: datetime) -> None:
-        events, nodes = self._events, self.project.nodes
+        events, nodes = self.events, self.project.nodes
         emit([event for key in subjects for event in events.checks(nodes[key], self._unchecked.pop(key), results, at)])
 
     def _declare(self) -> None:
         unexecuted = (node for node in self._declarable if node.unique_id not in self._closed)
         due = [node for node in unexecuted if node.unique_id in self._news or node.code]
         traced = self._trace([node for node in due if node.code])
-        emit([self._events.declaration(node, traced.get(node.unique_id)) for node in due])
+        emit([self.events.declaration(node, traced.get(node.unique_id)) for node in due])
 
     def _essence(self, node: Node) -> object:
         """What a declaration says, and to whom. A new commit alone is no news."""

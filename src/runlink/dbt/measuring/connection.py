@@ -1,0 +1,175 @@
+"""Queries over dbt's own connection: starts dbt with the plugin, and talks to it."""
+
+import itertools
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from runlink.dbt.outcomes import without_colours
+from runlink.measure.reader import NotRead
+
+CLOSING_SECONDS = 2.0
+"""How long dbt gets to cancel its queries, before it is killed."""
+
+_PLUGIN = Path(__file__).parent / "plugin"
+_MAX_STARTS = 3
+_HELLO = 0
+_QUIET = {"LOG_LEVEL": "error", "LOG_FORMAT": "text", "LOG_LEVEL_FILE": "none", "SEND_ANONYMOUS_USAGE_STATS": "false"}
+
+
+class Dbt(NamedTuple):
+    """How to start dbt on the project and warehouse of an invocation."""
+
+    executable: str
+    arguments: Sequence[str]
+    """Of `--project-dir`, `--profiles-dir`, `--profile`, `--target` and `--vars`, those that `env` does not give."""
+    env: Mapping[str, str]
+    working_dir: Path
+
+
+class _Message(msgspec.Struct):
+    id: int = _HELLO
+    answer: Any = None
+    error: str | None = None
+
+
+class _Process:
+    def __init__(self, dbt: Dbt, scratch: Path) -> None:
+        ours = _QUIET | {"TARGET_PATH": str(scratch), "LOG_PATH": str(scratch)}
+        env = {name: value for name, value in dbt.env.items() if name.removeprefix("DBT_ENGINE_") not in ours}
+        env |= {f"DBT_{name}": value for name, value in ours.items()}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_PLUGIN), env.get("PYTHONPATH")]))
+        # A dbt that does not load the plugin only parses, into the scratch folder.
+        self._popen = subprocess.Popen(
+            [dbt.executable, "parse", *dbt.arguments],
+            cwd=dbt.working_dir,
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        self.hello: Future[Any] = Future()
+        self.has_ended = False
+        self._waiting = {_HELLO: self.hello}
+        self._numbers = itertools.count(_HELLO + 1)
+        self._lock = threading.Lock()
+        threading.Thread(target=self._listen, name="runlink-measure", daemon=True).start()
+
+    def ask(self, what: str, sql: str) -> tuple[int, Future[Any]]:
+        reply: Future[Any] = Future()
+        with self._lock:
+            if self.has_ended:
+                raise NotRead("unreadable", "dbt has ended.")
+            number = next(self._numbers)
+            self._waiting[number] = reply
+        self.send(id=number, ask=what, sql=sql)
+        return number, reply
+
+    def send(self, **request: Any) -> None:
+        assert self._popen.stdin is not None
+        with suppress(OSError, ValueError):  # `_listen` fails what is waiting.
+            self._popen.stdin.write(msgspec.json.encode(request) + b"\n")
+            self._popen.stdin.flush()
+
+    def close(self) -> None:
+        assert self._popen.stdin is not None
+        if self.hello.done():
+            threading.Thread(target=self._close_input, daemon=True).start()  # It blocks if dbt has stopped reading.
+            with suppress(subprocess.TimeoutExpired):
+                self._popen.wait(CLOSING_SECONDS)
+        if self._popen.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._popen.pid, signal.SIGKILL)
+            self._popen.wait()
+            self._close_input()
+
+    def _close_input(self) -> None:
+        assert self._popen.stdin is not None
+        with suppress(OSError):
+            self._popen.stdin.close()
+
+    def _listen(self) -> None:
+        assert self._popen.stdout is not None
+        said: deque[str] = deque(maxlen=3)
+        with self._popen.stdout as lines:
+            for line in lines:
+                try:
+                    message = msgspec.json.decode(line.partition(b"runlink:")[2], type=_Message)
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    said += filter(None, [without_colours(line.decode(errors="replace")).strip()])
+                    continue
+                if (reply := self._waiting.pop(message.id, None)) and message.error:
+                    reply.set_exception(NotRead("unreadable", message.error))
+                elif reply:
+                    reply.set_result(message.answer)
+        with self._lock:
+            self.has_ended = True
+        for reply in self._waiting.values():
+            reply.set_exception(NotRead("unreadable", f"dbt ended without answering. {' '.join(said)}"))
+
+
+class Connection:
+    """A `measure.reader.Reader`. If dbt dies, as when memory runs out, another takes the tables that are left."""
+
+    def __init__(self, dbt: Dbt, scratch: Path, is_stopped: Callable[[], bool]) -> None:
+        self._start = lambda: _Process(dbt, scratch)
+        self._is_stopped = is_stopped
+        self._processes = [self._start()]
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def threads(self, seconds: float) -> int:
+        """Waits for dbt to start, and returns how many queries its profile allows at once."""
+        return int(self._wait(self._processes[0].hello, time.monotonic() + seconds))
+
+    def types(self, sql: str, seconds: float) -> dict[str, str]:
+        # PostgreSQL's driver gives only a number for these, which changes when the type is made again.
+        types: dict[str, str] = self._ask("types", sql, seconds)
+        return {name: "USER-DEFINED" if kind.startswith("unknown type") else kind for name, kind in types.items()}
+
+    def rows(self, sql: str, seconds: float) -> list[list[Any]]:
+        return list(self._ask("rows", sql, seconds))
+
+    def price(self, sql: str, seconds: float) -> int | None:
+        price = self._ask("price", sql, seconds)
+        return None if price is None else int(price)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        for process in self._processes:
+            process.close()
+
+    def _ask(self, what: str, sql: str, seconds: float) -> Any:
+        limit = time.monotonic() + seconds
+        with self._lock:
+            if self._is_closed or self._is_stopped():
+                raise NotRead("time")
+            if self._processes[-1].has_ended and len(self._processes) < _MAX_STARTS:
+                self._processes.append(self._start())
+            process = self._processes[-1]
+        self._wait(process.hello, limit)
+        number, reply = process.ask(what, sql)
+        try:
+            return self._wait(reply, limit)
+        finally:
+            if not reply.done():
+                process.send(id=number, ask="cancel")
+
+    def _wait(self, reply: Future[Any], limit: float) -> Any:
+        while not reply.done():
+            if (left := limit - time.monotonic()) <= 0 or self._is_stopped():
+                raise NotRead("time")
+            wait([reply], min(left, 0.1))
+        return reply.result()

@@ -1,0 +1,110 @@
+"""A dbt plugin that answers Runlink's queries over dbt's own connection, one JSON line for each.
+
+dbt loads it once it has read the profile. It ends the process before dbt parses the project, so no hook or macro
+runs. It lives in dbt's Python, which need not have Runlink.
+"""
+
+import json
+import multiprocessing
+import os
+import queue
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+import click
+from dbt.adapters.factory import get_adapter, register_adapter
+from dbt.config.runtime import RuntimeConfig
+from dbt.plugins.manager import dbtPlugin
+
+_MAX_THREADS = 16
+
+
+class Server:
+    def __init__(self, adapter: Any, threads: int) -> None:
+        self._adapter = adapter
+        self._requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._running: dict[int, Any] = {}
+        self._output = threading.Lock()
+        self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
+
+    def serve(self) -> None:
+        """Until its input closes, which it does however Runlink ends."""
+        for worker in self._workers:
+            worker.start()
+        self._say({"answer": len(self._workers)})
+        for line in sys.stdin:
+            request = json.loads(line)
+            if request["ask"] == "cancel":
+                threading.Thread(target=self._cancel, args=[request["id"]], daemon=True).start()
+            else:
+                self._requests.put(request)
+        if self._running:
+            with suppress(Exception), self._adapter.connection_named("runlink"):
+                self._adapter.cancel_open_connections()
+        for _ in self._workers:
+            self._requests.put(None)
+        for worker in self._workers:
+            worker.join(0.5)
+
+    def _work(self) -> None:
+        """An error may have broken the connection, so the next request gets a new one."""
+        is_open = True
+        while is_open:
+            with suppress(Exception), self._adapter.connection_named("runlink"):
+                while request := self._requests.get():
+                    self._reply(request)
+                is_open = False
+
+    def _reply(self, request: dict[str, Any]) -> None:
+        connection = self._running[request["id"]] = self._adapter.connections.get_thread_connection()
+        try:
+            answer = getattr(self, f"_{request['ask']}")(request["sql"])
+            # Such a driver has begun a transaction, whose locks would hold up the next build of the table.
+            if getattr(connection.handle, "autocommit", None) is False:
+                connection.handle.rollback()
+        except Exception as error:
+            del self._running[request["id"]]
+            self._say({"id": request["id"], "error": str(error) or repr(error)})
+            raise
+        del self._running[request["id"]]
+        self._say({"id": request["id"], "answer": answer})
+
+    def _types(self, sql: str) -> dict[str, str]:
+        types = {
+            column.name: "ARRAY" if getattr(column, "mode", None) == "REPEATED" else str(column.dtype)
+            for column in self._adapter.get_column_schema_from_query(sql)
+        }
+        if any("." in name for name in types):  # Some adapters list a struct's fields in its place.
+            return {name: types.get(name, "STRUCT") for name in self._adapter.execute(sql, fetch=True)[1].column_names}
+        return types
+
+    def _rows(self, sql: str) -> list[list[Any]]:
+        return [list(row) for row in self._adapter.execute(sql, fetch=True)[1].rows]
+
+    def _price(self, sql: str) -> int | None:
+        return getattr(self._adapter.validate_sql(sql), "bytes_processed", None)
+
+    def _cancel(self, number: int) -> None:
+        """An adapter that cannot cancel one query has it cancelled at the end."""
+        with suppress(Exception), self._adapter.connection_named("runlink"):
+            self._adapter.connections.cancel(self._running[number])
+
+    def _say(self, message: dict[str, Any]) -> None:
+        line = json.dumps(message, default=str)
+        with self._output, suppress(OSError):
+            sys.stdout.write(f"\nrunlink:{line}\n")
+            sys.stdout.flush()
+
+
+class Measuring(dbtPlugin):
+    def initialize(self) -> None:
+        loaded = click.get_current_context().obj
+        config = RuntimeConfig.from_parts(loaded["project"], loaded["profile"], loaded["flags"])
+        register_adapter(config, multiprocessing.get_context("spawn"))
+        Server(get_adapter(config), max(1, min(config.threads, _MAX_THREADS))).serve()
+        os._exit(0)
+
+
+plugins = [Measuring]

@@ -1,0 +1,203 @@
+"""The step after a dbt invocation that measures what it built and read. `measure_invocation` is the entry point."""
+
+import logging
+import signal
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from runlink.catalog.file import load_catalog
+from runlink.core.columns import ColumnLineage
+from runlink.core.errors import RunlinkError
+from runlink.core.events import dataset_entry
+from runlink.core.facets import Json
+from runlink.core.figures import OMISSIONS, Figures, figures_facet, metrics_facet
+from runlink.core.redaction import redact
+from runlink.core.settings import Settings
+from runlink.dbt.artifacts import Node, Result
+from runlink.dbt.events import Events, has_run
+from runlink.dbt.measuring.connection import CLOSING_SECONDS, Connection, Dbt
+from runlink.dbt.measuring.tables import Marks, Tables, seed_hash, spelled_out
+from runlink.dbt.outcomes import ending
+from runlink.dbt.project import Project
+from runlink.dbt.project_cache import memory_name
+from runlink.dbt.storage import Storage
+from runlink.delivery.emit import emit
+from runlink.measure.measurement import Measurement, unmeasured
+from runlink.measure.reader import ByteAllowance, NotRead
+from runlink.measure.tables import Remembered, Table
+
+log = logging.getLogger(__name__)
+
+SHARE_OF_BUILD = 0.1
+"""Of its time, and of its bytes."""
+
+_BYTES_READ = ("bytes_billed", "bytes_processed", "data_scanned_in_bytes")
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A dbt invocation that is over."""
+
+    dbt: Dbt
+    project: Project
+    project_dir: Path
+    results: Mapping[str, Result]
+    lineage: Mapping[str, ColumnLineage]
+    """Of the models that it built, by unique ID."""
+    seconds: float
+    """How long it took."""
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    """The `args` of its run_results.json."""
+
+
+class _Memory(msgspec.Struct):
+    """Kept beside the artifacts. A build of some models needs it to know their parents."""
+
+    tables: dict[str, Remembered] = {}
+    pii_digest: str = ""
+    private: dict[str, Marks] = {}
+
+
+def measure_invocation(
+    finished: Finished,
+    events: Events,
+    settings: Settings,
+    storage: Storage,
+    is_stopped: Callable[[], bool] = lambda: False,
+) -> dict[str, Figures]:
+    """Measure, emit the figures on the runs of `events`, and return them by unique ID."""
+    began, project = time.monotonic(), finished.project
+    carriers = _carriers(finished)
+    if not carriers:
+        return {}
+    deadline = began + _seconds(finished, settings) - CLOSING_SECONDS - len(carriers) / 1000
+    name = memory_name(f"{project.name}-measured", project.target_name)
+    memory = _read_memory(storage, name)
+    catalogued = Tables(project, finished.lineage, load_catalog(settings.catalog))
+    private = catalogued.private_columns(memory.private if memory.pii_digest == catalogued.pii_digest else {})
+    tables = catalogued.to_measure(carriers, private)
+    for table in tables:
+        _add_build_facts(table, finished, was_built=carriers[table.key].unique_id == table.key)
+    figures = _measure(finished, tables, memory.tables, deadline, is_stopped)
+    emit(list(_events(finished, events, carriers, figures)))
+    _report(figures, time.monotonic() - began)
+    kept = {key: known for key, known in memory.tables.items() if key in project.nodes}
+    try:
+        storage.write({name: msgspec.json.encode(_Memory(kept, catalogued.pii_digest, private))})
+    except RunlinkError as error:
+        log.warning("The next build will choose its time columns afresh. %s", error)
+    return figures
+
+
+def _carriers(finished: Finished) -> dict[str, Node]:
+    """For each table to measure, the node whose run carries its figures: its own, or the first to read it."""
+    project, found = finished.project, {}
+    spans = {key: span for key, result in finished.results.items() if key in project.nodes and (span := result.span())}
+    for key in sorted(spans, key=spans.__getitem__):
+        node, result = project.nodes[key], finished.results[key]
+        if not (node.is_table and has_run(node)) or ending(result).outcome == "skipped":
+            continue
+        if ending(result).wrote:
+            found[key] = node
+        for parent in project.parents(node):
+            if parent.kind in ("source", "seed") and not _is_cut_short(finished):
+                found.setdefault(parent.unique_id, node)
+    return found
+
+
+def _is_cut_short(finished: Finished) -> bool:
+    return bool(finished.flags.get("empty") or finished.flags.get("sample"))
+
+
+def _add_build_facts(table: Table, finished: Finished, *, was_built: bool) -> None:
+    node = finished.project.nodes[table.key]
+    if _is_cut_short(finished):
+        table.omitted = "empty"
+    if was_built and node.kind == "seed":
+        table.seed_hash = seed_hash(node, finished.project_dir)
+    own = node.setting("full_refresh")
+    table.full_refresh = table.kind == "incremental" and bool(
+        finished.flags.get("full_refresh") if own is None else own
+    )
+
+
+def _seconds(finished: Finished, settings: Settings) -> float:
+    seconds = max(settings.measure_seconds, SHARE_OF_BUILD * finished.seconds)
+    # Airflow's `execution_timeout` is this timer, and it would fail the task.
+    timeout = signal.getitimer(signal.ITIMER_REAL)[0]
+    return min(seconds, timeout / 2) if timeout else seconds
+
+
+def _measure(
+    finished: Finished,
+    tables: list[Table],
+    memory: dict[str, Remembered],
+    deadline: float,
+    is_stopped: Callable[[], bool],
+) -> dict[str, Figures]:
+    project = finished.project
+    try:
+        if all(table.omitted for table in tables) or deadline <= time.monotonic():
+            raise NotRead("time")
+        with (
+            tempfile.TemporaryDirectory(prefix="runlink-measure-") as scratch,
+            closing(Connection(finished.dbt, Path(scratch), is_stopped)) as connection,
+        ):
+            measurement = Measurement(
+                connection,
+                project.dialect,
+                memory,
+                deadline=deadline,
+                allowance=_allowance(finished) if project.warehouse.bills_by_bytes else None,
+                spelled_out=spelled_out(project),
+            )
+            return measurement.run(tables, connection.threads(deadline - time.monotonic()))
+    except NotRead as error:
+        if error.omission == "unreadable":
+            log.warning("Runlink could not query through %s: %s", finished.dbt.executable, redact(str(error)))
+        return {table.key: unmeasured(table, table.omitted or error.omission) for table in tables}
+
+
+def _allowance(finished: Finished) -> ByteAllowance:
+    responses = (result.adapter_response or {} for result in finished.results.values())
+    read = sum(next((int(it[name]) for name in _BYTES_READ if it.get(name)), 0) for it in responses)
+    return ByteAllowance(int(SHARE_OF_BUILD * read))
+
+
+def _events(
+    finished: Finished, events: Events, carriers: Mapping[str, Node], figures: Mapping[str, Figures]
+) -> Iterator[Json]:
+    """Dated when the table was written or first read, so that they belong to that version."""
+    for key, found in figures.items():
+        node, dataset = carriers[key], finished.project.dataset(finished.project.nodes[key])
+        span = finished.results[node.unique_id].span()
+        assert span is not None
+        if node.unique_id == key:
+            entry = dataset_entry(dataset, metrics_facet(found), wrote=figures_facet(found))
+            yield events.noted(node, span[1], outputs=[entry])
+        else:
+            entry = dataset_entry(dataset, metrics_facet(found), read=figures_facet(found))
+            yield events.noted(node, span[0], inputs=[entry])
+
+
+def _report(figures: Mapping[str, Figures], seconds: float) -> None:
+    omitted = Counter(found.not_measured for found in figures.values() if found.not_measured)
+    log.info("Runlink measured %d of %d tables in %.1f s.", len(figures) - omitted.total(), len(figures), seconds)
+    for why, count in omitted.items():
+        level = logging.INFO if why in ("off", "empty") else logging.WARNING
+        log.log(level, "Not measured, because %s: %d of %d tables.", OMISSIONS[why], count, len(figures))
+
+
+def _read_memory(storage: Storage, name: str) -> _Memory:
+    try:
+        return msgspec.json.decode(storage.read(name) or b"{}", type=_Memory)
+    except (RunlinkError, msgspec.DecodeError):
+        return _Memory()

@@ -1,0 +1,91 @@
+"""Chooses the column whose day a table's figures are grouped by."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from runlink.core.figures import ChosenBy, TimeColumn
+from runlink.measure.columns import Column, words
+from runlink.measure.tables import Remembered, Table
+
+_ARRIVAL = {"created", "create", "creation", "event", "occurred", "ordered", "order", "placed", "started", "start"}
+_ARRIVAL |= {"transaction", "invoice", "sale", "purchase", "purchased", "day"}
+_LOADING = {"loaded", "load", "inserted", "ingested", "synced", "extracted", "etl", "batch"}
+_COARSE = {"week", "month", "quarter", "year"}
+# Rows would move from day to day, or the days say nothing of when they came.
+_UNFIT = {"updated", "update", "modified", "changed", "last", "latest", "recent", "first", "deleted", "valid", "dbt"}
+_UNFIT |= {"birth", "birthday", "birthdate", "dob", "born", "due", "expires", "expiry", "expiration", "expected"}
+
+
+def choose_time_column(
+    table: Table,
+    columns: Sequence[Column],
+    known: Callable[[str], Remembered],
+    rows_of: Callable[[str], int],
+    spans: Callable[[list[str]], Sequence[Any] | None],
+) -> TimeColumn | None:
+    """`known` and `rows_of` take a table's key. `spans` gives the row of `Queries.time_spans`, or None."""
+    by_name = {column.name.lower(): column for column in columns}
+    parents = {source.table for inputs in table.inputs.values() for source in inputs}
+    parents |= {key for key, _ in table.grouped_by}
+    times = {(key, time.name.lower()): time for key in parents if (time := known(key).time_column)}
+
+    def chosen(name: str, how: ChosenBy) -> TimeColumn:
+        return TimeColumn(name, how, _is_grouped(table, name, times))
+
+    for name, how in table.declared_times:
+        column = by_name.get(name)
+        if column and column.family in ("time", "text") and (how == "time_column" or not table.is_private(name)):
+            return chosen(column.name, how)
+    earlier = known(table.key).time_column
+    kept = earlier.name if earlier else None
+    candidates = [it.name for it in columns if it.family == "time" and not table.is_private(it.name)]
+    traced = {
+        name: sources
+        for name in candidates
+        if (sources := [source for source in table.inputs.get(name.lower(), ()) if source[:2] in times])
+        and (_is_fit(table, name) or all(source.use == "IDENTITY" for source in sources))
+    }
+    if kept in traced:
+        return chosen(kept, "lineage")
+    if traced:
+        # Orders joined to customers arrive as orders do.
+        is_tied = len({source.table for sources in traced.values() for source in sources}) > 1
+        size = {name: max(rows_of(it.table) for it in sources) if is_tied else 0 for name, sources in traced.items()}
+        return chosen(min(traced, key=lambda name: (-size[name], _rank(table, name))), "lineage")
+    if kept in candidates:
+        return chosen(kept, "values")
+    best = _by_values(table, [name for name in candidates if _is_fit(table, name)], spans)
+    return chosen(best, "values") if best else None
+
+
+def _by_values(table: Table, names: list[str], spans: Callable[[list[str]], Sequence[Any] | None]) -> str | None:
+    """Nearly every row has one, few lie in the future, and they are not all the moment of the build."""
+    row = spans(names) if names else None
+    if row is None:
+        return None
+    rows, scores = int(row[0]), {}
+    for at, name in enumerate(names):
+        values, future, spans_days = map(int, row[1 + 3 * at : 4 + 3 * at])
+        if spans_days and values - future >= 0.8 * rows:
+            scores[name] = (values - future < 0.98 * rows, _rank(table, name), future - values)
+    return min(scores, key=scores.__getitem__, default=None)
+
+
+def _rank(table: Table, name: str) -> tuple[bool, int, bool, bool]:
+    """Lower is better. The column that children keep lets them be compared with this table day by day."""
+    parts = set(words(name))
+    return bool(parts & _COARSE), -table.reach.get(name.lower(), 0), bool(parts & _LOADING), not parts & _ARRIVAL
+
+
+def _is_fit(table: Table, name: str) -> bool:
+    parts = set(words(name))
+    is_aggregate = any(source.use == "AGGREGATION" for source in table.inputs.get(name.lower(), ()))
+    return not parts & _UNFIT and (not is_aggregate or bool(parts & _ARRIVAL))
+
+
+def _is_grouped(table: Table, name: str, times: Mapping[tuple[str, str], TimeColumn]) -> bool:
+    """A model that only selects from a table of daily totals is one too."""
+    sources = {source[:2] for source in table.inputs.get(name.lower(), ())}
+    if sources and all(source in times and times[source].grouped for source in sources):
+        return True
+    return not table.grouped_by.isdisjoint(sources or times)

@@ -1,0 +1,123 @@
+import msgspec
+import pytest
+
+from runlink.core.figures import FACET, category_key, figures_facet, read_figures
+from runlink.measure.columns import MAX_COLUMNS
+from runlink.measure.tables import Input, Table
+from tests.support.measuring import day, measure
+
+
+def orders(reader, spelled_out=(), **facts):
+    return measure(reader, Table("orders", "orders", "table", **facts), spelled_out=spelled_out)["orders"]
+
+
+def test_figures_of_the_whole_table_and_of_each_day(reader):
+    figures = orders(reader)
+    days, paid = figures.days, category_key("paid")
+
+    assert (figures.rows, figures.newest_day, days.since, days.until) == (2000, day(0), day(62), None)
+    assert days.day == [day(back) for back in range(62, -1, -1)]
+    assert days.rows == [20] * 63
+    assert days.nulls == {"is_gift": [2] * 63}
+    assert (days.sums["amount"], days.sums["is_gift"]) == ([210] * 63, [8] * 63)
+    assert days.categories["status"][paid] == [15] * 62 + [14]
+    assert figures.columns["status"].categories == {paid: 1499, category_key("returned"): 500}
+    assert (figures.columns["amount"].sum, figures.columns["is_gift"].nulls) == (21000, 200)
+    assert read_figures(figures_facet(figures)[FACET]) == figures
+
+
+def test_a_key_is_counted_as_a_category_and_never_summed(reader):
+    figures = orders(reader, keys={"weight"})
+
+    assert set(figures.days.sums) == {"amount", "is_gift"}
+    assert set(figures.days.categories) == {"store_id", "status"}
+
+
+def test_a_rare_value_stays_in_the_warehouse_and_only_spelled_out_ones_are_shown(reader):
+    figures = orders(reader, spelled_out={"returned", "rare"})
+    sent = msgspec.json.encode(figures).decode()
+
+    assert figures.labels == {category_key("returned"): "returned"}
+    assert not any(text in sent for text in ("paid", "rare", category_key("rare"), "example.com"))
+    assert not any("paid" in sql for sql in reader.asked)
+
+
+def test_personal_data_gets_its_nulls_alone(reader):
+    figures = orders(reader, private={"amount": True, "status": True, "ordered_at": True})
+
+    assert figures.days is None
+    for name in ("amount", "status"):
+        assert (figures.columns[name].nulls, figures.columns[name].sum, figures.columns[name].categories) == (
+            0,
+            None,
+            None,
+        )
+
+
+def test_a_sum_of_few_values_is_withheld_and_cannot_be_worked_out_from_the_whole(reader, database):
+    database.execute("delete from orders where order_id >= 60; update orders set amount = null where order_id < 18")
+    figures = orders(reader)
+
+    assert figures.days.sums["amount"] == [210, 210, None]
+    assert figures.columns["amount"].sum is None
+    assert figures.columns["is_gift"].sum == 24
+
+
+def test_a_table_of_daily_totals_keeps_its_sums(reader, database):
+    database.execute(
+        "create table daily as select ordered_at::date as day, sum(amount) as revenue from orders group by 1"
+    )
+    database.execute("create view report as select * from daily")
+    daily = Table("daily", "daily", "table", inputs={"day": [Input("orders", "ordered_at", "TRANSFORMATION")]})
+    daily.grouped_by = {("orders", "ordered_at")}
+    report = Table("report", "report", "view", inputs={"day": [Input("daily", "day", "IDENTITY")]})
+
+    figures = measure(reader, Table("orders", "orders", "source"), daily, report, threads=3)
+
+    assert figures["daily"].days.sums == figures["report"].days.sums == {"revenue": [210] * 63}
+
+
+def test_rows_with_no_real_day_count_only_in_the_whole(reader, database):
+    for number, time in enumerate(["null", "'9999-12-31'", "'0001-01-01'", "'infinity'"]):
+        database.execute(f"update orders set ordered_at = {time} where order_id = {number}")
+    figures = orders(reader)
+
+    assert (figures.rows, figures.newest_day, figures.days.rows[-1], figures.days.until) == (2000, day(0), 16, day(-1))
+
+
+def test_the_order_of_rows_does_not_change_a_byte(reader, database):
+    database.execute("update orders set weight = sqrt(order_id) * 1234.5678")
+    before = msgspec.json.encode(orders(reader))
+    database.execute("create or replace table orders as select * from orders order by hash(order_id)")
+
+    assert msgspec.json.encode(orders(reader)) == before
+
+
+@pytest.mark.parametrize("name", ['a"b', "it's", "select", "t", "d", "c0", "a.b", "größe ", "{{ x }}", "50%", "a\\"])
+def test_any_column_name_stays_a_name(reader, database, name):
+    quoted = name.replace('"', '""')
+    database.execute(f'alter table orders rename amount to "{quoted}"; alter table orders rename status to "{quoted}2"')
+    figures = orders(reader)
+
+    assert figures.columns[name].sum == 21000
+    assert len(figures.columns[f"{name}2"].categories) == 2
+
+
+def test_odd_types_and_numbers_do_not_stop_the_rest(reader, database):
+    database.execute("""create or replace table orders as select [1] as list, {'a': 1} as struct, 'x'::blob as bytes,
+        interval 1 day as span, 'nan'::double as ratio, (2 ** 62)::bigint as huge, '007' as digits from range(20)""")
+    columns = orders(reader, spelled_out={"007"}).columns
+
+    assert [columns[name].nulls for name in ("list", "struct", "bytes", "span")] == [0] * 4
+    assert (columns["ratio"].sum, columns["huge"].sum) == (None, pytest.approx(20 * 2**62))
+    assert columns["digits"].categories == {category_key("007"): 20}
+
+
+def test_an_empty_table_has_zero_rows_and_a_very_wide_one_only_types_past_the_limit(reader, database):
+    database.execute("delete from orders")
+    empty = orders(reader, declared_times=[("ordered_at", "event_time")])
+    database.execute(f"create or replace table orders as select {', '.join(f'1 as n{n}' for n in range(500))}")
+    wide = orders(reader)
+
+    assert (empty.rows, empty.days.day, empty.days.covers(day(3))) == (0, [], True)
+    assert [column.nulls for column in wide.columns.values()] == [0] * MAX_COLUMNS + [None] * 100
