@@ -34,6 +34,7 @@ from runlink.lineage.history import read_history
 from runlink.store.database import Store
 from runlink.store.dataset_cache import renew_cache
 from runlink.store.ingest import ingest
+from runlink.store.reads.visibility import Right
 
 NAMESPACE = "default"
 WAREHOUSE = "postgres://db:5432"
@@ -136,7 +137,8 @@ class Story:
 @contextmanager
 def reading(store, may_read_dag=None):
     """A `History`, with the settings of the environment."""
-    with read_history(store, load_settings(), may_read_dag) as history:
+    rights = may_read_dag and (lambda dag_id: Right.ALL if may_read_dag(dag_id) else Right.NONE)
+    with read_history(store, load_settings(), rights) as history:
         yield history
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from runlink.core import facets
 from runlink.core.errors import RunlinkError
+from runlink.store.reads.visibility import Right
 from runlink.web.access import Access, Viewer
 from tests.support.history import Story, at
 from tests.support.server import app_client
@@ -81,17 +82,19 @@ def test_viewer_gets_no_run_sql_or_error_of_a_dag_they_may_not_read(sqlite_store
     )
     story.save(sqlite_store)
     dataset = "namespaces/postgres%3A%2F%2Fdb%3A5432/datasets/b"
-    paths = ["answers/runs", "jobs", "lineage?nodeId=job:default:secret.load", dataset, f"{dataset}/versions"]
+    paths = ["answers/runs", "jobs", "lineage?nodeId=dataset:postgres://db:5432:b", dataset, f"{dataset}/versions"]
     paths += [
-        "namespaces/default/jobs/secret.load/runs",
         "answers/health",
         "answers/backfill?dataset=a&since=2026-01-01",
     ]
     paths += [f"answers/{name}?dataset=b" for name in ("why", "health", "upstream")]
     hidden = [f"jobs/runs/{task.run.run_id}", f"answers/show?run_id={task.run.run_id}", "export", "events/lineage"]
+    hidden += ["lineage?nodeId=job:default:secret.load", "namespaces/default/jobs/secret.load/runs"]
 
-    with app_client(Access(lambda: Viewer("ann", lambda dag: dag == "open"), lambda: None)) as client:
+    with app_client(
+        Access(lambda: Viewer("ann", lambda dag: Right.ALL if dag == "open" else Right.NONE), lambda: None)
+    ) as client:
         shown = [client.get(f"/api/v1/{path}").raise_for_status().text for path in paths]
-        assert [client.get(f"/api/v1/{path}").status_code for path in hidden] == [404, 404, 403, 403]
+        assert [client.get(f"/api/v1/{path}").status_code for path in hidden] == [404, 404, 403, 403, 404, 404]
     assert '"open"' in shown[0]
-    assert not [text for text in shown if "canary" in text or task.run.run_id in text]
+    assert not [text for text in shown if "canary" in text or "secret" in text or task.run.run_id in text]

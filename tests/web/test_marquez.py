@@ -10,7 +10,7 @@ from runlink.core import facets
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 from tests.support.history import WAREHOUSE, Story, at, entry, new_store_url
-from tests.support.server import serving
+from tests.support.server import app_client, serving
 
 ODD_NAMES = ["line\nbreak", "a?b=c", "me@host", "one+two", "100%25", "x/datasets/y/versions", "é #1"]
 
@@ -139,3 +139,25 @@ def test_search_finds_datasets_and_jobs_in_any_letter_case(server):
 def test_raw_events_are_listed_newest_first(server):
     found = get(server, "events/lineage", after="2026-03-03T04:00:00Z")
     assert ([event["eventType"] for event in found["events"]], found["totalCount"]) == (["FAIL", "START"], 2)
+
+
+def test_filters_of_jobs_and_of_search_are_honoured(sqlite_store):
+    story = Story()
+    story.run("mended", at(1), outcome="failed")
+    story.run("mended", at(2), writes=["old_table"])
+    story.run("broken", at(days=3), writes=["new_table"], outcome="failed")
+    story.run("busy", at(days=3), outcome=None)
+    story.save(sqlite_store)
+    with app_client() as client:
+
+        def found(route, key):
+            answer = client.get(f"/api/v1/{route}").raise_for_status().json()
+            return [each["name"] for each in answer[key]], answer["totalCount"]
+
+        assert found("jobs?lastRunStates=FAILED", "jobs") == (["broken"], 1)
+        both = "lastRunStates=RUNNING&lastRunStates=COMPLETED"
+        assert found(f"namespaces/default/jobs?{both}&offset=1", "jobs") == (["mended"], 2)
+        assert found("search?q=table&before=2026-03-04", "results") == (["old_table"], 1)
+        assert found("search?q=table&after=2026-03-04", "results") == (["new_table"], 1)
+        for route in ("jobs?lastRunStates=LATE", "search?q=a&after=soon"):
+            assert client.get(f"/api/v1/{route}").status_code == 400

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
@@ -23,22 +23,23 @@ from runlink.store.reads.measurements import Measurements
 from runlink.store.reads.names import Names, UnknownDataset
 from runlink.store.reads.runs import Runs
 from runlink.store.reads.versions import Versions
+from runlink.store.reads.visibility import Rights, Visibility, restrict
 
 
 class History:
     """Made for one question, or one page: it remembers what it has read."""
 
-    def __init__(
-        self, connection: Connection, settings: Settings, may_read_dag: Callable[[str], bool] | None = None
-    ) -> None:
+    def __init__(self, connection: Connection, settings: Settings, rights: Rights | None = None) -> None:
+        restrict(connection, rights)
         self.connection = connection
+        self.visibility = Visibility(connection)
         self.settings = settings
         self.catalog = load_catalog(settings.catalog)
         self.names = Names(connection, self.catalog.aliases)
         self.cache = DatasetCache(connection)
         self.facets = Facets(connection, self.names, self.cache)
         self.directory = StoreDirectory(connection, self.names, self.facets, self.catalog)
-        self.runs = Runs(connection, self.names, self.facets, may_read_dag)
+        self.runs = Runs(connection, self.names, self.facets)
         self.versions = Versions(connection, self.names, self.facets)
         self.measurements = Measurements(connection, self.names)
 
@@ -108,8 +109,6 @@ class HistoryGraph(CuratedGraph):
 
 
 @contextmanager
-def read_history(
-    store: Store, settings: Settings, may_read_dag: Callable[[str], bool] | None = None
-) -> Iterator[History]:
+def read_history(store: Store, settings: Settings, rights: Rights | None = None) -> Iterator[History]:
     with store.reading() as connection:
-        yield History(connection, settings, may_read_dag)
+        yield History(connection, settings, rights)

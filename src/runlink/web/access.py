@@ -10,12 +10,15 @@ from fastapi import HTTPException, Request
 
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings
+from runlink.store.reads.visibility import Rights
 
 
 class Viewer(NamedTuple):
     name: str | None = None
-    may_read_dag: Callable[[str], bool] | None = None
-    """None for one who may read every run."""
+    rights: Rights | None = None
+    """None for one who may read everything."""
+    may_edit_dag: Callable[[str | None], bool] = lambda _: False
+    """Given None, whether they may edit DAGs in general."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def token_writer(settings: Settings) -> Callable[..., Any]:
 
 
 async def _anyone() -> Viewer:
-    return Viewer()
+    return Viewer(may_edit_dag=lambda _: True)
 
 
 async def _any_program(request: Request) -> None:

@@ -38,7 +38,7 @@ async def _turn_to_read(request: Request, viewer: CurrentViewer) -> AsyncIterato
 def _history(request: Request, viewer: Annotated[Viewer, Depends(_turn_to_read)]) -> Iterator[History]:
     backend: Backend = request.app.state.backend
     catch_up(backend.settings)
-    with read_history(backend.store(), backend.settings, viewer.may_read_dag) as history:
+    with read_history(backend.store(), backend.settings, viewer.rights) as history:
         yield history
 
 
@@ -47,5 +47,5 @@ CurrentHistory = Annotated[History, Depends(_history)]
 
 async def require_every_dag(viewer: CurrentViewer) -> None:
     """For routes that give out whole events, which cannot be cut down to what one user may see."""
-    if viewer.may_read_dag is not None:
-        raise HTTPException(403, "Only a user who may read every DAG can read the raw events.")
+    if viewer.rights is not None:
+        raise HTTPException(403, "Only a user who may read the runs, code and logs of every DAG gets raw events.")

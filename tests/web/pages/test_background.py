@@ -15,22 +15,22 @@ from runlink.web.pages import background, routes
 from tests.support.history import Story, at
 
 
-def test_slow_survey_is_not_waited_for_and_is_then_kept(home, monkeypatch):
+def test_slow_answer_is_not_waited_for_and_is_then_kept(home, monkeypatch):
     finish = Event()
     monkeypatch.setattr(background, "_SLOW", 0)
     monkeypatch.setattr(background, "_REST", 10**6)
-    story, surveyor = (
+    story, answers = (
         Story(),
         background.BackgroundAnswers(lambda history: finish.wait() and coverage(history), patience=0),
     )
     story.run("build", at(1), ["raw"], ["orders"])
     with closing(Backend(load_settings())) as backend:
         story.save(backend.store())
-        assert surveyor.latest(backend) == (None, True)
+        assert answers.latest(backend, None) == (None, True)
         finish.set()
-        first = wait_until(lambda: surveyor.latest(backend)[0], "the survey")
+        first = wait_until(lambda: answers.latest(backend, None)[0], "the answer")
         assert (first.answer.datasets, first.answer.edges) == (2, 1)
-        assert surveyor.latest(backend) == (first, False)
+        assert answers.latest(backend, None) == (first, False)
 
 
 def test_home_page_of_a_large_store_says_when_it_shows_an_earlier_look(sqlite_store, monkeypatch):
@@ -45,4 +45,4 @@ def test_home_page_of_a_large_store_says_when_it_shows_an_earlier_look(sqlite_st
         wait_until(lambda: "1 problem" in client.get("/").text, "the first look")
         assert "This is how things stood" in client.get("/").text
         looks.release()
-        wait_until(lambda: all(it.name != "runlink-survey" for it in threading.enumerate()), "the second look")
+        wait_until(lambda: all(it.name != "runlink-background" for it in threading.enumerate()), "the second look")

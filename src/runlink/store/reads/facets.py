@@ -19,6 +19,7 @@ from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import Job, codecs, from_micros, job_key
 from runlink.store.reads.dataset_cache import DESCRIBING, DatasetCache
 from runlink.store.reads.names import Names
+from runlink.store.reads.visibility import Visibility
 from runlink.store.tables import SEARCHED, facets, latest, recipes, schemas, terms
 
 _Owner = TypeVar("_Owner")
@@ -47,6 +48,7 @@ class Facets:
         self._connection = connection
         self._names = names
         self._cache = cache
+        self._visibility = Visibility(connection)
         self._loaded: dict[int, Json] = {}
 
     def load(self, keys: Iterable[int | None]) -> dict[int | None, Json]:
@@ -60,10 +62,19 @@ class Facets:
         self, datasets: Iterable[Dataset], only: Collection[str] | None = None
     ) -> dict[Dataset, dict[str, Json]]:
         """The newest facet of each name, input and output facets included. A dataset with none is left out."""
-        return self._by_owner(_newest(self._connection, self._names.keys(datasets), only))
+        keys = self._names.keys(datasets)
+        newest = _newest(self._connection, keys, only)
+        if self._visibility.rights:
+            spellings, shows = defaultdict(list), self._visibility.shows_dataset_facet
+            for key, dataset in keys.items():
+                spellings[dataset].append(key)
+            for name, found in newest.items():
+                newest[name] = {it: key for it, key in found.items() if shows(spellings[it], name, key)}
+        return self._by_owner(newest)
 
     def of_jobs(self, jobs: Iterable[Job], only: Collection[str] | None = None) -> dict[Job, dict[str, Json]]:
-        return self._by_owner(_newest(self._connection, {job_key(job): job for job in jobs}, only))
+        found = self._by_owner(_newest(self._connection, {job_key(job): job for job in jobs}, only))
+        return {job: self._visibility.facets(found[job], it) for job, it in self._visibility.of_jobs(found).items()}
 
     def describing(self, datasets: Iterable[Dataset]) -> dict[Dataset, tuple[int | None, ...]]:
         """The keys of the newest `DESCRIBING` facets, not yet loaded: datasets mostly share them."""

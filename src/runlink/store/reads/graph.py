@@ -26,6 +26,7 @@ from runlink.store.reads.edge_queries import Side
 from runlink.store.reads.edge_rows import CurrentWrite, Member
 from runlink.store.reads.lineage import StoredLineage
 from runlink.store.reads.names import Names
+from runlink.store.reads.visibility import Visibility, shown_job
 
 Evidence = Literal["observed", "declared", "inferred", "curated", "confirmed", "stale"]
 
@@ -69,6 +70,7 @@ class Graph:
     def __init__(self, connection: Connection, names: Names, cache: DatasetCache, at: datetime | None = None) -> None:
         self._connection = connection
         self._names = names
+        self._visibility = Visibility(connection)
         self._lineage = StoredLineage(connection, names, cache)
         self._until = until(at)
         self._rows = CachedEdgeRows(connection, self._until, cache)
@@ -177,6 +179,7 @@ class Graph:
             current = self._without_superseded(current, shown)
         lately, this_month = self._newest - _LEAST_SILENCE, self._newest - _SILENCE_WITH_NO_SCHEDULE
         stopped = self._stopped({write.job_id for write in current if write.at < lately})
+        rights = self._visibility.rights and self._visibility.of_runs(write.run_id for write in current)
         found: dict[int, list[_Write]] = {}
         for write in current:
             evidence: Evidence
@@ -187,7 +190,8 @@ class Graph:
                 evidence = "stale" if write.at < this_month else "inferred"
             else:
                 evidence = "declared"
-            ends = shown.get(write.target_id), write.job, evidence, run_id, write.lineage_key
+            job = shown_job(write.job, rights[write.run_id]) if rights else write.job
+            ends = shown.get(write.target_id), job, evidence, run_id, write.lineage_key
             found.setdefault(write.inputs_id, []).append(ends)
         return found
 

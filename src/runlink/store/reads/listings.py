@@ -12,20 +12,13 @@ from sqlalchemy.engine import Connection
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, rows_for
 from runlink.store.keys import FOREVER, Job, codecs, dataset_key, from_micros, job_key, to_micros, until
+from runlink.store.reads.visibility import Visibility, newest_runs
 from runlink.store.tables import datasets, events, jobs, runs, seen
 
 Named = TypeVar("Named", Dataset, Job)
 
 _KINDS: dict[type, tuple[sa.Table, Any]] = {Dataset: (datasets, dataset_key), Job: (jobs, job_key)}
 _SEEN = sa.select(seen).where(among(seen.c.id))
-_NEWEST_RUN = (
-    sa.select(runs.c.run_id)
-    .where(runs.c.job_id == jobs.c.id)
-    .order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
-    .limit(1)
-    .scalar_subquery()
-)
-_NEWEST_RUNS = sa.select(jobs.c.namespace, jobs.c.name, _NEWEST_RUN).where(among(jobs.c.id))
 
 
 class Span(NamedTuple):
@@ -38,6 +31,7 @@ class Span(NamedTuple):
 class Listings:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._visibility = Visibility(connection)
 
     def namespaces(self, only: str | None = None) -> dict[str, Span]:
         """Of datasets and jobs alike, by name."""
@@ -59,25 +53,40 @@ class Listings:
         *,
         like: str | None = None,
         newest_first: bool = False,
+        after: datetime | None = None,
+        before: datetime | None = None,
     ) -> tuple[list[Named], int]:
-        """Some names, and how many there are in all. `like` is an SQL pattern, in any letter case."""
+        """Some names, and how many there are in all. `like` is an SQL pattern, in any letter case.
+
+        `after` and `before` limit when an event last named it.
+        """
         table = _KINDS[kind][0]
         wanted = [] if namespace is None else [table.c.namespace == namespace]
         wanted += [] if like is None else [table.c.name.ilike(like.replace("\\", "\\\\"), escape="\\")]
+        if after or before:
+            span = seen.alias()
+            within = span.c.last_at > (to_micros(after) if after else -FOREVER), span.c.last_at < until(before)
+            wanted.append(sa.exists().where(span.c.id == table.c.id, *within))
         statement = sa.select(table.c.namespace, table.c.name).where(*wanted)
         if newest_first:
             statement = statement.join(seen, seen.c.id == table.c.id).order_by(seen.c.last_at.desc())
-        rows = self._rows(statement.order_by(table.c.name, table.c.namespace).limit(limit).offset(offset))
-        return [kind(*row) for row in rows], self._count(table, *wanted)
+        statement = statement.order_by(table.c.name, table.c.namespace)
+        if kind is Job and self._visibility.rights:
+            shown: list[Any] = self._visibility.named(map(Job._make, self._rows(statement)))
+            return shown[offset : offset + limit], len(shown)
+        return [kind(*row) for row in self._rows(statement.limit(limit).offset(offset))], self._count(table, *wanted)
 
     def spans(self, wanted: Iterable[Named]) -> dict[Named, Span]:
-        """A name that no event gave is left out."""
-        keys = {_KINDS[type(name)][1](name): name for name in wanted}
+        """A name that no event gave is left out, and so is a job that is hidden from the viewer."""
+        names = set(wanted)
+        if self._visibility.rights:
+            its_jobs = {name for name in names if isinstance(name, Job)}
+            names -= its_jobs.difference(self._visibility.named(its_jobs))
+        keys = {_KINDS[type(name)][1](name): name for name in names}
         return {keys[key]: _span(first, last) for key, first, last in rows_for(self._connection, _SEEN, keys)}
 
     def newest_runs(self, wanted: Iterable[Job]) -> dict[Job, str]:
-        rows = rows_for(self._connection, _NEWEST_RUNS, map(job_key, wanted))
-        return {Job(namespace, name): run_id for namespace, name, run_id in rows if run_id}
+        return newest_runs(self._connection, wanted)
 
     def run_count(self, job: Job) -> int:
         return self._count(runs, runs.c.job_id == job_key(job))

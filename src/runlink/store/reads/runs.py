@@ -1,8 +1,8 @@
-"""Runs, their places in a tree and their facets. Who may see a run is decided here, once."""
+"""Runs, their places in a tree and their facets. A run that the viewer may not read is not found."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import closing
 from datetime import datetime
 from itertools import starmap
@@ -21,12 +21,13 @@ from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import Job, from_micros, job_key, until
 from runlink.store.reads.facets import Facets, facet_bodies
 from runlink.store.reads.names import Names
+from runlink.store.reads.visibility import Right, Visibility, shown_checks
 from runlink.store.run_state import MEASURED, READ, RunState, unpack
 from runlink.store.tables import jobs, runs
 
 _RUNS = (
     sa.select(runs.c.run_id, jobs.c.namespace, jobs.c.name, runs.c.outcome, runs.c.parent_run_id, runs.c.root_run_id)
-    .add_columns(runs.c.git_sha, runs.c.started_at, runs.c.ended_at, runs.c.dag_id)
+    .add_columns(runs.c.git_sha, runs.c.started_at, runs.c.ended_at)
     .join_from(runs, jobs, jobs.c.id == runs.c.job_id)
 )
 _BY_ID = _RUNS.where(among(runs.c.run_id))
@@ -63,7 +64,6 @@ class _Row(msgspec.Struct, gc=False):
     git_sha: str | None
     started_at: int
     ended_at: int | None
-    dag_id: str | None
 
 
 class RunDetail(NamedTuple):
@@ -76,13 +76,11 @@ class RunDetail(NamedTuple):
 
 
 class Runs:
-    def __init__(
-        self, connection: Connection, names: Names, facets: Facets, may_read_dag: Callable[[str], bool] | None = None
-    ) -> None:
+    def __init__(self, connection: Connection, names: Names, facets: Facets) -> None:
         self._connection = connection
         self._names = names
         self._facets = facets
-        self._may_read_dag = may_read_dag
+        self._visibility = Visibility(connection)
         self._rows: dict[str, _Row] = {}
         self._seen: dict[str, Run] = {}
 
@@ -110,7 +108,7 @@ class Runs:
         statement = _RUNS.where(runs.c.started_at <= until(at)).order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
         if of_jobs is not None:
             statement = statement.where(runs.c.job_id.in_([job_key(job) for job in of_jobs]))
-        if self._may_read_dag is None:
+        if not self._visibility.rights:
             return self._visible(self._connection.execute(statement.limit(limit)).all())
         found: list[Run] = []
         with closing(self._connection.execute(statement.execution_options(stream_results=True))) as result:
@@ -131,8 +129,11 @@ class Runs:
         # LIKE alone would heed letter case on one database and not on the other.
         ends_so = sa.func.lower(jobs.c.name).endswith(f".{name.lower()}", autoescape=True)
         for condition in (jobs.c.name == name, ends_so):
-            if rows := self._connection.execute(sa.select(jobs.c.namespace, jobs.c.name).where(condition)).all():
-                return sorted(map(Job._make, rows))
+            rows = self._connection.execute(sa.select(jobs.c.namespace, jobs.c.name).where(condition))
+            rights = self._visibility.of_jobs(map(Job._make, rows))
+            # Several DAGs can run one dbt model.
+            if found := [job for job, right in rights.items() if Right.NAMES in right or self.recent([job], 1)]:
+                return sorted(found)
         return []
 
     def run_facets(self, run_ids: Iterable[str], only: Collection[str]) -> dict[str, dict[str, Json]]:
@@ -152,13 +153,14 @@ class Runs:
         checks = {key: read_checks(body) for key, body in bodies.items()}
         used = {key for state in states.values() for key in (*state.inputs, *state.outputs)}
         named = self._names.of_keys(used.union(seen.dataset_id for seen in judged))
+        rights = self._visibility.of_runs(states)
         return {
             run_id: RunDetail(
                 of_runs[run_id],
                 of_jobs[run_id],
                 sorted({named[key] for key, use in state.inputs.items() if use & READ}),
                 _outputs(state, named),
-                _checks(state, named, checks),
+                {name: shown_checks(its, rights[run_id]) for name, its in _checks(state, named, checks).items()},
             )
             for run_id, state in states.items()
         }
@@ -180,39 +182,30 @@ class Runs:
         for name, run_id, key in sorted(wanted, key=itemgetter(0)):
             if facet := loaded[key]:
                 found[run_id][name] = facet
-        return found
+        rights = self._visibility.of_runs(found)
+        return {run_id: self._visibility.facets(facets, rights[run_id]) for run_id, facets in found.items()}
 
     def _visible(self, found: Iterable[Any]) -> list[Run]:
         rows = list(starmap(_Row, found))
+        if self._visibility.rights:
+            rights = self._visibility.of_runs(row.run_id for row in rows)
+            rows = [row for row in rows if Right.RUNS in rights[row.run_id]]
         self._load_ancestors(rows)
-        visible = [self._run(row) for row in rows if self._may_see(row)]
+        visible = list(map(self._run, rows))
         self._seen |= {run.run_id: run for run in visible}
         return visible
 
     def _load_ancestors(self, rows: list[_Row]) -> None:
         while rows:
             self._rows |= {row.run_id: row for row in rows}
-            unsettled = (row for row in rows if row.root_run_id is None or (self._may_read_dag and not row.dag_id))
-            parents = {row.parent_run_id for row in unsettled if row.parent_run_id}.difference(self._rows)
-            rows = list(starmap(_Row, tuples_for(self._connection, _BY_ID, parents)))
-
-    def _ancestry(self, row: _Row, settled: Callable[[_Row], bool]) -> _Row:
-        """The nearest of a run and its ancestors that is `settled`, else the highest one known."""
-        seen = set()
-        while not settled(row) and row.parent_run_id in self._rows and row.run_id not in seen:
-            seen.add(row.run_id)
-            row = self._rows[row.parent_run_id]
-        return row
-
-    def _may_see(self, row: _Row) -> bool:
-        if self._may_read_dag is None:
-            return True
-        owner = self._ancestry(row, lambda run: run.dag_id is not None)
-        # A parent that has not arrived yet may belong to any DAG.
-        return self._may_read_dag(owner.dag_id) if owner.dag_id else owner.parent_run_id is None
+            parents = {row.parent_run_id for row in rows if row.parent_run_id and not row.root_run_id}
+            rows = list(starmap(_Row, tuples_for(self._connection, _BY_ID, parents.difference(self._rows))))
 
     def _run(self, row: _Row) -> Run:
-        top = row if row.root_run_id else self._ancestry(row, lambda run: run.root_run_id is not None)
+        top, seen = row, set()
+        while not top.root_run_id and top.parent_run_id in self._rows and top.run_id not in seen:
+            seen.add(top.run_id)
+            top = self._rows[top.parent_run_id]
         return Run(
             row.run_id,
             row.namespace,

@@ -10,6 +10,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, rows_for
 from runlink.store.keys import Job, ending
+from runlink.store.reads.visibility import Visibility
 from runlink.store.tables import SEARCHED, datasets, jobs, latest, terms
 
 _JOBS = sa.select(jobs.c.namespace, jobs.c.name).where(among(jobs.c.id))
@@ -31,11 +32,11 @@ def jobs_named(connection: Connection, words: Sequence[str], limit: int) -> list
     holds = [name.contains(word, autoescape=True) for word in words]
     best = sa.func.length(jobs.c.name), jobs.c.name, jobs.c.namespace
     statement = sa.select(jobs.c.namespace, jobs.c.name).where(*holds).order_by(*best).limit(limit)
-    return [Job._make(row) for row in connection.execute(statement)]
+    return Visibility(connection).named(map(Job._make, connection.execute(statement)))
 
 
 def jobs_of_keys(connection: Connection, keys: Sequence[int]) -> list[Job]:
-    return sorted(map(Job._make, rows_for(connection, _JOBS, keys)))
+    return sorted(Visibility(connection).named(map(Job._make, rows_for(connection, _JOBS, keys))))
 
 
 def holders_of(connection: Connection, text: str, limit: int) -> dict[str, list[int]]:

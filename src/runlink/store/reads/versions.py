@@ -11,12 +11,14 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.checks import Check, read_checks
 from runlink.core.facets import Json
+from runlink.core.figures import FACET
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import FOREVER, NOTHING, Job, from_micros, to_micros
 from runlink.store.reads.edge_queries import Side, reachable
 from runlink.store.reads.facets import Facets, facet_bodies
 from runlink.store.reads.names import Names
+from runlink.store.reads.visibility import Right, Visibility, shown_checks, shown_job, shown_metrics
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window, Windows
 from runlink.store.run_state import MEASURED, WriteState
 from runlink.store.tables import datasets, input_sets
@@ -135,6 +137,7 @@ class Versions:
         self._connection = connection
         self._names = names
         self._facets = facets
+        self._visibility = Visibility(connection)
         self._windows = Windows(connection, names)
         self._inputs: dict[int, list[Dataset]] = {}
         self._checks: dict[int, list[Check]] = {}
@@ -171,7 +174,7 @@ class Versions:
         if unknown:
             start = "asked.low" if limit is None else _NTH_NEWEST.format(which=_WHICH[which])
             sql = _NEWEST.format(which=_WHICH[which], start=start)
-            rows = self._windows.rows(sql, unknown, skip=max(0, min(limit or 1, FOREVER) - 1))
+            rows = self._shown(self._windows.rows(sql, unknown, skip=max(0, min(limit or 1, FOREVER) - 1)))
             found |= {window: _newest(window.dataset, its)[:limit] for window, its in rows.items()}
         return found
 
@@ -203,7 +206,8 @@ class Versions:
 
     def readers(self, windows: Iterable[Window], only: Iterable[Dataset] | None = None) -> dict[Window, list[Write]]:
         """The versions of other datasets, or of `only` these, made from one by runs that started in its window."""
-        found = self._windows.rows(_READERS.format(kept="1 = 1" if only is None else _KEPT), windows, only or ())
+        sql = _READERS.format(kept="1 = 1" if only is None else _KEPT)
+        found = self._shown(self._windows.rows(sql, windows, only or ()))
         named = self._names.of_keys({row[-1] for rows in found.values() for row in rows})
         return {
             window: sorted(
@@ -248,10 +252,13 @@ class Versions:
             self._connection, (key for key in of_metrics if key not in metrics and key not in self._checks)
         )
         self._checks |= {key: read_checks(body) for key, body in unread.items()}
+        rights = self._visibility.of_runs(row[2] for rows in found.values() for row in rows)
 
         def observation(_: int, at: int, run_id: str, key: int, own: int, kind: str) -> Observation:
-            said = ([], metrics[key]) if kind in MEASURED else (self._checks.get(key, []), {})
-            return Observation(run_id, from_micros(at), bool(own), *said)
+            facet, right = FACET if kind == "figures" else "dataQualityMetrics", rights[run_id]
+            measured = shown_metrics(metrics[key], facet, right) if kind in MEASURED else {}
+            checks = [] if kind in MEASURED else shown_checks(self._checks.get(key, []), right)
+            return Observation(run_id, from_micros(at), bool(own), checks, measured)
 
         return {window: [observation(*row) for row in sorted(set(rows))] for window, rows in found.items()}
 
@@ -286,6 +293,19 @@ class Versions:
         row: Any = self._connection.execute(_FIRST_AND_LAST, {"until": to_micros(at)}).one()
         first, last = row
         return None if last is None else (from_micros(first), from_micros(last))
+
+    def _shown(self, found: dict[Window, list[Any]]) -> dict[Window, list[Any]]:
+        """Rows of `_WRITE`, without the jobs and commits that the viewer may not see."""
+        if not self._visibility.rights:
+            return found
+        rights = self._visibility.of_runs(row[2] for rows in found.values() for row in rows)
+
+        def shown(row: Any) -> Any:
+            right = rights[row[2]]
+            sha = row[7] if Right.RUNS in right else None
+            return (*row[:3], *shown_job(Job(*row[3:5]), right), *row[5:7], sha, *row[8:])
+
+        return {window: list(map(shown, rows)) for window, rows in found.items()}
 
     def _by_dataset(self, statement: Any, at: datetime, **more: int) -> dict[Dataset, datetime]:
         rows: list[Any] = list(self._connection.execute(statement, {"until": to_micros(at), **more}))

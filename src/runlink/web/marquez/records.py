@@ -21,6 +21,10 @@ _STATES: dict[str, Any] = {"succeeded": "COMPLETED", "failed": "FAILED", "runnin
 _STREAMS = ("kafka:", "kinesis:", "pubsub", "pulsar:")
 
 
+def state_of(run: Run) -> Any:
+    return _STATES.get(run.outcome, "ABORTED")
+
+
 def run_records(history: History, runs: Sequence[Run]) -> dict[str, shapes.JobRun]:
     details = history.runs.details(run.run_id for run in runs)
     reads = {run.run_id: [Window(name, until=run.started_at) for name in details[run.run_id].inputs] for run in runs}
@@ -37,7 +41,7 @@ def run_records(history: History, runs: Sequence[Run]) -> dict[str, shapes.JobRu
             updated_at=run.ended_at or run.started_at,
             nominal_start_time=text(nominal, "nominalStartTime"),
             nominal_end_time=text(nominal, "nominalEndTime"),
-            state=_STATES.get(run.outcome, "ABORTED"),
+            state=state_of(run),
             started_at=run.started_at,
             ended_at=run.ended_at,
             duration_ms=(run.ended_at - run.started_at) // timedelta(milliseconds=1) if run.ended_at else None,
@@ -62,7 +66,6 @@ def job_records(history: History, jobs: Collection[Job], edges: Collection[Edge]
     records = {}
     for job in jobs:
         run, span = runs.get(newest.get(job, "")), spans.get(job)
-        # Facets hold SQL, so they come from a run that the viewer may see.
         about = details[run.run_id].job_facets if run else declared.get(job, {})
         parent = parents.get(run.parent_run_id or "") if run else None
         records[job] = shapes.JobRecord(

@@ -1,5 +1,6 @@
 """The routes, which only read their parameters and choose what to show."""
 
+import sys
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
@@ -29,6 +30,10 @@ Offset = Annotated[int, Query(ge=0, le=2**31)]
 Depth = Annotated[int, Query(ge=0, le=10_000)]
 NodeId = Annotated[str, Query(alias="nodeId")]
 Time = Annotated[datetime | None, BeforeValidator(parse_time)]
+State = Literal["NEW", "RUNNING", "COMPLETED", "ABORTED", "FAILED", "OTHER"]
+States = Annotated[
+    list[Annotated[State, BeforeValidator(str.upper)]], Query(alias="lastRunStates", default_factory=list)
+]
 _LOWER = BeforeValidator(str.lower)
 
 router = APIRouter(tags=["Marquez"])
@@ -76,13 +81,15 @@ def get_version(history: CurrentHistory, namespace: Name, name: Name, version: N
 
 
 @router.get("/jobs", responses=returns(shapes.Jobs))
-def list_all_jobs(history: CurrentHistory, limit: Limit = 100, offset: Offset = 0) -> Response:
-    return json_response(_jobs(history, None, limit, offset))
+def list_all_jobs(history: CurrentHistory, states: States, limit: Limit = 100, offset: Offset = 0) -> Response:
+    return json_response(_jobs(history, None, states, limit, offset))
 
 
 @router.get("/namespaces/{namespace}/jobs", responses=returns(shapes.Jobs))
-def list_jobs(history: CurrentHistory, namespace: Name, limit: Limit = 100, offset: Offset = 0) -> Response:
-    found = _jobs(history, namespace, limit, offset)
+def list_jobs(
+    history: CurrentHistory, namespace: Name, states: States, limit: Limit = 100, offset: Offset = 0
+) -> Response:
+    found = _jobs(history, namespace, states, limit, offset)
     if not found.total_count:
         _namespace(history, namespace, _of_datasets(namespace))
     return json_response(found)
@@ -138,12 +145,16 @@ def search(
     sort: Annotated[Literal["name", "updated_at", "update_at"], _LOWER] = "name",
     limit: Limit = 10,
     namespace: str | None = None,
+    before: Time = None,
+    after: Time = None,
 ) -> Response:
     """Datasets and jobs whose name holds `q`, in which `%` and `_` are wildcards."""
     listings, results, total = Listings(history.connection), [], 0
     kinds: list[tuple[Any, ...]] = [("DATASET", Dataset, ids.dataset_node), ("JOB", Job, ids.job_node)]
     for label, kind, node_id in (row for row in kinds if filter in (None, row[0].lower())):
-        names, count = listings.page(kind, namespace, limit, like=f"%{q}%", newest_first=sort != "name")
+        names, count = listings.page(
+            kind, namespace, limit, like=f"%{q}%", newest_first=sort != "name", after=after, before=before
+        )
         spans = listings.spans(names)
         results += [shapes.SearchResult(label, n.name, spans[n].last, n.namespace, node_id(n)) for n in names]
         total += count
@@ -176,6 +187,13 @@ def _namespace(history: History, *spellings: str) -> shapes.Namespace:
     raise HTTPException(404, "No dataset or job is in that namespace. /api/v1/namespaces lists them.")
 
 
-def _jobs(history: History, namespace: str | None, limit: int, offset: int) -> shapes.Jobs:
-    jobs, total = Listings(history.connection).page(Job, namespace, limit, offset)
+def _jobs(history: History, namespace: str | None, states: list[State], limit: int, offset: int) -> shapes.Jobs:
+    listings = Listings(history.connection)
+    jobs, total = listings.page(Job, namespace, *((sys.maxsize, 0) if states else (limit, offset)))
+    if states:
+        newest = listings.newest_runs(jobs)
+        runs = history.runs.get(newest.values())
+        # As in Marquez, a job with no run is kept.
+        jobs = [job for job in jobs if not (run := runs.get(newest.get(job, ""))) or records.state_of(run) in states]
+        jobs, total = jobs[offset : offset + limit], len(jobs)
     return shapes.Jobs(list(records.job_records(history, jobs, history.graph().edges_of(jobs)).values()), total)

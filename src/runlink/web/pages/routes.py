@@ -32,27 +32,27 @@ Everything = Annotated[bool, Query(alias="all")]
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
 
-class _Surveyors(NamedTuple):
+class _Background(NamedTuple):
     health: BackgroundAnswers[list[Case]]
     coverage: BackgroundAnswers[Coverage]
 
 
-def _surveyors(request: Request) -> _Surveyors:
-    if not hasattr(request.app.state, "surveyors"):
+def _background(request: Request) -> _Background:
+    if not hasattr(request.app.state, "background"):
         health = BackgroundAnswers(lambda history: diagnose(history, now()), patience=3)
-        request.app.state.surveyors = _Surveyors(health, BackgroundAnswers(coverage, patience=0.2))
-    surveyors: _Surveyors = request.app.state.surveyors
-    return surveyors
+        request.app.state.background = _Background(health, BackgroundAnswers(coverage, patience=0.2))
+    background: _Background = request.app.state.background
+    return background
 
 
 @router.get("/")
 def home_page(request: Request, history: CurrentHistory, backend: CurrentBackend) -> Response:
     latest = runs(history, limit=300)
     tops = [run for run in latest if run.run_id == run.root_run_id] or latest
-    survey, updating = _surveyors(request).health.latest(backend)
-    answer = worded(history, survey.answer, survey.at, 30) if survey else None
+    kept, updating = _background(request).health.latest(backend, history.visibility.rights)
+    answer = worded(history, kept.answer, kept.at, 30) if kept else None
     failed = [problem.run_id for problem in answer.problems if problem.kind == "failed"] if answer else []
-    is_kept, extent = bool(survey and survey.keep_until), history.versions.extent()
+    is_kept, extent = bool(kept and kept.keep_until), history.versions.extent()
     return page(
         "home",
         health=answer,
@@ -135,9 +135,9 @@ def sla_page(history: CurrentHistory, period: Literal["today", "week"] = "today"
 
 
 @router.get("/coverage")
-def coverage_page(request: Request, _: CurrentViewer, backend: CurrentBackend) -> Response:
-    survey, updating = _surveyors(request).coverage.latest(backend)
-    return page("coverage", survey=survey, updating=updating, rows=ROWS)
+def coverage_page(request: Request, viewer: CurrentViewer, backend: CurrentBackend) -> Response:
+    kept, updating = _background(request).coverage.latest(backend, viewer.rights)
+    return page("coverage", kept=kept, updating=updating, rows=ROWS)
 
 
 @router.get("/static/{name}")
