@@ -86,6 +86,7 @@ class Workspace:
         foreign = ("RUNLINK_", "OPENLINEAGE", "AIRFLOW", "DBT_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)} | {
             "RUNLINK_HOME": str(self.live / "home"),
+            "RUNLINK_MEASURE_SECONDS": "200",  # A busy machine must not decide the score.
             "AIRFLOW_HOME": str(self.live / "airflow"),
             "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
             "TZ": "UTC",
