@@ -15,7 +15,8 @@ class Option(NamedTuple):
 OPTIONS = {
     "home": Option("The folder for the outbox and the default store. Default: $AIRFLOW_HOME/runlink."),
     "store": Option(
-        "Where history is kept: a PostgreSQL URL, a Runlink server's URL, or `none`. Default: SQLite under `home`.",
+        "Where history is kept: a PostgreSQL URL, a Runlink server's URL, or `none`. Default: SQLite under `home`, "
+        "or with Celery or Kubernetes the schema `runlink` in Airflow's PostgreSQL.",
         "postgresql://runlink@db/lineage",
         sensitive=True,
     ),

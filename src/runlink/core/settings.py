@@ -14,6 +14,9 @@ _OUR_SECTIONS = "runlink|openlineage"
 _SECTIONS = r"\n\[(?:{})\][^\n]*(?:\n(?!\[)[^\n]*)*"
 
 DEFAULT_OUTBOX_LIMIT = 1024 * 2**20
+STORE_FILE = "lineage.db"
+AIRFLOWS_STORE = "airflow:"
+"""Followed by `home`, it is a `store` that `store.default_store` finds when it is opened."""
 DEFAULT_MEASURE_SECONDS = 15
 
 
@@ -44,7 +47,9 @@ class Settings:
 
 def load_settings() -> Settings:
     home = Path(setting("home") or airflow_home() / "runlink").expanduser().absolute()
-    store = setting("store") or f"sqlite:///{home / 'lineage.db'}"
+    store = setting("store") or (
+        f"{AIRFLOWS_STORE}{home}" if has_remote_executor() else f"sqlite:///{home / STORE_FILE}"
+    )
     return Settings(
         home=home,
         store="none" if store.lower() == "none" else store,
@@ -70,6 +75,12 @@ def load_settings() -> Settings:
 def setting(key: str) -> str | None:
     """One `[runlink]` value. An empty one is unset, as in the file that Airflow generates."""
     return os.environ.get(f"RUNLINK_{key.upper()}", "").strip() or airflow_setting("runlink", key)
+
+
+def has_remote_executor() -> bool:
+    """Whether Airflow runs tasks on other machines than the scheduler's."""
+    executors = re.split("[,;]", airflow_setting("core", "executor") or "LocalExecutor")
+    return not all(name.strip().endswith("LocalExecutor") for name in executors)
 
 
 def airflow_home() -> Path:

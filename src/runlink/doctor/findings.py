@@ -17,6 +17,7 @@ from runlink.core.settings import Settings, airflow_home, airflow_setting, keys_
 from runlink.delivery.outbox import Outbox
 from runlink.delivery.routes import STORE, TRANSPORT, Routes
 from runlink.delivery.status import Status, status, statuses
+from runlink.doctor import host
 from runlink.store.database import store_exists
 
 _KEYS = {*Settings.__dataclass_fields__, "outbox_limit_mb"} - {"outbox_limit"}
@@ -36,7 +37,7 @@ def examine() -> list[Finding]:
     """Sends no event, and starts no store."""
     try:
         settings = load_settings()
-        checks = (_settings, _home, _destinations, _backlog, _git_sha, _other_listener)
+        checks = (_settings, _home, _destinations, _backlog, _git_sha, _other_listener, _host)
         return [finding for check in checks for finding in check(settings)]
     except RunlinkError as error:
         return [Finding("settings", "problem", str(error), "Correct the file, or point AIRFLOW_CONFIG at another.")]
@@ -150,6 +151,11 @@ def _git_sha(settings: Settings) -> Iterator[Finding]:
     else:
         fix = "Set `git_sha` when you build or deploy, or load DAGs from a git bundle."
         yield Finding("git SHA", "warning", f"{folder} is in no git checkout, so runs have no commit.", fix)
+
+
+def _host(settings: Settings) -> Iterator[Finding]:
+    yield from (Finding(check, "warning", *rest) for check, *rest in host.default_store_risks(settings))
+    yield from (Finding(check, "problem", *rest) for check, *rest in host.missing_private_names())
 
 
 def _other_listener(settings: Settings) -> Iterator[Finding]:

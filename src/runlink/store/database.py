@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import URL, Connection, Engine, make_url
 
 from runlink.core.errors import RunlinkError
+from runlink.core.settings import AIRFLOWS_STORE
 from runlink.store import migrations
 from runlink.store.bulk import fetch_in_binary
 
@@ -49,7 +50,7 @@ class Store:
         self._url = _parse(url)
         self._file = Path(self._url.database or "") if self._url.get_backend_name() == "sqlite" else None
         with self._clear_errors():
-            self._engine = _sqlite_engine(self._file) if self._file else _postgres_engine(self._url)
+            self._engine = _sqlite_engine(self._file) if self._file else postgres_engine(self._url)
         try:
             self._prepare()
         except RunlinkError:
@@ -63,7 +64,12 @@ class Store:
         self.close()
 
     def __str__(self) -> str:
-        return str(self._file or self._url.set(query={}).render_as_string(hide_password=True))
+        return str(
+            self._file
+            or self._url.difference_update_query(self._url.query.keys() - {"schema"}).render_as_string(
+                hide_password=True
+            )
+        )
 
     def close(self) -> None:
         self._engine.dispose()
@@ -120,6 +126,8 @@ class Store:
             with self._clear_errors():
                 _set_file_modes(self._engine, self._file)
         with self._locked() as connection:
+            if (schema := self._url.query.get("schema")) and schema not in sa.inspect(connection).get_schema_names():
+                connection.execute(sa.schema.CreateSchema(str(schema)))
             migrations.upgrade(connection)
 
     @contextmanager
@@ -135,11 +143,17 @@ class Store:
 
 def store_exists(url: str) -> bool:
     """False when opening this URL would start a new SQLite file."""
+    if url.startswith(AIRFLOWS_STORE):
+        return True
     parsed = _parse(url)
     return parsed.get_backend_name() != "sqlite" or Path(parsed.database or "").exists()
 
 
 def _parse(url: str) -> URL:
+    if url.startswith(AIRFLOWS_STORE):
+        from runlink.store.default_store import locate
+
+        url = locate(url)
     if url == "none":
         raise RunlinkError(
             "The `store` setting is `none`, so there is no history here. Set it to a database or server."
@@ -188,20 +202,26 @@ def _set_file_modes(engine: Engine, path: Path) -> None:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 
-def _postgres_engine(url: URL) -> Engine:
+def postgres_engine(url: URL) -> Engine:
     # SQLAlchemy 1.4, which Airflow 3.1 brings, knows only the older driver.
     drivers = ["psycopg2"] if sa.__version__.startswith("1.") else ["psycopg", "psycopg2"]
     named = url.drivername.partition("+")[2]
     driver = next(filter(find_spec, sorted(drivers, key=lambda name: name != named)), None)
     if driver is None:
         raise RunlinkError("A PostgreSQL store needs a driver. Install Runlink with its `postgres` extra.")
+    options = {"connect_timeout": "10", **url.query}
+    schema = options.pop("schema", None)
     engine = sa.create_engine(
-        url.set(drivername=f"postgresql+{driver}", query={"connect_timeout": "10", **url.query}),
+        url.set(drivername=f"postgresql+{driver}", query=options),
         future=True,
         pool_pre_ping=True,
         # A prepared statement keeps the plan that suited a table while it was small, and breaks behind PgBouncer.
         connect_args={"prepare_threshold": None} if driver == "psycopg" else {},
     )
+    if schema:
+        # In each transaction, since PgBouncer refuses it as an option of the connection, and shares sessions.
+        statement = f"SET LOCAL search_path = {engine.dialect.identifier_preparer.quote(str(schema))}"
+        sa.event.listen(engine, "begin", lambda connection: connection.connection.cursor().execute(statement))
     if driver == "psycopg":
         sa.event.listen(engine, "before_cursor_execute", fetch_in_binary, named=True)
     return engine

@@ -89,7 +89,7 @@ def missing(key: str) -> RunlinkError:
 def losses() -> list[tuple[str, str]]:
     """What could not be found, each with what is lost."""
     causes = ((list(map(_why_missing, name.paths)), name.loss) for name in NAMES.values())
-    return [(found[0], loss) for found, loss in causes if all(found)]
+    return [(cause, loss) for loss, cause in {loss: found[0] for found, loss in causes if all(found)}.items()]
 
 
 def _why_missing(path: str) -> str:

@@ -20,7 +20,7 @@ from runlink.airflow._compat import internals
 from runlink.airflow.scheduler.transport import transport_source
 from runlink.airflow.state.errors import Boundary
 from runlink.core.redaction import add_masker
-from runlink.core.settings import Settings, load_settings
+from runlink.core.settings import AIRFLOWS_STORE, Settings, load_settings
 from runlink.delivery.sender import Metrics, Sender
 
 log = logging.getLogger(__name__)
@@ -85,6 +85,10 @@ def _serve(scheduler: int) -> None:
         setproctitle("airflow scheduler -- runlink")
     add_masker(internals.mask)
     settings = load_settings()
+    if settings.store.startswith(AIRFLOWS_STORE):
+        from runlink.airflow.scheduler.store_setup import set_up_until_done
+
+        threading.Thread(target=set_up_until_done, args=[settings], name="runlink-store", daemon=True).start()
     metrics = None
     with Boundary("Runlink publishes no metrics.")():
         metrics = AirflowMetrics()

@@ -19,7 +19,7 @@ from runlink.core import facets
 from runlink.core.context import set_process_run
 from runlink.core.events import Outcome, Run
 from runlink.core.facets import Json
-from runlink.core.settings import Settings, setting
+from runlink.core.settings import AIRFLOWS_STORE, Settings, setting
 from runlink.core.times import now
 from runlink.delivery.emit import COLLECTED, emit
 from runlink.delivery.open_runs import OPEN_RUNS
@@ -106,6 +106,8 @@ class TaskTry:
             inherited |= {COLLECTED: "1", OPEN_RUNS: str(entry.children(self._run.context.run.run_id))}
         else:
             inherited |= {COLLECTED: "1"} | self._relayed_home()
+            if not setting("store"):  # A pod may be told that its executor is local, and would start an empty store.
+                inherited["RUNLINK_STORE"] = f"{AIRFLOWS_STORE}{self._settings.home}"
         set_process_run(self._run.context)
         self._undo.callback(set_process_run, None)
         self._undo.callback(_set_environment, {name: os.environ.get(name) for name in inherited})
@@ -123,7 +125,7 @@ class TaskTry:
         if nearest.is_dir() and os.access(nearest, os.W_OK) and not outbox.has_live_sender():
             return {}
         home = self._undo.enter_context(tempfile.TemporaryDirectory(prefix="runlink-"))
-        staying = {key: str(getattr(self._settings, key)) for key in ("store", "artifacts", "catalog")}
+        staying = {key: str(getattr(self._settings, key)) for key in ("artifacts", "catalog")}
         return {"RUNLINK_HOME": home} | {f"RUNLINK_{key.upper()}": staying[key] for key in staying if not setting(key)}
 
     def _notice_termination(self) -> None:

@@ -6,7 +6,10 @@ Every Airflow process loads the plugin, and only the API server serves, so nothi
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+from runlink.core.settings import AIRFLOWS_STORE, Settings, load_settings, setting
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -29,13 +32,12 @@ class LazyApp:
     def _build(self) -> ASGIApp:
         from runlink.airflow.ui import redirects
         from runlink.airflow.ui.viewers import airflow_viewer
-        from runlink.core.settings import load_settings
         from runlink.web.access import Access, token_writer
         from runlink.web.app import create_app
 
         with self._building:
             if self._app is None:
-                settings = load_settings()
+                settings = _settings()
                 app = create_app(settings, Access(airflow_viewer, token_writer(settings)))
                 app.include_router(redirects.router)
                 app.state.login_url = f"{_root()}/api/v2/auth/login"
@@ -76,6 +78,17 @@ def external_views() -> list[dict[str, Any]]:
 
 def pages_path() -> str:
     return f"{_root()}{PREFIX}/"
+
+
+def _settings() -> Settings:
+    """With the scheduler on another machine, the default file here would be an empty store."""
+    from runlink.airflow._compat.models import create_session
+    from runlink.airflow.state import leader
+
+    settings = load_settings()
+    with create_session(scoped=False) as session:
+        is_here = setting("store") or leader.is_on_this_host(session)
+    return settings if is_here else replace(settings, store=f"{AIRFLOWS_STORE}{settings.home}")
 
 
 def _root() -> str:
