@@ -10,6 +10,7 @@ BENCHMARKS = (
     "dbt_ingest",
     "dbt_build",
     "dbt_shapes",
+    "measure",
     "gx",
     "ingest",
     "impact",

@@ -60,6 +60,7 @@ def build(folder: Path, *command: str | Path) -> tuple[float, float]:
         "EXITED": str(exited),
         "AIRFLOW_HOME": str(folder / "airflow"),
         "RUNLINK_HOME": str(folder / "runlink"),
+        "RUNLINK_MEASURE": "false",  # dbt-ol does none. `dev.bench.measure` times it.
         "RUNLINK_OUTBOX_COLLECTED": "1",
         "OPENLINEAGE__TRANSPORT": f'{{"type": "file", "append": true, "log_file_path": "{folder}/peer.jsonl"}}',
         "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",

@@ -2,6 +2,7 @@ import msgspec
 
 from runlink.answers.coverage import coverage
 from runlink.core import facets
+from runlink.core.figures import Figures, figures_facet
 from runlink.core.names import Dataset
 from runlink.lineage.lookalikes import lookalikes
 from tests.support.history import WAREHOUSE, Story, at, entry, reading, sqlite_store, store  # noqa: F401
@@ -32,6 +33,16 @@ def test_tier_0_fails_until_it_has_all_four(store, home):
     """
     answer = findings(story, store, home, catalog)
     assert (answer["failed"], answer["tier_0"], answer["unproven"]) == (False, 2, [])
+
+
+def test_a_table_is_listed_while_its_last_build_left_it_unmeasured(store, home):
+    story = Story()
+    for hour, name, why in [(0, "slow", None), (1, "slow", "time"), (0, "mended", "unreadable"), (1, "mended", None)]:
+        story.run(name, at(hour), writes=[entry(name, about=figures_facet(Figures("view", not_measured=why)))])
+
+    listed = findings(story, store, home)["not_measured"]
+
+    assert listed == [{"dataset": "slow", "reason": "the time for measuring ran out"}]
 
 
 def test_gaps_in_the_graph_are_listed(store, home):

@@ -61,7 +61,13 @@ def test_a_query_with_no_price_or_whose_minimum_charge_is_too_much_is_not_run(re
         assert (omissions(figures), reader.asked) == ({"a": "bytes"}, [])
 
 
+def test_a_table_that_costs_no_less_for_recent_days_is_read_whole(reader):
+    reader.price = lambda sql, seconds: GB
+
+    assert measure(reader, orders("a"), allowance=ByteAllowance(GB))["a"].rows == 2000
+
+
 def test_only_recent_days_are_read_of_a_table_that_was_too_slow(reader):
-    figures = measure(reader, orders("a"), memory={"a": Remembered(slow=True)})["a"]
+    figures = measure(reader, orders("a"), memory={"a": Remembered(slow_until=5)})["a"]
 
     assert (figures.rows, figures.days.since, figures.newest_day) == (None, day(RECENT_DAYS), day(0))

@@ -63,18 +63,23 @@ def test_a_sum_of_few_values_is_withheld_and_cannot_be_worked_out_from_the_whole
     assert figures.columns["is_gift"].sum == 24
 
 
-def test_a_table_of_daily_totals_keeps_its_sums(reader, database):
-    database.execute(
-        "create table daily as select ordered_at::date as day, sum(amount) as revenue from orders group by 1"
-    )
-    database.execute("create view report as select * from daily")
-    daily = Table("daily", "daily", "table", inputs={"day": [Input("orders", "ordered_at", "TRANSFORMATION")]})
-    daily.grouped_by = {("orders", "ordered_at")}
-    report = Table("report", "report", "view", inputs={"day": [Input("daily", "day", "IDENTITY")]})
+def test_a_table_of_daily_totals_keeps_their_sums_but_not_those_of_single_rows(reader, database):
+    database.execute("""create table daily as select ordered_at::date as day, amount, sum(amount) as revenue
+        from orders where amount = 20 group by 1, 2""")
+    database.execute("create view report as select day, revenue from daily")
+    daily = Table("daily", "daily", "table", grouped_by={("orders", "ordered_at")})
+    daily.inputs = {
+        "day": [Input("orders", "ordered_at", "TRANSFORMATION")],
+        "amount": [Input("orders", "amount", "IDENTITY")],
+        "revenue": [Input("orders", "amount", "AGGREGATION")],
+    }
+    report = Table("report", "report", "view", inputs={name: [Input("daily", name)] for name in ("day", "revenue")})
 
     figures = measure(reader, Table("orders", "orders", "source"), daily, report, threads=3)
 
-    assert figures["daily"].days.sums == figures["report"].days.sums == {"revenue": [210] * 63}
+    assert figures["daily"].days.sums == {"amount": [None] * 63, "revenue": [20] * 63}
+    assert figures["report"].days.sums == {"revenue": [20] * 63}
+    assert figures["report"].time_column.grouped
 
 
 def test_rows_with_no_real_day_count_only_in_the_whole(reader, database):

@@ -38,3 +38,8 @@ class CursorReader:
 def measure(reader, *tables, memory=None, dialect="duckdb", threads=1, seconds=300, **options):
     memory = {} if memory is None else memory
     return Measurement(reader, dialect, memory, deadline=time.monotonic() + seconds, **options).run(tables, threads)
+
+
+def postgres_target(postgres, database):
+    login = {key: getattr(postgres, key) for key in ("host", "port", "user", "password")}
+    return {"type": "postgres", "dbname": database, "schema": "public", "threads": 2, **login}

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from runlink.catalog.profiles import Profile
+from runlink.core.figures import FACET, OMISSIONS, read_figures
 from runlink.core.names import Dataset
 from runlink.core.near_names import missing_columns
 from runlink.lineage.graphs import link_ends
@@ -45,6 +46,11 @@ class UnknownColumns(msgspec.Struct):
     """`*` when the job gives no column lineage, or cannot name them all."""
 
 
+class NotMeasured(msgspec.Struct):
+    dataset: str
+    reason: str
+
+
 class CatalogFinding(msgspec.Struct, frozen=True):
     where: str
     problem: str
@@ -66,6 +72,8 @@ class Coverage(msgspec.Struct):
     """Observed, but missing from their target's declaration."""
     lookalikes: list[Lookalike]
     catalog: list[CatalogFinding]
+    not_measured: list[NotMeasured] = []
+    """Left out by the last build that made or read them."""
 
 
 def coverage(history: History) -> Coverage:
@@ -94,6 +102,7 @@ def coverage(history: History) -> Coverage:
         catalog=sorted(
             {*_loose_ends(history), *_misnamed(history), *_retired_in_use(history, recorded, retired)}, key=_place
         ),
+        not_measured=list(_not_measured(history, live)),
     )
 
 
@@ -156,6 +165,12 @@ def _unknown_columns(history: History, edges: list[Edge]) -> list[UnknownColumns
         if edge.target and (columns := unknown.get(edge.lineage_key, ("*",))):
             gaps.setdefault((edge.target, edge.job.name), set()).update(columns)
     return [UnknownColumns(str(target), job, sorted(columns)) for (target, job), columns in sorted(gaps.items())]
+
+
+def _not_measured(history: History, datasets: set[Dataset]) -> Iterator[NotMeasured]:
+    for name, found in sorted(history.facets.of_datasets(datasets, [FACET]).items()):
+        if (figures := read_figures(found[FACET])) and figures.not_measured:
+            yield NotMeasured(str(name), OMISSIONS[figures.not_measured])
 
 
 def _consumers(history: History, datasets: Iterable[Dataset]) -> set[Dataset]:

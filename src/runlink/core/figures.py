@@ -17,6 +17,8 @@ from runlink.core.facets import Json
 FACET = "runlink_figures"
 FILE = "runlink_figures.json"
 """In dbt's target folder: figures by the unique ID of their node."""
+QUERY_COMMENT = "/* runlink: measuring */"
+"""Marks its queries in the warehouse's log."""
 
 MIN_SUM_ROWS = 5
 MIN_CATEGORY_ROWS = 10

@@ -31,6 +31,8 @@ class Column(NamedTuple):
     family: Family
     is_summed: bool
     may_be_category: bool
+    is_total: bool = False
+    """Its sum may be shown over however few rows."""
 
 
 def describe_columns(table: Table, types: dict[str, str]) -> list[Column]:

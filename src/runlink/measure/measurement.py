@@ -5,22 +5,21 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace as changed
 from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
-from runlink.core.figures import MIN_CATEGORY_ROWS, ColumnFigures, Figures, Omission
+from runlink.core.figures import MIN_CATEGORY_ROWS, OMISSIONS, ColumnFigures, Figures, Omission
 from runlink.core.redaction import redact
 from runlink.core.times import now
 from runlink.measure.columns import Column, describe_columns
 from runlink.measure.queries import Queries
-from runlink.measure.reader import ByteAllowance, NotRead, Reader
+from runlink.measure.reader import MIN_BILLED_BYTES, ByteAllowance, NotRead, Reader
 from runlink.measure.results import MAX_CATEGORIES, with_categories, with_totals
 from runlink.measure.tables import Remembered, Table
-from runlink.measure.time_columns import choose_time_column
+from runlink.measure.time_columns import choose_time_column, daily_totals
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +28,11 @@ RECENT_DAYS = 35
 MAX_CATEGORY_COLUMNS = 12
 
 _SLOW_SECONDS = 2
+_SLOW_BUILDS = 20
+
+
+class _SlowError(NotRead):
+    """The table itself takes long to read."""
 
 
 def unmeasured(table: Table, why: Omission | None) -> Figures:
@@ -91,41 +95,56 @@ class Measurement:
             return self._read(table, figures, describe_columns(table, types), queries)
         except Exception as error:  # noqa: BLE001  Whatever one table holds, the others are still measured.
             why = error.omission if isinstance(error, NotRead) else "unreadable"
-            if why == "unreadable":
-                log.info("Runlink could not measure %s: %s", table.relation, redact(" ".join(str(error).split())[:300]))
+            if isinstance(error, _SlowError):
+                known = self._memory[table.key]
+                known.turn, known.slow_until = self._turn, self._turn + _SLOW_BUILDS
+            elif why == "unreadable":
+                log.warning(
+                    "Runlink could not measure %s: %s", table.relation, redact(" ".join(str(error).split())[:300])
+                )
             return replace(figures, not_measured=why)
         finally:
             self._placed[table.key].set()
             self._done[table.key].set()
 
     def _read(self, table: Table, figures: Figures, columns: list[Column], queries: Queries) -> Figures:
+        def placed(key: str) -> Remembered:
+            return self._after(self._placed, key, table)
+
         known = self._memory.setdefault(table.key, Remembered())
         known.time_column = chosen = choose_time_column(
             table,
             columns,
-            lambda key: self._after(self._placed, key, table),
+            placed,
             lambda key: self._after(self._done, key, table).rows,
-            lambda names: next(iter(self._optional(queries.time_spans(names))), None),
+            lambda names: next(iter(self._rows_unless(("bytes", "unreadable"), queries.time_spans(names))), None),
         )
         self._placed[table.key].set()
+        totals = daily_totals(table, chosen, placed)
+        columns = [column._replace(is_total=column.name.lower() in totals) for column in columns]
         if chosen:
-            since = self._today - timedelta(RECENT_DAYS) if known.slow or self._allowance else None
-            queries = changed(queries, time_column=chosen.name, since=since)
-        began = time.monotonic()
+            queries = changed(queries, time_column=chosen.name)
+            recent = changed(queries, since=self._today - timedelta(RECENT_DAYS))
+            if known.slow_until > self._turn or self._is_cheaper(recent, queries, columns):
+                queries = recent
         try:
             figures = self._totals(replace(figures, time_column=chosen), columns, queries)
         except NotRead as error:
-            if error.omission == "bytes":
-                counted = self._optional(queries.row_count())
-                return replace(figures, rows=int(counted[0][0]) if counted else None, not_measured="bytes")
-            # A query that began just before the deadline had no fair chance.
-            if error.omission == "time" and time.monotonic() - began > _SLOW_SECONDS:
-                known.turn, known.slow = self._turn, True
-            raise
+            if error.omission != "bytes":
+                raise
+            counted = self._rows_unless(OMISSIONS, queries.row_count())
+            return replace(figures, rows=int(counted[0][0]) if counted else None, not_measured="bytes")
         known.turn, known.rows = self._turn, figures.rows or sum(figures.days.rows if figures.days else ())
         if known.rows < MIN_CATEGORY_ROWS:
             return figures
         return self._categories(figures, columns, queries if figures.days else changed(queries, time_column=None))
+
+    def _is_cheaper(self, recent: Queries, whole: Queries, columns: list[Column]) -> bool:
+        """Only a table that is partitioned by its time column costs less for fewer days."""
+        if not self._allowance:
+            return False
+        part, full = (self._reader.price(it.totals(columns), self._seconds()) or 0 for it in (recent, whole))
+        return max(part, MIN_BILLED_BYTES) < full
 
     def _totals(self, figures: Figures, columns: list[Column], queries: Queries) -> Figures:
         try:
@@ -142,13 +161,15 @@ class Measurement:
 
     def _categories(self, figures: Figures, columns: list[Column], queries: Queries) -> Figures:
         names = [it.name for it in columns if it.may_be_category and it.name != queries.time_column]
-        sampled = self._optional(queries.distinct_values(names)) if names else []
+        sampled = self._rows_unless(OMISSIONS, queries.distinct_values(names)) if names else []
         # Looser than the limit, since the sample differs from run to run and the figures must not.
         few = [name for row in sampled for name, n in zip(names, row, strict=True) if int(n) <= 2 * MAX_CATEGORIES]
         if not (few := few[:MAX_CATEGORY_COLUMNS]):
             return figures
         first_day = figures.days.day[0] if figures.days and figures.days.day else None
-        return with_categories(figures, few, self._optional(queries.categories(few, first_day)), self._spelled_out)
+        return with_categories(
+            figures, few, self._rows_unless(OMISSIONS, queries.categories(few, first_day)), self._spelled_out
+        )
 
     def _after(self, steps: dict[str, threading.Event], key: str, waiting: Table) -> Remembered:
         """What is known of a table, once this build has taken that step with it, if it does so before `waiting`."""
@@ -159,12 +180,23 @@ class Measurement:
     def _rows(self, sql: str) -> list[list[Any]]:
         if self._allowance:
             self._allowance.spend(self._reader.price(sql, self._seconds()))
-        return self._reader.rows(sql, self._seconds())
+        began = time.monotonic()
+        try:
+            return self._reader.rows(sql, self._seconds())
+        except NotRead as error:
+            # A query that began just before the deadline had no fair chance.
+            if error.omission == "time" and time.monotonic() - began > _SLOW_SECONDS:
+                raise _SlowError("time") from None
+            raise
 
-    def _optional(self, sql: str) -> list[list[Any]]:
-        with suppress(NotRead):
+    def _rows_unless(self, bearable: Collection[Omission], sql: str) -> list[list[Any]]:
+        """For a query that the figures can do without."""
+        try:
             return self._rows(sql)
-        return []
+        except NotRead as error:
+            if error.omission not in bearable:
+                raise
+            return []
 
     def _seconds(self) -> float:
         """While others wait, one slow table may use only half of what is left."""

@@ -7,7 +7,7 @@ from datetime import date
 import sqlglot
 from sqlglot import exp
 
-from runlink.core.figures import MIN_CATEGORY_ROWS
+from runlink.core.figures import MIN_CATEGORY_ROWS, QUERY_COMMENT
 from runlink.measure.columns import Column
 
 DAYS = 63
@@ -104,7 +104,8 @@ class Queries:
         tree = sqlglot.parse_one(sql)
         for table in list(tree.find_all(exp.Table)):
             table.set("this", exp.Var(this=self.relation))
-        return "/* runlink: measuring */ " + tree.sql(self.dialect, copy=False)
+        # Snowflake's query log drops a comment that comes first.
+        return tree.sql(self.dialect, copy=False).replace("SELECT", f"SELECT {QUERY_COMMENT}", 1)
 
 
 def _addend(column: Column) -> str:

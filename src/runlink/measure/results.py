@@ -29,7 +29,6 @@ def with_totals(figures: Figures, columns: Sequence[Column], queries: Queries, r
     groups = [_group(columns, row) for row in rows]
     dated = sorted((group for group in groups if group.day), key=lambda group: group.day or date.min)
     listed = dated[-DAYS:]
-    is_grouped = bool(figures.time_column and figures.time_column.grouped)
     total = sum(group.rows for group in groups)
     whole, nulls, sums = {}, {}, {}
     for column in columns:
@@ -39,11 +38,11 @@ def with_totals(figures: Figures, columns: Sequence[Column], queries: Queries, r
             nulls[name] = missing
         if not column.is_summed:
             continue
-        shown = [is_grouped or _are_enough(group.values[name]) for group in listed]
+        shown = [column.is_total or _are_enough(group.values[name]) for group in listed]
         sums[name] = [_stable([it.sums[name]], column) if ok else None for it, ok in zip(listed, shown, strict=True)]
         # The whole less the days that are shown must not give away the rest.
         rest = values - sum(group.values[name] for group, ok in zip(listed, shown, strict=True) if ok)
-        if is_grouped or _are_enough(rest):
+        if column.is_total or _are_enough(rest):
             whole[name] = replace(whole[name], sum=_stable([group.sums[name] for group in groups], column))
     if queries.time_column:
         dropped = dated[0].day if len(dated) > DAYS else None

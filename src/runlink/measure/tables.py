@@ -51,8 +51,8 @@ class Remembered(msgspec.Struct, omit_defaults=True):
     rows: int = 0
     turn: int = 0
     """The last build that read it. Those that have waited longest go first."""
-    slow: bool = False
-    """Reading it whole once took too long."""
+    slow_until: int = 0
+    """Reading it whole took too long, and is not tried again before this build."""
 
 
 def is_marked(marks: dict[str, bool], column: str) -> bool:

@@ -1,11 +1,14 @@
 """Chooses the column whose day a table's figures are grouped by."""
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from runlink.core.figures import ChosenBy, TimeColumn
 from runlink.measure.columns import Column, words
-from runlink.measure.tables import Remembered, Table
+from runlink.measure.tables import Input, Remembered, Table
+
+log = logging.getLogger(__name__)
 
 _ARRIVAL = {"created", "create", "creation", "event", "occurred", "ordered", "order", "placed", "started", "start"}
 _ARRIVAL |= {"transaction", "invoice", "sale", "purchase", "purchased", "day"}
@@ -30,12 +33,17 @@ def choose_time_column(
     times = {(key, time.name.lower()): time for key in parents if (time := known(key).time_column)}
 
     def chosen(name: str, how: ChosenBy) -> TimeColumn:
-        return TimeColumn(name, how, _is_grouped(table, name, times))
+        sources = {source[:2] for source in table.inputs.get(name.lower(), ())}
+        # A model that only selects from a table of daily totals is one too.
+        is_copy = bool(sources) and all(source in times and times[source].grouped for source in sources)
+        return TimeColumn(name, how, is_copy or not table.grouped_by.isdisjoint([*sources, *times]))
 
     for name, how in table.declared_times:
         column = by_name.get(name)
         if column and column.family in ("time", "text") and (how == "time_column" or not table.is_private(name)):
             return chosen(column.name, how)
+        if how == "time_column":
+            log.warning("%s has no date or timestamp column %r, so its time_column is ignored.", table.relation, name)
     earlier = known(table.key).time_column
     kept = earlier.name if earlier else None
     candidates = [it.name for it in columns if it.family == "time" and not table.is_private(it.name)]
@@ -56,6 +64,21 @@ def choose_time_column(
         return chosen(kept, "values")
     best = _by_values(table, [name for name in candidates if _is_fit(table, name)], spans)
     return chosen(best, "values") if best else None
+
+
+def daily_totals(table: Table, time: TimeColumn | None, known: Callable[[str], Remembered]) -> set[str]:
+    """The columns that are totals of a day already, so that a sum over few rows shows no single row of the data."""
+
+    def is_daily(source: Input) -> bool:
+        time = known(source.table).time_column
+        return bool(time and time.grouped)
+
+    def is_total(sources: list[Input]) -> bool:
+        if time and time.grouped:  # `count(*)` has no sources.
+            return not sources or any(source.use == "AGGREGATION" or is_daily(source) for source in sources)
+        return bool(sources) and all(map(is_daily, sources))
+
+    return {name for name, sources in table.inputs.items() if is_total(sources)}
 
 
 def _by_values(table: Table, names: list[str], spans: Callable[[list[str]], Sequence[Any] | None]) -> str | None:
@@ -81,11 +104,3 @@ def _is_fit(table: Table, name: str) -> bool:
     parts = set(words(name))
     is_aggregate = any(source.use == "AGGREGATION" for source in table.inputs.get(name.lower(), ()))
     return not parts & _UNFIT and (not is_aggregate or bool(parts & _ARRIVAL))
-
-
-def _is_grouped(table: Table, name: str, times: Mapping[tuple[str, str], TimeColumn]) -> bool:
-    """A model that only selects from a table of daily totals is one too."""
-    sources = {source[:2] for source in table.inputs.get(name.lower(), ())}
-    if sources and all(source in times and times[source].grouped for source in sources):
-        return True
-    return not table.grouped_by.isdisjoint(sources or times)

@@ -11,6 +11,7 @@ from runlink.core import facets, names
 from runlink.core.errors import RunlinkError
 from runlink.core.events import dataset_entry, job_event
 from runlink.core.facets import Json
+from runlink.core.figures import QUERY_COMMENT
 from runlink.core.names import Dataset
 from runlink.querylog.entries import Entry, Record, TableName, source_of
 from runlink.querylog.exports import read_export
@@ -90,7 +91,7 @@ class QueryLog:
         if entry is None:
             self.tally.failed += 1
             return
-        if entry.sql and _DBT_CHECK.search(entry.sql):
+        if entry.sql and (_DBT_CHECK.search(entry.sql) or QUERY_COMMENT in entry.sql):
             return
         statement = self._statements.read(entry.sql, entry.shape_id) if entry.sql else _NO_STATEMENT
         self.tally.unreadable += statement is None and not entry.reads

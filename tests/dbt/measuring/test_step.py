@@ -12,7 +12,7 @@ import pytest
 from runlink.core.figures import FACET, category_key, load_figures, read_figures
 from tests.support.cli import RUNLINK, runlink
 from tests.support.dbt import held_env, take_events, write_files
-from tests.support.measuring import day
+from tests.support.measuring import day, postgres_target
 
 LOAD = f"""
 create schema raw;
@@ -67,11 +67,6 @@ def build(folder, *arguments, code=0, **more):
 def write_project(folder, target, files=FILES):
     outputs = {"live": target, "other": {"type": "duckdb"}}
     return write_files(folder, files | {"profiles.yml": json.dumps({"shop": {"target": "other", "outputs": outputs}})})
-
-
-def postgres_target(postgres, database):
-    login = {key: getattr(postgres, key) for key in ("host", "port", "user", "password")}
-    return {"type": "postgres", "dbname": database, "schema": "public", "threads": 2, **login}
 
 
 @pytest.fixture(scope="module")

@@ -43,6 +43,7 @@ def _headline(answer: Coverage) -> str:
 def _sections(answer: Coverage) -> dict[str, list[str]]:
     return {
         "Tier 0 with something missing": [f"{it.dataset}  no {', no '.join(it.missing)}" for it in answer.unproven],
+        "Not measured": [f"{it.dataset}  {it.reason}" for it in answer.not_measured],
         "Catalog": [f"{it.where}: {it.problem}" for it in answer.catalog],
         "Names that look like one table; if so, paste under `aliases:`": [it.alias for it in answer.lookalikes],
         "Stale edges": list(map(_edge, answer.stale_edges)),

@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 from collections import deque
@@ -11,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -122,12 +123,26 @@ class _Process:
 class Connection:
     """A `measure.reader.Reader`. If dbt dies, as when memory runs out, another takes the tables that are left."""
 
-    def __init__(self, dbt: Dbt, scratch: Path, is_stopped: Callable[[], bool]) -> None:
-        self._start = lambda: _Process(dbt, scratch)
+    def __init__(self, dbt: Dbt, is_stopped: Callable[[], bool]) -> None:
+        self._dbt = dbt
         self._is_stopped = is_stopped
-        self._processes = [self._start()]
+        self._scratch = tempfile.TemporaryDirectory(prefix="runlink-measure-")
+        self._processes: list[_Process] = []
         self._lock = threading.Lock()
         self._is_closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._is_closed = True
+        for process in self._processes:
+            process.close()
+        self._scratch.cleanup()
+
+    def start(self) -> None:
+        self._processes.append(_Process(self._dbt, Path(self._scratch.name)))
 
     def threads(self, seconds: float) -> int:
         """Waits for dbt to start, and returns how many queries its profile allows at once."""
@@ -145,19 +160,13 @@ class Connection:
         price = self._ask("price", sql, seconds)
         return None if price is None else int(price)
 
-    def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-        for process in self._processes:
-            process.close()
-
     def _ask(self, what: str, sql: str, seconds: float) -> Any:
         limit = time.monotonic() + seconds
         with self._lock:
             if self._is_closed or self._is_stopped():
                 raise NotRead("time")
             if self._processes[-1].has_ended and len(self._processes) < _MAX_STARTS:
-                self._processes.append(self._start())
+                self.start()
             process = self._processes[-1]
         self._wait(process.hello, limit)
         number, reply = process.ask(what, sql)

@@ -2,20 +2,15 @@
 
 import logging
 import signal
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from runlink.catalog.file import load_catalog
 from runlink.core.columns import ColumnLineage
-from runlink.core.errors import RunlinkError
 from runlink.core.events import dataset_entry
 from runlink.core.facets import Json
 from runlink.core.figures import OMISSIONS, Figures, figures_facet, metrics_facet
@@ -24,10 +19,10 @@ from runlink.core.settings import Settings
 from runlink.dbt.artifacts import Node, Result
 from runlink.dbt.events import Events, has_run
 from runlink.dbt.measuring.connection import CLOSING_SECONDS, Connection, Dbt
-from runlink.dbt.measuring.tables import Marks, Tables, seed_hash, spelled_out
+from runlink.dbt.measuring.memory import Memory
+from runlink.dbt.measuring.tables import Tables, seed_hash, spelled_out
 from runlink.dbt.outcomes import ending
 from runlink.dbt.project import Project
-from runlink.dbt.project_cache import memory_name
 from runlink.dbt.storage import Storage
 from runlink.delivery.emit import emit
 from runlink.measure.measurement import Measurement, unmeasured
@@ -58,14 +53,6 @@ class Finished:
     """The `args` of its run_results.json."""
 
 
-class _Memory(msgspec.Struct):
-    """Kept beside the artifacts. A build of some models needs it to know their parents."""
-
-    tables: dict[str, Remembered] = {}
-    pii_digest: str = ""
-    private: dict[str, Marks] = {}
-
-
 def measure_invocation(
     finished: Finished,
     events: Events,
@@ -79,21 +66,20 @@ def measure_invocation(
     if not carriers:
         return {}
     deadline = began + _seconds(finished, settings) - CLOSING_SECONDS - len(carriers) / 1000
-    name = memory_name(f"{project.name}-measured", project.target_name)
-    memory = _read_memory(storage, name)
-    catalogued = Tables(project, finished.lineage, load_catalog(settings.catalog))
-    private = catalogued.private_columns(memory.private if memory.pii_digest == catalogued.pii_digest else {})
-    tables = catalogued.to_measure(carriers, private)
-    for table in tables:
-        _add_build_facts(table, finished, was_built=carriers[table.key].unique_id == table.key)
-    figures = _measure(finished, tables, memory.tables, deadline, is_stopped)
+    memory = Memory(storage, project)
+    with Connection(finished.dbt, is_stopped) as connection:
+        if not _is_cut_short(finished):
+            connection.start()  # dbt takes seconds to start, so the planning goes on meanwhile.
+        catalogued = Tables(project, finished.lineage, load_catalog(settings.catalog))
+        known, private = memory.read(catalogued.pii_digest)
+        private = catalogued.private_columns(private)
+        tables = catalogued.to_measure(carriers, private)
+        for table in tables:
+            _add_build_facts(table, finished, was_built=carriers[table.key].unique_id == table.key)
+        figures = _measure(finished, tables, known, connection, deadline)
     emit(list(_events(finished, events, carriers, figures)))
+    memory.update(carriers, known, private, catalogued.pii_digest)
     _report(figures, time.monotonic() - began)
-    kept = {key: known for key, known in memory.tables.items() if key in project.nodes}
-    try:
-        storage.write({name: msgspec.json.encode(_Memory(kept, catalogued.pii_digest, private))})
-    except RunlinkError as error:
-        log.warning("The next build will choose its time columns afresh. %s", error)
     return figures
 
 
@@ -137,29 +123,17 @@ def _seconds(finished: Finished, settings: Settings) -> float:
 
 
 def _measure(
-    finished: Finished,
-    tables: list[Table],
-    memory: dict[str, Remembered],
-    deadline: float,
-    is_stopped: Callable[[], bool],
+    finished: Finished, tables: list[Table], known: dict[str, Remembered], connection: Connection, deadline: float
 ) -> dict[str, Figures]:
+    if all(table.omitted for table in tables):
+        return {table.key: unmeasured(table, table.omitted) for table in tables}
     project = finished.project
+    allowance = _allowance(finished) if project.warehouse.bills_by_bytes else None
+    measurement = Measurement(
+        connection, project.dialect, known, deadline=deadline, allowance=allowance, spelled_out=spelled_out(project)
+    )
     try:
-        if all(table.omitted for table in tables) or deadline <= time.monotonic():
-            raise NotRead("time")
-        with (
-            tempfile.TemporaryDirectory(prefix="runlink-measure-") as scratch,
-            closing(Connection(finished.dbt, Path(scratch), is_stopped)) as connection,
-        ):
-            measurement = Measurement(
-                connection,
-                project.dialect,
-                memory,
-                deadline=deadline,
-                allowance=_allowance(finished) if project.warehouse.bills_by_bytes else None,
-                spelled_out=spelled_out(project),
-            )
-            return measurement.run(tables, connection.threads(deadline - time.monotonic()))
+        return measurement.run(tables, connection.threads(deadline - time.monotonic()))
     except NotRead as error:
         if error.omission == "unreadable":
             log.warning("Runlink could not query through %s: %s", finished.dbt.executable, redact(str(error)))
@@ -194,10 +168,3 @@ def _report(figures: Mapping[str, Figures], seconds: float) -> None:
     for why, count in omitted.items():
         level = logging.INFO if why in ("off", "empty") else logging.WARNING
         log.log(level, "Not measured, because %s: %d of %d tables.", OMISSIONS[why], count, len(figures))
-
-
-def _read_memory(storage: Storage, name: str) -> _Memory:
-    try:
-        return msgspec.json.decode(storage.read(name) or b"{}", type=_Memory)
-    except (RunlinkError, msgspec.DecodeError):
-        return _Memory()

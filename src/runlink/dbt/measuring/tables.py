@@ -35,6 +35,10 @@ class Tables:
             for node in self._order
         }
         self._keys = {project.dataset(node): node.unique_id for node in self._order}
+        self._inputs: dict[str, dict[str, list[Input]]] = defaultdict(dict)
+        for key, traced in lineage.items():
+            for name, uses in traced.fields.items():
+                self._inputs[key][name.lower()] = self._ours([use for use in uses if use.type == "DIRECT"])
 
     @property
     def pii_digest(self) -> str:
@@ -48,7 +52,7 @@ class Tables:
             key, marks = node.unique_id, {}
             lineage = self._lineage.get(key)
             above = {parent.unique_id for parent in self._project.parents(node)}
-            above |= {source.table for inputs in self._inputs(key).values() for source in inputs}
+            above |= {source.table for inputs in self._inputs[key].values() for source in inputs}
             if any(found.get(parent) for parent in above):
                 marks = self._traced_marks(key, found) if lineage else earlier.get(key, {"*": True})
             tagged = {name.lower(): True for name in self._profiles[key].pii}
@@ -67,7 +71,7 @@ class Tables:
                 urgent=key in urgent,
                 omitted="off" if is_off(self._own_meta(node).get("measure")) else None,
                 declared_times=list(self._declared_times(node)),
-                inputs=self._inputs(key),
+                inputs=self._inputs[key],
                 grouped_by=self._grouped_by(key),
                 reach=reach[key],
                 keys=keys[key] | set(_names(node.setting("unique_key"))),
@@ -80,14 +84,10 @@ class Tables:
     def _traced_marks(self, key: str, found: Mapping[str, Marks]) -> Marks:
         marks = {
             name: any(is_marked(found.get(source.table, {}), source.column) for source in inputs)
-            for name, inputs in self._inputs(key).items()
+            for name, inputs in self._inputs[key].items()
         }
         marks |= {name.lower(): True for name in self._lineage[key].unknown}
         return marks if "*" in marks else {name: True for name, is_private in marks.items() if is_private}
-
-    def _inputs(self, key: str) -> dict[str, list[Input]]:
-        fields = self._lineage[key].fields if key in self._lineage else {}
-        return {name.lower(): self._ours([it for it in uses if it.type == "DIRECT"]) for name, uses in fields.items()}
 
     def _grouped_by(self, key: str) -> set[tuple[str, str]]:
         rows = self._lineage[key].rows if key in self._lineage else []
@@ -100,7 +100,7 @@ class Tables:
         """How many models downstream carry each column, and group by it."""
         reach: dict[str, Counter[str]] = defaultdict(Counter)
         for node in reversed(self._order):
-            for name, inputs in self._inputs(node.unique_id).items():
+            for name, inputs in self._inputs[node.unique_id].items():
                 for source in inputs:
                     reach[source.table][source.column] += (
                         source.use != "AGGREGATION" and 1 + reach[node.unique_id][name]
