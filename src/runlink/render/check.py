@@ -6,14 +6,17 @@ from collections import Counter
 from collections.abc import Iterator
 
 from runlink.answers.check.approvals import DEFAULT_PATH, blank_entry
-from runlink.answers.check.gate import Judged, Verdict
-from runlink.core.wording import count, listing, some
+from runlink.answers.check.effects import Effect, Movement
+from runlink.answers.check.verdict import Judged, Verdict
+from runlink.core.wording import count, listing, one_line, short, some
 from runlink.render import impact
 from runlink.render.markup import code, escape, fenced, table
 
 # GitHub refuses a longer comment than 65,536 characters.
 MAX_COMMENT_LENGTH = 60_000
 _MOST_ROWS = 100
+_MOST_DIFFS = 10
+_MOST_FIGURES = 4
 
 
 def headline(verdict: Verdict) -> str:
@@ -22,10 +25,17 @@ def headline(verdict: Verdict) -> str:
     statuses = Counter(change.status for change in verdict.changes)
     total = count(len(verdict.changes), "change")
     if verdict.blocked:
-        return f"Blocked: {statuses['blocked']:,} of {total} would reach tier-0 or protected data without approval."
+        risks = dict.fromkeys(_risk(change) for change in verdict.changes if change.needs)
+        return f"Blocked: {statuses['blocked']:,} of {total} {' or '.join(risks)}."
     if statuses["approved"]:
         return f"Passed: {total}, {statuses['approved']:,} approved."
     return f"Passed: {total}, and no tier-0 or protected data is at risk."
+
+
+def _risk(change: Judged) -> str:
+    if change.guarded:
+        return "would reach tier-0 or protected data without approval"
+    return "cannot be read" if change.what == "unreadable" else "would break a build"
 
 
 def subject(change: Judged) -> str:
@@ -35,7 +45,50 @@ def subject(change: Judged) -> str:
 def description(change: Judged) -> str:
     macros = f" (the model uses the edited macro {listing(change.macros, 3)})" if change.macros else ""
     breaks = f"; still read by {listing(change.breaks, 3)}, which will fail to build" if change.breaks else ""
-    return change.detail.rstrip(".") + macros + breaks
+    return change.detail.rstrip(".") + macros + breaks + ("; it moved no figure" if change.moved is False else "")
+
+
+def before_and_after(change: Judged) -> list[str]:
+    return [f"{sign} {sql}" for sign, sql in (("-", change.before), ("+", change.after)) if sql]
+
+
+def diffs(verdict: Verdict) -> dict[str, str]:
+    """By table, once for all its changes."""
+    return dict(list({change.name: change.diff for change in verdict.changes if change.diff}.items())[:_MOST_DIFFS])
+
+
+def effect_lines(verdict: Verdict) -> list[str]:
+    uses = Counter(short(effect.name) for effect in verdict.effects)
+    return [_effect(short(it.name) if uses[short(it.name)] == 1 else it.name, it) for it in verdict.effects]
+
+
+def _effect(name: str, effect: Effect) -> str:
+    rows = [it for it in effect.moved if it.measure == "rows"]
+    others = sorted((it for it in effect.moved if it.column), key=lambda it: it.measure != "sum")
+    parts = [f"{name}.{_movement(it, effect.days)}" for it in others[:_MOST_FIGURES]]
+    parts += [f"{count(len(others) - _MOST_FIGURES, 'other figure')} moved"] * (len(others) > _MOST_FIGURES)
+    if parts or rows:
+        parts.append(("" if parts else f"{name}: ") + (_movement(rows[0], effect.days) if rows else "rows unchanged"))
+    else:
+        parts = [f"{name}: no figure moved" + (f" on {count(effect.days, 'day')}" if effect.days else "")]
+    if effect.other_sources:
+        parts.append(f"its sources differed between the builds: {listing(effect.other_sources)}")
+    elif effect.moved and not effect.sources_known:
+        parts.append("its sources were not all measured, and may have differed")
+    return "; ".join(parts)
+
+
+def _movement(movement: Movement, days: int) -> str:
+    before, after = movement.before, movement.after
+    label = {"sum": movement.column, "rows": "rows"}.get(movement.measure, f"{movement.column} {movement.measure}")
+    if movement.measure == "categories" or before == after:
+        size = "changed"
+    elif movement.measure == "nulls" or not before:
+        size = f"{before:,.10g} to {after:,.10g}"
+    else:
+        percent = (after - before) / abs(before) * 100
+        size = f"{percent:+,.0f}%" if abs(percent) >= 10 else f"{percent:+.2g}%"
+    return f"{label} {size}" + (f" on {movement.days} of {count(days, 'day')}" if days else "")
 
 
 def guarded_names(change: Judged) -> str:
@@ -59,6 +112,14 @@ def _blocks(verdict: Verdict, rows: int) -> Iterator[str]:
     if verdict.changes:
         headings = ["Change", "Kind", "What", "Reaches", "Status", "ID"]
         yield table(headings, map(_change_row, verdict.changes[:rows]))
+    if verdict.effects and rows:
+        yield "**Effect on the figures**"
+        yield "\n".join(f"- {escape(line)}" for line in effect_lines(verdict)[:rows])
+    edits = [[f"@@ {subject(it)}", *lines] for it in verdict.changes[:rows] if (lines := before_and_after(it))]
+    if edits:
+        yield fenced("\n".join(one_line(line) for lines in edits for line in lines), "diff")
+    for name, diff in list(diffs(verdict).items())[: rows // 10]:
+        yield f"<details><summary>SQL diff</summary>\n\n{code(name)}\n\n{fenced(diff, 'diff')}\n\n</details>"
     if verdict.affected:
         nodes = {node.id: node for node in verdict.affected}
         names = impact.labels(verdict.affected)

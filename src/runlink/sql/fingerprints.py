@@ -16,7 +16,7 @@ from runlink.sql.relations import Formula, Leaf, Rest, Step, Value
 from runlink.sql.traces import GROUP_BY, JOIN, Schema, SchemaOf, TableName, habits_of
 
 NameOf = Callable[[TableName, str], str]
-"""A lasting name for a column, given in lower case, of a table; for the table itself when the column is empty."""
+"""A lasting name for a column, given in lower case, of a table. No column is the table, and `*` its columns."""
 
 
 class ColumnPrint(NamedTuple):
@@ -103,8 +103,8 @@ class Fingerprint:
         """The columns of tables that a value is made from."""
         return ", ".join(sorted({column for _, column, _ in value.inputs})) or value.name
 
-    def _table(self, rest: Rest) -> Leaf | None:
-        return None if rest.table is None else Leaf(rest.table)
+    def _table(self, rest: Rest, column: str = "") -> Leaf | None:
+        return None if rest.table is None else Leaf(rest.table, column)
 
     def _print(self, value: Value) -> ColumnPrint:
         recipe = value.recipe
@@ -131,7 +131,7 @@ class Fingerprint:
                 return found
             case Rest():
                 replaced = frozenset(recipe.replaced.items())
-                return self._digest(("rest", self._table(recipe), recipe.shared, replaced, recipe.excluded))
+                return self._digest(("rest", self._table(recipe, "*"), recipe.shared, replaced, recipe.excluded))
             case tuple([only]):
                 return self._digest(only)
             case tuple():

@@ -1,5 +1,6 @@
 """The column lineage of one query."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from sqlglot import exp
@@ -57,8 +58,16 @@ def summary(relation: Relation, walk: Walk) -> Trace:
         rows=Traced("", _listed(relation.rows), relation.rows.unknown),
         assumed=[(table, name) for (table, _), name in walk.assumed.items()],
         unresolved=sorted(walk.unresolved),
+        faults=sorted(walk.faults | _repeated(relation, walk)),
         idle=_idle(walk, [*named, *(rest.shared for rest in rests), relation.rows]),
     )
+
+
+def _repeated(relation: Relation, walk: Walk) -> set[str]:
+    """DuckDB gives the second column of a name another one."""
+    names = Counter(it.name for item in relation.items for it in ([item] if isinstance(item, Value) else item.known()))
+    repeated = (name for name, times in names.items() if name and times > 1 and not walk.habits.implies_lateral)
+    return {f"it has two columns called {name.lower()}" for name in repeated}
 
 
 def _fields(path: str, value: Value) -> Iterator[Traced]:

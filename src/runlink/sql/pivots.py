@@ -1,5 +1,7 @@
 """PIVOT and UNPIVOT, in the standard form and in DuckDB's."""
 
+from itertools import product
+
 from msgspec.structs import replace
 from sqlglot import exp
 
@@ -33,13 +35,32 @@ def _pivot(source: Relation, pivot: exp.Pivot, scope: Scope) -> Relation:
         spent = {column.name.lower() for part in (*measures, *keys) for column in part.find_all(exp.Column)}
         kept = without(source.items, spent)
     names = [scope.walk.spelling(name) for name in pivot.args.get("columns") or []] or _simple_names(keys, measures)
+    recipes = _cell_recipes(keys, measures, default, scope)
+    if len(recipes) != len(names):
+        recipes = [(place, cells[place % len(cells)]) for place in range(len(names))]
     made: list[Item] = [
-        replace(cells[place % len(cells)], name=name, recipe=(place, cells[place % len(cells)]))
-        for place, name in enumerate(names)
+        replace(cells[place % len(cells)], name=name, recipe=recipes[place]) for place, name in enumerate(names)
     ]
     if not names:  # They depend on the data.
         made = [Rest(shared=combine(cells))]
     return Relation(kept + made, combine([source.rows, step(GROUP_BY, [Relation(kept).whole_row()], "pivot")]))
+
+
+def _cell_recipes(
+    keys: list[exp.Expr], measures: list[exp.Expr], default: exp.Expr | None, scope: Scope
+) -> list[object]:
+    """Each column rests on its own value of each key, and not on the rest of the list."""
+    choices = [
+        [(value_of(key.this, scope), Formula(it, {})) for it in key.expressions]
+        for key in keys
+        if isinstance(key, exp.In)
+    ]
+    totals: list[object] = [value_of(measure, scope) for measure in measures] or [None]
+    return [
+        ("pivot", *parts, default and value_of(default, scope))
+        for parts in product(*choices, totals)
+        if len(choices) == len(keys)
+    ]
 
 
 def _simple_names(keys: list[exp.Expr], measures: list[exp.Expr]) -> list[str]:

@@ -44,6 +44,7 @@ class Walk:
         self.tables: dict[TableName, Relation] = {}
         self.assumed: dict[tuple[int, str], str] = {}
         self.unresolved: set[str] = set()
+        self.faults: set[str] = set()
         self.named: list[tuple[str, Value]] = []
         """Each name of a column in the statement, with what it stood for."""
         self.read: set[TableName] = set()
@@ -73,7 +74,7 @@ class Walk:
     def column_of(self, relation: Relation, name: str) -> Value:
         """The column that the SQL says this relation has."""
         value = relation.find(name) or self.pseudo_column(name) or self.assume(relation.rests, name)
-        value = value or self.give_up(name)
+        value = value or self.missing(name)
         self.named.append((name, value))
         return value
 
@@ -92,6 +93,10 @@ class Walk:
         if places[0].table is not None:
             name = self.assumed.setdefault((places[0].table, key), name)
         return places[0].column(name)
+
+    def missing(self, name: str) -> Value:
+        self.faults.add(f"none of its inputs has the column {name.lower()}")
+        return self.give_up(name)
 
     def give_up(self, name: str) -> Value:
         self.unresolved.add(name.lower())
@@ -158,6 +163,14 @@ class Scope:
             return alias
         if known and alias and self.clause is Clause.GROUPED and alias.inputs != known.inputs:
             return combine([known, alias], name=name)  # Warehouses differ on which one wins.
+        if (
+            known
+            and known.unknown
+            and not alias
+            and key not in self.merged
+            and sum(bool(it.find(name)) for it in self.relations) > 1
+        ):
+            self.walk.faults.add(f"two of its inputs have the column {key}")
         value = known or self._unlisted(name, alias, node)
         self.walk.named.append((name, value))
         return value
@@ -190,7 +203,7 @@ class Scope:
         if pseudo := self.walk.pseudo_column(name):
             return pseudo
         if not rests:
-            return self.outer.column(name, node) if self.outer else self.walk.give_up(name)
+            return self.outer.column(name, node) if self.outer else self.walk.missing(name)
         if self.outer and self.outer._may_have(key) and not _is_selected_alone(node):
             # The array behind unnested fields is an input already, whichever of the two is meant.
             is_array = all(rest.table is None for rest in rests)

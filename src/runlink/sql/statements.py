@@ -20,6 +20,7 @@ _DROPPED: dict[str, Target] = {"SCHEMA": "schema", "DATABASE": "all", "FUNCTION"
 # sqlglot parses only the simplest grants, and keeps the others as text.
 _ACCESS = re.compile(r"(?:alter default privileges .*?)?\b(grant|revoke|deny) (.*?)(?: on (.*?))? (?:to|from) (.*)")
 _OBJECT = re.compile(r"^(?:\w+ )*?(?:table|view|schema|database) ")
+_LEADING = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
 _NAME = re.compile(r"\w+")
 
 
@@ -47,15 +48,17 @@ def split_statements(sql: str, dialect: Dialect) -> Iterator[tuple[int, str]]:
     except TokenError:
         yield 1, sql.strip()
         return
-    start = 0
+    start, counted, line = 0, 0, 1
     for end in [*(token.start for token in tokens if token.token_type == TokenType.SEMICOLON), len(sql)]:
-        if text := uncommented(sql[start:end]).strip():
-            yield sql.count("\n", 0, max(sql.find(text.split()[0], start, end), start)) + 1, sql[start:end].strip()
+        if (code := end - len(_LEADING.sub("", sql[start:end], 1))) < end:
+            line += sql.count("\n", counted, code)
+            counted = code
+            yield line, sql[code:end].rstrip()
         start = end + 1
 
 
 def read_statements(sql: str, dialect: str | None) -> list[Statement]:
-    return [_read(text, dialect) for _, text in split_statements(sql, find_dialect(dialect))]
+    return [read_statement(text, dialect) for _, text in split_statements(sql, find_dialect(dialect))]
 
 
 def unknown_statement(text: str) -> Statement:
@@ -64,7 +67,7 @@ def unknown_statement(text: str) -> Statement:
     return Statement(text, "unknown", "table", found if WRITING_WORD.search(text) else frozenset(), found, found)
 
 
-def _read(text: str, dialect: str | None) -> Statement:
+def read_statement(text: str, dialect: str | None) -> Statement:
     line = " ".join(uncommented(text).lower().split())
     if access := _ACCESS.fullmatch(line):
         return _access(text, *access.groups(default=""))

@@ -115,6 +115,8 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
     """The innermost fields of the structs among `columns`, by their dotted names."""
     unused: list[int] = []
     """Tables that are named only in CTEs that nothing reads."""
+    faults: list[str] = []
+    """Why the warehouse will refuse the query, where its tables' known columns show that."""
     problem: str | None = None
     """Why nothing was traced."""
 

@@ -20,7 +20,10 @@ def set_operation(node: exp.SetOperation, scope: Scope) -> Relation:
         stages: list[Relation] = []
         for operation in alike:
             left = _without_inputs(stages[-1]) if stages else result
-            stages.append(_apply(operation, left, scope.walk.query(operation.expression, scope)))
+            right = scope.walk.query(operation.expression, scope)
+            if len(left.items) != len(right.items) and not (left.rests or right.rests or operation.args.get("by_name")):
+                scope.walk.faults.add(f"the two parts of its {operation.key} have different numbers of columns")
+            stages.append(_apply(operation, left, right))
         result = _with_all_inputs(stages)
     return result
 

@@ -34,7 +34,10 @@ def gate(tmp_path, home, monkeypatch):
         write_target("base", project, exposures=dict(exposures))
         edited = {name: model for name, model in (project | edits).items() if model}
         write_target("head", edited, schema="pr_7")
-        return check(tmp_path / "base", tmp_path / "head", **options)
+        verdict = check(tmp_path / "base", tmp_path / "head", **options)
+        # A broken build blocks by itself, which must not hide a walk that misses the guarded table.
+        assert verdict.blocked == any(change.guarded and change.needs for change in verdict.changes)
+        return verdict
 
     return run
 
@@ -225,7 +228,7 @@ def test_a_pattern_that_may_mean_the_targets_own_schema_is_refused(gate, guardin
 )
 def test_patterns_for_other_systems_block_nothing(gate, guarding, patterns, more):
     guarding(*patterns, more=more)
-    assert not gate(stage(", amount", ""), UNDER_CI_NAMES).blocked
+    assert not gate(stage("amount", "-amount as amount"), UNDER_CI_NAMES).blocked
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,10 @@ class Approval(NamedTuple):
     signed_off_by: tuple[str, ...] = ()
 
 
+def signed_changes(path: Path | None) -> dict[str, Approval]:
+    return read_approvals(path or DEFAULT_PATH) if path or DEFAULT_PATH.exists() else {}
+
+
 def read_approvals(path: Path) -> dict[str, Approval]:
     """By the ID of the change. Several entries for one change add up, so that each owner can write their own."""
     from runlink.catalog.document import read_document

@@ -15,13 +15,22 @@ from runlink.answers.check.changes.model import Change, change
 from runlink.answers.check.changes.projects import ProjectVersion
 from runlink.answers.check.guards import Catalogs, Declaration, is_guard, lost_links, weakening
 from runlink.answers.check.production import Production, is_for_tables, possible_namespaces
-from runlink.answers.check.stored_downstream import Link, StoredDownstream, is_job_of, stored_downstream
+from runlink.answers.check.stored_downstream import (
+    TABLES_IN_A_REQUEST,
+    Link,
+    StoredDownstream,
+    is_job_of,
+    stored_downstream,
+)
+from runlink.answers.check.stored_figures import stored_figures
 from runlink.catalog.model import Catalog, Owner
 from runlink.catalog.patterns import Pattern, PatternIndex, qualified
 from runlink.catalog.profiles import Profile, merge_profile
 from runlink.core.columns import ColumnInput, ColumnLineage
+from runlink.core.figures import Figures
 from runlink.core.names import Dataset, dataset
 from runlink.core.settings import Settings
+from runlink.core.times import as_utc
 from runlink.dbt.artifacts import Node
 from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.project import CONSUMERS
@@ -32,7 +41,6 @@ from runlink.store.database import store_exists
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge
 
-_TABLES_IN_A_REQUEST = 50
 _BUILT = ("model", "seed", "snapshot")
 
 
@@ -78,6 +86,20 @@ class MergedGraph:
         if (changed := {change.dataset for change in changes} & self._nodes.keys()) and has_store(self._settings):
             self._read_store(changed)
             self.is_in_store = bool(self._stored)
+
+    def stored_figures(self, nodes: Sequence[Node]) -> dict[str, Figures]:
+        """Of the base's nodes. Those of the head's own build, which may be in the store too, are left out."""
+        lines = [f"{node.unique_id}\t{self._store_name(self._pair.base.dataset(node))}" for node in nodes]
+        before = as_utc(self._pair.head.project.manifest.metadata.generated_at)
+        found: dict[str, Figures] = {}
+        for start in range(0, len(lines), TABLES_IN_A_REQUEST) if has_store(self._settings) else ():
+            found |= ask_with(
+                self._settings, stored_figures, "\n".join(lines[start : start + TABLES_IN_A_REQUEST]), before
+            )
+        return found
+
+    def _store_name(self, name: Dataset) -> str:
+        return str(name) if self._pair.namespace else name.name
 
     def matching(self, pattern: Pattern) -> list[Dataset]:
         piece = pattern.longest_piece
@@ -249,7 +271,7 @@ class MergedGraph:
         asked: set[Dataset] = set()
         wanted = sorted(changed)
         while wanted:
-            size = _TABLES_IN_A_REQUEST if self._settings.store_is_remote else len(wanted)
+            size = TABLES_IN_A_REQUEST if self._settings.store_is_remote else len(wanted)
             for start in range(0, len(wanted), size):
                 self._merge_stored(self._ask_store(wanted[start : start + size]))
             asked.update(wanted, self._stored)
@@ -258,7 +280,7 @@ class MergedGraph:
 
     def _ask_store(self, names: Sequence[Dataset]) -> StoredDownstream:
         jobs = {node.unique_id for name in names for _, node in self._nodes[name]}
-        tables = (str(name) if self._pair.namespace else name.name for name in names)
+        tables = map(self._store_name, names)
         project = self._pair.base.project.name
         return ask_with(self._settings, stored_downstream, project, "\n".join(sorted(jobs)), "\n".join(tables))
 

@@ -14,9 +14,13 @@ from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles, reader_profiles
 from runlink.lineage.traversal import walk
+from runlink.sql.text import words
 from runlink.store.keys import Job
+from runlink.store.reads.facets import text
 from runlink.store.reads.graph import Evidence
 from runlink.store.reads.listings import Listings
+
+TABLES_IN_A_REQUEST = 50
 
 
 class Link(msgspec.Struct):
@@ -25,6 +29,8 @@ class Link(msgspec.Struct):
     job: Job
     evidence: Evidence
     lineage: ColumnLineage | None
+    named: list[str] | None = None
+    """Those of the columns asked about that the job's SQL names. None when it has no SQL, or none was asked about."""
 
 
 class StoredDownstream(msgspec.Struct):
@@ -37,25 +43,40 @@ class StoredDownstream(msgspec.Struct):
     """The jobs on the way that write nothing."""
 
 
-def stored_downstream(history: History, project: str, jobs: str, tables: str) -> StoredDownstream:
+def stored_downstream(history: History, project: str, jobs: str, tables: str, columns: str = "") -> StoredDownstream:
     """Everything downstream of these dbt nodes and of these tables, each given one to a line."""
     graph = history.graph()
-    written: dict[str, set[Dataset]] = {}
-    for edge in graph.edges_of(_jobs_named(history, set(jobs.splitlines()))):
-        written.setdefault(edge.job.name, set()).update([edge.target] if edge.target else [])
-    named = (name for text in tables.splitlines() for name in history.directory.matching(Pattern(text)))
+    written = written_by(history, set(jobs.splitlines()))
+    named = (name for line in tables.splitlines() for name in history.directory.matching(Pattern(line)))
     walked = walk(graph, dict.fromkeys(sorted(set(named).union(*written.values()))))
     edges = [step.edge for step in walked.steps]
     # The project's own column lineage comes from the manifests that are compared.
     keys = {edge.lineage_key for edge in edges if edge.lineage_key and not is_job_of(project, edge.job)}
     lineage = graph.column_lineage(keys)
+    code = history.runs.job_facets({edge.run_id for edge in edges if edge.run_id and columns}, ["sql"])
+    queries = {run: sql for run, facets in code.items() if (sql := text(facets.get("sql"), "query"))}
+    spelled = {
+        run: sorted({it.strip('"').lower() for it in words(sql)} & {*columns.splitlines()})
+        for run, sql in queries.items()
+    }
     groups = history.names.groups(walked.reached)
     return StoredDownstream(
-        {job: sorted(datasets) for job, datasets in written.items()},
-        [Link(e.source, e.target, e.job, e.evidence, lineage.get(e.lineage_key)) for e in edges if e.source],
+        written,
+        [
+            Link(e.source, e.target, e.job, e.evidence, lineage.get(e.lineage_key), spelled.get(e.run_id or ""))
+            for e in edges
+            if e.source
+        ],
         [(groups[name], _public(it)) for name, it in profiles(history, walked.reached, definitions=False).items()],
         [(job, _public(it)) for job, it in reader_profiles(history, walked).items()],
     )
+
+
+def written_by(history: History, jobs: set[str]) -> dict[str, list[Dataset]]:
+    written: dict[str, set[Dataset]] = {}
+    for edge in history.graph().edges_of(_jobs_named(history, jobs)):
+        written.setdefault(edge.job.name, set()).update([edge.target] if edge.target else [])
+    return {job: sorted(datasets) for job, datasets in written.items()}
 
 
 def is_job_of(project: str, job: Job) -> bool:

@@ -8,6 +8,7 @@ import click
 
 from runlink.answers.check import gate
 from runlink.answers.check.approvals import DEFAULT_PATH
+from runlink.answers.check.verdict import Verdict
 from runlink.cli.output import PATH, Format, format_option, json_option, print_json
 from runlink.core.wording import one_line, some
 from runlink.render import check as views
@@ -18,8 +19,9 @@ _COLOURS = {"blocked": "red", "approved": "green"}
 
 
 @click.command()
-@click.option("--base", type=PATH, metavar="DIR", required=True, help="dbt's target folder before the change.")
-@click.option("--head", type=PATH, metavar="DIR", required=True, help="dbt's target folder after it.")
+@click.option("--base", type=PATH, metavar="DIR", help="dbt's target folder before the change.")
+@click.option("--head", type=PATH, metavar="DIR", help="dbt's target folder after it.")
+@click.option("--sql", type=PATH, multiple=True, metavar="FILE", help="A migration, in place of those two. Repeatable.")
 @click.option(
     "--approvals", type=PATH, metavar="FILE", help=f"Signed-off changes. By default {DEFAULT_PATH}, if there."
 )
@@ -29,8 +31,9 @@ _COLOURS = {"blocked": "red", "approved": "green"}
 @format_option(Format.text)
 @json_option
 def check(
-    base: Path,
-    head: Path,
+    base: Path | None,
+    head: Path | None,
+    sql: tuple[Path, ...],
     approvals: Path | None,
     catalog: Path | None,
     protect: tuple[str, ...],
@@ -38,8 +41,15 @@ def check(
     form: Format,
     as_json: bool,
 ) -> None:
-    """Compare two versions of a dbt project. Exit 1 if a change would reach tier-0 or protected data unapproved."""
-    verdict = gate.check(base, head, approvals=approvals, catalog=catalog, protect=protect, namespace=namespace)
+    """Judge a change to a dbt project, or a migration. Exit 1 if it breaks a build or reaches guarded data."""
+    if base and head and not sql:
+        verdict = gate.check(base, head, approvals=approvals, catalog=catalog, protect=protect, namespace=namespace)
+    elif sql and not (base or head):
+        from runlink.answers.check.migration import check_sql  # It loads sqlglot.
+
+        verdict = check_sql(sql, approvals=approvals, catalog=catalog, protect=protect, namespace=namespace)
+    else:
+        raise click.UsageError("Give either --base and --head, or --sql.")
     if as_json or form == Format.json:
         print_json(verdict)
     else:
@@ -47,10 +57,14 @@ def check(
     sys.exit(1 if verdict.blocked else 0)
 
 
-def _report(verdict: gate.Verdict, approvals: Path | None) -> Iterator[str]:
+def _report(verdict: Verdict, approvals: Path | None) -> Iterator[str]:
     yield click.style(views.headline(verdict), fg="red" if verdict.blocked else "green", bold=True)
     sections = {
         "Changes": list(_changes(verdict)),
+        "Effect on the figures": list(map(one_line, views.effect_lines(verdict)[:_AFFECTED_SHOWN])),
+        "SQL diff": [
+            one_line(line) for name, diff in views.diffs(verdict).items() for line in (name, *diff.splitlines())
+        ],
         "Affected": list(_affected(verdict)),
         "Also read by": list(map(one_line, verdict.readers)),
         "Owners": [one_line(impact_views.contact_in_words(contact)) for contact in verdict.contacts],
@@ -65,16 +79,18 @@ def _report(verdict: gate.Verdict, approvals: Path | None) -> Iterator[str]:
         yield views.approval_to_fill(verdict)
 
 
-def _changes(verdict: gate.Verdict) -> Iterator[str]:
+def _changes(verdict: Verdict) -> Iterator[str]:
     for change in verdict.changes:
         yield one_line(f"{change.kind:<8}  {views.subject(change)}: {views.description(change)}")
-        if change.guarded:
-            needs = f"; needs {', '.join(change.needs)}" if change.needs else ""
+        yield from (f"{'':<10}{one_line(line)}" for line in views.before_and_after(change))
+        if change.status != "passed":
+            facts = [f"reaches {views.guarded_names(change)}"] * bool(change.guarded)
+            facts += [f"needs {', '.join(change.needs)}"] * bool(change.needs)
             status = click.style(f"{change.status} {change.id}", fg=_COLOURS[change.status])
-            yield f"{'':<10}{status}: " + one_line(f"reaches {views.guarded_names(change)}{needs}")
+            yield f"{'':<10}{status}" + (one_line(f": {'; '.join(facts)}") if facts else "")
 
 
-def _affected(verdict: gate.Verdict) -> Iterator[str]:
+def _affected(verdict: Verdict) -> Iterator[str]:
     names = impact_views.labels(verdict.affected)
     for node in verdict.affected[:_AFFECTED_SHOWN]:
         columns = impact_views.columns_in_words(node)

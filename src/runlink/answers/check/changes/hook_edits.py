@@ -73,10 +73,10 @@ def side_effects(pair: ProjectPair, edited: list[tuple[HookStatement, bool]]) ->
                     found.setdefault((key, what, place), []).append((it, is_added))
     for (key, what, place), edits in sorted(found.items(), key=lambda item: item[0]):
         why = "cannot be read, so it " if any(it.statement.verb == "unknown" for it, _ in edits) else ""
-        shown = (_sql(it for it, is_added in edits if is_added == wanted) for wanted in (False, True))
+        before, after = (_sql(it for it, is_added in edits if is_added == wanted) for wanted in (False, True))
         evidence = [(_occasion(it), it.identity, is_added) for it, is_added in edits]
         detail = f"{place} changed, and {why}{_DETAILS[what]}"
-        yield pair.head.tables[key], Difference(what, None, detail, evidence, None, *shown)
+        yield pair.head.tables[key], Difference(what, None, detail, evidence, None, before, after)
 
 
 def _sql(statements: Iterable[HookStatement]) -> str:

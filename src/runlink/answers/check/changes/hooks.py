@@ -121,7 +121,7 @@ class Hooks:
     def named(self, names: Iterable[str], by: HookStatement) -> list[Node]:
         """The words of a package's unreadable macros are not taken for the project's tables."""
         own = [self._project.nodes.get(by.node.unique_id, by.node)]
-        nodes = [it for name in sorted(names) for it in (own if name == THIS else self._by_name.get(name, ()))]
+        nodes = [it for name in sorted(names) for it in (own if name == THIS else self._by_name.get(name, []))]
         package = self._own_package(by) if by.statement.verb == "unknown" else None
         return [it for it in nodes if it.is_table and package in (None, it.package_name)]
 

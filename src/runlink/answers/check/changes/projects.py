@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 from datetime import timedelta
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,6 +13,7 @@ import msgspec
 from runlink.answers.check.changes.hooks import Hooks
 from runlink.answers.check.changes.variables import Variables
 from runlink.core.errors import RunlinkError
+from runlink.core.figures import Figures, load_figures
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
 from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
@@ -69,8 +70,12 @@ class ProjectVersion:
         self.project = load_project(self.folder, namespace)
         self.templates = Templates(self.project)
         self.tables = {key: node for key, node in self.project.nodes.items() if node.is_table}
-        self.known: Mapping[str, Columns] = {}
+        self.known: dict[str, Columns] = {}
         self.variables: dict[str, Any] = {}
+
+    @cached_property
+    def figures(self) -> dict[str, Figures]:
+        return load_figures(self.folder)
 
     @cached_property
     def hooks(self) -> Hooks:
@@ -153,8 +158,9 @@ class ProjectPair:
         self._move_head()
         mask_alike(self.base.project, self.head.project, [(old, self.head.tables[k]) for k, old in self.before.items()])
         # A catalog describes the warehouse and not the change, so both versions get the same one.
-        listed = self.head.project.columns | self.base.project.columns
-        self.base.known = self.head.known = {k: v for k, v in listed.items() if k.startswith(("source.", "seed."))}
+        listed = self.base.project.columns | self.head.project.columns
+        for version in (self.base, self.head):
+            version.known = {key: columns for key, columns in listed.items() if key.startswith(("source.", "seed."))}
 
     def _renaming(self, package: str | None) -> list[tuple[str, Renaming]]:
         """The parts of a table's name whose macro, such as `generate_schema_name`, or its variables changed."""

@@ -30,8 +30,6 @@ def setting_differences(pair: ProjectPair, node: Node) -> Iterator[Difference]:
     if node.kind == "source":
         yield from _source(pair, old, new)
         return
-    if node.kind == "seed" and old.digest != new.digest:
-        yield Difference("data", None, "the seed file changed", (old.digest, new.digest))
     if old.config != new.config:
         yield from _config(pair, old, new)
     for part, edit in pair.renaming(new.package_name):
@@ -122,13 +120,18 @@ def _variables(pair: ProjectPair, old: Node, new: Node) -> Iterator[Difference]:
             yield Difference(what, None, f"the variable {', '.join(values)} changed, in {places[what]}", values)
 
 
+def contract_types(node: Node) -> dict[str, str]:
+    """The columns of an enforced contract."""
+    contract = node.setting("contract")
+    columns = (node.columns or {}).values() if isinstance(contract, dict) and contract.get("enforced") else ()
+    return {column.name.lower().strip('"`'): column.data_type or "" for column in columns}
+
+
 def _declared_types(old: Node, new: Node) -> Iterator[Difference]:
     """Types that dbt applies: a seed's `column_types`, and those of an enforced contract."""
 
     def types(node: Node) -> dict[str, str]:
-        contract = node.setting("contract")
-        columns = (node.columns or {}).values() if isinstance(contract, dict) and contract.get("enforced") else ()
-        stated = {column.name: column.data_type for column in columns} | (node.setting("column_types") or {})
+        stated = contract_types(node) | (node.setting("column_types") or {})
         return {name.lower(): "".join(str(kind).lower().split()) for name, kind in stated.items() if kind}
 
     before, after = types(old), types(new)

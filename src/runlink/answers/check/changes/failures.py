@@ -1,0 +1,172 @@
+"""The ways in which dbt and the warehouse react to a table's set of columns, mostly by failing the build."""
+
+import re
+from collections.abc import Iterator
+
+from runlink.answers.check.changes.columns import ColumnChanges, NewShape
+from runlink.answers.check.changes.projects import ProjectPair, ProjectVersion
+from runlink.answers.check.changes.settings import contract_types
+from runlink.core.wording import listing
+from runlink.dbt.artifacts import Node, read_results
+from runlink.dbt.column_lineage import TracedModel
+from runlink.dbt.templating.templates import raw_code
+from runlink.sql.comparison import Difference
+from runlink.sql.text import words
+from runlink.sql.traces import IDENTITY
+
+_LISTS_COLUMNS = re.compile("get_columns_in_(relation|query)")
+_POSITIONAL = re.compile(r"\b(?:union(?:\s+all)?|intersect|except)\s+select\s+\*", re.IGNORECASE)
+_TESTS_ALL_COLUMNS = re.compile("equality|table_column")
+_TEXT_TYPE = re.compile("char|text|string", re.IGNORECASE)
+
+
+def failure(reason: str) -> Difference:
+    return Difference("build", None, f"it will fail to build: {reason}", reason)
+
+
+def model_reactions(pair: ProjectPair, columns: ColumnChanges, node: Node) -> Iterator[Difference]:
+    """For a head model that was edited, or whose parents have other columns."""
+    old, model, shape = pair.before.get(node.unique_id), pair.head.traced(node), columns.of(node)
+    was = pair.base.traced(old) if old else None
+    parents = [columns.of(parent) for parent in pair.head.parents(node)]
+    if model and not any(use is None for use, _ in columns.stale_uses[node.unique_id]):
+        reasons = [*_query_faults(pair.head, model, was), *_unwritten(node, parents), *_retyped(columns, model)]
+        if (
+            model.trace.unnamed
+            and _POSITIONAL.search(node.sql or "")
+            and len({(*sorted(it.added), "", *sorted(it.lost)) for it in parents}) > 1
+        ):
+            reasons.append("it unions `*` of tables that no longer have the same columns")
+        yield from map(failure, reasons)
+        if problems := sorted(_breaches(model, shape) - (_breaches(was, NewShape()) if was else set())):
+            yield failure(f"its contract {' and '.join(problems)}")
+    if old is None:
+        return
+    yield from _kept_table(old, node, shape)
+    gained = sorted({name for parent in parents for name in (*parent.added, *parent.lost)})
+    if gained and pair.is_same_sql(node) and _reads_any_column(pair.head, node, model):
+        detail = f"it finds its parents' columns only when it runs, so it may react to {listing(gained)}"
+        yield Difference("code", None, detail, gained)
+
+
+def _query_faults(head: ProjectVersion, model: TracedModel, was: TracedModel | None) -> list[str]:
+    faults = sorted(set(model.trace.faults).difference(was.trace.faults if was else ()))
+    return [] if faults and _rests_on_catalog(head, model.node) else faults
+
+
+def _rests_on_catalog(version: ProjectVersion, node: Node) -> bool:
+    """The base's catalog.json may be older than a source's newest column."""
+    parents = version.parents(node) if version.known else ()
+    return any(
+        (it.kind == "source" and it.unique_id in version.known.keys() - version.project.columns.keys())
+        or ("*" in (it.sql or "") and _rests_on_catalog(version, it))
+        for it in parents
+    )
+
+
+def _unwritten(node: Node, parents: list[NewShape]) -> Iterator[str]:
+    unwritten = {name for parent in parents for name in parent.unwritten}
+    if unwritten and (read := unwritten & {word.strip('"').lower() for word in words(node.sql or "")}):
+        yield f"it reads {listing(sorted(read))}, which an incremental model adds only at a full refresh"
+
+
+def _retyped(columns: ColumnChanges, model: TracedModel) -> Iterator[str]:
+    """Few operations work on both text and numbers or dates."""
+    uses = [*model.trace.rows.inputs, *(use for column in model.trace.columns for use in column.inputs)]
+    for table, name in sorted({(model.tables[at], name.lower()) for at, name, use in uses if use != IDENTITY}):
+        before, after = columns.shapes[table].retyped.get(name, (None, None))
+        if before and after and bool(_TEXT_TYPE.search(before)) != bool(_TEXT_TYPE.search(after)):
+            yield f"it computes with {name}, which was {before} and is now {after}"
+
+
+def _breaches(model: TracedModel, shape: NewShape) -> set[str]:
+    declared = contract_types(model.node)
+    if not declared or model.trace.problem:
+        return set()
+    named = {column.name.lower() for column in model.trace.columns}
+    missing = declared.keys() & shape.lost if model.trace.unnamed else declared.keys() - named
+    found = {f"does not list {name}" for name in (named | shape.added) - declared.keys()}
+    found |= {f"lists {name}, which it does not select" for name in missing}
+    for name, (_, cast) in shape.retyped.items():
+        if cast and name in declared and _type(cast) != _type(declared[name]):
+            found.add(f"has {name} as {declared[name]}, not {cast}")
+    return found
+
+
+def _type(name: str) -> str:
+    from sqlglot import exp
+
+    return str(exp.DataType.build(name, udt=True).this).replace("VARCHAR", "TEXT")
+
+
+def _kept_table(old: Node, node: Node, shape: NewShape) -> Iterator[Difference]:
+    """An incremental model and a snapshot write into the table that the base built."""
+    changed = sorted({*shape.added, *shape.lost})
+    if node.kind == "snapshot" and changed and node.setting("check_cols") == "all":
+        yield Difference("filter", None, f"it checks all columns, so {listing(changed)} ends every row", changed)
+    if {it.setting("materialized") for it in (old, node)} != {"incremental"} or node.setting("full_refresh"):
+        return
+    policy = node.setting("on_schema_change") or "ignore"
+    if policy == "fail" and (changed := sorted({*changed, *shape.retyped})):
+        yield failure(f"on_schema_change is 'fail', and {listing(changed)} changed. It needs a full refresh")
+    elif policy == "ignore":
+        shape.unwritten |= shape.added
+        if shape.lost:
+            yield failure(f"its table still has {listing(sorted(shape.lost))}. It needs a full refresh")
+
+
+def _reads_any_column(head: ProjectVersion, node: Node, model: TracedModel | None) -> bool:
+    """As `dbt_utils.star` does, and as a model that cannot be traced may."""
+    if node.language == "python" or ((model is None or model.trace.problem) and "*" in raw_code(node)):
+        return True
+    return any(map(_LISTS_COLUMNS.search, head.templates.texts(node).values()))
+
+
+def other_failures(pair: ProjectPair, columns: ColumnChanges) -> Iterator[tuple[Node, Difference]]:
+    """The tests and hooks that fail on a table with other columns, by that table."""
+    head = pair.head
+    for test in (node for node in head.project.nodes.values() if node.kind == "test"):
+        for table in (it for it in head.project.parents(test) if columns.of(it).lost or columns.of(it).added):
+            shape, generic = columns.of(table), test.test_metadata
+            if generic and _TESTS_ALL_COLUMNS.search(generic.name):
+                if (old := pair.base.project.nodes.get(test.unique_id)) and old.test_metadata == generic:
+                    yield table, failure(f"the test {test.name} depends on its set of columns")
+            elif named := sorted(_tested_names(test, table).intersection(shape.lost)):
+                yield table, failure(f"the test {test.name} still names {listing(named)}")
+    for it in head.hooks:
+        if "*" in it.statement.columns and words(it.statement.text)[0] == "insert":
+            ends = [head.hooks.named(names, it) for names in (it.statement.reads, it.statement.names)]
+            changes = [
+                {name for table in end for name in (*columns.of(table).added, *columns.of(table).lost)} for end in ends
+            ]
+            if changes[0] != changes[1]:
+                table = next(table for end in ends for table in end if columns.of(table))
+                yield table, failure(f"a hook of {it.node.name} inserts `*`, and the columns no longer match")
+
+
+def failed_builds(pair: ProjectPair) -> Iterator[tuple[Node, Difference]]:
+    """Where the head was built, the tables on which dbt gave an error, unless it did so for the base too."""
+    for key in sorted(_errors(pair.head) - _errors(pair.base)):
+        yield pair.head.tables[key], failure("dbt gave an error for it in the head's build")
+
+
+def _errors(version: ProjectVersion) -> set[str]:
+    path = version.folder / "run_results.json"
+    if not path.is_file() or b'"error"' not in path.read_bytes():
+        return set()
+    ran = read_results(path)
+    is_current = ran.metadata.invocation_id == version.project.manifest.metadata.invocation_id
+    return {it.unique_id for it in ran.results if is_current and it.status == "error"} & version.tables.keys()
+
+
+def _tested_names(test: Node, table: Node) -> set[str]:
+    if not test.test_metadata:
+        return set(words(test.sql or raw_code(test)))
+    given = test.test_metadata.kwargs or {}
+    is_own = test.attached_node in (None, table.unique_id)
+    keys = given.keys() - {"model", "to", "field", "values", "value_set"} if is_own else {"field"}
+    return set(
+        re.findall(
+            r"\w+", " ".join(str(given.get(key)) for key in keys).lower() + f" {is_own and test.setting('where')}"
+        )
+    )

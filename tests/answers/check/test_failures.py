@@ -1,0 +1,129 @@
+"""Edits that break a build, and what else reacts to a table's set of columns."""
+
+import subprocess
+import sys
+
+import pytest
+
+from runlink.render.check import headline
+from tests.support.dbt import ROOT
+
+STAGE = "select id, cast(amount as int) as amount from {raw_t}"
+WIDER = STAGE.replace(" from", ", 1 as extra from")
+COPY = "select * from {stage}"
+
+
+def model(sql=COPY, **config):
+    return {"sql": sql, "config": {"materialized": "table", "meta": {"tier": 0}} | config}
+
+
+def contracted(names="id amount", sql=COPY):
+    columns = {name: {"name": name, "data_type": "integer"} for name in names.split()}
+    return model(sql, contract={"enforced": True}) | {"columns": columns}
+
+
+def data_test(name, **given):
+    generic = {"test_metadata": {"name": name, "kwargs": given}, "attached_node": "model.shop.stage"}
+    return {"unique_id": f"test.shop.{name}", "sql": "{stage}", **generic}
+
+
+def reasons(verdict):
+    return [it.detail.removeprefix("it will fail to build: ") for it in verdict.changes if it.status == "blocked"]
+
+
+@pytest.mark.parametrize("stage", [STAGE, "select * from {raw_t}"])
+@pytest.mark.parametrize(
+    ("reader", "reason"),
+    [
+        (model(), None),
+        (model(materialized="incremental", on_schema_change="append_new_columns"), None),
+        (model(materialized="incremental"), None),
+        (contracted(sql="select id, amount from {stage}"), None),
+        (contracted(), "its contract does not list extra"),
+        (model(materialized="incremental", on_schema_change="fail"), "on_schema_change is 'fail', and extra changed"),
+        (model(check_cols="all") | {"unique_id": "snapshot.shop.reader"}, "it checks all columns"),
+        (model("select * from {stage} union all select * from {twin}"), "union"),
+        (model("select id from (select distinct * from {stage})"), "its rows may differ"),
+        (
+            model("select id from {stage}") | {"raw_code": "{{ adapter.get_columns_in_relation(s) }}"},
+            "only when it runs",
+        ),
+        (model("# {stage}") | {"language": "python"}, "only when it runs"),
+        (model("select 1", **{"post-hook": ["insert into twin select * from {{ ref('stage') }}"]}), "inserts `*`"),
+        (data_test("equality", compare_model="twin"), "depends on its set of columns"),
+    ],
+    ids=lambda value: str(value)[-50:],
+)
+def test_a_new_column_blocks_only_if_something_reacts_to_it(judged, stage, reader, reason):
+    project = {"stage": stage, "twin": stage, "reader": reader}
+    found = reasons(judged(project, {"stage": stage.replace(" from", ", 1 as extra from")}))
+    assert any(reason in it for it in found) if reason else found == []
+
+
+def test_a_contract_that_is_updated_with_the_column_passes(judged):
+    assert not judged({"stage": STAGE, "m": contracted()}, {"stage": WIDER, "m": contracted("id amount extra")}).blocked
+
+
+INCREMENTAL = {"config": {"materialized": "incremental"}}
+
+
+@pytest.mark.parametrize(
+    ("project", "edits", "reason"),
+    [
+        ({"m": "select amount from {stage}"}, {"stage": "select id from {raw_t}"}, "dropped"),
+        ({"m": "select amount from {stage}"}, {"m": "select amont from {stage}"}, "has the column amont"),
+        ({}, {"new": "select amont from {stage}"}, "has the column amont"),
+        ({"o": "select 1 as extra", "m": "select extra from {stage}, {o}"}, {"stage": WIDER}, "two of its inputs"),
+        ({"m": "select *, 2 as extra from {stage}"}, {"stage": WIDER}, "two columns called extra"),
+        (
+            {"m": "select sum(amount) s from {stage}"},
+            {"stage": STAGE.replace("int", "text")},
+            "was INT and is now TEXT",
+        ),
+        ({"m": contracted()}, {"stage": STAGE.replace("int", "bigint")}, "has amount as integer, not BIGINT"),
+        ({"m": contracted()}, {"m": contracted("id amount more")}, "lists more, which it does not select"),
+        ({"t": data_test("not_null", column_name="amount")}, {"stage": "select id from {raw_t}"}, "still names amount"),
+        ({"m": INCREMENTAL | {"sql": COPY}}, {"stage": "select id from {raw_t}"}, "its table still has amount"),
+        ({"m": INCREMENTAL | {"sql": COPY}}, {"stage": WIDER, "n": "select extra from {m}"}, "only at a full refresh"),
+    ],
+)
+def test_a_broken_build_blocks_whatever_the_tier(judged, project, edits, reason):
+    verdict = judged({"stage": STAGE} | project, edits, adapter="postgres")
+    assert any(reason in it for it in reasons(verdict))
+    assert any(it.breaks or it.what == "build" for it in verdict.changes)
+
+
+def test_a_broken_build_is_named_as_such_in_the_headline(judged):
+    verdict = judged({"stage": STAGE, "m": "select amount from {stage}"}, {"stage": "select id from {raw_t}"})
+    assert headline(verdict) == "Blocked: 1 of 1 change would break a build."
+
+
+def test_only_the_heads_own_catalog_shows_that_a_source_lacks_a_column(judged, tmp_path):
+    project = {"stage": "select id from {raw_t}"}
+    edit = {"stage": "select id, newer from {raw_t}"}
+    assert judged(project, edit, catalog={"raw_t": "id"}).blocked
+    (tmp_path / "head/target/catalog.json").unlink()
+    assert not judged(project, edit).blocked
+
+
+@pytest.mark.parametrize(
+    "pivot",
+    [
+        "select * from (select day, kind, n from {raw_t}) pivot (sum(n) for kind in ('a', 'b'))",
+        "pivot {raw_t} on kind in ('a', 'b') using sum(n) group by day",
+    ],
+)
+@pytest.mark.parametrize(
+    ("old", "new", "is_blocked"),
+    [("'b'", "'b', 'c'", False), ("'a', 'b'", "'c', 'b', 'a'", False), ("sum", "max", True), ("'a'", "'c'", True)],
+)
+def test_each_column_of_a_pivot_rests_on_its_own_value(judged, pivot, old, new, is_blocked):
+    project = {"wide": pivot, "mart": model("select day, a from {wide}")}
+    assert any(it.guarded for it in judged(project, {"wide": pivot.replace(old, new)}).changes) == is_blocked
+
+
+def test_no_generated_edit_passes_while_it_breaks_a_real_build_or_changes_guarded_rows():
+    command = [sys.executable, "-m", "dev.gate_drill", "--seeds", "3", "7"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "2 edits, of which 1 broke the build" in done.stdout
