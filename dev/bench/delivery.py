@@ -34,7 +34,7 @@ def tracked_events(outbox: Outbox) -> list[bytes]:
         with track(f"job{number}", f"postgres://db#shop.raw.t{number}") as run:
             run.add_output(f"postgres://db#shop.mart.t{number}", rows=number, columns={name: name for name in columns})
     report("track: one run, two durable events", (time.perf_counter() - began) / RUNS * 1000, "ms")
-    events = [event for parcel in outbox.new.parcels() for event in parcel.events]
+    events = [event for batch in outbox.new.batches() for event in batch.events]
     outbox.new.acknowledge(outbox.new.segments())
     return events
 

@@ -24,3 +24,8 @@ def test_long_error_is_cut_after_its_secret_is_masked():
     kept = facets.error(message)["errorMessage"]["message"]
     assert len(kept) == facets.MAX_ERROR_LENGTH
     assert "can" not in kept
+
+
+def test_every_field_has_a_type_as_openmetadata_requires():
+    fields = facets.schema({"id": "int", "note": None})["schema"]["fields"]
+    assert fields == [{"name": "id", "type": "int"}, {"name": "note", "type": "UNKNOWN"}]

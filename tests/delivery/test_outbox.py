@@ -20,17 +20,17 @@ from tests.support.backend import eventually
 
 
 def waiting(outbox):
-    return [json.loads(event) for parcel in outbox.new.parcels() for event in parcel.events]
+    return [json.loads(event) for batch in outbox.new.batches() for event in batch.events]
 
 
 def test_events_are_carried_to_another_outbox_in_order(outbox, tmp_path):
     events, scheduler = pairs(5), Outbox(tmp_path / "scheduler")
     for event in events:
         emit([event])
-    while parcel := outbox.take(max_bytes=2500):
-        assert len(parcel.data) <= 2500
-        scheduler.append_bytes(parcel.data)
-        outbox.acknowledge(parcel)
+    while batch := outbox.take(max_bytes=2500):
+        assert len(batch.data) <= 2500
+        scheduler.append_bytes(batch.data)
+        outbox.acknowledge(batch)
     assert waiting(scheduler) == events
     assert waiting(outbox) == []
 
@@ -57,8 +57,8 @@ def test_progress_survives_at_any_point_of_any_append(tmp_path_factory, sizes, s
     for size in sizes:
         outbox.append([{"n": next(numbers), "text": "a\nb\u2028\r"} for _ in range(size)])
     for step in steps:
-        if parcel := outbox.take():
-            outbox.new.acknowledge(parcel.segments, min(step, len(parcel.events)))
+        if batch := outbox.take():
+            outbox.new.acknowledge(batch.segments, min(step, len(batch.events)))
     assert [event["n"] for event in waiting(outbox)] == list(range(sum(steps), sum(sizes)))
 
 

@@ -11,7 +11,9 @@ from itertools import pairwise
 
 import pytest
 
+from runlink.core.events import job_event
 from runlink.core.settings import load_settings
+from runlink.core.times import now
 from runlink.delivery import dead_letters
 from runlink.delivery.emit import emit
 from runlink.delivery.sender import catch_up
@@ -119,6 +121,39 @@ def test_long_row_of_events_that_cause_a_500_is_cleared(backend, outbox):
     with sending():
         eventually(lambda: not outbox.is_waiting("transport"))
     assert dead_letters.count(outbox, "transport") == 20
+
+
+def job_events(count):
+    return [job_event("warehouse", f"query{number}", now(), {}, [], []) for number in range(count)]
+
+
+def test_runs_do_not_wait_behind_job_events_that_cause_a_500(backend, outbox):
+    """As DataHub's endpoint does, which reads each event as a run's."""
+    backend.fault = lambda event: "run" not in event and 500
+    emit(job_events(3000))
+    emit(run := pair())
+    with sending():
+        assert backend.wait_for(2)[:2] == run
+    assert [post.events for post in backend.posts].index(run[1:]) < 100
+    assert outbox.backlog("transport").events + dead_letters.count(outbox, "transport") >= 3000
+
+
+def test_job_events_that_a_backend_never_takes_cost_it_about_one_request_each(backend, outbox):
+    backend.fault = lambda event: "run" not in event and 500
+    emit(job_events(200) + pair())
+    assert drain() == {"transport": 2}
+    assert (dead_letters.count(outbox, "transport"), outbox.is_waiting("transport")) == (200, False)
+    assert len(backend.posts) < 400
+
+
+def test_job_events_postponed_in_an_outage_arrive_after_it(backend, outbox):
+    backend.fault = lambda _: 500
+    emit(events := job_events(5))
+    drain()
+    assert (status(outbox, "transport").waiting, "500" in status(outbox, "transport").problem) == (5, True)
+    backend.fault = None
+    assert drain() == {"transport": 5}
+    assert (backend.events, status(outbox, "transport").problem) == (events, None)
 
 
 def test_backend_that_fails_at_random_loses_nothing_and_keeps_order(backend, outbox):

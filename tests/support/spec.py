@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from functools import cache
 from importlib.resources import files
 
@@ -9,6 +10,8 @@ from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 
 from tests.support.needs import corpus_folder
+
+NOT_VALIDATED = "SKIPPED: events were not validated against the OpenLineage schemas, since RUNLINK_CORPUS is not set"
 
 
 @cache
@@ -32,9 +35,10 @@ def _facets(event):
 
 
 def assert_valid(events):
-    """Returns the events. With no corpus, outside CI, a test's other assertions still run."""
+    """Returns the events. With no corpus, outside CI, a test's other assertions still run, and a warning says so."""
     events = list(events)
     if not os.environ.get("RUNLINK_CORPUS") and not os.environ.get("CI"):
+        warnings.warn(NOT_VALIDATED, stacklevel=1)
         return events
     for event in events:
         json.dumps(event, allow_nan=False)

@@ -13,6 +13,8 @@ from runlink.core.version import __version__
 Json = dict[str, Any]
 
 PRODUCER = f"urn:runlink:{__version__}"
+UNKNOWN_TYPE = "UNKNOWN"
+"""The spec lets a field go without a type, but OpenMetadata refuses the whole event."""
 MAX_ERROR_LENGTH = 16_000
 
 _STANDARD = {
@@ -122,5 +124,8 @@ def sql(query: str | None, dialect: str | None = None) -> Json:
 
 def schema(types: Mapping[str, str | None], descriptions: Mapping[str, str] | None = None) -> Json:
     about = descriptions or {}
-    fields = [present(name=name, type=kind, description=about.get(name) or None) for name, kind in types.items()]
+    fields = [
+        present(name=name, type=kind or UNKNOWN_TYPE, description=about.get(name) or None)
+        for name, kind in types.items()
+    ]
     return standard("SchemaDatasetFacet", fields=fields) if fields else {}

@@ -1,17 +1,23 @@
 """The one reader of CSV files, as people and spreadsheets save them."""
 
 import csv
+import gzip
 import re
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from io import TextIOWrapper
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from runlink.core.errors import RunlinkError
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 100
 MAX_CELL_LENGTH = 16_000_000
+_GZIP = b"\x1f\x8b"
 
 
 class MissingColumnError(RunlinkError):
@@ -44,16 +50,38 @@ def read_rows(path: Path, required: Collection[str], synonyms: Mapping[str, str]
     """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            top = list(islice(file, MAX_TITLE_LINES + 1))
+        with open_text(path) as file:
+            lines = bounded_lines(path, file)
+            top = list(islice(lines, MAX_TITLE_LINES + 1))
             header = _find_header(path, top, required, synonyms or {})
-            yield from _rows(path, chain(top[header.lines_above :], file), header)
-    except UnicodeDecodeError:
-        raise RunlinkError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except OSError as error:
-        raise RunlinkError(f"Cannot read {path}: {error.strerror}.") from None
+            yield from _rows(path, chain(top[header.lines_above :], lines), header)
     except csv.Error as error:
         raise RunlinkError(f"{path} is not a CSV file: {error}.") from None
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """UTF-8 text, gzipped or not, whatever its name. A failure to read it is raised as RunlinkError."""
+    try:
+        with path.open("rb") as file:
+            unpacked = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+            with TextIOWrapper(unpacked, encoding="utf-8-sig", newline="") as text:
+                yield text
+    except UnicodeDecodeError:
+        raise RunlinkError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as JSON in UTF-8.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise RunlinkError(f"{path} is a gzip file that is cut short or damaged. Export it again.") from None
+    except OSError as error:
+        raise RunlinkError(f"Cannot read {path}: {error.strerror}.") from None
+    except MemoryError:
+        raise RunlinkError(f"{path} has a row that does not fit in memory. Leave it out of the export.") from None
+
+
+def bounded_lines(path: Path, file: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(file.readline, MAX_CELL_LENGTH + 1), ""), 1):
+        if len(line) > MAX_CELL_LENGTH:
+            raise RunlinkError(f"{path}, line {number} is longer than {MAX_CELL_LENGTH:,} characters. Leave it out.")
+        yield line
 
 
 def _find_header(path: Path, top: list[str], required: Collection[str], synonyms: Mapping[str, str]) -> _Header:

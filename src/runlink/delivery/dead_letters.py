@@ -34,7 +34,7 @@ class DeadLetter(msgspec.Struct):
         return self.event[:80]
 
 
-def bury(outbox: Outbox, destination: str, refused: Sequence[tuple[bytes, str]]) -> None:
+def add(outbox: Outbox, destination: str, refused: Sequence[tuple[bytes, str]]) -> None:
     letters = [DeadLetter(destination, now(), reason, event.decode(errors="replace")) for event, reason in refused]
     outbox.dead(destination).append(msgspec.json.Encoder().encode_lines(letters))
 
@@ -44,17 +44,17 @@ def count(outbox: Outbox, destination: str) -> int:
 
 
 def read(outbox: Outbox, destination: str) -> Iterator[DeadLetter]:
-    for parcel in outbox.dead(destination).parcels():
-        yield from _letters(outbox.dead(destination), parcel)
+    for batch in outbox.dead(destination).batches():
+        yield from _letters(outbox.dead(destination), batch)
 
 
 def replay(outbox: Outbox, destination: str) -> int:
     """Queue the events again, for the destination that refused them and no other."""
     dead, total = outbox.dead(destination), 0
-    for parcel in dead.parcels():
-        outbox.queue(destination).append("".join(f"{each.event}\n" for each in _letters(dead, parcel)).encode())
-        dead.acknowledge(parcel.segments)
-        total += len(parcel.events)
+    for batch in dead.batches():
+        outbox.queue(destination).append("".join(f"{each.event}\n" for each in _letters(dead, batch)).encode())
+        dead.acknowledge(batch.segments)
+        total += len(batch.events)
     return total
 
 
@@ -65,8 +65,8 @@ def discard(outbox: Outbox, destination: str) -> int:
     return Backlog.of(segments).events
 
 
-def _letters(dead: Queue, parcel: Batch) -> list[DeadLetter]:
+def _letters(dead: Queue, batch: Batch) -> list[DeadLetter]:
     try:
-        return [msgspec.json.decode(line, type=DeadLetter) for line in parcel.events]
+        return [msgspec.json.decode(line, type=DeadLetter) for line in batch.events]
     except (ValueError, msgspec.DecodeError) as error:
         raise RunlinkError(f"A file in {dead.folder} is damaged ({error}). Mend it or delete it.") from None

@@ -1,6 +1,6 @@
 """Which events may overtake each other on their way to a backend."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 import msgspec
 
@@ -41,6 +41,14 @@ class _Event(msgspec.Struct):
 def run_id(event: bytes) -> str | None:
     found = _read(event)
     return found.run.runId if found and found.run else None
+
+
+def may_overtake(events: Sequence[bytes]) -> list[bytes]:
+    """The events that can go before the first without overtaking one of their own run."""
+    first_of_run: dict[Hashable, bytes] = {}
+    for event in events:
+        first_of_run.setdefault(run_id(event) or event, event)
+    return list(first_of_run.values())[1:]
 
 
 def waves(events: Iterable[bytes]) -> list[list[bytes]]:

@@ -2,14 +2,15 @@
 
     outbox/new/            what producers appended
     outbox/queues/NAME/    what destination NAME has yet to take
+    outbox/later/NAME/     the job and dataset events that it has failed on, which runs do not wait for
     outbox/dead/NAME/      what it refused
     outbox/open/HOST/      the runs that processes outside Airflow have open
 
 To carry events from one outbox to another:
 
-    while parcel := worker.take():
-        scheduler.append_bytes(parcel.data)
-        worker.acknowledge(parcel)
+    while batch := worker.take():
+        scheduler.append_bytes(batch.data)
+        worker.acknowledge(batch)
 """
 
 import json
@@ -43,7 +44,7 @@ class Outbox:
         self.append_bytes(encode(events))
 
     def append_bytes(self, data: bytes) -> None:
-        """As `append`, for JSON Lines such as a parcel's `data`."""
+        """As `append`, for JSON Lines such as a batch's `data`."""
         if data:
             self.new.append(data if data.endswith(b"\n") else data + b"\n")
 
@@ -52,11 +53,11 @@ class Outbox:
 
         Nothing is removed or reserved: two processes that take at once get the same events.
         """
-        return next(self.new.parcels(max_bytes), None)
+        return next(self.new.batches(max_bytes), None)
 
-    def acknowledge(self, parcel: Batch) -> None:
+    def acknowledge(self, batch: Batch) -> None:
         """Remove events that are now safe elsewhere."""
-        self.new.acknowledge(parcel.segments)
+        self.new.acknowledge(batch.segments)
 
     def has_live_sender(self) -> bool:
         """Whether a scheduler or `runlink send --follow` is delivering this outbox, from this host or another."""
@@ -64,6 +65,9 @@ class Outbox:
 
     def queue(self, destination: str) -> Queue:
         return Queue(self.folder / "queues" / destination, self._limit)
+
+    def later(self, destination: str) -> Queue:
+        return Queue(self.folder / "later" / destination, self._limit)
 
     def dead(self, destination: str) -> Queue:
         return Queue(self.folder / "dead" / destination, self._limit)
@@ -86,7 +90,7 @@ class Outbox:
 
     def _way_to(self, destination: str) -> list[Queue]:
         """A composite transport's member, `transport.NAME`, is fed by `transport`."""
-        return [self.new, *map(self.queue, dict.fromkeys([destination.partition(".")[0], destination]))]
+        return [self.new, *map(self.queue, {destination.partition(".")[0], destination}), self.later(destination)]
 
 
 def encode(events: Sequence[Json]) -> bytes:

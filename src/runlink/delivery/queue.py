@@ -104,23 +104,23 @@ class Queue:
         newest = max(first, default=None)
         return sorted(each for each in self._list() if each <= newest) if newest else []
 
-    def parcels(self, max_bytes: int = 4 * 2**20, min_events: int = 1) -> Iterator[Batch]:
+    def batches(self, max_bytes: int = 4 * 2**20, min_events: int = 1) -> Iterator[Batch]:
         """What is waiting now, oldest first. A segment is never split, so one may exceed `max_bytes`."""
-        parcel, size = Batch([], []), 0
+        batch, size = Batch([], []), 0
         for segment in self.segments():
             size += segment.size
-            if size > max_bytes and len(parcel.events) >= min_events:
-                yield parcel
-                parcel, size = Batch([], []), segment.size
+            if size > max_bytes and len(batch.events) >= min_events:
+                yield batch
+                batch, size = Batch([], []), segment.size
             try:
                 lines = (self.folder / segment.name).read_bytes().split(b"\n")
             except FileNotFoundError:
                 continue
             # A damaged file still yields as many events as its name says, and the bad ones become dead letters.
-            parcel.events.extend((lines + [b""] * segment.events)[segment.done : segment.events])
-            parcel.segments.append(segment)
-        if parcel.segments:
-            yield parcel
+            batch.events.extend((lines + [b""] * segment.events)[segment.done : segment.events])
+            batch.segments.append(segment)
+        if batch.segments:
+            yield batch
 
     def acknowledge(self, segments: Sequence[Segment], count: int | None = None) -> list[Segment]:
         """Remove the first `count` events of these segments, or all. Returns what is left of them."""

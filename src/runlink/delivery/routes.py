@@ -7,7 +7,7 @@ from runlink.core.facets import Json
 from runlink.core.redaction import MASK, redact
 from runlink.core.settings import Settings
 from runlink.delivery import transports
-from runlink.delivery.destinations.base import Destination
+from runlink.delivery.destinations.base import Destination, describe
 from runlink.delivery.destinations.store import connect_store
 
 STORE = "store"
@@ -43,7 +43,7 @@ class Routes:
 
     def explain(self, problem: BaseException | str) -> str:
         """One line that is safe to log and to keep."""
-        text = str(problem) if isinstance(problem, RunlinkError | str) else f"{type(problem).__name__}: {problem}"
+        text = problem if isinstance(problem, str) else describe(problem)
         for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, MASK)
         # SQLAlchemy's further lines quote the statement and its parameters.

@@ -17,7 +17,7 @@ from runlink.delivery.outbox import Outbox
 from runlink.delivery.queue import QueueFull
 from runlink.delivery.routes import STORE, Routes
 from runlink.delivery.status import statuses
-from runlink.delivery.workers import POLL_SECONDS, DeliveryWorker, FanOutWorker, Shift, TransportWorker, Worker
+from runlink.delivery.workers import POLL_SECONDS, DeliveryWorker, FanOutWorker, Session, TransportWorker, Worker
 
 __all__ = ["Metrics", "Sender", "catch_up"]
 
@@ -56,7 +56,7 @@ class Sender:
         """
         if not (self._thread and self._thread.is_alive()):
             self._stopping.clear()
-            self._thread = threading.Thread(target=self._stay, name="runlink-sender", daemon=True)
+            self._thread = threading.Thread(target=self._run, name="runlink-sender", daemon=True)
             self._thread.start()
 
     def stop(self, seconds: float = 5) -> None:
@@ -71,26 +71,26 @@ class Sender:
 
         If another sender keeps the outbox, give it a moment to do the work, and return None.
         """
-        shift = Shift(self._outbox, self._routes, self._metrics, time.monotonic() + seconds)
+        session = Session(self._outbox, self._routes, self._metrics, time.monotonic() + seconds)
         names = [name for name in self.destinations if only in (None, name)]
         lease = Lease(self._outbox.folder)
         while not lease.acquire():
             if is_live := lease.has_live_holder():
-                shift.deadline = min(shift.deadline, time.monotonic() + _MOMENT)
+                session.deadline = min(session.deadline, time.monotonic() + _MOMENT)
             waiting = (each.waiting and not (is_live and each.problem) for each in statuses(self._outbox, names))
-            if time.monotonic() >= shift.deadline or not any(waiting):
+            if time.monotonic() >= session.deadline or not any(waiting):
                 return None
             time.sleep(POLL_SECONDS)
         try:
             self._close_abandoned()
             feeds = self._outbox.fed_destinations(self._routes.configured)
-            self._fan(shift, feeds, names).start(finishing=True).join()
+            self._fan_out(session, feeds, names).start(finishing=True).join()
         finally:
-            shift.deadline = 0
+            session.deadline = 0
             lease.release()
-        return dict(shift.delivered)
+        return dict(session.delivered)
 
-    def _stay(self) -> None:
+    def _run(self) -> None:
         lease, warned = Lease(self._outbox.folder), False
         while True:
             try:
@@ -109,8 +109,10 @@ class Sender:
         lease.beat()
         self._outbox.new.leave_note("destinations", " ".join(self._routes.configured))
         self._outbox.new.leave_note(STORE, _fingerprint(self._settings))
-        shift = Shift(self._outbox, self._routes, self._metrics)
-        fan = self._fan(shift, self._routes.configured, self.destinations).start(finishing=self._stopping.is_set())
+        session = Session(self._outbox, self._routes, self._metrics)
+        fan_out = self._fan_out(session, self._routes.configured, self.destinations).start(
+            finishing=self._stopping.is_set()
+        )
         try:
             gauge_at = 0.0
             while not self._stopping.wait(BEAT_SECONDS) and lease.is_held():
@@ -120,13 +122,13 @@ class Sender:
                     self._close_abandoned()
                     self._report_backlog()
         finally:
-            shift.deadline = self._deadline if self._stopping.is_set() else 0
-            fan.finishing.set()
-            fan.join()
+            session.deadline = self._deadline if self._stopping.is_set() else 0
+            fan_out.finishing.set()
+            fan_out.join()
 
-    def _fan(self, shift: Shift, feeds: Sequence[str], names: Sequence[str]) -> Worker:
-        lanes = [DeliveryWorker(shift, name) if name == STORE else TransportWorker(shift) for name in names]
-        return FanOutWorker(shift, "the outbox", self._outbox.new, feeds, lanes)
+    def _fan_out(self, session: Session, feeds: Sequence[str], names: Sequence[str]) -> Worker:
+        workers = [DeliveryWorker(session, name) if name == STORE else TransportWorker(session) for name in names]
+        return FanOutWorker(session, "the outbox", self._outbox.new, feeds, workers)
 
     def _close_abandoned(self) -> None:
         with suppress(OSError, QueueFull):  # Delivery is what makes room.

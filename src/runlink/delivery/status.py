@@ -30,4 +30,5 @@ def statuses(outbox: Outbox, configured: Sequence[str]) -> list[Status]:
 def status(outbox: Outbox, name: str) -> Status:
     backlog, queue = outbox.backlog(name), outbox.queue(name)
     dead, dropped = dead_letters.count(outbox, name), queue.dropped() + outbox.dead(name).dropped()
-    return Status(name, backlog.events, backlog.size, int(backlog.age), dead, dropped, queue.note("problem"))
+    problem = queue.note("problem") or outbox.later(name).note("problem")
+    return Status(name, backlog.events, backlog.size, int(backlog.age), dead, dropped, problem)

@@ -10,6 +10,8 @@ from runlink.querylog.entries import TableName
 from runlink.sql.parsing import TABLE_LITERAL, UnreadableSqlError, find_dialect, parse
 from runlink.sql.tables import statement_tables, table_name
 
+MAX_QUERY_LENGTH = 2**20
+"""BigQuery's own limit. Tokens and their tree can take 500 bytes for each character."""
 MAX_KEPT_LENGTH = 20_000
 
 _LITERALS = {kind for kind in TokenType if kind.name.endswith("STRING")} | {TokenType.NUMBER}
@@ -47,7 +49,7 @@ class Statements:
     def _read(self, sql: str) -> Statement | None:
         try:
             shape = self._without_literals(sql)
-        except SqlglotError:
+        except (SqlglotError, MemoryError):
             return None
         key = hash((shape, *_DIGITS_IN_NAME.findall(sql), *TABLE_LITERAL.findall(sql)))
         if key not in self._known:

@@ -125,7 +125,7 @@ def test_certificate_is_checked(backend, outbox, monkeypatch, tmp_path):
 
 
 def test_backlog_goes_over_several_connections_in_order_within_each_run(backend, monkeypatch):
-    monkeypatch.setattr("runlink.delivery.retry_policy._RUSH_SECONDS", 600)
+    monkeypatch.setattr("runlink.delivery.retry_policy._PARALLEL_SECONDS", 600)
     meeting = threading.Barrier(4, timeout=60)
     backend.fault = lambda event: event["job"]["name"] in ("job5", "job6", "job7", "job8") and meeting.wait() < 0
     emit(events := pairs(20))

@@ -4,9 +4,8 @@ The task, its threads and its child processes all have that socket. So ask only 
 operators, when no code of the DAG's author is running.
 """
 
-import ssl
+from contextlib import suppress
 from typing import Any
-from urllib.error import URLError
 from urllib.parse import urljoin
 
 from airflow import __version__ as airflow_version
@@ -37,15 +36,14 @@ def require_api_server() -> None:
     """Before Airflow 3.3, a request that meets an outage of the API server ends the supervisor, and so the task."""
     if not airflow_version.startswith(("3.1.", "3.2.")):
         return
-    from urllib.request import urlopen
+    import requests
 
     api = conf.get("core", "execution_api_server_url", fallback=None) or f"{base_url()}/execution"
-    try:
-        urlopen(urljoin("http://localhost:8080", f"{api.rstrip('/')}/health"), timeout=5).close()
-    except URLError as error:
-        # Any answer but a server's error shows that it is up. Only the supervisor may know its certificate.
-        if getattr(error, "code", 500) >= 500 and not isinstance(error.reason, ssl.SSLError):
-            raise
+    # Any answer but a server's error shows that it is up. Only the supervisor may know its certificate.
+    with suppress(requests.exceptions.SSLError):
+        answer = requests.get(urljoin("http://localhost:8080", f"{api.rstrip('/')}/health"), timeout=5)
+        if answer.status_code >= 500:
+            answer.raise_for_status()
 
 
 def _asset(answer: Any) -> Any:

@@ -151,8 +151,7 @@ def _exported(settings: Settings) -> Iterator[bytes]:
     if settings.store_is_remote:
         from runlink.answers.remote import stream
 
-        with stream(settings, "export", {}) as response:
-            yield from response.iter_bytes()
+        yield from stream(settings, "export", {})
     else:
         with Store(settings.store) as store:
             yield from export_lines(store)

@@ -21,7 +21,7 @@ def querylog(
 ) -> None:
     """Infer edges and readers from an export of a warehouse's query log.
 
-    FILES are .json, .jsonl or .ndjson, and otherwise CSV.
+    FILES are .json, .jsonl or .ndjson, and otherwise CSV. Each may be gzipped.
     """
     from runlink.delivery.at_once import deliver_now
     from runlink.delivery.outbox import encode

@@ -15,6 +15,8 @@ class Receipt(NamedTuple):
     rejected: Sequence[tuple[int, str]] = ()
     """The position of each of those that it will never take, and why."""
     duplicates: int = 0
+    postponed: int = 0
+    """How many of those were moved to another queue, and not sent."""
 
 
 class Unavailable(RunlinkError):
@@ -30,7 +32,7 @@ class Refused(RunlinkError):
 
 
 class Doubtful(RunlinkError):
-    """The fault may lie with the event or with the destination. An exception of any other class counts as this."""
+    """The fault may lie with the event or with the destination. `offer` takes any other exception for this."""
 
     retry_after = 0
 
@@ -56,7 +58,10 @@ class Destination(ABC):
 
 
 def offer(destination: Destination, events: Sequence[bytes]) -> Receipt:
-    """As `send`, but a refusal is narrowed down to its event, and text that is not JSON is never sent."""
+    """As `send`, but a failing batch is halved until its first events go, and text that is not JSON is never sent.
+
+    Raises Unavailable, or Doubtful about the first event.
+    """
     for position, event in enumerate(events):
         try:
             msgspec.json.decode(event, type=msgspec.Raw)
@@ -65,7 +70,16 @@ def offer(destination: Destination, events: Sequence[bytes]) -> Receipt:
     while True:
         try:
             return destination.send(events)
-        except Refused as refusal:
-            if min(len(events), destination.batch_size) == 1:
-                return Receipt(1, [(0, str(refusal))])
-            events = events[: len(events) // 2]
+        except Unavailable:
+            raise
+        except Exception as error:  # A transport may raise anything.
+            if min(len(events), destination.batch_size) > 1:
+                events = events[: len(events) // 2]
+            elif isinstance(error, Refused):
+                return Receipt(1, [(0, str(error))])
+            else:
+                raise Doubtful(describe(error)) from error
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, RunlinkError) else f"{type(error).__name__}: {error}"

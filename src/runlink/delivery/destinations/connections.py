@@ -46,11 +46,11 @@ class Connections(HTTPAdapter):
             )
         except (HTTPError, ValueError) as error:  # The second is a header that cannot be sent.
             is_late = isinstance(error, TimedOut) and not isinstance(error, NewConnectionError)
-            raise (TimeoutError if is_late else ConnectionError)(_cause(error)) from None
+            raise (TimeoutError if is_late else ConnectionError)(root_cause(error)) from None
         return Answer(response.status, response.headers, response.data)
 
 
-def _cause(error: BaseException) -> str:
+def root_cause(error: BaseException) -> str:
     """The operating system's words alone: the library's own quote the query string and headers."""
     while inner := error.__cause__ or error.__context__:
         error = inner

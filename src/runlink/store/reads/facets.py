@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from runlink.core.facets import Json
+from runlink.core.facets import UNKNOWN_TYPE, Json
 from runlink.core.names import Dataset
 from runlink.store import facet_models
 from runlink.store.bulk import among, tuples_for
@@ -160,7 +160,8 @@ def text(facet: Json | None, key: str) -> str | None:
 
 
 def schema_fields(facet: Json | None) -> list[Json]:
-    return [field for field in entries(facet, "fields") if text(field, "name")]
+    fields = (field for field in entries(facet, "fields") if text(field, "name"))
+    return [field | {"type": None} if field.get("type") == UNKNOWN_TYPE else field for field in fields]
 
 
 def _shape(fields: list[Json]) -> list[tuple[str, str | None]]:
