@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Literal
 
 import msgspec
 
-from runlink.answers.why.measures import measured_values
+from runlink.core.facets import Json
+from runlink.core.figures import read_figures
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
+from runlink.quality.figures.measurement import ROWS, from_figures, from_metrics
 from runlink.quality.status import Version
 from runlink.store.reads.windows import Window
 
@@ -39,7 +42,7 @@ def trends(history: History, dataset: Dataset, versions: list[Version]) -> list[
     series: dict[tuple[str, str], dict[datetime, float]] = {}
     for seen in history.versions.observations([window], "metrics")[window]:
         version = versions[bisect_right(times, seen.at) - 1] if versions else None
-        for key, value in measured_values(seen.metrics, version.row_count if version else None):
+        for key, value in _values(seen.metrics, version.row_count if version else None):
             series.setdefault(key, {})[version.at if version and len(versions) > 1 else seen.at] = value
     committed = [(version.at, version.git_sha) for version in versions if version.git_sha]
     commits = [new for old, new in pairwise(committed) if new[1] != old[1]]
@@ -57,3 +60,13 @@ def trends(history: History, dataset: Dataset, versions: list[Version]) -> list[
         *(Trend("null rate", column, points(rates[column]), commits) for column in moved[:MAX_NULL_RATES]),
     ]
     return [trend for trend in found if trend.points]
+
+
+def _values(facet: Json, written: int | None) -> Iterator[tuple[tuple[str, str], float]]:
+    figures = read_figures(facet)
+    totals = (from_figures(figures) if figures else from_metrics(facet)).totals
+    if ROWS in totals:
+        yield ("row count", ""), totals[ROWS]
+    if rows := totals.get(ROWS) or written:
+        nulls = ((it.column, count) for it, count in totals.items() if it.measure in ("nulls", "null count"))
+        yield from ((("null rate", column), count / rows) for column, count in nulls)

@@ -48,6 +48,13 @@ def resolve_source(path: str | os.PathLike[str], sha: str | None) -> Source | No
     return Source(sha, found.url, found.path) if found else Source(sha, Path(path).absolute().as_uri())
 
 
+def bundle_mirror(path: Path) -> Path | None:
+    """The repository behind a path in a version of a git bundle, which has no .git of its own."""
+    real = path.resolve()
+    tops = (it for it in (real, *real.parents) if it.parent.name == "versions" and is_sha(it.name))
+    return next((mirror for top in tops if (mirror := top.parent.parent / "bare").is_dir()), None)
+
+
 def public_url(remote: str) -> str:
     """A remote as a URL with no user, password or query."""
     if url := _URL.fullmatch(remote):

@@ -34,6 +34,10 @@ def _cause(suspect: Suspect) -> Iterator[str]:
     facts = [f"Path: {' → '.join(map(code, suspect.path))}"]
     if suspect.run_id:
         facts.append(f"Run: {code(suspect.run_id)}" + (f" of {code(suspect.job)}" if suspect.job else ""))
+    if suspect.nature:
+        facts.append(f"Kind of cause: {suspect.nature}")
+    for commit in suspect.code.commits if suspect.code else ():
+        facts.append(f"Made by {code(commit.sha)}, {escape(commit.author)}: {escape(commit.subject)}")
     if (change := suspect.code) and change.bad_sha:
         # A link is built from a checked host and path and quoted SHAs, so it needs no escaping.
         link = f" ([compare]({change.compare_url}))" if change.compare_url else ""
@@ -41,6 +45,10 @@ def _cause(suspect: Suspect) -> Iterator[str]:
     yield "\n".join(f"- {fact}" for fact in facts)
     if suspect.code and suspect.code.diff:
         yield fenced(suspect.code.diff, "diff")
+    if suspect.evidence:
+        yield table(["Step", "Figure"], ((code(it.name), escape(it.text)) for it in suspect.evidence))
+    if suspect.query:
+        yield fenced(suspect.query, "sql")
 
 
 def _timeline(answer: Why) -> list[str]:

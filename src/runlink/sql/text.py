@@ -2,6 +2,8 @@
 
 import difflib
 import re
+import zlib
+from collections import Counter
 from functools import lru_cache
 
 _MAX_COMPARED_LINES = 5000
@@ -17,6 +19,13 @@ _WORD = re.compile(
 def words(code: str) -> list[str]:
     """SQL or Jinja without layout, comments and letter case."""
     return [word["text"] or word[0].lower() for word in _WORD.finditer(code) if not word["comment"]]
+
+
+def edit_marks(before: str, after: str) -> list[str]:
+    """A short hash of each word that an edit added or removed. Two edits that share some are likely one."""
+    old, new = Counter(words(before)), Counter(words(after))
+    signed = [*(f"-{word}" for word in old - new), *(f"+{word}" for word in new - old)]
+    return sorted({f"{zlib.crc32(word.encode(errors='replace')) & 0xFFFF:x}" for word in signed})
 
 
 @lru_cache(maxsize=1024)

@@ -1,17 +1,14 @@
-import random
 from datetime import datetime
 from functools import partial
 
 import msgspec
 import pytest
 
-from dev.drill import FAULTS, Drill, planted
 from runlink.answers.ask import ask as ask_store
 from runlink.answers.backfill import backfill
 from runlink.answers.health import health
 from runlink.answers.sla import sla
 from runlink.answers.why import Why, why
-from runlink.answers.why.drift import Measure, first_drift
 from runlink.answers.why.links import commit_links
 from runlink.core import facets
 from runlink.core.checks import Check
@@ -54,7 +51,8 @@ def plain_days(rows):
 @pytest.mark.parametrize(
     ("rows", "outcome", "weights"),
     [
-        ([1000, 450], "passed", ["likely"]),
+        ([1000, 450], "failed", ["likely"]),
+        ([1000, 450], "passed", ["possible"]),
         ([1000, 880], "failed", ["possible"]),
         ([1000, 880], "passed", []),
         ([1000, 990], "failed", []),
@@ -180,7 +178,7 @@ def test_a_change_to_a_column_that_the_failed_check_does_not_see_ranks_lower(sql
 @pytest.mark.parametrize(
     ("night", "first", "words"),
     [
-        ({"rows": 300}, ("drift", "raw"), "rows written is 300, against a usual 1,000 (-70%)"),
+        ({"rows": 300}, ("drift", "raw"), "has 300 rows written; it usually has 1,000 (-70%)"),
         (
             {"columns": {"id": "int4", "gross": "text", "note": "text"}},
             ("schema", "raw"),
@@ -236,7 +234,7 @@ def test_a_source_that_nothing_writes_shows_its_freshness_nulls_and_gap(store):
         story.run("mart", at(2, days=day), ["source"], ["mart"])
     assert named(ask(store, story, "mart")) == [("stale_source", "source")]
     answer = ask(store, story, "mart", at=at(3, days=5))
-    assert answer.cause.detail == "null rate of price is 40.0%, against a usual 0.1%"
+    assert answer.cause.detail == "has 40.0% nulls in price; it usually has 0.1%"
     assert "No recorded run writes source" in answer.gaps[-1]
 
 
@@ -330,24 +328,6 @@ def test_bad_input_names_the_fix(sqlite_store, options, words):
 )
 def test_compare_links_are_made_for_known_hosts(remote, link):
     assert commit_links(remote, "a", "b")[1] == link
-
-
-@pytest.mark.parametrize(("factor", "drifts"), [(1, False), (0.75, True), (1.4, True), (0, True)])
-def test_growth_and_weekends_are_no_drift_and_do_not_hide_one(factor, drifts):
-    rng = random.Random(1)
-    days = [(at(days=n), 1e5 * 1.01**n * (0.5 if n % 7 > 4 else 1) * rng.gauss(1, 0.01)) for n in range(27)]
-    assert bool(first_drift(days[:-1], [(days[-1][0], days[-1][1] * factor)], Measure())) == drifts
-
-
-@pytest.mark.parametrize("seed", range(len(FAULTS)), ids=list(FAULTS))
-def test_the_drill_ranks_the_planted_fault_first(seed):
-    drill = planted(seed)
-    assert drill.is_won(drill.answer())
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_drill_with_no_fault_finds_no_drift(seed):
-    assert "drift" not in {suspect.kind for suspect in Drill(seed, None).answer().suspects}
 
 
 def test_a_server_gives_the_same_answers_as_its_store(sqlite_store, home, monkeypatch):

@@ -8,7 +8,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from runlink.answers.why.cadence import is_overdue
+from runlink.core.names import Dataset
 from runlink.lineage.history import History
+from runlink.quality.taint.faults import lapse_before
 from runlink.quality.taint.states import State, Tracer
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import TICK, Window
@@ -48,7 +50,8 @@ def find_baseline(history: History, tracer: Tracer, bad: State, now: datetime, p
 
 def _last_good(history: History, tracer: Tracer, bad: State, at: datetime) -> Baseline:
     trail = _trail(bad)
-    times = _times_to_try(history, trail, at)
+    times = _times_to_try(history, tracer, trail, at)
+    proven = _last_passed(history, bad)
     tried = 0
     while tried < len(times) and len(tracer) < _MAX_STATES:
         # The answer is nearly always the first or second, and each one costs a walk.
@@ -56,12 +59,31 @@ def _last_good(history: History, tracer: Tracer, bad: State, at: datetime) -> Ba
         states = tracer.states((bad.dataset, time) for time in batch)
         for n, time in enumerate(batch, tried):
             good = states[bad.dataset, time]
-            if good.status == "good":
+            if good.status == "good" and not _is_unproven(good, proven):
                 datasets = {state.dataset for state in trail}
                 anchor = next((s for s in good.upstream() if s.version and s.dataset in datasets), _newest(good))
                 return Baseline(good, time, anchor, times[n - 1] if n else None)
         tried += len(batch)
     return Baseline(None, None, None)
+
+
+def _last_passed(history: History, bad: State) -> tuple[Dataset, datetime] | None:
+    """When the checks that now fail last passed, if they ever did."""
+    fault = bad.cause
+    if not fault or not fault.failures:
+        return None
+    names = {(it.name or it.assertion, it.columns) for it in fault.failures}
+    window = Window(fault.dataset, lapse_before(lapse_before(fault.since)), fault.since - TICK)
+    for seen in reversed(history.versions.observations([window], "checks")[window]):
+        if any(it.outcome == "passed" and (it.name or it.assertion, it.columns) in names for it in seen.checks):
+            return fault.dataset, seen.at
+    return None
+
+
+def _is_unproven(state: State, proven: tuple[Dataset, datetime] | None) -> bool:
+    """A version that those checks never saw may be as wrong as the one that they failed."""
+    tables = (it for it in state.upstream() if it.is_table) if proven else ()
+    return any(proven and it.version and it.dataset == proven[0] and it.version.at > proven[1] for it in tables)
 
 
 def _trail(state: State) -> list[State]:
@@ -81,13 +103,17 @@ def _newest(state: State) -> State | None:
     return max(written, key=written.__getitem__, default=None)
 
 
-def _times_to_try(history: History, trail: list[State], at: datetime) -> list[datetime]:
+def _times_to_try(history: History, tracer: Tracer, trail: list[State], at: datetime) -> list[datetime]:
     """Newest first."""
     versions = history.versions.writes((Window(state.dataset, until=at) for state in trail), _MAX_VERSIONS)
     times = {version.at for found in versions.values() for version in found}
     last = trail[-1]
     if last.fault and not last.is_table:  # Its data moves, so it was good when it was last checked.
-        (passed,) = history.versions.last_checked([Window(last.dataset, until=last.fault.since - TICK)]).values()
+        before = last.fault.since - TICK
+        (passed,) = history.versions.last_checked([Window(last.dataset, until=before)]).values()
+        if last.fault.unusual:
+            (seen,) = tracer.judge.readings.at([(last.dataset, before)]).values()
+            passed = seen.at if seen else None
         times = {time for time in times if time < last.fault.since} | {last.fault.since, passed or last.fault.since}
     # Building a view again mends nothing, and a project may have hundreds.
     wrong = {time for time in times if time >= start} if (start := _wrong_since(last, versions.values())) else set()

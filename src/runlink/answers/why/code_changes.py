@@ -1,17 +1,20 @@
-"""Findings in what ran: a query, or failing that a commit."""
+"""Findings in what ran: a query or a seed, or failing that a commit."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from runlink.answers.why.commits import commits_between
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.links import commit_links
 from runlink.answers.why.model import CodeChange, Finding
+from runlink.core.facets import Json
+from runlink.core.names import Dataset
 from runlink.core.wording import listing
 from runlink.lineage.history import History
-from runlink.sql.comparison import SqlChange, compare
+from runlink.sql.comparison import Difference, SqlChange, compare
 from runlink.sql.text import unified_diff
 from runlink.store.reads.facets import text
 from runlink.store.reads.versions import Write
@@ -20,7 +23,12 @@ SAME_SQL = 0.02
 """The strength of a new commit that left the query alone."""
 SHARED_COMMIT = 0.2
 """That of a new commit for a job with no recorded query, when other jobs got the same commit."""
+REWRITTEN = 0.03
+"""That of a query that was rewritten and means the same."""
 _OWN_COMMIT = 0.55
+
+Moved = Mapping[Dataset, Collection[str] | None]
+"""The columns of each dataset whose figures are unusual. None is all."""
 
 
 class _Code:
@@ -28,42 +36,65 @@ class _Code:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self.facets: dict[str, dict[str, dict[str, object]]] = {}
+        self.facets: dict[str, dict[str, Json]] = {}
 
     def load(self, writes: list[Write]) -> None:
         wanted = {write.run_id for write in writes} - self.facets.keys()
-        self.facets |= self._history.runs.job_facets(wanted, ("sql", "sourceCodeLocation"))
+        self.facets |= self._history.runs.job_facets(wanted, ("sql", "sourceCodeLocation", "runlink_code"))
+
+    def facet(self, write: Write | None, name: str) -> Json | None:
+        return self.facets.get(write.run_id, {}).get(name) if write else None
 
     def sql(self, write: Write | None) -> str:
-        return (write and text(self.facets.get(write.run_id, {}).get("sql"), "query")) or ""
+        return text(self.facet(write, "sql"), "query") or ""
 
-    def change(self, old: Write, new: Write, *, diff: bool) -> CodeChange:
-        place = self.facets[new.run_id].get("sourceCodeLocation")
+    def digest(self, write: Write) -> str | None:
+        return text(self.facet(write, "runlink_code"), "digest")
+
+    def is_edited(self, old: Write, new: Write) -> bool:
+        """By its files, macros and variables."""
+        return len({self.digest(old), self.digest(new)} - {None}) == 2
+
+    def differs(self, old: Write, new: Write) -> bool:
+        return self.sql(old) != self.sql(new) or self.is_edited(old, new)
+
+    def change(self, old: Write, new: Write, differences: Collection[Difference] | None = None) -> CodeChange:
+        """With no `differences`, the commit has left the code alone."""
+        place = self.facet(new, "sourceCodeLocation")
         repository = text(place, "repoUrl") or text(place, "url")
-        links = commit_links(repository, old.git_sha, new.git_sha)
-        lines = unified_diff(self.sql(old), self.sql(new)) if diff else None
-        return CodeChange(old.git_sha, new.git_sha, repository, text(place, "path"), *links, lines)
+        recorded = (self.facet(it, "runlink_code") for it in (old, new))
+        commits = [] if differences is None else commits_between(*recorded, differences)
+        commit_url, compare_url = commit_links(repository, old.git_sha, new.git_sha)
+        commit_url = commit_links(repository, None, commits[0].sha)[0] if commits else commit_url
+        diff = None if differences is None else unified_diff(self.sql(old), self.sql(new)) or None
+        path = text(place, "path")
+        return CodeChange(old.git_sha, new.git_sha, repository, path, commit_url, compare_url, diff, commits)
 
 
-def code_findings(history: History, pairs: list[Pair]) -> Iterator[Finding]:
+def code_findings(history: History, pairs: list[Pair], moved: Moved) -> Iterator[Finding]:
     code = _Code(history)
     compared = [pair for pair in pairs if pair.runs]
     code.load([write for pair in compared for write in (pair.runs[0], pair.runs[-1])])
-    rewritten = {pair for pair in compared if code.sql(pair.runs[0]) != code.sql(pair.runs[-1])}
+    rewritten = {pair for pair in compared if code.differs(pair.runs[0], pair.runs[-1])}
     commits = {pair: step for pair in compared if (step := _first_new_commit(pair.runs))}
     code.load([*(w for pair in rewritten for w in (*pair.before[-2:], *pair.runs)), *(w for _, w in commits.values())])
     jobs_at = Counter(sha for sha, _ in {(new.git_sha, new.job) for _, new in commits.values()})
     for pair in compared:
-        found = list(_rewrites(code, pair)) if pair in rewritten else []
+        earlier = pair.before[-2] if len(pair.before) > 1 else None
+        found = list(_rewrites(code, pair, pair.runs, earlier, moved)) if pair in rewritten else []
+        if not found and pair.dataset in moved and any(write.keeps_rows for write in pair.before):
+            # A change to an incremental model shows only in the rows that it builds afterwards.
+            code.load(pair.before)
+            found = [replace(it, strength=0.5) for it in _rewrites(code, pair, pair.before, None, moved)][-1:]
         yield from found
         if not found and pair in commits and all(write.run_id in code.facets for write in commits[pair]):
             old, new = commits[pair]
             if code.sql(new) != code.sql(old) == code.sql(pair.runs[-1]) != "":  # A later commit took the change back.
                 new = pair.runs[-1]
-            finding = Finding("code", pair.dataset, SAME_SQL, "", new, code=code.change(old, new, diff=False))
+            finding = Finding("code", pair.dataset, SAME_SQL, "", new, code=code.change(old, new))
             if code.sql(pair.runs[0]) and code.sql(pair.runs[-1]):
                 yield replace(finding, detail=f"{_commit(old, new)} left its SQL as it was")
-            else:
+            elif not code.digest(new):
                 strength = SHARED_COMMIT if jobs_at[new.git_sha] > 1 else _OWN_COMMIT
                 yield replace(finding, strength=strength, detail=f"ran at {_commit(old, new)}; no SQL is recorded")
 
@@ -75,33 +106,54 @@ def _first_new_commit(runs: list[Write]) -> tuple[Write, Write] | None:
     return good, next(write for write in runs if write.git_sha not in (None, good.git_sha))
 
 
-def _rewrites(code: _Code, pair: Pair) -> Iterator[Finding]:
-    """Each change since the good version, so that the ranking can choose among them."""
-    runs = [write for write in pair.runs if code.sql(write)]
-    if not runs or runs[0] is not pair.runs[0]:
+def _rewrites(code: _Code, pair: Pair, writes: list[Write], earlier: Write | None, moved: Moved) -> Iterator[Finding]:
+    """Each change since the first of the writes, so that the ranking can choose among them."""
+    runs = [write for write in writes if code.sql(write) or code.digest(write)]
+    if not runs or runs[0] is not writes[0]:
         return
-    earlier = pair.before[-2] if len(pair.before) > 1 else None
     for before, old, new in zip([earlier, *runs], runs, runs[1:], strict=False):
+        # An incremental model has one query for a full refresh and another for other builds.
+        is_other_form = old.keeps_rows != new.keeps_rows and code.digest(new) and not code.is_edited(old, new)
+        if is_other_form or not code.differs(old, new):
+            continue
         same_commit = before is None or before.git_sha == old.git_sha
-        dialect = text(code.facets[new.run_id].get("sql"), "dialect")
+        dialect = text(code.facet(new, "sql"), "dialect")
         change = compare(code.sql(old), code.sql(new), code.sql(before), same_commit, dialect)
-        if judged := _judge(change, old, new, bool(code.sql(before))):
-            found = code.change(old, new, diff=True)
-            yield Finding("code", pair.dataset, *judged, new, change.columns, code=found)
+        columns = moved.get(pair.dataset)
+        telling = [it for it in change.differences if columns and (it.column or "").lower() in columns]
+        found = code.change(old, new, telling or [it for it in change.differences if it.what != "add"])
+        if judged := _judge(code, change, old, new, bool(code.sql(before))):
+            strength, what = judged
+            where = _where(found, old, new, were_sought=code.digest(new) is not None)
+            yield Finding("code", pair.dataset, strength, what + where, new, change.columns, code=found)
 
 
-def _judge(change: SqlChange, old: Write, new: Write, has_earlier: bool) -> tuple[float, str] | None:
+def _judge(code: _Code, change: SqlChange, old: Write, new: Write, has_earlier: bool) -> tuple[float, str] | None:
     committed = bool(new.git_sha) and new.git_sha != old.git_sha
-    where = f" in {_commit(old, new)}" if committed else " with no new commit" if new.git_sha else ""
     columns = listing(sorted(change.columns or ()))
     match change.kind:
         case "logic":
-            return 0.8 if committed or not new.git_sha else 0.7, f"SQL{columns and f' of {columns}'} changed{where}"
+            return 0.8 if committed or not new.git_sha else 0.7, f"SQL{columns and f' of {columns}'} changed"
         case "additive":
-            return 0.08, f"SQL gained {columns or 'columns'}{where}"
+            return 0.08, f"SQL gained {columns or 'columns'}"
         case "dates" if committed:
-            return 0.7 if has_earlier else 0.25, f"a date or ID in its SQL changed{where}"
-    return None
+            return 0.7 if has_earlier or code.is_edited(old, new) else 0.25, "a date or ID in its SQL changed"
+    if not code.is_edited(old, new):
+        return None
+    if not code.sql(new):
+        return 0.8, "its file changed"
+    return (0.4, "its settings changed") if code.sql(old) == code.sql(new) else (REWRITTEN, "SQL was only rewritten")
+
+
+def _where(change: CodeChange, old: Write, new: Write, *, were_sought: bool) -> str:
+    good, bad, commits = change.good_sha, change.bad_sha, change.commits
+    if commits:
+        others = sorted({it for commit in commits for it in commit.changed if not (change.path or "").endswith(it)})
+        named = listing([f'{it.sha[:7]} "{it.subject}" by {it.author}' for it in commits], 2)
+        return f"{f' through {listing(others, 2)}' * bool(others)} in commit{'s' * (len(commits) > 1)} {named}"
+    if not bad or bad == good:
+        return " with no new commit" if bad else ""
+    return f" in the commits {good[:7]}..{bad[:7]}" if good and were_sought else f" in {_commit(old, new)}"
 
 
 def _commit(old: Write, new: Write) -> str:

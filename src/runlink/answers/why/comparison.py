@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from runlink.answers.why.cadence import is_overdue, usual_gap
-from runlink.answers.why.drift import HISTORY
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.quality.taint.progress import Progress
@@ -15,6 +14,8 @@ from runlink.quality.taint.states import State, Tracer
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, TICK, Window
 
+HISTORY = 28
+"""Earlier versions of a dataset that its cadence is learnt from."""
 MAX_CHANGES = 100
 """Versions of one dataset, since the good one, that are looked through for the first with a change."""
 

@@ -2,23 +2,65 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import date, datetime
 from typing import Literal
 
 import msgspec
 
 from runlink.core.names import Dataset
 from runlink.lineage.audience import Affected, Contact
+from runlink.quality.figures.model import Anomaly
+from runlink.quality.figures.sentences import change_text, days_text, number
 from runlink.quality.status import Status, Version
 from runlink.store.reads.versions import Write
 
-Kind = Literal["code", "inputs", "schema", "failed_run", "skipped_run", "missing_run", "stale_source", "check", "drift"]
+Kind = Literal[
+    "code",
+    "inputs",
+    "schema",
+    "failed_run",
+    "skipped_run",
+    "missing_run",
+    "stale_source",
+    "check_change",
+    "check",
+    "drift",
+]
 """Within one dataset, each of these can explain those after it."""
 
 STALLS = ("failed_run", "skipped_run", "missing_run", "stale_source")
 
 NOTHING_FOUND = "Nothing that was recorded upstream explains a wrong number."
+
+
+Nature = Literal["code", "data", "business"]
+"""`data`: a source or a run broke. `business`: the sources moved, and every step kept its ratio."""
+
+
+class Commit(msgspec.Struct):
+    sha: str
+    author: str
+    subject: str
+    changed: list[str] = []
+    """The files, macros and variables of this dataset's code that it touched."""
+
+
+class Evidence(msgspec.Struct):
+    """One figure at one step of a suspect's path."""
+
+    name: str
+    figure: str
+    before: float
+    """For a day that is new, what such a day usually has."""
+    after: float
+    days: list[date]
+    """Empty for a figure of the whole table."""
+
+    @property
+    def text(self) -> str:
+        change = f"{number(self.before)} → {number(self.after)}{change_text(self.before, self.after)}"
+        return f"{self.figure} {change}" + (f" for {days_text(self.days)}" if self.days else "")
 
 
 class CodeChange(msgspec.Struct):
@@ -30,6 +72,8 @@ class CodeChange(msgspec.Struct):
     compare_url: str | None
     diff: str | None
     """Of the SQL as it ran, in the unified format."""
+    commits: list[Commit] = []
+    """Only those that made the change, newest first. Empty where the build's checkout lacked them: see the two SHAs."""
 
 
 class Suspect(msgspec.Struct):
@@ -49,6 +93,11 @@ class Suspect(msgspec.Struct):
     """The names of the datasets from it to the one asked about."""
     columns: list[str]
     code: CodeChange | None
+    nature: Nature | None = None
+    """None for an effect or a weak suspect."""
+    evidence: list[Evidence] = []
+    query: str | None = None
+    """For a source, SQL that shows the rows."""
 
 
 class Why(msgspec.Struct):
@@ -90,8 +139,10 @@ class Finding:
     code: CodeChange | None = None
     shows_harm: bool = False
     """Whether it is a sign that the data is wrong, and not only a reason why it might be."""
-    metrics: frozenset[str] = frozenset()
-    """Those that drifted."""
+    anomalies: list[Anomaly] = field(default_factory=list)
+    is_business: bool = False
+    may_be_unseen: bool = False
+    """It changed a column of which no figure is taken, such as a key, so unmoved figures do not clear it."""
 
     @property
     def began(self) -> datetime | None:

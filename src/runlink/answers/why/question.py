@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from runlink.answers.why.baseline import Baseline, find_baseline, given_baseline
 from runlink.answers.why.cadence import is_overdue
+from runlink.answers.why.check_changes import check_change_findings
 from runlink.answers.why.code_changes import code_findings
 from runlink.answers.why.comparison import Comparison, Pair
-from runlink.answers.why.measures import Measures
-from runlink.answers.why.model import STALLS, Finding, Suspect, Why
-from runlink.answers.why.ranking import Ranked, Scene, rank
+from runlink.answers.why.evidence import evidence, rows_query
+from runlink.answers.why.figures import Figures
+from runlink.answers.why.model import STALLS, Finding, Nature, Suspect, Why
+from runlink.answers.why.ranking import LIKELY, Ranked, Scene, rank
 from runlink.answers.why.relevance import bears_on, feeding
 from runlink.answers.why.run_trouble import check_findings, run_findings
 from runlink.answers.why.shape_changes import input_findings, schema_findings
@@ -55,7 +58,14 @@ def why(
         raise RunlinkError(f"{name.name} had no version yet at {moment(good_at)}. Give a later time.")
     comparison = Comparison(history, tracer, Pair(bad, baseline.good, when, baseline.at, patience=_PATIENCE))
     narrowed = _narrow(history, tracer, comparison, column)
-    ranked = _ranked(history, tracer, comparison, baseline, narrowed, bool(good_at) or bad.status != "good")
+    pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
+    figures = Figures(history, tracer.judge, pairs)
+    known_wrong = bool(good_at) or bad.status != "good"
+    findings = _findings(history, tracer, comparison, pairs, figures, known_wrong=known_wrong)
+    findings = [finding for finding in findings if not narrowed or bears_on(finding, narrowed)]
+    ranked = _ranked(history, tracer, comparison, baseline, figures, findings)
+    if not known_wrong and not any(it.kind in STALLS and it.strength >= LIKELY for it in findings):
+        ranked = [replace(it, score=min(it.score, LIKELY - 0.01)) for it in ranked]
 
     writes = [write for pair in comparison.pairs for write in (pair.bad.version, pair.old, pair.last_attempt) if write]
     good = baseline.anchor.version if baseline.anchor and baseline.good and baseline.good.status == "good" else None
@@ -72,12 +82,16 @@ def why(
     due_in_silence = is_overdue(comparison.top.times, now(), _PATIENCE) and not comparison.top.overdue
     if not at and extent and (due_in_silence or now() - extent[1] > timedelta(days=2)):
         gaps.append(f"Nothing at all has been recorded since {moment(extent[1])}.")
+    suspects = [_suspect(it, comparison, viewer) for it in ranked[:MAX_SUSPECTS]]
+    for it, suspect in zip(ranked, suspects, strict=False):
+        if suspect.weight in ("likely", "possible"):
+            _add_evidence(history, suspect, it.finding, findings, comparison, figures, column)
     return Why(
         dataset=str(name),
         column=column,
         summary=_summary(status),
         last_good=viewer.version(good),
-        suspects=[_suspect(it, comparison, viewer) for it in ranked[:MAX_SUSPECTS]],
+        suspects=suspects,
         affected=[it for it in reached if it.key != name and not (cause and it.key == cause.dataset)],
         tell=contacts(sorted(reached, key=lambda it: not (cause and it.key == cause.dataset))),
         gaps=gaps,
@@ -97,27 +111,31 @@ def _narrow(history: History, tracer: Tracer, comparison: Comparison, column: st
     return feeding(history, tracer.mirrors, comparison, {top.dataset: [column]})
 
 
+def _findings(
+    history: History, tracer: Tracer, comparison: Comparison, pairs: list[Pair], figures: Figures, *, known_wrong: bool
+) -> list[Finding]:
+    edits = [*code_findings(history, pairs, figures.unusual), *input_findings(history, pairs)]
+    edited = {it.dataset for it in edits if it.strength >= LIKELY}
+    findings = [
+        *(figures.weighed(it, edited) for it in edits),
+        *schema_findings(history, pairs),
+        *run_findings(history, pairs),
+        *check_findings(history, pairs, tracer.at),
+        *check_change_findings(history, pairs),
+        *figures.findings(edited, known_wrong=known_wrong),
+    ]
+    stalled = {it.dataset for it in findings if it.kind in STALLS}
+    return findings + [it for it in holdup_findings(history, comparison.top) if it.dataset not in stalled]
+
+
 def _ranked(
     history: History,
     tracer: Tracer,
     comparison: Comparison,
     baseline: Baseline,
-    narrowed: Walk | None,
-    known_wrong: bool,
+    figures: Figures,
+    findings: list[Finding],
 ) -> list[Ranked]:
-    pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
-    measures = Measures(history, pairs, tracer.at, known_wrong=known_wrong, mended=bool(baseline.passed_over))
-    findings = [
-        *code_findings(history, pairs),
-        *input_findings(history, pairs),
-        *schema_findings(history, pairs),
-        *run_findings(history, pairs),
-        *check_findings(history, pairs, tracer.at),
-        *measures.findings,
-    ]
-    stalled = {it.dataset for it in findings if it.kind in STALLS}
-    findings += [it for it in holdup_findings(history, comparison.top) if it.dataset not in stalled]
-    findings = [finding for finding in findings if not narrowed or bears_on(finding, narrowed)]
     failed: dict[Dataset, frozenset[str] | None] = {}
     for finding in findings:
         if finding.shows_harm and finding.kind != "drift":
@@ -132,11 +150,39 @@ def _ranked(
         reached = fed.reached[finding.dataset] if fed and bears_on(finding, fed) else None
         return reached is not None and reached.depth > 0 and not reached.by_table
 
-    derived = {pair.dataset for pair in pairs if pair.bad.inputs}
+    derived = {pair.dataset for pair in comparison.pairs if pair.bad.inputs}
     # A check on a source is an answer, since nothing is known upstream of it.
     asked = derived.intersection(state.dataset for state in comparison.top.bad.upstream(through_tables=False))
-    scene = Scene(asked, derived, comparison.readers, measures.steady, baseline.onset, could_fail_a_check, is_traced)
+    located = {it.dataset for it in findings if it.kind == "drift" and it.shows_harm}
+    measured = located, figures.is_judged, figures.steady()
+    scene = Scene(asked, derived, comparison.readers, *measured, baseline.onset, could_fail_a_check, is_traced)
     return rank(findings, scene)
+
+
+def _add_evidence(
+    history: History,
+    suspect: Suspect,
+    finding: Finding,
+    findings: list[Finding],
+    comparison: Comparison,
+    figures: Figures,
+    column: str | None,
+) -> None:
+    path = comparison.path(finding.dataset)
+    suspect.nature = _nature(finding)
+    moved = {it.dataset: it.anomalies[0] for it in findings if it.anomalies}
+    if first := next((name for name in path if name in moved), None):
+        # The days are those of the first step that has any: a lookup table has none.
+        dated = next((moved[name] for name in path if name in moved and moved[name].days), moved[first])
+        suspect.evidence = list(evidence(history, figures, path, moved, dated, column))
+    if finding.anomalies and not any(it.bad.inputs for it in comparison.pairs if it.dataset == finding.dataset):
+        suspect.query = rows_query(finding.dataset, figures.latest(finding.dataset), finding.anomalies[0])
+
+
+def _nature(finding: Finding) -> Nature:
+    if finding.kind in ("code", "inputs", "check_change"):
+        return "code"
+    return "business" if finding.is_business else "data"
 
 
 def _suspect(ranked: Ranked, comparison: Comparison, viewer: Viewer) -> Suspect:
@@ -169,7 +215,8 @@ def _summary(status: Status) -> str:
         return f"{name} was not rebuilt: its last run ended as {status.attempt.state}."
     if status.not_rechecked:
         return f"{name} is not proven yet: {listing(status.not_rechecked)} failed earlier, and has not run on it since."
-    return f"No check has failed on {name} or on what it was built from."
+    measured = ", and its figures are ordinary" if status.measured_at else ""
+    return f"No check has failed on {name} or on what it was built from{measured}."
 
 
 def _baseline_gaps(
@@ -188,7 +235,7 @@ def _baseline_gaps(
     elif bad.status == "good":
         examined = "runs since the last good version were" if wrong else "latest run was"
         yield f"Only the {examined} examined. If the fault is older, give a time when it was right with --good-at."
-    elif fault := bad.fault or bad.source:
+    elif fault := bad.cause:
         then = [state for state in baseline.good.upstream() if state.dataset == fault.dataset]
         if fault.failures and then and not any(checks_of(history, then, tracer.at).values()):
             yield f"{short(fault.dataset)} was not checked when last good. If the fault is older, use --good-at."
@@ -196,7 +243,7 @@ def _baseline_gaps(
 
 def _how_to_ask(history: History, wrong: State, at: datetime) -> str:
     """`--at` knows only the checks that had run by then, so the time of the write itself would not do."""
-    fault = wrong.fault or wrong.source
+    fault = wrong.cause
     assert fault is not None
     (failures,) = history.versions.observations([Window(fault.dataset, fault.since, at)], "failed").values()
     stood_at = wrong.version.at if wrong.version and wrong.is_table else wrong.reads_at

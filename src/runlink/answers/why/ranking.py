@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import reduce
@@ -14,6 +14,7 @@ from runlink.answers.why.model import STALLS, Finding, Kind
 from runlink.core.names import Dataset
 
 _KINDS = get_args(Kind)
+LIKELY = 0.5
 _CONVINCING = 0.33
 _WEAK = 0.1
 # A person made these, so nothing upstream is their cause.
@@ -30,7 +31,7 @@ class Ranked:
     def weight(self) -> Literal["likely", "possible", "effect", "weak"]:
         if self.is_effect:
             return "effect"
-        return "likely" if self.score >= 0.5 else "possible" if self.score >= _WEAK else "weak"
+        return "likely" if self.score >= LIKELY else "possible" if self.score >= _WEAK else "weak"
 
 
 @dataclass
@@ -40,7 +41,12 @@ class Scene:
     derived: set[Dataset]
     """Those that are built from others."""
     readers: Mapping[Dataset, Mapping[Dataset, None]]
-    steady: Mapping[Dataset, set[str]]
+    located: Collection[Dataset]
+    """Where measured figures first moved. Empty when none did."""
+    judged: Callable[[Dataset], bool]
+    """Whether it was measured too, so that its figures would have shown a fault of its own."""
+    steady: Collection[Dataset]
+    """Those whose rows were counted, and had not moved."""
     onset: datetime | None
     could_fail_a_check: Callable[[Finding], bool]
     """Whether it lies upstream of a failed check, by column where that is known. True when none failed."""
@@ -75,9 +81,7 @@ class _Harm:
         self.further_down = reduce(or_, (reach.below[name] & ~reach.bit[name] for name in self.datasets), 0)
         self.columns = {column for harm in harms for column in harm.columns or ()}
         self.drifted = {harm.dataset for harm in harms if harm.kind == "drift"}
-        self.by_metric: dict[str, int] = {}
-        for harm in harms:
-            self.by_metric |= {name: self.by_metric.get(name, 0) | reach.bit[harm.dataset] for name in harm.metrics}
+        self.in_rows = reach.bits(harm.dataset for harm in harms if harm.kind == "drift" and harm.columns is None)
 
 
 class _Causes:
@@ -128,14 +132,17 @@ def _score(finding: Finding, scene: Scene, harm: _Harm, reach: _Reach) -> float:
     dataset, began, below = finding.dataset, finding.began, reach.below[finding.dataset]
     is_past_harm = bool(reach.bit[dataset] & harm.further_down)
     unproven = finding.kind == "code" and finding.columns is not None and not scene.is_traced(finding)
-    moved_below = any(harm.by_metric.get(metric, 0) & below for metric in scene.steady.get(dataset, ()))
+    moved_below = dataset in scene.steady and bool(harm.in_rows & below)
     unmoved = moved_below and finding.kind not in STALLS and dataset not in harm.datasets
+    is_elsewhere = bool(scene.located) and dataset not in scene.located
     doubts = (
         (0.18, finding.kind == "check" and dataset in scene.asked),  # That is the question, not an answer.
         (0.3, not scene.could_fail_a_check(finding)),
         (0.3, bool(began and scene.onset and began > scene.onset and not finding.shows_harm)),
         (0.85, unproven),  # It changed some columns only, and no lineage says that they matter.
         (0.75, unproven and bool(harm.columns) and harm.columns.isdisjoint(finding.columns or ())),
+        (0.11, finding.kind in _DELIBERATE and is_elsewhere and scene.judged(dataset) and not finding.may_be_unseen),
+        (0.5, finding.kind in STALLS and is_elsewhere and not below & reach.bits(scene.located)),
         (0.6, finding.kind == "drift" and dataset in scene.derived),  # Most likely something unrecorded caused it.
         (0.4, unmoved),  # What moved further down was measured here too, and had not.
         (0.6, finding.kind in _DELIBERATE and is_past_harm),  # Its input was wrong already.
@@ -150,8 +157,10 @@ def _score(finding: Finding, scene: Scene, harm: _Harm, reach: _Reach) -> float:
 
 def _explains(cause: Finding, effect: Finding) -> bool:
     """Given that the effect's dataset is the cause's, or downstream of it."""
-    if effect.kind == "code":
+    if effect.kind in ("code", "check_change"):
         return False
+    if cause.kind == "check_change":
+        return effect.kind == "check" and effect.dataset == cause.dataset
     if effect.kind == "inputs":
         return cause.kind == "code" and cause.dataset == effect.dataset and cause.columns is None
     if effect.kind == "schema":

@@ -67,7 +67,7 @@ def check_findings(history: History, pairs: list[Pair], at: datetime) -> Iterato
         usual = {(identity(check), check.outcome) for check in (earlier[pair.good] if pair.good else ())}
         groups: dict[tuple[bool, bool], dict[Check, str]] = {}
         for check, run_id in results[pair.bad].items():
-            failed = check.outcome == "failed" and pair.bad.fault is not None
+            failed = check.outcome == "failed" and pair.bad.fault is not None and not pair.bad.fault.unusual
             if failed or (check.outcome == "warned" and (identity(check), "warned") not in usual):
                 key = check.assertion == "freshness", failed
                 groups.setdefault(key, {})[shown_check(check, run_id in visible)] = run_id

@@ -7,7 +7,7 @@ import click
 
 from runlink.answers import why as answers
 from runlink.answers.ask import ask
-from runlink.answers.why.model import NOTHING_FOUND, Suspect, Why
+from runlink.answers.why.model import NOTHING_FOUND, Evidence, Suspect, Why
 from runlink.cli.output import Format, at_option, column_option, format_option, json_option, print_json, time_option
 from runlink.core.wording import listing, moment, one_line, short
 from runlink.render.impact import contact_in_words
@@ -54,6 +54,7 @@ def _report(answer: Why) -> Iterator[str]:
     ending = [f"Not known: {gap}" for gap in answer.gaps]
     if answer.cause or answer.status.cause:
         parts = {
+            "Kind of cause": [answer.cause.nature] if answer.cause and answer.cause.nature else [],
             "Also affected": [it.label for it in answer.affected],
             "Tell": list(map(contact_in_words, answer.tell)),
         }
@@ -81,4 +82,11 @@ def _suspect(number: int, suspect: Suspect, answer: Why) -> Iterator[str]:
         "run": suspect.run_id and f"{suspect.run_id}{f' at {moment(suspect.at)}' if suspect.at else ''}",
         "link": change and (change.compare_url or change.commit_url),
     }
+    facts["rows"] = suspect.query
+    yield from (one_line(f"   {line}") for line in _evidence(suspect.evidence))
     yield from (click.style(one_line(f"   {label:<4} {value}"), dim=True) for label, value in facts.items() if value)
+
+
+def _evidence(steps: list[Evidence]) -> Iterator[str]:
+    width = max((len(short(it.name)) for it in steps), default=0)
+    yield from (f"{short(it.name):<{width}}  {it.text}" for it in steps)

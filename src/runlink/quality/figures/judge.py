@@ -9,12 +9,13 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
+from runlink.quality.decisions import accepted_times
 from runlink.quality.figures.measurement import WRITTEN
 from runlink.quality.figures.model import Stretch
 from runlink.quality.figures.monitor import Monitor
@@ -36,10 +37,13 @@ class Judge:
         self.readings = Readings(history, at)
         self._history = history
         self._at = at
-        self._accepted: Mapping[Dataset, Sequence[datetime]] = {}
         self._found: dict[Dataset, list[Stretch]] = {}
         self._upstream: dict[Dataset, frozenset[Stretch]] = {}
         self._days: dict[Stretch, set[date | None]] = {}
+
+    @cached_property
+    def _accepted(self) -> Mapping[Dataset, Sequence[datetime]]:
+        return accepted_times(self._history, self._at)
 
     def stretches(self, datasets: Iterable[Dataset] | None = None) -> list[Stretch]:
         """Those of these datasets, or of all, in the 35 days up to each one's last measurement."""

@@ -41,6 +41,11 @@ class Measurement:
         return least if least >= 7 else 1
 
     @property
+    def count(self) -> float | None:
+        """The rows that it has, or else those that were written."""
+        return self.totals.get(ROWS, self.totals.get(WRITTEN))
+
+    @property
     def time_column(self) -> str | None:
         return self.figures.time_column.name.lower() if self.figures and self.figures.time_column else None
 

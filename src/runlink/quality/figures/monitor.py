@@ -63,10 +63,7 @@ class Monitor:
     def anomalies(self, seen: Measurement) -> list[Anomaly]:
         found = [_anomaly(list(cells.values()), seen) for cells in self._held.values()]
         found.sort(key=lambda it: _rank(it, seen))
-        retypings = (
-            Anomaly("type", figure, f"has {figure.column} as {new}; it was {old}")
-            for figure, (old, new) in self._types.items()
-        )
+        retypings = (Anomaly("type", it, sentences.retyped_text(it, *pair)) for it, pair in self._types.items())
         return [*found, *retypings]
 
     def _judge(self, step: Step, released: list[Cell]) -> list[Cell]:

@@ -188,10 +188,11 @@ class _Day:
     def _by_inputs(self, value: float, inputs: Sequence[Other]) -> Cell | None:
         if not self.rows and not any(it.after and it.after.rows(self.day) for it in inputs):
             return None
-        ratios = sorted(ratio for other in inputs for ratio in self._ratios(value, other))
+        ratios = [ratio for other in inputs for ratio in self._ratios(value, other)]
         if self.figure != ROWS:
             # A mean such as a price. It follows the business, so only a change of code makes it suspect.
-            ratios = sorted([*ratios, *self._ratios(value, Other(inputs[0].dataset, None, self.seen), own=True)])
+            ratios += self._ratios(value, Other(inputs[0].dataset, None, self.seen), own=True)
+        ratios.sort(key=lambda it: (round(it.spread, 6), it.other is None))
         close = [it for it in ratios if it.spread <= 1.3 * ratios[0].spread + 1e-4]
         if not close or not all(self._exceeds(it.miss, max(_RATIO, it.margin * self.sampling)) for it in close):
             return None

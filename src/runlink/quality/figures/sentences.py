@@ -69,6 +69,10 @@ def restated_text(figure: Figure, days: Sequence[date], before: float, after: fl
     return f"has {amount(figure, after, seen)}{when}; it had {number(before)}{change_text(before, after)}"
 
 
+def retyped_text(figure: Figure, old: str, new: str) -> str:
+    return f"has {figure.column} as {new}; it was {old}"
+
+
 def _category(figure: Figure, seen: Measurement) -> str:
     label = seen.figures.labels.get(figure.category) if seen.figures else None
     return f"one value of {figure.column}" if label is None else f"{figure.column} '{label[:60]}'"

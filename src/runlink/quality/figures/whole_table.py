@@ -36,6 +36,8 @@ _KINDS_OF_TYPE = {
 class WholeTable:
     """Remembers the values of each figure that were ordinary."""
 
+    hints: bool = False
+    """Once the data is known to be wrong, a change that is too small to raise an alarm is still worth a look."""
     _trusted: dict[Figure, list[Point]] = field(default_factory=dict)
 
     def unusual(self, step: Step) -> Iterator[Cell]:
@@ -75,7 +77,7 @@ class WholeTable:
         points = self._trusted.get(figure)
         if points is None and step.before and old == 0:  # A category that is new.
             points = [(time, 0) for time, _ in self._trusted.get(ROWS, ())]
-        return _left_its_history(step, figure, points, level) if points else None
+        return _left_its_history(step, figure, points, level, hints=self.hints) if points else None
 
     def _was_restated(self, step: Step, figure: Figure, size: float) -> bool:
         assert step.before is not None
@@ -93,11 +95,12 @@ class WholeTable:
         return size > allowed and step.code.changed
 
 
-def _left_its_history(step: Step, figure: Figure, points: list[Point], level: float) -> Cell | None:
+def _left_its_history(step: Step, figure: Figure, points: list[Point], level: float, *, hints: bool) -> Cell | None:
     seen, time = step.after.measurement, _in_days(step.after.at)
     levels, rows = [it for _, it in points[-28:]], seen.total(ROWS)
     is_share = figure.measure in SHARES
     floor = _floor(figure, points, time, is_own=seen.figures is not None)
+    floor = min(floor, _STEADY) if hints and figure.measure not in _EXTREMES else floor
     distance = (lambda it: abs(level - it)) if is_share else (lambda it: relative(it, level))
     few_rows = 5 / max(1, rows) if rows is not None and (is_share or figure.measure == "sum") else 0
     if distance(levels[-1]) <= max(floor, few_rows) or (

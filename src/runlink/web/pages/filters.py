@@ -18,7 +18,7 @@ from runlink.web.pages.timeline import timeline
 # Each tone has a colour and a shape of its own.
 _TONES = {
     "bad": ("bad", "failed", "missed", "partial"),
-    "warn": ("tainted", "unproven", "warned", "errored", "aborted"),
+    "warn": ("tainted", "unusual", "unproven", "warned", "errored", "aborted"),
     "late": ("late", "stale"),
     "good": ("good", "passed", "succeeded", "met", "written"),
     "busy": ("running", "pending"),

@@ -1,0 +1,75 @@
+"""What a suspect shows for itself: the figures at each step of its path, and a query for a source's rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from runlink.answers.why.figures import Figures
+from runlink.answers.why.model import Evidence
+from runlink.core.names import Dataset
+from runlink.lineage.history import History
+from runlink.quality.figures.differences import before_and_after
+from runlink.quality.figures.measurement import ROWS, SHARES, WRITTEN
+from runlink.quality.figures.model import Anomaly
+from runlink.quality.figures.sentences import figure_name
+from runlink.quality.figures.step import Seen, relative
+
+MAX_STEPS = 20
+_PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_BACKTICKS = ("bigquery", "databricks", "mysql", "hive", "spark")
+
+
+def evidence(
+    history: History,
+    figures: Figures,
+    path: Sequence[Dataset],
+    moved: Mapping[Dataset, Anomaly],
+    anomaly: Anomaly,
+    column: str | None,
+) -> Iterator[Evidence]:
+    """At each step the figure that moved most over the anomaly's days. At the last, that of `column` if it is given."""
+    steps = [name for name in (*path[:-1][: MAX_STEPS - 1], path[-1]) if name in figures.seen]
+    visible = history.runs.get(seen.run_id for name in steps for seen in figures.seen[name])
+    for name in steps:
+        old, new = figures.seen[name]
+        if old.run_id not in visible or new.run_id not in visible:
+            continue
+        days = anomaly.days if new.measurement.days else ()
+        if (own := moved.get(name)) and own.before is not None and own.after is not None:
+            figure, pair, days = own.figure, (own.before, own.after), own.days
+        else:
+            listed = new.measurement.daily if days else new.measurement.totals
+            wanted = [it for it in listed if it.measure not in SHARES or it == anomaly.figure]
+            wanted = [it for it in wanted if name == path[-1] and it.column == (column or "?").lower()] or wanted
+            pairs = {it: both for it in wanted if (both := before_and_after(old, new, it, days))}
+            if not pairs:
+                continue
+            most = max(relative(*it) for it in pairs.values())
+            near = [it for it in pairs if relative(*pairs[it]) >= 0.8 * most]
+            figure = max(near, key=lambda it: (it == anomaly.figure, it != ROWS, abs(pairs[it][0]), it))
+            pair = pairs[figure]
+        yield Evidence(name.name, figure_name(figure, new.measurement), *pair, list(days))
+
+
+def rows_query(dataset: Dataset, seen: Seen, anomaly: Anomaly) -> str | None:
+    """SQL that shows the rows behind an anomaly of a table that Runlink measured."""
+    figures, (measure, column, category) = seen.measurement.figures, anomaly.figure
+    if figures is None or anomaly.figure == WRITTEN:
+        return None
+    mark = "`" if dataset.namespace.startswith(_BACKTICKS) else '"'
+
+    def quoted(name: str) -> str:
+        return name if _PLAIN_NAME.fullmatch(name) else f"{mark}{name.replace(mark, mark * 2)}{mark}"
+
+    table = ".".join(map(quoted, dataset.name.split(".")))
+    name = quoted(next((it for it in figures.columns if it.lower() == column), column))
+    day = figures.time_column and f"cast({quoted(figures.time_column.name)} as date)"
+    if day and anomaly.rule == "stopped":
+        return f"select {day}, count(*) from {table} group by 1 order by 1 desc"
+    conditions = [f"{name} is null"] if measure == "nulls" else []
+    if day and (days := anomaly.days):
+        span = f"= date '{days[0]}'" if len(days) == 1 else f"between date '{days[0]}' and date '{days[-1]}'"
+        conditions.insert(0, f"{day} {span}")
+    where = f" where {' and '.join(conditions)}" if conditions else ""
+    return f"select {name}, count(*) from {table}{where} group by 1" if category else f"select * from {table}{where}"

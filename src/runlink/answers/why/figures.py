@@ -1,0 +1,191 @@
+"""Findings in the figures: where they first moved, and which datasets they clear."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from datetime import date, datetime
+from functools import cache
+
+from runlink.answers.why.code_changes import SAME_SQL
+from runlink.answers.why.comparison import Pair
+from runlink.answers.why.model import Finding
+from runlink.core.names import Dataset
+from runlink.core.wording import listing, short
+from runlink.lineage.history import History
+from runlink.quality.figures import sentences
+from runlink.quality.figures.differences import before_and_after, is_identical, moves
+from runlink.quality.figures.judge import Judge
+from runlink.quality.figures.measurement import ROWS
+from runlink.quality.figures.model import Anomaly, Stretch
+from runlink.quality.figures.step import Seen, relative
+from runlink.quality.status import anomalies_text
+from runlink.quality.taint.states import State
+from runlink.store.reads.windows import TICK
+
+_NOTICED, _MOVED, _HINT, _BUSINESS = 0.9, 0.75, 0.3, 0.25
+_CLEARED = 0.04
+_STEADY = 0.07
+_LARGE = 1 / 3
+_BUSINESS_CHANGE = 0.15
+
+
+class Figures:
+    """The measurements of each compared dataset, when the data was good and now."""
+
+    def __init__(self, history: History, judge: Judge, pairs: list[Pair]) -> None:
+        self._judge = judge
+        self._history = history
+        self._top = pairs[0]
+        self._pairs = {pair.dataset: pair for pair in reversed(pairs)}
+        self._stretches: dict[Dataset, Stretch] = {}
+        cause = self._top.bad.cause
+        for stretch in judge.stretches(self._pairs):
+            # One that is over may still be the cause, where an incremental table holds rows from that time.
+            pair = self._pairs[stretch.dataset]
+            is_read = stretch.since <= pair.read_at < stretch.until
+            if not stretch.accepted and (is_read or (cause and cause.stretch is stretch)):
+                self._stretches[stretch.dataset] = stretch
+        self.seen = self._read()
+        """The good measurement and the present one, where there are both."""
+        self.moves = cache(self._moves)
+        self.unusual = {name: _columns(it.anomalies) for name, it in self._stretches.items()}
+        """The columns of each dataset whose own figures are. None is all."""
+
+    def findings(self, changed: Collection[Dataset], *, known_wrong: bool) -> list[Finding]:
+        """`changed` are those whose code or inputs did."""
+        found = [self._finding(name, it.anomalies, _NOTICED, it) for name, it in self._stretches.items()]
+        # What moved by too little to be noticed may still be what made a later step move by much.
+        unexplained = [name for name in self._stretches if name not in changed and self._pairs[name].bad.inputs]
+        within = {it.dataset for name in unexplained for it in self._pairs[name].bad.upstream()[1:]}
+        for name in self._first_moved(within.intersection(self.seen) if found else self.seen):
+            anomalies = self.moves(name)
+            is_exact = self.seen[name][1].measurement.figures is not None
+            is_large = any(relative(it.before or 0, it.after or 0) > _LARGE for it in anomalies)
+            if is_large or known_wrong or (is_exact and name in changed):
+                found.append(self._finding(name, anomalies, _MOVED if is_exact or is_large else _HINT))
+        return found or list(self._business())
+
+    def weighed(self, edit: Finding, edited: Collection[Dataset]) -> Finding:
+        """A change of code or of inputs, in the light of what it did to the dataset's figures."""
+        name = edit.dataset
+        if not self.is_judged(name) or edit.strength == SAME_SQL or (edit.write and edit.write.state != "written"):
+            return edit
+        if name in self._stretches:  # Whatever the change seems to mean, the figures moved with it.
+            return replace(edit, strength=max(edit.strength, _MOVED if name not in edited else 0))
+        unexplained = (self._pairs[it].bad.upstream() for it in self._stretches if it not in edited)
+        is_above = any(state.dataset == name for states in unexplained for state in states)
+        is_wrong = is_above or (not self._stretches and self._top.bad.status != "good")
+        if is_wrong and edit.strength >= _HINT and not all(self._has_figures(name, it) for it in edit.columns or ()):
+            return replace(edit, may_be_unseen=True)
+        old, new = self.seen[name]
+        figures = new.measurement.figures
+        if is_identical(old, new) and not (figures and figures.keeps_old_rows and old.newest == new.newest):
+            same = "its settled days are identical" if new.measurement.days else "its figures are identical"
+            if figures and figures.keeps_old_rows:
+                same = "its new days are in step with its inputs"
+            return replace(edit, strength=_CLEARED, detail=f"{edit.detail}; cleared, since {same}")
+        return edit
+
+    def steady(self) -> set[Dataset]:
+        counts = {name: [it.measurement.count for it in both] for name, both in self.seen.items()}
+        return {name for name, (old, new) in counts.items() if old and new and relative(old, new) < _STEADY}
+
+    def latest(self, dataset: Dataset) -> Seen:
+        return self._judge.readings.sample[dataset][-1]
+
+    def is_judged(self, dataset: Dataset) -> bool:
+        """Whether Runlink measured it both times, so that a change of its own would have been noticed."""
+        return dataset in self.seen and self.seen[dataset][1].measurement.figures is not None
+
+    def _has_figures(self, dataset: Dataset, column: str) -> bool:
+        """Of a key or of free text, only the nulls are counted."""
+        seen = self.seen[dataset][1].measurement
+        return any(it.column == column and it.measure != "nulls" for it in (*seen.totals, *seen.daily))
+
+    def _read(self) -> dict[Dataset, tuple[Seen, Seen]]:
+        measured = self._judge.readings.load(self._pairs)
+        pairs = [pair for name in measured if (pair := self._pairs[name]).good]
+        states = (state for pair in pairs for state in (pair.good, pair.bad))
+        tables = {it: (it.dataset, it.version.at) for it in states if it and it.version and it.is_table}
+        ends = self._history.versions.replaced(tables.values())
+
+        def moment(state: State, read_at: datetime) -> tuple[Dataset, datetime]:
+            """A table may be measured at any time until it is replaced."""
+            return state.dataset, ends[tables[state]] - TICK if state in tables else read_at
+
+        moments = {
+            pair.dataset: (moment(pair.good, pair.good_read_at), moment(pair.bad, pair.read_at))
+            for pair in pairs
+            if pair.good and pair.good_read_at
+        }
+        found = self._judge.readings.at(it for both in moments.values() for it in both)
+        both = ((name, found[then], found[now]) for name, (then, now) in moments.items())
+        return {name: (old, new) for name, old, new in both if old and new and old.at < new.at}
+
+    def _moves(self, dataset: Dataset) -> list[Anomaly]:
+        old, new = self.seen[dataset]
+        if old.measurement is new.measurement:
+            return []
+        found = moves([it for it in self._judge.readings.sample[dataset] if it.at < old.at], old, new)
+        hashes = [it.measurement.figures and it.measurement.figures.seed_hash for it in (old, new)]
+        return found or ([Anomaly("restated", ROWS, "has other values than it had")] if hashes[0] != hashes[1] else [])
+
+    def _first_moved(self, datasets: Collection[Dataset]) -> list[Dataset]:
+        """Those whose figures moved while their inputs' did not."""
+        moved = {name for name in datasets if self.moves(name)}
+        inputs = {name: {it.dataset for it in self._pairs[name].bad.inputs} for name in moved - self._stretches.keys()}
+        return sorted(name for name, sources in inputs.items() if moved.isdisjoint(sources))
+
+    def _finding(
+        self, dataset: Dataset, anomalies: list[Anomaly], strength: float, stretch: Stretch | None = None
+    ) -> Finding:
+        pair = self._pairs[dataset]
+        run_id = stretch.run_id if stretch else self.seen[dataset][1].run_id
+        anomalies = anomalies if self._history.runs.get([run_id]) else []
+        began = stretch.since if stretch else pair.after[0].at if pair.after else self.seen[dataset][1].at
+        write = next((it for it in pair.after if it.at >= began), pair.bad.version)
+        return Finding(
+            "drift",
+            dataset,
+            strength,
+            anomalies_text(anomalies),
+            write,
+            _columns(anomalies),
+            run_id=run_id,
+            at=began,
+            shows_harm=strength > _HINT,
+            anomalies=anomalies,
+        )
+
+    def _business(self) -> Iterator[Finding]:
+        """Nothing is unusual, yet a new day of the sources is not like others: every step has kept its ratio."""
+        sources = {name: it for name, it in self.seen.items() if not self._pairs[name].bad.inputs}
+        changes = {name: change for name, it in sources.items() if (change := _volume_change(*it))}
+        if not changes:
+            return
+        name = max(changes, key=lambda it: (changes[it].before, it))
+        finding = self._finding(name, [changes[name]], _BUSINESS)
+        others = sorted(short(it) for it in changes if it != name and changes[it].days == changes[name].days)
+        finding.detail += f"; {listing(others)} moved with it, and" if others else "; but"
+        finding.detail += " every step kept its ratio, so this looks like a change in the business"
+        finding.is_business = True
+        yield finding
+
+
+def _columns(anomalies: list[Anomaly]) -> frozenset[str] | None:
+    columns = frozenset(it.figure.column for it in anomalies)
+    return columns if columns and all(columns) else None
+
+
+def _volume_change(old: Seen, new: Seen) -> Anomaly | None:
+    """The latest new day whose rows are far from those of the same weekday."""
+    days: list[date] = [it for it in new.measurement.days[-7:] if new.is_over(it)]
+    for day in reversed(days):
+        is_new = old.measurement.days and (day > old.measurement.days[-1] or not old.is_over(day))
+        pair = before_and_after(old, new, ROWS, [day]) if is_new else None
+        if pair and relative(*pair) > _BUSINESS_CHANGE and (pair[0] - pair[1]) ** 2 > 9 * pair[0]:
+            text = f"has {sentences.number(pair[1])} rows for {sentences.day_text(day)}, "
+            text += f"where {day:%A}s have about {sentences.number(pair[0])}{sentences.change_text(*pair)}"
+            return Anomaly("history", ROWS, text, (day,), *pair)
+    return None

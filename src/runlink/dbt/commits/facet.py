@@ -1,0 +1,149 @@
+"""The `runlink_code` facet of a node: a digest of all the code behind it, and the last commits that changed that."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from runlink.core import facets
+from runlink.core.facets import Json
+from runlink.core.git import Source
+from runlink.core.redaction import redact
+from runlink.dbt.artifacts import Macro, Node
+from runlink.dbt.commits.git_log import Commit, Edit, read_log
+from runlink.dbt.project import Project
+from runlink.sql.text import edit_marks, words
+
+MAX_COMMITS = 10
+_MAX_MARKS = 60
+_PROJECT_FILE = "dbt_project.yml"
+_MACRO = re.compile(r"\{%-?\s*macro\s+(\w+).*?\{%-?\s*endmacro\s*-?%\}", re.DOTALL)
+_VARIABLE = re.compile(r"""\bvar\s*\(\s*['"]([^'"]+)""")
+_SETTINGS = ("materialized", "incremental_strategy", "unique_key", "pre-hook", "post-hook", "column_types")
+
+
+class _Part(NamedTuple):
+    kind: str
+    """`file`, `macro` or `variable`."""
+    name: str
+
+
+class CodeHistory:
+    def __init__(self, project: Project, project_dir: Path, source: Source | None) -> None:
+        self._project = project
+        self._dir = project_dir
+        self._source = source
+
+    def facet(self, node: Node) -> Json:
+        """It stays the same from commit to commit until one touches this node, so the store keeps it once."""
+        parts = self._parts(node)
+        settings = [node.setting(key) for key in _SETTINGS]
+        digest = hashlib.sha256(msgspec.json.encode([sorted(parts.values()), settings])).hexdigest()[:16]
+        touching: dict[int, list[tuple[_Part, list[str]]]] = {}
+        for part in sorted(parts):
+            for place, marks in self._edits.get(part, ()):
+                touching.setdefault(place, []).append((part, marks))
+        commits = [_entry(self._log[place], touching[place]) for place in sorted(touching)[:MAX_COMMITS]]
+        return facets.custom("runlink_code", digest=digest, commits=commits)
+
+    def _parts(self, node: Node) -> dict[_Part, str]:
+        """Its file, the ephemeral models and macros that it uses, and their variables, each with its meaning."""
+        found: dict[_Part, str] = {}
+        pending: list[tuple[str, Node | Macro]] = [(node.unique_id, node)]
+        seen = {node.unique_id}
+        for key, it in pending:
+            code = it.macro_sql if isinstance(it, Macro) else it.raw_code or it.raw_sql or ""
+            if isinstance(it, Macro):
+                found[_Part("macro", key.rpartition(".")[2])] = _meaning(code)
+            else:
+                is_ours = it.package_name == self._project.name and it.original_file_path
+                path = (it.original_file_path or "").replace("\\", "/") if is_ours else key
+                found[_Part("file", path)] = _meaning(code) or it.digest or ""
+            found |= {_Part("variable", name): self._variables.get(name, "") for name in _VARIABLE.findall(code)}
+            uses = [*(it.depends_on.macros or ()), *(it.depends_on.nodes or ())] if it.depends_on else []
+            for used in (name for name in uses if name not in seen):
+                seen.add(used)
+                if used.startswith("macro.") and not used.startswith("macro.dbt") and used in self._macros:
+                    pending.append((used, self._macros[used]))
+                elif used in self._project.nodes and self._project.nodes[used].is_ephemeral:
+                    pending.append((used, self._project.nodes[used]))
+        return found
+
+    @cached_property
+    def _macros(self) -> dict[str, Macro]:
+        return self._project.manifest.read_macros()
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        with suppress(OSError):
+            return _read_variables((self._dir / _PROJECT_FILE).read_text("utf-8-sig", "replace"))
+        return {}
+
+    @cached_property
+    def _log(self) -> list[Commit]:
+        return read_log(self._dir, self._source.sha, self._source.path) if self._source else []
+
+    @cached_property
+    def _edits(self) -> dict[_Part, list[tuple[int, list[str]]]]:
+        """The commits that changed the meaning of each part, by their place in the log."""
+        found: dict[_Part, list[tuple[int, list[str]]]] = {}
+        for place, commit in enumerate(self._log):
+            for part, marks in _changed_parts(commit.edits):
+                found.setdefault(part, []).append((place, marks))
+        return found
+
+
+def _changed_parts(edits: list[Edit]) -> Iterator[tuple[_Part, list[str]]]:
+    """All of a commit's files together, so that a macro that only moved has not changed."""
+    before: dict[_Part, str] = {}
+    after: dict[_Part, str] = {}
+    for path, old, new in edits:
+        if old is None or new is None:
+            yield _Part("file", path), []
+        else:
+            before |= _parts_of_file(path, old)
+            after |= _parts_of_file(path, new)
+    for part, new in after.items():
+        if new != (old := before.get(part, "")) and _meaning(new) != _meaning(old):
+            yield part, edit_marks(old, new)
+
+
+def _parts_of_file(path: str, text: str) -> dict[_Part, str]:
+    if path == _PROJECT_FILE:
+        return {_Part("variable", name): value for name, value in _read_variables(text).items()}
+    return {_Part("file", path): text} | {_Part("macro", it[1]): it[0] for it in _MACRO.finditer(text)}
+
+
+def _read_variables(text: str) -> dict[str, str]:
+    """Those of the project, and those that it sets for one package."""
+    if "vars" not in text:
+        return {}
+    import yaml  # Here, since many projects have none.
+
+    try:
+        variables: Any = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["vars"]
+        scoped = {name: it for scope in variables.values() if isinstance(scope, dict) for name, it in scope.items()}
+        return {str(name): repr(value) for name, value in (scoped | variables).items()}
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError):
+        return {}
+
+
+@lru_cache(maxsize=512)
+def _meaning(code: str) -> str:
+    return " ".join(words(code))
+
+
+def _entry(commit: Commit, changes: list[tuple[_Part, list[str]]]) -> Json:
+    marks = [mark for _, found in changes for mark in found]
+    return {
+        "sha": commit.sha,
+        "author": commit.author[:200],
+        "subject": redact(commit.subject)[:200],
+        "changed": [name if kind == "file" else f"{kind} {name}" for (kind, name), _ in changes],
+        "marks": " ".join(marks) if len(marks) <= _MAX_MARKS else "",
+    }
