@@ -40,8 +40,31 @@ def test_search_finds_datasets_columns_jobs_owners_and_tags_in_any_case(shop):
 def test_search_leaves_out_dropped_columns_wildcards_and_hidden_jobs(shop):
     with reading(shop, lambda dag_id: False) as history:
         assert search(history, "coupon").columns == []
-        assert search(history, "%").datasets == search(history, "p_rcels").datasets == []
+        assert search(history, "%").datasets == search(history, "p_r_e_s").datasets == []
         assert search(history, "orders").jobs == []
+
+
+@pytest.mark.parametrize("typed", ["parcles", "parcls", "Parrcels", "marcels", '"shop"."PARCELS"', "`parcels`"])
+def test_search_forgives_a_typo_and_quotes(shop, typed):
+    with reading(shop) as history:
+        assert names(search(history, typed).datasets) == ["shop.parcels"]
+
+
+def test_search_corrects_columns_and_owners_and_says_so(shop):
+    with reading(shop) as history:
+        found = search(history, "net amuont")
+        assert (found.corrected, [hit.column for hit in found.columns]) == ("net amount", ["net_amount"])
+        assert names(search(history, "logistcs").owned) == ["shop.parcels"]
+        assert (search(history, "zzzzzz").corrected, search(history, "orders").corrected) == (None, None)
+
+
+def test_search_ranks_the_exact_name_and_then_important_tables_first(store):
+    story = Story()
+    vital = entry("shop.finance_orders_by_month", tags={"tier": 0})
+    story.run("load", at(1), writes=["shop.orders_a", vital, "shop.analytics.orders"])
+    with reading(story.save(store)) as history:
+        found = names(search(history, "orders").datasets)
+    assert found == ["shop.analytics.orders", "shop.finance_orders_by_month", "shop.orders_a"]
 
 
 def test_search_says_when_there_is_more_and_refuses_an_essay(sqlite_store):

@@ -8,8 +8,10 @@ import duckdb
 import pytest
 
 from runlink.sql.fingerprints import Fingerprint
+from runlink.sql.formulas import formulas
 from runlink.sql.lineage import trace
 from runlink.sql.traces import Schema
+from tests.support.formulas import as_sql
 
 TABLES = {"t": ("a", "b", "c", "d"), "u": ("a", "x", "y", "z")}
 QUERIES = [
@@ -176,3 +178,10 @@ def test_an_edit_that_moves_a_column_changes_its_fingerprint(warehouse, sql):
         new = fingerprint(edited)
         for name in before.keys() & after.keys():
             assert before[name] == after[name] or (old.rows, old.columns[name]) != (new.rows, new.columns[name]), edited
+
+
+@pytest.mark.parametrize("sql", QUERIES + [pytest.param(generated(seed), id=f"seed {seed}") for seed in range(60)])
+def test_the_formulas_of_each_column_give_its_values(warehouse, sql):
+    for name, values in output(warehouse, sql).items():
+        selects = formulas(sql, "duckdb", {name}, lambda table: TABLES[table[-1]])
+        assert output(warehouse, as_sql(selects))[name] == values, as_sql(selects)

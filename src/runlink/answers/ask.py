@@ -26,9 +26,11 @@ _T = TypeVar("_T")
 QUESTIONS = {
     "backfill": "backfill",
     "coverage": "coverage",
+    "explain": "explain",
     "health": "health",
     "impact": "impact",
     "runs": "runs",
+    "search": "search",
     "show": "runs",
     "sla": "sla",
     "stored_downstream": "check.stored_downstream",

@@ -153,11 +153,11 @@ def _answer(
 ) -> Impact:
     if limit < 1 or (depth is not None and depth < 1):
         raise RunlinkError("The depth and the limit must be positive numbers.")
-    start, column = history.resolve(dataset), (column or "").strip().strip('"`') or None
+    start, column = history.resolve(dataset), typed_column(column)
     starts = {start: [column] if column else None}
     graph = history.graph(at)
     walked = walk(graph, starts, direction, depth=depth, limit=limit, by_name=True)
-    notes = _column_notes(history, start, column, walked) if column else []
+    notes = column_notes(history, start, column, walked) if column else []
     notes += sorted(graph.misnamed)
     if walked.truncated:
         notes.append("The walk was cut short, and there is more. Raise the depth or the limit.")
@@ -259,7 +259,12 @@ def _contacts(described: list[Profile]) -> dict[str, Contact]:
     return {owner.name: Contact(owner.name, owner.email, owner.slack) for it in distinct for owner in it.owners}
 
 
-def _column_notes(history: History, start: Dataset, column: str, walked: Walk) -> list[str]:
+def typed_column(typed: str | None) -> str | None:
+    return (typed or "").strip().strip('"`') or None
+
+
+def column_notes(history: History, start: Dataset, column: str, walked: Walk) -> list[str]:
+    """What a walk from this column cannot prove. Raises RunlinkError if the dataset has no such column."""
     notes = []
     # A mistyped column must not pass for one that nothing uses.
     if not any(step.edge.source == start and step.columns and not step.gap for step in walked.steps):

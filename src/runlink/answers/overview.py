@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import msgspec
 
+from runlink.answers.explain.model import Column
+from runlink.answers.explain.question import columns_of
 from runlink.answers.neighbourhood import Neighbourhood, neighbourhood
 from runlink.answers.run_report import code_of
 from runlink.answers.trends import Trend, trends
 from runlink.catalog.model import Sla
-from runlink.catalog.profiles import Profile
-from runlink.core.names import Dataset
 from runlink.lineage.audience import Affected, described
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles
@@ -21,17 +21,9 @@ from runlink.quality.conditions import Condition
 from runlink.quality.schema_change import schema_change
 from runlink.quality.status import Version, Viewer, describe
 from runlink.quality.taint.states import Tracer
-from runlink.store.reads.facets import schema_fields, text
 
 LISTED_VERSIONS = 10
 PLOTTED_VERSIONS = 90
-
-
-class Column(msgspec.Struct):
-    name: str
-    type: str | None
-    description: str | None
-    pii: bool
 
 
 class Entry(msgspec.Struct):
@@ -95,27 +87,12 @@ def overview(history: History, dataset: str, column: str | None = None, opened: 
         retired=profile.retired,
         condition=condition,
         graph=graph,
-        columns=_columns(history, name, profile),
+        columns=columns_of(history, name, profile),
         entries=entries,
         reshapings=[Reshaping(at, str(change)) for at, change in changes if change][::-1],
         trends=trends(history, name, list(filter(None, map(viewer.version, reversed(plotted))))),
         commit_urls=_commit_urls(history, [*(entry.version for entry in entries), condition.status.version]),
     )
-
-
-def _columns(history: History, name: Dataset, profile: Profile) -> list[Column]:
-    """Those of its schema, then any that only its column lineage names."""
-    schema = history.facets.of_datasets([name], ["schema"]).get(name, {}).get("schema")
-    fields = {field["name"].lower(): field for field in schema_fields(schema)}
-    graph = history.graph()
-    for lineage in graph.column_indexes({e.lineage_key for e in graph.edges_into([name]) if e.lineage_key}).values():
-        for column in lineage.fields:
-            fields.setdefault(column.lower(), {"name": column})
-    pii = {column.lower() for column in profile.pii}
-    return [
-        Column(field["name"], text(field, "type"), text(field, "description"), bool(pii & {key, "*"}))
-        for key, field in fields.items()
-    ]
 
 
 def _commit_urls(history: History, versions: Iterable[Version | None]) -> dict[str, str]:

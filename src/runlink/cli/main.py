@@ -14,6 +14,8 @@ from runlink.core.version import __version__
 
 # Command: (module in `commands`, help panel). The module has a Click command of that name.
 COMMANDS = {
+    "search": ("explain", "Look"),
+    "explain": ("explain", "Look"),
     "runs": ("runs", "Look"),
     "show": ("runs", "Look"),
     "impact": ("impact", "Before a change"),
@@ -31,6 +33,7 @@ COMMANDS = {
     "prune": ("events", "Operate"),
     "send": ("send", "Operate"),
     "serve": ("serve", "Operate"),
+    "mcp": ("mcp", "Operate"),
     "doctor": ("doctor", "Operate"),
 }
 

@@ -1,13 +1,17 @@
 """Times, durations, counts and checks, in the words that every answer uses."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 
 _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+_FILE_TYPE = re.compile(
+    r"\.(avro|csv|json|jsonl|ndjson|orc|parquet|tsv|txt|xlsx?|xml|zip)(\.(gz|zst|bz2))?$", re.IGNORECASE
+)
 _UNITS = (("days", 86_400, 2), ("h", 3600, 2), ("min", 60, 2), ("s", 1, 0))
 
 
@@ -29,9 +33,26 @@ def span(length: timedelta) -> str:
 
 
 def short(dataset: Dataset | str) -> str:
-    """A table's own name, or a file's whole path."""
-    name = dataset if isinstance(dataset, str) else dataset.name
-    return name if "/" in name else name.rpartition(".")[2] or name
+    """A table's own name, or a file's. Where an answer names several datasets, use `short_names`."""
+    return _endings(dataset if isinstance(dataset, Dataset) else Dataset("", dataset))[0]
+
+
+def short_names(datasets: Iterable[Dataset]) -> dict[Dataset, str]:
+    """The shortest ending of each name that none of the others has: `raw.orders` beside `shop.orders`."""
+    endings = {dataset: _endings(dataset) for dataset in datasets}
+    uses = Counter(ending for own in endings.values() for ending in {it.lower() for it in own})
+    return {name: next((it for it in own if uses[it.lower()] == 1), own[-1]) for name, own in endings.items()}
+
+
+def _endings(dataset: Dataset) -> list[str]:
+    """Shortest first, up to NAMESPACE#NAME."""
+    name = dataset.name
+    if "/" in name:
+        return [name, str(dataset)]
+    parts = name.split(".")
+    least = 1 + found[0].count(".") if (found := _FILE_TYPE.search(name)) else 1
+    endings = (".".join(parts[start:]) for start in reversed(range(len(parts) - least + 1)))
+    return [*filter(None, endings), str(dataset)]
 
 
 def listing(items: Sequence[str], most: int = 3) -> str:

@@ -20,6 +20,7 @@ from runlink.dbt.origin import Origin
 from runlink.dbt.outcomes import ending, message_of
 from runlink.dbt.project import CONSUMERS, Columns, Project
 from runlink.dbt.secrets import Secrets
+from runlink.dbt.semantic_layer import SemanticLayer
 
 _MOMENT = timedelta(milliseconds=1)
 
@@ -48,6 +49,7 @@ class Events:
         self._origin = origin
         self._command = command
         self._columns = current_columns
+        self.semantic_layer = SemanticLayer(project)
         self._secrets = secrets
         self._metadata = project.manifest.metadata
         self._shared_facets = facets.environment(environment) | facets.engine("dbt", self._metadata.dbt_version or "")
@@ -103,6 +105,7 @@ class Events:
         return [opening, run.closed(end, *_verdict(checks), wrote=False)]
 
     def declaration(self, node: Node, traced: ModelLineage | None) -> Json:
+        traced = traced or self.semantic_layer.lineage(node)
         at, dataset, about = self._metadata.generated_at, self._project.dataset(node), self._about(node, traced)
         if node.kind == "source":
             return dataset_event(dataset, at, about)
@@ -138,7 +141,7 @@ class Events:
 
     def _definition(self, node: Node) -> Json:
         owners = facets.job_owners(owner["name"] for owner in self._project.owners(node))
-        if not (sql := self._secrets.sql(node, node.sql)):
+        if not (sql := self._secrets.sql(node, node.sql or self.semantic_layer.sql(node))):
             return owners
         return owners | facets.standard("SQLJobFacet", query=without_credentials(sql), dialect=self._project.dialect)
 

@@ -175,7 +175,8 @@ class Recorder:
         """What a declaration says, and to whom. A new commit alone is no news."""
         datasets = [self.project.dataset(each) for each in (node, *self.project.parents(node))]
         about = dataset_facets(self.project, node, None)
-        return datasets, about, self._settings.namespace, self._settings.store, self._settings.transport
+        defined = self.events.semantic_layer.sql(node)
+        return datasets, about, defined, self._settings.namespace, self._settings.store, self._settings.transport
 
     def _compiled_file(self, node: Node) -> str | None:
         """dbt saves each node's SQL before running it, but the manifest with all of it only at the very end."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
@@ -27,9 +28,7 @@ def datasets_named(connection: Connection, words: Sequence[str], limit: int) -> 
 
 
 def jobs_named(connection: Connection, words: Sequence[str], limit: int) -> list[Job]:
-    # SQLite's LIKE ignores letter case already, and lowering each name would double the scan.
-    name = jobs.c.name if connection.dialect.name == "sqlite" else sa.func.lower(jobs.c.name)
-    holds = [name.contains(word, autoescape=True) for word in words]
+    holds = [_job_name(connection).contains(word, autoescape=True) for word in words]
     best = sa.func.length(jobs.c.name), jobs.c.name, jobs.c.namespace
     statement = sa.select(jobs.c.namespace, jobs.c.name).where(*holds).order_by(*best).limit(limit)
     return Visibility(connection).named(map(Job._make, connection.execute(statement)))
@@ -39,9 +38,24 @@ def jobs_of_keys(connection: Connection, keys: Sequence[int]) -> list[Job]:
     return sorted(Visibility(connection).named(map(Job._make, rows_for(connection, _JOBS, keys))))
 
 
-def holders_of(connection: Connection, text: str, limit: int) -> dict[str, list[int]]:
-    """By facet name, the keys of the datasets and jobs whose newest such facet holds the text."""
-    holds = terms.c.words.contains(text, autoescape=True)
+def texts_holding(connection: Connection, piece: str, limit: int) -> list[str]:
+    """Some names of datasets and jobs, and words of facets, that hold this piece of text."""
+    statements = (
+        sa.select(datasets.c.name).where(datasets.c.ending.contains(ending(piece), autoescape=True)),
+        sa.select(jobs.c.name).where(_job_name(connection).contains(piece, autoescape=True)),
+        sa.select(terms.c.words).where(terms.c.words.contains(piece, autoescape=True)),
+    )
+    return [said for statement in statements for said in connection.execute(statement.limit(limit)).scalars()]
+
+
+def _job_name(connection: Connection) -> Any:
+    """SQLite's LIKE ignores letter case already, and lowering each name would double the scan."""
+    return jobs.c.name if connection.dialect.name == "sqlite" else sa.func.lower(jobs.c.name)
+
+
+def holders_of(connection: Connection, words: Sequence[str], limit: int) -> dict[str, list[int]]:
+    """By facet name, the keys of the datasets and jobs whose newest such facet holds every word."""
+    holds = sa.and_(*(terms.c.words.contains(word, autoescape=True) for word in words))
     found: Sequence[int] = connection.execute(sa.select(terms.c.facet_id).where(holds).limit(limit)).scalars().all()
     holders: dict[str, list[int]] = {}
     for key, facet in rows_for(connection, _HOLDERS.limit(limit), found):

@@ -1,0 +1,219 @@
+"""Semantic models, metrics and saved queries as SQL, so that they are traced, compared and explained as models are.
+
+The SQL says how a value is calculated. It is not what MetricFlow runs, which depends on each request.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from runlink.core.columns import ColumnLineage
+from runlink.dbt.artifacts import Node
+from runlink.dbt.column_lineage import ModelLineage, cache_path, column_inputs
+from runlink.dbt.project import Project
+from runlink.sql.cache import TraceCache
+from runlink.sql.traces import Schema
+
+_Json = dict[str, Any]
+_BACKTICKS = ("bigquery", "databricks", "hive", "mysql", "spark")
+_AGGREGATES = {"average": "avg({})", "count_distinct": "count(distinct {})", "sum_boolean": "sum(cast({} as int))"}
+_REFERENCE = re.compile(
+    r"""(?:\{\{\s*)?\b(Dimension|TimeDimension|Entity|Metric)\(\s*(?:name\s*=\s*)?['"](\w+)['"][^{}]*(?:\}\})?"""
+)
+_OWN_TIME = "metric_time"
+
+
+class Definition(NamedTuple):
+    sql: str
+    tables: dict[str, Node]
+    """What the SQL reads, by the last two parts of each name, in lower case."""
+
+
+class _Query:
+    def __init__(self, tables: Iterable[Node] = ()) -> None:
+        self.tables = {_name(node): node for node in tables}
+        self.joins: dict[str, None] = {}
+
+
+class SemanticLayer:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._quote = "`" if project.dialect in _BACKTICKS else '"'
+
+    def definition(self, node: Node) -> Definition | None:
+        """None for what cannot be put this way, such as a conversion metric. A walk then goes on by table."""
+        write = {"semantic_model": self._model, "metric": self._metric, "saved_query": self._saved_query}.get(node.kind)
+        query = _Query(self._project.parents(node) if write else ())
+        try:
+            sql = write(node, query) if write else None
+        except (AttributeError, LookupError, TypeError, ValueError):  # Each version of dbt has other shapes.
+            return None
+        return Definition(sql, query.tables) if sql else None
+
+    def sql(self, node: Node) -> str | None:
+        return defined.sql if (defined := self.definition(node)) else None
+
+    def lineage(self, node: Node) -> ModelLineage | None:
+        if not (defined := self.definition(node)):
+            return None
+        with TraceCache(cache_path()) as cache:
+            trace = cache.trace(defined.sql, self._project.dialect, lambda _: Schema())
+        nodes = [defined.tables.get(".".join(name[-2:]).lower()) for name in trace.tables]
+        tables = [self._project.dataset(it) for it in nodes if it]
+        if trace.problem or len(tables) < len(nodes):
+            return None
+        fields = {column.name.lower(): column_inputs(column.inputs, tables) for column in trace.columns}
+        unknown = [column.name.lower() for column in trace.columns if column.unknown or trace.rows.unknown]
+        lineage = ColumnLineage(fields, column_inputs(trace.rows.inputs, tables), unknown)
+        return ModelLineage(dict.fromkeys(fields), lineage, tables)
+
+    def _model(self, node: Node, query: _Query) -> str:
+        (model,) = query.tables.values()
+        elements = {it["name"]: it.get("expr") or it["name"] for it in _elements(node)}
+        for metric in self._of_kind("metric"):  # Since dbt 1.12 a simple metric is its own measure.
+            if self._own_aggregation(metric).get("semantic_model") == node.name:
+                expression = metric.type_params.get("expr") or self._own_aggregation(metric).get("expr")
+                elements.setdefault(metric.name, expression or metric.name)
+        columns = ",\n  ".join(f"{expression} as {self._quoted(name)}" for name, expression in elements.items())
+        return f"select\n  {columns}\nfrom {'.'.join(map(self._quoted, self._project.parts(model)))}"
+
+    def _metric(self, node: Node, query: _Query) -> str | None:
+        params = node.type_params
+        if node.type in ("simple", "cumulative") and (params.get("measure") or self._own_aggregation(node)):
+            return self._aggregated(node, query)
+        inputs = {"ratio": [params.get("numerator"), params.get("denominator")], "derived": params.get("metrics")}
+        cumulated = (params.get("cumulative_type_params") or {}).get("metric")
+        if not (metrics := [cumulated] if node.type == "cumulative" and cumulated else inputs.get(node.type or "")):
+            return None
+        sources, values = {}, {}
+        for place, used in enumerate(metrics):
+            offset = _period(used.get("offset_window")) or used.get("offset_to_grain")
+            alias = self._quoted(used["name"] + (f"_{offset}_earlier".replace(" ", "_") if offset else ""))
+            sources[f"metric.{self._quoted(used['name'])} as {alias}"] = None
+            value = f"{alias}.{self._quoted(used['name'])}"
+            if kept := self._conditions(query, used.get("filter")):
+                value = f"case when {kept} then {value} end"
+            values[(used.get("alias") or used["name"]) if node.type == "derived" else f"input{place}"] = value
+        expression = {"ratio": "input0 / nullif(input1, 0)", "derived": params.get("expr")}.get(node.type or "")
+        expression = re.sub(
+            r"\w+", lambda word: values.get(word[0], word[0]), expression or _cumulative(node, "input0")
+        )
+        return self._select({node.name: expression}, " cross join ".join(sources), query, node.filter)
+
+    def _aggregated(self, node: Node, query: _Query) -> str:
+        used = node.type_params.get("measure") or {"name": node.name}
+        model = next(it for it in query.tables.values() if it.kind == "semantic_model")
+        measure = self._own_aggregation(node) or next(it for it in model.measures if it["name"] == used["name"])
+        value = _AGGREGATES.get(measure["agg"], f"{measure['agg']}({{}})").format(self._column(model, used["name"]))
+        if (percentile := (measure.get("agg_params") or {}).get("percentile")) is not None:
+            value = f"percentile_cont({percentile}) within group (order by {self._column(model, used['name'])})"
+        if (fill := used.get("fill_nulls_with", node.type_params.get("fill_nulls_with"))) is not None:
+            value = f"coalesce({value}, {fill})"
+        time = measure.get("agg_time_dimension") or (model.defaults or {}).get("agg_time_dimension")
+        window = measure.get("non_additive_dimension") or {}
+        groups = [self._column(model, name) for name in (time, *(window.get("window_groupings") or ())) if name]
+        picked = self._column(model, window["name"]) if window else None
+        last = (
+            {"where_filters": [{"where_sql_template": f"{picked} = {window['window_choice']}_of_period({picked})"}]}
+            if picked
+            else None
+        )
+        value = _cumulative(node, value) if node.type == "cumulative" else value
+        sql = self._select({node.name: value}, self._table(model), query, node.filter, used.get("filter"), last)
+        return sql + (f"\ngroup by {', '.join(groups)}" if groups else "")
+
+    def _saved_query(self, node: Node, query: _Query) -> str:
+        params = node.query_params
+        columns = {name: f"{self._quoted(name)}.{self._quoted(name)}" for name in params["metrics"]}
+        groups = [self._resolved(text, query) for text in params.get("group_by") or () if _OWN_TIME not in text]
+        sources = " cross join ".join(f"metric.{self._quoted(name)}" for name in columns)
+        sql = self._select(columns, sources, query, params.get("where"))
+        return sql + (f"\ngroup by {', '.join(groups)}" if groups else "")
+
+    def _select(self, columns: dict[str, str], source: str, query: _Query, *filters: _Json | None) -> str:
+        kept = self._conditions(query, *filters)
+        listed = ",\n  ".join(f"{value} as {self._quoted(name)}" for name, value in columns.items())
+        return "\n".join([f"select\n  {listed}", f"from {source}", *query.joins, *([f"where {kept}"] if kept else [])])
+
+    def _conditions(self, query: _Query, *filters: _Json | None) -> str:
+        texts = [it["where_sql_template"].strip() for given in filters if given for it in given["where_filters"]]
+        return " and ".join(("({})" if len(texts) > 1 else "{}").format(self._resolved(it, query)) for it in texts)
+
+    def _resolved(self, text: str, query: _Query) -> str:
+        return _REFERENCE.sub(lambda found: self._reference(found[1], found[2], query), text)
+
+    def _reference(self, kind: str, path: str, query: _Query) -> str:
+        """The column behind `Dimension('customer__region')`. Another semantic model is joined in for it."""
+        own = [it for it in query.tables.values() if it.kind == "semantic_model"][:1]
+        if kind == "Metric":
+            owner, name, key = next(it for it in self._of_kind("metric") if it.name == path), path, None
+        elif path.startswith(_OWN_TIME):
+            return "'metric time'"  # Each metric already depends on its own time.
+        else:
+            owner, name, key = next(self._suppliers(path.split("__"), own), None) or {}[path]
+        if _name(owner) not in query.tables:
+            query.tables[_name(owner)] = owner
+            keys = [self._column(it, key) for it in (*own, owner) if key in _names(it)]
+            how = f"on {' = '.join(keys)}" if len(keys) == 2 else f"on {keys[0]} is not null" if keys else "on true"
+            query.joins[f"left join {self._table(owner)} {how}"] = None
+        return self._column(owner, name)
+
+    def _suppliers(self, path: list[str], first: list[Node]) -> Iterator[tuple[Node, str, str]]:
+        """Each semantic model that has the path's element, with its name and the entity that leads there."""
+        pairs = list(pairwise(path))[::-1] or [(path[0], path[0])]
+        for entity, name in pairs:
+            for model in (*first, *self._of_kind("semantic_model")):
+                keys = {it["name"] for it in model.entities or () if it.get("type") != "foreign" or model in first}
+                if name in _names(model) and entity in (*keys, model.primary_entity):
+                    yield model, name, entity
+
+    def _own_aggregation(self, metric: Node) -> _Json:
+        return (metric.type_params or {}).get("metric_aggregation_params") or {}
+
+    def _of_kind(self, kind: str) -> list[Node]:
+        return self._by_kind.get(kind, [])
+
+    @cached_property
+    def _by_kind(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in self._project.nodes.values():
+            found.setdefault(node.kind, []).append(node)
+        return found
+
+    def _table(self, node: Node) -> str:
+        return f"{node.kind}.{self._quoted(node.name)}"
+
+    def _column(self, node: Node, name: str | None) -> str:
+        return f"{self._quoted(node.name)}.{self._quoted(name or '')}"
+
+    def _quoted(self, name: str) -> str:
+        return self._quote + name.replace(self._quote, self._quote * 2) + self._quote
+
+
+def _name(node: Node) -> str:
+    name = (
+        f"{node.schema}.{node.identifier or node.alias or node.name}" if node.is_table else f"{node.kind}.{node.name}"
+    )
+    return name.lower()
+
+
+def _elements(model: Node) -> list[_Json]:
+    return [*(model.entities or ()), *(model.dimensions or ()), *(model.measures or ())]
+
+
+def _names(model: Node) -> set[str]:
+    return {element["name"] for element in _elements(model)}
+
+
+def _period(window: _Json | None) -> str | None:
+    return f"{window['count']} {window['granularity']}" if window else None
+
+
+def _cumulative(metric: Node, value: str) -> str:
+    params = metric.type_params | {
+        k: v for k, v in (metric.type_params.get("cumulative_type_params") or {}).items() if v
+    }
+    grain = params.get("grain_to_date")
+    return f"cumulative({value}, '{_period(params.get('window')) or (f'{grain} to date' if grain else 'all time')}')"

@@ -1,0 +1,1 @@
+"""Runlink's questions as tools for coding agents, over the Model Context Protocol."""
