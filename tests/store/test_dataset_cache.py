@@ -217,7 +217,14 @@ def test_server_makes_the_cache_entries_that_it_finds_outdated_and_those_of_post
 def test_store_from_before_cache_entries_answers_the_same_at_once_and_when_they_are_made(store):
     expected = walks(busy_story(1).save(store))
     with store.writing() as connection:
-        tables.dataset_cache.drop(connection)
+        for added in (tables.dataset_cache, tables.scratch, tables.drops, tables.node_lists, tables.nodes):
+            added.drop(connection)
+        tables.part_rules.drop(connection)
+        connection.exec_driver_sql("DROP INDEX runlink_writes_traced")
+        connection.exec_driver_sql("DROP INDEX runlink_writes_time")
+        for column in ("keeps_rows", "sql_id"):
+            connection.exec_driver_sql(f"ALTER TABLE runlink_writes DROP COLUMN {column}")
+        connection.exec_driver_sql("CREATE INDEX runlink_writes_time ON runlink_writes (dataset_id, written, at)")
         connection.execute(tables.version.update().values(version_num="0001"))
     with Store(store._url.render_as_string(hide_password=False)) as upgraded:
         assert (outdated(upgraded), walks(upgraded)) == (len(NAMES), expected)

@@ -29,11 +29,14 @@ class Output(msgspec.Struct):
     namespace: str
     name: str
     row_count: int | None = None
+    parts: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """The partitions, shards or files, if it was not the whole dataset."""
 
 
 class Input(msgspec.Struct):
     namespace: str
     name: str
+    parts: list[str] | msgspec.UnsetType = msgspec.UNSET
 
 
 class CheckedDataset(msgspec.Struct):
@@ -87,7 +90,7 @@ def show(history: History, run_id: str) -> RunTree:
 
 
 def _node(run: Run, detail: RunDetail) -> RunTree:
-    facets = detail.run_facets
+    facets, parts = detail.run_facets, detail.parts
     airflow = facets.get("runlink_airflow", {})
     code = detail.job_facets.get("sourceCodeLocation")
     error = text(facets.get("errorMessage"), "message") if run.outcome == "failed" else None
@@ -97,8 +100,8 @@ def _node(run: Run, detail: RunDetail) -> RunTree:
         try_number=_count(airflow.get("tryNumber")),
         map_index=_count(airflow.get("mapIndex")),
         repository=text(code, "repoUrl") or text(code, "url"),
-        inputs=[Input(*name) for name in detail.inputs],
-        outputs=[Output(*name, rows) for name, rows in detail.outputs.items()],
+        inputs=[Input(*name, parts.get((name, False), msgspec.UNSET)) for name in detail.inputs],
+        outputs=[Output(*name, rows, parts.get((name, True), msgspec.UNSET)) for name, rows in detail.outputs.items()],
         checked=[CheckedDataset(*name, checks) for name, checks in detail.checks.items()],
         other_checks=_other_checks(detail) if "test" in facets else [],
         links=links_of(facets),

@@ -11,6 +11,7 @@ import msgspec
 from runlink.catalog.aliases import Aliases
 from runlink.catalog.patterns import Pattern, PatternIndex
 from runlink.core.names import Dataset
+from runlink.store.parts import PartRule
 
 NAMESPACE = "catalog"
 """Of assets and manual steps that have no namespace of their own."""
@@ -92,6 +93,7 @@ class Catalog:
         links: Sequence[Link] = (),
         assets: Iterable[Dataset] = (),
         aliases: Aliases | None = None,
+        parts: Sequence[PartRule] = (),
     ) -> None:
         self.owners = {owner.name.lower(): owner for owner in owners}
         self.rules = sorted(rules, key=lambda rule: rule.pattern.specificity)
@@ -100,6 +102,7 @@ class Catalog:
         self.assets = frozenset(assets)
         """Datasets that exist because the catalog says so."""
         self.aliases = aliases
+        self.parts = list(parts)
         self.links_from = PatternIndex((link.source, position) for position, link in enumerate(links))
         self.links_into = PatternIndex((link.target, position) for position, link in enumerate(links))
         self.retirements = PatternIndex((rule.pattern, rule.retired) for rule in self.rules if rule.retired)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from runlink.core.names import Dataset, dataset
+from runlink.warehouses.parts import whole_of
 
 _T = TypeVar("_T")
 _PART_START = re.compile(r"(?<=[./:])|(?=/)")
@@ -34,9 +35,11 @@ class Pattern:
         if not exactly and "*" in (self._namespace or ""):  # A default port must not be added to a wildcard.
             self._namespace = text.partition("#")[0].lower()
         self.is_wild = not exactly and "*" in text
-        self.pieces = self.name.split("*") if self.is_wild else [self.name]
+        self._folder = _partitioned_folder(self.name) if self.is_wild else None
+        self.pieces = [self._folder, ""] if self._folder else self.name.split("*") if self.is_wild else [self.name]
         self.longest_piece = max(self.pieces, key=len)
-        self.whole_parts = [part for part in _parts(self.name) if part and not (self.is_wild and "*" in part)]
+        parts = _parts(self._folder or self.name)
+        self.whole_parts = [part for part in parts if part and not (self.is_wild and "*" in part)]
         """Each is a part of every name that it matches."""
         if self.is_wild:
             self.dataset = None
@@ -50,7 +53,8 @@ class Pattern:
 
     @property
     def specificity(self) -> tuple[bool, int, int]:
-        return not self.is_wild, sum(map(len, self.pieces)), len((self._namespace or "").replace("*", ""))
+        length = len(self.name.replace("*", "") if self.is_wild else self.name)
+        return not self.is_wild, length, len((self._namespace or "").replace("*", ""))
 
     def matches(self, candidate: Dataset) -> bool:
         namespace, name = candidate.namespace.lower(), candidate.name.lower()
@@ -67,7 +71,8 @@ class Pattern:
     @cached_property
     def _name_regex(self) -> re.Pattern[str]:
         anywhere = self._namespace is None and self.pieces[0]
-        return re.compile((f"(?:^|{_PART_START.pattern})" if anywhere else "^") + _translate(self.name))
+        either = "|".join(map(_translate, filter(None, (self.name, self._folder))))
+        return re.compile((f"(?:^|{_PART_START.pattern})" if anywhere else "^") + f"(?:{either})")
 
 
 class PatternIndex(Generic[_T]):
@@ -101,6 +106,13 @@ class PatternIndex(Generic[_T]):
                 if piece in lower and self._entries[position][0].matches(name):
                     found.add(position)
         return tuple([self._entries[position][1] for position in sorted(found)]) if found else ()
+
+
+def _partitioned_folder(pattern: str) -> str | None:
+    """For a pattern of all a folder's parts, such as `pets/day=*`, that folder, which is their dataset."""
+    whole = whole_of("file", pattern)
+    is_folder = isinstance(whole, str) and "*" not in whole and pattern.startswith(f"{whole}/")
+    return str(whole) if is_folder and not re.search(r"\d", pattern.removeprefix(str(whole))) else None
 
 
 def _parts(name: str) -> list[str]:

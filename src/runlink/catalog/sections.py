@@ -12,10 +12,11 @@ from runlink.catalog.patterns import Pattern, qualified
 from runlink.catalog.plan import read_plans
 from runlink.core.names import Dataset, dataset
 from runlink.core.near_names import choices
+from runlink.store.parts import PartRule
 
 MAX_PATTERN_LENGTH = 1000
 
-_SECTIONS = ("owners", "datasets", "assets", "edges", "aliases", "tracking_plans")
+_SECTIONS = ("owners", "datasets", "assets", "edges", "aliases", "parts", "tracking_plans")
 _SYNONYMS = {"owners": "owner", "description": "definition", "type": "kind", "column": "columns"}
 _PROPERTIES: dict[str, Callable[[Node], Any]] = {
     "owner": Node.words,
@@ -46,7 +47,8 @@ class Sections:
         assets = [rule for asset_rules, _ in described for rule in asset_rules]
         links += [link for _, asset_links in described for link in asset_links]
         names = [rule.pattern.dataset for rule in assets if rule.pattern.dataset]
-        return Catalog(owners, assets + rules, links, names, _aliases(self._sections["aliases"].items()))
+        parts = [rule for entry in self._sections["parts"].items() for rule in _parts(entry)]
+        return Catalog(owners, assets + rules, links, names, _aliases(self._sections["aliases"].items()), parts)
 
 
 def _rules(entry: Node) -> list[Rule]:
@@ -135,10 +137,24 @@ def _aliases(entries: list[Node]) -> Aliases | None:
     return Aliases(names, namespaces) if names or namespaces else None
 
 
+def _parts(entry: Node) -> list[PartRule]:
+    fields = entry.fields(("match", "of", "scratch", "separate"))
+    if fields.keys() == {"match", "of"}:
+        return [PartRule(_full_pattern(it), "part", *_full_name(fields["of"])) for it in fields["match"].items()]
+    if fields.keys() in ({"scratch"}, {"separate"}):
+        return [PartRule(_full_pattern(it), kind) for kind, node in fields.items() for it in node.items()]
+    raise entry.error("an entry of `parts` has `match` and `of`, or `scratch`, or `separate`.")
+
+
+def _full_pattern(node: Node) -> str:
+    name, text = _full_name(node), _pattern(node).text
+    return text if "*" in name.namespace else str(name)  # A default port must not be added to a wildcard.
+
+
 def _full_name(node: Node) -> Dataset:
     name = qualified(node.text())
     if name is None:
-        raise node.error("an alias needs the whole NAMESPACE#NAME, like postgres://db:5432#shop.public.orders.")
+        raise node.error("this needs the whole NAMESPACE#NAME, like postgres://db:5432#shop.public.orders.")
     return name
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import msgspec
 
 from runlink.store import facet_models
-from runlink.store.batch import DECLARATION, Batch
+from runlink.store.batch import DECLARATION, Batch, Filed
 from runlink.store.decode import MAX_JOB_NAME, DatasetEntry, Event, Facets, JobEntry, decode
 from runlink.store.keys import Job, codecs, digest, stamp_of
-from runlink.store.run_state import CHECKED, ENDINGS, READ, Observation, RunState, keep_newest
+from runlink.store.parts import Parts
+from runlink.store.run_state import CHECKED, ENDINGS, READ, Observation, Part, RunState, keep_newest
 
 _CLOSING = {"COMPLETE": "written", "FAIL": "failed", "ABORT": "aborted"}
 _METRICS = {"dataQualityMetrics", "dataQuality"}
@@ -18,9 +19,9 @@ _OF_A_WRITE = ("schema", "columnLineage", "runlink_untraced")
 _NO_FACETS: Facets = {}
 
 
-def fold_stored(bodies: Iterable[bytes]) -> Batch:
+def fold_stored(bodies: Iterable[bytes], parts: Parts) -> Batch:
     """What these rows of the events table say."""
-    batch = Batch()
+    batch = Batch(parts)
     for body in bodies:
         fold(batch, decode(codecs.decompress(body)))
     return batch
@@ -33,7 +34,7 @@ def fold(batch: Batch, event: Event) -> None:
     batch.events[at, key] = (at, key, run_id, codecs.compress(body))
     state = batch.runs.get(run_id) or batch.runs.setdefault(run_id, RunState())
     state.first_at, state.last_at = min(state.first_at, at), max(state.last_at, at)
-    reader = _EventReader(batch, state, at, kind)
+    reader = _EventReader(batch, state, at, kind, is_declaration=not frame.run)
     if frame.run:
         reader.add_run(frame.run.facets or _NO_FACETS)
     if frame.job:
@@ -47,9 +48,10 @@ def fold(batch: Batch, event: Event) -> None:
 
 
 class _EventReader:
-    __slots__ = ("_at", "_batch", "_kind", "_stamp", "_state")
+    __slots__ = ("_at", "_batch", "_is_declaration", "_kind", "_stamp", "_state")
 
-    def __init__(self, batch: Batch, state: RunState, at: int, kind: str) -> None:
+    def __init__(self, batch: Batch, state: RunState, at: int, kind: str, *, is_declaration: bool) -> None:
+        self._is_declaration = is_declaration
         self._batch = batch
         self._state = state
         self._at = at
@@ -87,35 +89,54 @@ class _EventReader:
                 keep_newest(state.facts, "dag", (0, entry.name))
         if lineage := meaning(ids.get("lineage"), facet_models.JobLineage):
             self._add_job_lineage(lineage)
+        if listed := meaning(ids.get("runlink_project"), facet_models.NodeList):
+            self._batch.list_nodes(key, listed.nodes, self._at)
 
     def add_input(self, entry: DatasetEntry) -> None:
-        key, ids = self._add_dataset(entry)
+        filed = self._file(entry.namespace, entry.name, written=False)
+        if filed.is_scratch:
+            return
+        key, ids = filed.key, self._add_facets(filed, entry)
         only_read = _FIGURES in ids or _QUALITY.isdisjoint(ids)
         self._use(key, READ if only_read else CHECKED if self._kind == "OTHER" else READ | CHECKED)
 
     def add_output(self, entry: DatasetEntry) -> None:
-        self._add_write(*self._add_dataset(entry))
+        if not self._removes_part(entry):
+            filed = self._file(entry.namespace, entry.name, written=True)
+            if not filed.is_scratch:
+                self._add_write(filed, self._add_facets(filed, entry))
 
     def add_dataset_event(self, entry: DatasetEntry) -> None:
-        key, ids = self._add_dataset(entry)
+        filed = self._batch.dataset(entry.namespace, entry.name, self._at)
+        if filed.is_scratch or self._removes_part(entry):
+            return
+        ids = self._add_facets(filed, entry)
         change = self._batch.meaning(ids.get("lifecycleStateChange"), facet_models.Lifecycle)
         if "lineage" in ids or (change and change.lifecycle_state_change in ("DROP", "RENAME")):
-            _, namespace, name, _ = self._batch.datasets[key]
+            _, namespace, name, _ = self._batch.datasets[filed.key]
             self.add_job(JobEntry(namespace, name[-MAX_JOB_NAME:]))  # An edge needs a job.
-            self._add_write(key, ids)
+            self._add_write(filed, ids)
 
-    def _add_dataset(self, entry: DatasetEntry) -> tuple[int, dict[str, int]]:
-        batch = self._batch
-        key, ids = batch.dataset(entry.namespace, entry.name, self._at), {}
+    def _removes_part(self, entry: DatasetEntry) -> bool:
+        """Dropping an old partition neither drops its table nor brings it new data."""
+        change = facet_models.read((entry.facets or _NO_FACETS).get("lifecycleStateChange"), facet_models.Lifecycle)
+        is_drop = change is not None and change.lifecycle_state_change == "DROP"
+        return is_drop and self._batch.dataset(entry.namespace, entry.name, self._at).part is not None
+
+    def _add_facets(self, filed: Filed, entry: DatasetEntry) -> dict[str, int]:
+        batch, key, ids = self._batch, filed.key, {}
         seen_at = None if self._kind in _CLOSING else self._at
         groups = entry.facets, entry.input_facets, entry.output_facets
         for facets in groups:
             for name, raw in facets.items() if facets else ():
+                if self._is_declaration and name in ("schema", "columnLineage") and _is_empty(raw):
+                    continue  # It must not replace one that says something.
                 ids[name] = facet_id = batch.facet(name, raw)
                 keep_newest(batch.latest, (key, name), (self._stamp, facet_id))
                 if name in _METRICS:
                     # Those of one partition cannot be compared with the whole table's, and Runlink's figures say more.
-                    if "subset" not in (facets or ()) and not any(_FIGURES in it for it in groups if it):
+                    is_whole = filed.part is None and "subset" not in (facets or ())
+                    if is_whole and not any(_FIGURES in it for it in groups if it):
                         self._state.observations.add(Observation(key, facet_id, "metrics", seen_at))
                 elif name in _QUALITY:
                     self._state.observations.add(Observation(key, facet_id, batch.worst_outcome(facet_id), seen_at))
@@ -125,11 +146,13 @@ class _EventReader:
                 elif name == "schema":
                     batch.schemas.add((key, self._at, facet_id))
                 elif name == "symlinks" and (symlinks := batch.meaning(facet_id, facet_models.Symlinks)):
-                    for other in {self._key(link.namespace, link.name) for link in symlinks.identifiers} - {key}:
+                    others = (batch.dataset(link.namespace, link.name, self._at) for link in symlinks.identifiers)
+                    for other in {it.key for it in others if not it.is_scratch} - {key}:
                         batch.link(key, other, self._at)
-        return key, ids
+        return ids
 
-    def _add_write(self, key: int, ids: dict[str, int]) -> None:
+    def _add_write(self, filed: Filed, ids: dict[str, int]) -> None:
+        key = filed.key
         details, meaning = self._state.outputs.setdefault(key, {}), self._batch.meaning
         if not ids:
             return
@@ -137,7 +160,7 @@ class _EventReader:
             if name in ids:
                 keep_newest(details, name, (self._stamp, ids[name]))
         if (counts := meaning(ids.get("outputStatistics"), facet_models.Statistics)) and counts.row_count is not None:
-            keep_newest(details, "rows", (self._stamp, counts.row_count))
+            keep_newest(details, f"rows {filed.part}" if filed.part else "rows", (self._stamp, counts.row_count))
         if (how := meaning(ids.get("runlink_write"), facet_models.WriteMode)) and how.keeps_rows:
             keep_newest(details, "keeps", (self._stamp, 1))
         if stated := meaning(ids.get("lineage"), facet_models.LineageEntry):
@@ -146,15 +169,17 @@ class _EventReader:
             keep_newest(details, "dropped", (self._stamp, int(change.lifecycle_state_change == "DROP")))
             # An edge, not a second name: the old name is often used again, as when tables are swapped.
             if change.lifecycle_state_change == "RENAME" and (old := change.previous_identifier):
-                keep_newest(self._state.stated_inputs, key, (self._stamp, (self._key(old.namespace, old.name),)))
+                keep_newest(self._state.stated_inputs, key, (self._stamp, self._read([(old.namespace, old.name)])))
 
     def _add_job_lineage(self, lineage: facet_models.JobLineage) -> None:
         for stated in lineage.entries:
             if stated.type == "DATASET" and stated.namespace and stated.name:
-                self._add_stated_lineage(self._key(stated.namespace, stated.name), stated)
-            else:
-                for source in self._stated_keys(stated):
-                    self._use(source, READ)
+                filed = self._file(stated.namespace, stated.name, written=True)
+                if not filed.is_scratch:
+                    self._add_stated_lineage(filed.key, stated)
+                    continue
+            for source in self._stated_keys(stated):
+                self._use(source, READ)
 
     def _add_stated_lineage(self, key: int, stated: facet_models.LineageEntry) -> None:
         details = self._state.outputs.setdefault(key, {})
@@ -166,14 +191,22 @@ class _EventReader:
 
     def _stated_keys(self, stated: facet_models.LineageEntry) -> tuple[int, ...]:
         sources = [*(stated.inputs or ()), *(source for field in stated.fields.values() for source in field.inputs)]
-        keys = {self._key(s.namespace, s.name) for s in sources if s.type == "DATASET" and s.namespace and s.name}
-        return tuple(sorted(keys))
+        return self._read((s.namespace, s.name) for s in sources if s.type == "DATASET" and s.namespace and s.name)
+
+    def _read(self, names: Iterable[tuple[str, str]]) -> tuple[int, ...]:
+        """The keys of those that are not scratch tables."""
+        return tuple(sorted({it.key for name in names if not (it := self._file(*name, written=False)).is_scratch}))
 
     def _use(self, key: int, use: int) -> None:
         self._state.inputs[key] = self._state.inputs.get(key, 0) | use
 
-    def _key(self, namespace: str, name: str) -> int:
-        return self._batch.dataset(namespace, name, self._at)
+    def _file(self, namespace: str, name: str, *, written: bool) -> Filed:
+        filed = self._batch.dataset(namespace, name, self._at)
+        if filed.part:
+            self._state.parts.add(Part(filed.key, written, filed.part))
+        elif filed.is_scratch and not self._is_declaration:
+            (self._state.scratch_written if written else self._state.scratch_read).add(filed.key)
+        return filed
 
     def _keep_facets(self, kept: dict[str, tuple[int, int]], facets: Facets) -> dict[str, int]:
         ids = {}
@@ -181,6 +214,10 @@ class _EventReader:
             ids[name] = facet_id = self._batch.facet(name, raw)
             keep_newest(kept, name, (self._stamp, facet_id))
         return ids
+
+
+def _is_empty(raw: msgspec.Raw) -> bool:
+    return facet_models.read(raw, facet_models.Fields) in (facet_models.Fields([]), facet_models.Fields({}))
 
 
 def _ending(kind: str, detail: facet_models.Ending | None) -> str:

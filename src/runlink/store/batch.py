@@ -1,6 +1,6 @@
 """What a batch of events says, gathered in memory so that each name and facet is worked out once."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -8,14 +8,25 @@ from runlink.core.checks import WORST_FIRST, read_checks
 from runlink.core.names import dataset
 from runlink.store import facet_models
 from runlink.store.keys import Job, dataset_key, digest, ending, job_key
+from runlink.store.parts import Parts
 from runlink.store.run_state import RunState
+from runlink.warehouses.parts import scratch_name
 
 DECLARATION = "declared:"
 """Starts the made-up run ID of a job or dataset event."""
 
 
+class Filed(NamedTuple):
+    """What a name in an event stands for."""
+
+    key: int
+    part: str | None = None
+    is_scratch: bool = False
+
+
 class Batch:
-    def __init__(self) -> None:
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
         self.events: dict[tuple[int, int], tuple[int, int, str | None, bytes]] = {}
         self.facets: dict[int, tuple[str, msgspec.Raw]] = {}
         self.jobs: dict[Job, int] = {}
@@ -25,17 +36,32 @@ class Batch:
         self.latest: dict[tuple[int, str], tuple[int, int]] = {}
         self.schemas: set[tuple[int, int, int]] = set()
         self.runs: dict[str, RunState] = {}
-        self._dataset_keys: dict[tuple[str, str], int] = {}
+        self.nodes: dict[tuple[int, str, int], int] = {}
+        self.node_lists: set[tuple[int, int]] = set()
+        self._filed: dict[tuple[str, str], Filed] = {}
         self._meanings: dict[tuple[int, type], Any] = {}
         self._worst_outcomes: dict[int, str] = {}
 
-    def dataset(self, namespace: str, name: str, at: int) -> int:
-        key = self._dataset_keys.get((namespace, name))
-        if key is None:
+    def dataset(self, namespace: str, name: str, at: int) -> Filed:
+        filed = self._filed.get((namespace, name))
+        if filed is None:
             named = dataset(namespace, name)
-            key = self._dataset_keys[namespace, name] = dataset_key(named)
-            self.datasets[key] = (key, *named, ending(named.name))
-        return self._see(key, at)
+            if whole := self.parts.whole(named):
+                filed = Filed(dataset_key(whole), None if whole == named else named.name)
+                self.datasets[filed.key] = (filed.key, *whole, ending(whole.name))
+            else:
+                filed = Filed(dataset_key(named._replace(name=scratch_name(*named))), is_scratch=True)
+            self._filed[namespace, name] = filed
+        if not filed.is_scratch:
+            self._see(filed.key, at)
+        return filed
+
+    def list_nodes(self, project_id: int, nodes: list[facet_models.Node], at: int) -> None:
+        self.node_lists.add((project_id, at))
+        for node in nodes:
+            if whole := self.parts.whole(dataset(node.namespace, node.name)):
+                key = project_id, node.job, dataset_key(whole)
+                self.nodes[key] = max(self.nodes.get(key, at), at)
 
     def job(self, job: Job, at: int) -> int:
         return self._see(self.jobs.get(job) or self.jobs.setdefault(job, job_key(job)), at)

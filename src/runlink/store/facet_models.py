@@ -23,6 +23,21 @@ class Identifier(_Shape, frozen=True):
     name: Name
 
 
+class Node(Identifier, frozen=True):
+    job: Name
+
+
+class NodeList(_Shape, frozen=True):
+    nodes: list[Node]
+
+
+class Fields(_Shape, frozen=True):
+    """Of a `schema` or a `columnLineage` facet."""
+
+    fields: list[msgspec.Raw] | dict[str, msgspec.Raw] = []
+    dataset: list[msgspec.Raw] = []
+
+
 class _RunId(_Shape, frozen=True):
     run_id: RunId
 

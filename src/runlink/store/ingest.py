@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.store import tables
-from runlink.store.apply_event import fold
+from runlink.store.apply_event import fold, fold_stored
 from runlink.store.batch import Batch
 from runlink.store.bulk import among, delete, insert, replace_rest, rows_for
 from runlink.store.database import Store
@@ -19,8 +19,10 @@ from runlink.store.dataset_cache import outdate_cache
 from runlink.store.decode import BadEvent, decode
 from runlink.store.facet_models import search_words
 from runlink.store.keys import codecs
+from runlink.store.parts import Parts
 from runlink.store.run_rows import RunRows
-from runlink.store.run_state import unpack
+from runlink.store.run_state import RunState, unpack
+from runlink.store.scratch import bridge
 
 _T = TypeVar("_T")
 _BATCH_EVENTS = 10_000
@@ -44,16 +46,16 @@ class Report:
 
 def ingest(store: Store, events: Iterable[bytes]) -> Report:
     """Store JSON events. A bad one is reported and the rest are kept; storing one twice changes nothing."""
-    report = Report()
+    report, parts = Report(), Parts()
     for numbered in in_batches(enumerate(events)):
-        batch, accepted = Batch(), 0
+        batch, accepted = Batch(parts), 0
         for position, raw in numbered:
             try:
                 fold(batch, decode(raw))
                 accepted += 1
             except BadEvent as error:
                 report.rejected.append((position, str(error)))
-        stored = _commit(store, batch) if accepted else 0
+        stored, parts = _commit(store, batch) if accepted else (0, parts)
         report.stored += stored
         report.duplicates += accepted - stored
     return report
@@ -72,12 +74,16 @@ def in_batches(events: Iterable[tuple[_T, bytes]]) -> Iterator[list[tuple[_T, by
         yield batch
 
 
-def _commit(store: Store, batch: Batch) -> int:
+def _commit(store: Store, batch: Batch) -> tuple[int, Parts]:
+    """How many events were new, and the store's rules for parts, which hold only as long as its lock."""
     with store.writing() as connection:
+        parts = Parts.stored(connection)
+        if parts.rules != batch.parts.rules:
+            batch = fold_stored((row[-1] for row in batch.events.values()), parts)
         stored = insert(connection, tables.events, batch.events.values())
         if stored:
             derive(connection, batch)
-    return stored
+    return stored, parts
 
 
 def derive(connection: Connection, batch: Batch) -> None:
@@ -90,6 +96,9 @@ def derive(connection: Connection, batch: Batch) -> None:
     insert(connection, tables.schemas, sorted(batch.schemas))
     latest = sorted((*key, *value) for key, value in batch.latest.items())
     insert(connection, tables.latest, latest, replace_rest(tables.latest, _IF_NEWER))
+    insert(connection, tables.node_lists, batch.node_lists)
+    listed = sorted((*key, at) for key, at in batch.nodes.items())
+    insert(connection, tables.nodes, listed, replace_rest(tables.nodes, "excluded.listed_at > runlink_nodes.listed_at"))
     _write_runs(connection, batch)
 
 
@@ -102,10 +111,15 @@ def _write_facets(connection: Connection, batch: Batch) -> None:
 
 def _write_runs(connection: Connection, batch: Batch) -> None:
     before, after = RunRows(), RunRows()
-    for run_id, packed in rows_for(connection, _KNOWN_RUNS, batch.runs):
-        earlier = unpack(packed)
-        before.add(run_id, earlier)
-        batch.runs[run_id].merge(earlier)
+
+    def load(run_ids: Iterable[str]) -> None:
+        for run_id, packed in rows_for(connection, _KNOWN_RUNS, run_ids):
+            earlier = unpack(packed)
+            before.add(run_id, earlier)
+            batch.runs.setdefault(run_id, RunState()).merge(earlier)
+
+    load(batch.runs)
+    bridge(connection, batch.runs, load)
     for run_id, state in batch.runs.items():
         after.add(run_id, state)
 
@@ -115,6 +129,7 @@ def _write_runs(connection: Connection, batch: Batch) -> None:
 
     insert(connection, tables.runs, after.runs, replace_rest(tables.runs))
     insert(connection, tables.writes, after.writes)
+    insert(connection, tables.drops, {(key,) for _, key, _, state, *_ in after.writes if state == "dropped"})
     insert(connection, tables.input_sets, after.input_sets)
     insert(connection, tables.recipes, after.recipes)
     insert(connection, tables.observations, sorted(after.observations))

@@ -14,9 +14,11 @@ from runlink.store.apply_event import fold_stored
 from runlink.store.bulk import among, chunks, delete, insert, rows_for
 from runlink.store.database import Store
 from runlink.store.dataset_cache import outdate_cache, renew_cache
+from runlink.store.parts import Parts
 from runlink.store.reads.anchors import OldRun
 from runlink.store.run_rows import RunRows
 from runlink.store.run_state import unpack
+from runlink.store.scratch import scratch_rows
 from runlink.store.tables import events, facets, input_sets, latest, observations, recipes, runs, schemas, writes
 
 _RUNS_IN_A_TRANSACTION = 1000
@@ -70,19 +72,21 @@ def _delete(connection: Connection, chunk: list[OldRun]) -> int:
         return 0
     span = events.c.at.between(min(run.first_at for run in chunk), max(run.last_at for run in chunk))
     of_runs = sa.select(events.c.body).where(span, events.c.run_id.in_([run.run_id for run in chunk]))
-    batch = fold_stored(connection.execute(of_runs).scalars())
+    parts = Parts.stored(connection)
+    batch = fold_stored(connection.execute(of_runs).scalars(), parts)
     rows = RunRows()
     for run_id, state in batch.runs.items():
         rows.add(run_id, state)
     delete(connection, events, batch.events)
     delete(connection, runs, rows.runs)
+    delete(connection, tables.scratch, scratch_rows(batch.runs))
     delete(connection, writes, rows.writes)
     delete(connection, observations, rows.observations)
     outdate_cache(connection, rows.datasets())
     delete(connection, schemas, batch.schemas)
     # Another run may have reported the same schema at the same instant.
     others = rows_for(connection, _AT_TIMES, {at for _, at, _ in batch.schemas})
-    insert(connection, schemas, fold_stored(body for (body,) in others).schemas)
+    insert(connection, schemas, fold_stored((body for (body,) in others), parts).schemas)
     return len(batch.runs)
 
 

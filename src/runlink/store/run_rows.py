@@ -4,7 +4,7 @@ from typing import Any
 
 from runlink.store.batch import DECLARATION
 from runlink.store.keys import NOTHING, digest
-from runlink.store.run_state import RunState, outcome_of, pack
+from runlink.store.run_state import RunState, outcome_of, pack, rows_written
 
 _ABSENT = (0, None)
 
@@ -45,18 +45,21 @@ class RunRows:
 
     def _add_writes(self, run_id: str, state: RunState, ending: str, at: int, started_at: int) -> None:
         job_id, last_inputs, inputs_id = state.job[1], None, 0
+        sql = state.job_facets.get("sql", _ABSENT)[1] if ending == "declared" else None
         for output, inputs in state.recipes():
             details = state.outputs.get(output, {})
-            schema, lineage, untraced, rows, keeps, dropped = (
+            schema, lineage, untraced, keeps, dropped = (
                 details.get(name, _ABSENT)[1]
-                for name in ("schema", "columnLineage", "runlink_untraced", "rows", "keeps", "dropped")
+                for name in ("schema", "columnLineage", "runlink_untraced", "keeps", "dropped")
             )
+            if state.scratch_read:  # Its columns are traced to a table that is not in the graph.
+                lineage = untraced = None
             result = "dropped" if dropped and ending in ("written", "declared") else ending
             if inputs is not last_inputs:  # Hashing shared inputs for each output would take their product in time.
                 last_inputs, inputs_id = inputs, self._input_set(inputs)
             self.recipes.add((inputs_id, output, job_id))
             when = (int(result == "written"), at, started_at)
-            facts = (inputs_id, schema, lineage, untraced, rows, keeps)
+            facts = (inputs_id, schema, lineage, untraced, rows_written(details), keeps, sql)
             self.writes.append((run_id, output, job_id, result, *when, *facts))
 
     def _input_set(self, inputs: tuple[int, ...]) -> int:

@@ -33,7 +33,15 @@ class Observation(NamedTuple):
     """None when only a closing event told of it, so it saw what the run read."""
 
 
-class RunState(msgspec.Struct, array_like=True, gc=False):
+class Part(NamedTuple):
+    """A partition, shard or file of a dataset, by the name that the run gave it."""
+
+    dataset_id: int
+    written: bool
+    name: str
+
+
+class RunState(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """A `(stamp, value)` pair is replaced by a greater one. This is stored: add fields at the end only."""
 
     first_at: int = FOREVER
@@ -49,6 +57,13 @@ class RunState(msgspec.Struct, array_like=True, gc=False):
     stated_inputs: dict[int, tuple[int, tuple[int, ...]]] = {}
     """For outputs whose inputs are spelled out, rather than being all of the run's."""
     observations: set[Observation] = set()
+    parts: set[Part] = set()
+    scratch_read: set[int] = set()
+    scratch_written: set[int] = set()
+    through: set[int] = set()
+    """The datasets that it read by way of scratch tables."""
+    steps: set[str] = set()
+    """The runs that wrote those scratch tables."""
 
     def merge(self, other: "RunState") -> None:
         self.first_at = min(self.first_at, other.first_at)
@@ -57,6 +72,11 @@ class RunState(msgspec.Struct, array_like=True, gc=False):
         self.job = max(self.job, other.job)
         self.endings |= other.endings
         self.observations |= other.observations
+        self.parts |= other.parts
+        self.scratch_read |= other.scratch_read
+        self.scratch_written |= other.scratch_written
+        self.through |= other.through
+        self.steps |= other.steps
         _keep_all_newest(self.facts, other.facts)
         _keep_all_newest(self.run_facets, other.run_facets)
         _keep_all_newest(self.job_facets, other.job_facets)
@@ -84,11 +104,22 @@ class RunState(msgspec.Struct, array_like=True, gc=False):
 
     def recipes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Each output with its inputs. A run that only checks data has none."""
-        inputs = tuple(sorted(key for key, use in self.inputs.items() if use == READ or (use & READ and self.outputs)))
+        writes = self.outputs or self.scratch_written
+        direct = (key for key, use in self.inputs.items() if use == READ or (use & READ and writes))
+        inputs = tuple(sorted(self.through.union(direct)))
         for output in self.outputs:
-            yield output, self.stated_inputs[output][1] if output in self.stated_inputs else inputs
+            stated = self.stated_inputs.get(output)
+            yield output, tuple(sorted(self.through.union(stated[1]))) if stated else inputs
         if inputs and not self.outputs:
             yield NOTHING, inputs
+
+
+def rows_written(details: dict[str, tuple[int, int]]) -> int | None:
+    """Of one output: the count for the whole, else the sum for its parts."""
+    if "rows" in details:
+        return details["rows"][1]
+    counts = [count for name, (_, count) in details.items() if name.startswith("rows ")]
+    return min(sum(counts), 2**63 - 1) if counts else None
 
 
 def outcome_of(ending: str) -> str:

@@ -1,4 +1,4 @@
-"""The store's tables. All but `events` and `alerts` are derived from the events.
+"""The store's tables. All but `events`, `part_rules` and `alerts` are derived from the events.
 
 Times are microseconds since 1970 in UTC. Keys are hashes of what they name (see `keys`), so writers agree on them
 without asking the database. A change here needs a migration.
@@ -134,9 +134,15 @@ writes = _table(
     _number("untraced_id", optional=True),
     _number("row_count", optional=True),
     _number("keeps_rows", optional=True),  # 1 when the rows of the version before stayed.
+    _number("sql_id", optional=True),  # Only for a declaration.
     sa.Index("runlink_writes_job", "dataset_id", "job_id", "written", "at", "run_id"),
     sa.Index("runlink_writes_time", "dataset_id", "written", "at", "keeps_rows"),
     clustered=True,
+)
+_partial_index(
+    "runlink_writes_traced",
+    "state = 'declared' AND lineage_id IS NOT NULL",
+    *(writes.c.dataset_id, writes.c.job_id, writes.c.at, writes.c.run_id),
 )
 _partial_index("runlink_writes_drops", "state = 'dropped'", writes.c.dataset_id, writes.c.at)
 _partial_index("runlink_writes_failed", "state IN ('failed', 'partial')", writes.c.dataset_id, writes.c.at)
@@ -178,6 +184,29 @@ dataset_cache = _table(
 )
 OUTDATED = "made_after < changes"
 _partial_index("runlink_dataset_cache_outdated", OUTDATED, dataset_cache.c.id)
+
+# The runs that read or wrote each scratch table. It has no row in `datasets`.
+scratch = _table("scratch", _number("id", key=True), _text("run_id", key=True), clustered=True)
+
+# The datasets that were ever dropped.
+drops = _table("drops", _number("id", key=True))
+
+# When each target of a dbt project listed its nodes, and the last list that each node was in.
+node_lists = _table("node_lists", _number("project_id", key=True), _number("at", key=True), clustered=True)
+nodes = _table(
+    "nodes",
+    _number("project_id", key=True),
+    _text("job_name", key=True),
+    _number("dataset_id", key=True),
+    _number("listed_at"),
+    sa.Index("runlink_nodes_listed", "project_id", "listed_at"),
+    clustered=True,
+)
+
+# The catalog's `parts`, as of the last `runlink reindex`. See `store.parts`.
+part_rules = _table(
+    "part_rules", _number("position", key=True), _text("pattern"), _text("kind"), _text("namespace"), _text("name")
+)
 
 # What `runlink alert` has told whom.
 alerts = _table("alerts", _text("key", key=True), _number("at"), _text("body"))

@@ -26,6 +26,8 @@ class Warehouse(NamedTuple):
     is_bucket: bool = False
     has_database: bool = True
     """False where a full name is schema.table."""
+    has_shards: bool = False
+    """Whether `hits$20270101` is a partition of a table, and `hits_20270101` one of the tables `hits_*`."""
     default_database: str | None = None
     default_schema: str | None = None
     """Where a session looks for a bare name, unless it is told otherwise."""
@@ -67,6 +69,7 @@ WAREHOUSES = (
         "bigquery",
         spellings=("gcpbigquery", "google_cloud_platform"),
         has_host=False,
+        has_shards=True,
         connection_schema="schema",
         double_quotes_strings=True,
         bills_by_bytes=True,

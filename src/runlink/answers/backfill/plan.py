@@ -92,9 +92,10 @@ def backfill(
     stains = spread(history, mirrors, [Fault(name, None, since, end)], latest)
     spoiled = {*(write for write in own if write.at < end), *(stain.write for stain in stains if stain.write)}
     writes = sorted(spoiled, key=lambda write: (write.at, write.dataset, write.run_id))
-    places = origins(history, {write.run_id for write in writes})
+    redone = sorted([*writes, *_scratch_writes(history, writes)], key=lambda write: write.at)
+    places = origins(history, {write.run_id for write in redone})
     by_job: dict[Job, list[Write]] = {}
-    for write in (write for write in writes if write.run_id in places):
+    for write in (write for write in redone if write.run_id in places):
         by_job.setdefault(write.job, []).append(write)
 
     past = history.versions.writes((Window(it[0].dataset, until=latest) for it in by_job.values()), _TIMED_RUNS)
@@ -122,6 +123,20 @@ def backfill(
         [it for it in (described(key, shown[key]) for key in sorted(shown)) if it.is_consumer],
         _clear_since(own, checked) if end == NEVER else None,
     )
+
+
+def _scratch_writes(history: History, writes: list[Write]) -> list[Write]:
+    """A run that wrote a scratch table counts as an earlier writer of what was made from it."""
+    details = history.runs.details((write.run_id for write in writes), ())
+    runs = history.runs.get(step for detail in details.values() for step in detail.steps)
+    steps = (
+        (write, runs.get(key)) for write in writes if write.run_id in details for key in details[write.run_id].steps
+    )
+    return [
+        write._replace(run_id=run.run_id, job=Job(run.namespace, run.job), started_at=run.started_at, at=run.ended_at)
+        for write, run in steps
+        if run and run.ended_at
+    ]
 
 
 def _exposures(history: History, writes: list[Write], stains: list[TaintedVersion], at: datetime) -> list[Window]:

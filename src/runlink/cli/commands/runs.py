@@ -11,7 +11,7 @@ from runlink.answers.ask import ask
 from runlink.answers.runs import RunTree
 from runlink.cli.output import at_option, json_option, plain, print_json
 from runlink.core.checks import Check
-from runlink.core.wording import one_line, span
+from runlink.core.wording import listing, one_line, span
 from runlink.store.reads.runs import Run
 
 _SCREENFUL = 50
@@ -92,7 +92,8 @@ def _notes(run: RunTree) -> Iterator[list[str]]:
     if run.message:
         yield [_coloured(line, run.outcome) for line in plain(_first_lines(run.message)).split("\n")]
     for output in run.outputs:
-        yield [_dim(f"→ {output.name}" + ("" if output.row_count is None else f" ({output.row_count:,} rows)"))]
+        name = listing(output.parts) if output.parts else output.name
+        yield [_dim(f"→ {name}" + ("" if output.row_count is None else f" ({output.row_count:,} rows)"))]
     for table in run.checked:
         yield [_dim(f"checked {table.name}: {_tally(table.checks)}")]
     if "log" in run.links and run.outcome == "failed":

@@ -38,6 +38,7 @@ def upgrade(connection: Connection) -> None:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
         command.upgrade(config, "head")
+        _rename_datasets(connection)
 
 
 def refuse_newer(connection: Connection) -> None:
@@ -47,6 +48,15 @@ def refuse_newer(connection: Connection) -> None:
             f"This store was written by a newer Runlink (its format is {stored}, and this release knows up to "
             f"{revisions[-1]}). Upgrade Runlink here; the store is unchanged."
         )
+
+
+def _rename_datasets(connection: Connection) -> None:
+    """After the scripts, since this release's code needs this release's tables."""
+    from runlink.store.parts import Parts
+    from runlink.store.reindex import has_outdated_names, reindex
+
+    if has_outdated_names(connection):
+        reindex(connection, Parts.stored(connection).rules)
 
 
 @cache

@@ -11,14 +11,22 @@ from sqlalchemy.engine import Connection
 
 from runlink.store.apply_event import fold_stored
 from runlink.store.batch import DECLARATION
+from runlink.store.bulk import among, rows_for
 from runlink.store.keys import to_micros
+from runlink.store.parts import Parts
+from runlink.store.run_state import unpack
+from runlink.store.tables import runs, scratch
 
 _OLD_RUNS = sa.text("SELECT run_id, min(at), max(at) FROM runlink_events GROUP BY run_id HAVING max(at) < :before")
 _LAST_WRITES = """
     SELECT run_id FROM (
         SELECT run_id, state,
             row_number() OVER (PARTITION BY dataset_id, job_id ORDER BY at DESC, run_id DESC) AS of_all,
-            row_number() OVER (PARTITION BY dataset_id, job_id, state ORDER BY at DESC, run_id DESC) AS of_its_kind
+            row_number() OVER (
+                PARTITION BY dataset_id, job_id, state,
+                    state = 'declared' AND lineage_id IS NULL, state = 'declared' AND untraced_id IS NULL
+                ORDER BY at DESC, run_id DESC
+            ) AS of_its_kind
         FROM runlink_writes WHERE at < :before
     ) ranked
     WHERE of_all = 1 OR (of_its_kind = 1 AND state IN ('written', 'declared', 'inferred', 'dropped'))"""
@@ -34,7 +42,10 @@ _LAST_SEEN = sa.text("SELECT id, last_at FROM runlink_seen WHERE last_at < :befo
 _NEWEST_FACETS = sa.text("SELECT owner_id, stamp FROM runlink_latest WHERE stamp >> 2 < :before")
 _AT_THOSE_TIMES = sa.text(
     """SELECT run_id, body FROM runlink_events
-    WHERE at < :before AND at IN (SELECT last_at FROM runlink_seen UNION SELECT stamp >> 2 FROM runlink_latest)"""
+    WHERE at < :before AND at IN (
+        SELECT last_at FROM runlink_seen UNION SELECT stamp >> 2 FROM runlink_latest
+        UNION SELECT listed_at FROM runlink_nodes
+    )"""
 ).execution_options(stream_results=True)
 _OLD_PARENTS = sa.text(
     """SELECT child.run_id, parent.run_id FROM runlink_runs child
@@ -44,6 +55,9 @@ _SPANNING = sa.text(
     "SELECT dataset_id, at FROM runlink_writes WHERE written = 1 AND started_at < :before AND at >= :before"
 )
 _FAILURES = sa.text("SELECT run_id, dataset_id, at FROM runlink_observations WHERE kind = 'failed' AND at < :before")
+_SCRATCH_USERS = sa.select(runs.c.run_id, runs.c.state).where(
+    runs.c.run_id.in_(sa.select(scratch.c.run_id)), among(runs.c.run_id)
+)
 _DATASETS = sa.text("SELECT id FROM runlink_datasets")
 
 
@@ -66,6 +80,7 @@ class Anchors:
         """The runs behind the graph as it was at the cut, and behind each name, link and newest facet."""
         found = {run_id for (run_id,) in self._rows(_ANCHORS)}
         found |= self._last_mentions(besides=found)
+        found.update(*(unpack(state).steps for _, state in rows_for(self._connection, _SCRATCH_USERS, found)))
         return found | {run_id.removeprefix(DECLARATION) for run_id in found}  # A stream declares its own edges.
 
     def old_parents(self) -> dict[str, str]:
@@ -85,14 +100,14 @@ class Anchors:
     def _last_mentions(self, besides: set[str]) -> set[str]:
         """Unrelated runs can share an instant, so the time alone does not say which event named what."""
         seen, newest = set(map(tuple, self._rows(_LAST_SEEN))), set(map(tuple, self._rows(_NEWEST_FACETS)))
-        found = set()
+        found, parts = set(), Parts.stored(self._connection)
         for run_id, body in self._rows(_AT_THOSE_TIMES):
             if run_id in besides:
                 continue
-            said = fold_stored([body])
+            said = fold_stored([body], parts)
             names = ((key, last_at) for key, (_, last_at) in said.seen.items())
             facets = ((owner, stamp) for (owner, _), (stamp, _) in said.latest.items())
-            if not (seen.isdisjoint(names) and newest.isdisjoint(facets)):
+            if said.nodes or not (seen.isdisjoint(names) and newest.isdisjoint(facets)):
                 found.add(run_id)
         return found
 

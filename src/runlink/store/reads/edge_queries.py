@@ -15,6 +15,7 @@ WriteKey = Literal["inputs_id", "dataset_id", "job_id"]
 SCHEDULE_RUNS = 10
 NEWEST = sa.select(sa.func.max(events.c.at)).where(events.c.at <= sa.bindparam("until"))
 _DROPPED: Any = sa.literal_column("'dropped'")  # A partial index does not match a bound value.
+_DECLARED: Any = sa.literal_column("'declared'")
 
 
 @cache
@@ -74,7 +75,7 @@ def current_writes(by: WriteKey | None) -> Any:
         found = sa.select(rival.c.run_id).where(own, rival.c.written == written, rival.c.at <= bound)
         return found.order_by(rival.c.at.desc(), rival.c.run_id.desc()).limit(1).correlate(recipes).scalar_subquery()
 
-    best = sa.func.coalesce(latest(written=1), latest(written=0))
+    best = sa.func.coalesce(latest(written=1), _best_informed(latest(written=0)))
     dropped = sa.exists().where(
         drop.c.dataset_id == writes.c.dataset_id,
         drop.c.state == _DROPPED,
@@ -101,6 +102,41 @@ def current_writes(by: WriteKey | None) -> Any:
             sa.or_(recipes.c.dataset_id != NOTHING, writes.c.written == 1, ~outlived),
         )
     )
+
+
+def _best_informed(newest: Any) -> Any:
+    """The run ID to use for a recipe in place of `newest`, as a declaration that knows less replaces no earlier one.
+
+    It knows less if it has no column lineage, or has gaps in the lineage of the same SQL, and names no new input.
+    """
+
+    def earlier(run_id: Any, lacks: Any, knows_more: Any) -> Any:
+        new, old, last = writes.alias(), writes.alias(), writes.alias()
+        wanted, had = input_sets.alias(), input_sets.alias()
+        traced = sa.select(last.c.run_id).where(
+            *(last.c.dataset_id == new.c.dataset_id, last.c.job_id == new.c.job_id, last.c.at <= new.c.at),
+            *(last.c.state == _DECLARED, last.c.lineage_id.is_not(None), knows_more(last.c, new.c)),
+        )
+        traced = traced.order_by(last.c.at.desc(), last.c.run_id.desc()).limit(1).correlate(new)
+        was_input = sa.exists().where(had.c.inputs_id == old.c.inputs_id, had.c.dataset_id == wanted.c.dataset_id)
+        new_input = sa.exists().where(
+            wanted.c.inputs_id == new.c.inputs_id, wanted.c.dataset_id != NOTHING, ~was_input.correlate(old, wanted)
+        )
+        kept = sa.select(old.c.run_id).where(
+            old.c.run_id == traced.scalar_subquery(),
+            old.c.dataset_id == new.c.dataset_id,
+            ~new_input.correlate(new, old),
+        )
+        chosen = sa.case((sa.and_(new.c.state == _DECLARED, lacks(new.c)), kept.correlate(new).scalar_subquery()))
+        found = sa.select(sa.func.coalesce(chosen, new.c.run_id))
+        return found.where(new.c.run_id == run_id, new.c.dataset_id == recipes.c.dataset_id).correlate(recipes)
+
+    traced = earlier(newest, lambda new: new.lineage_id.is_(None), lambda old, new: sa.true())
+    return earlier(
+        traced.scalar_subquery(),
+        lambda new: new.untraced_id.is_not(None),
+        lambda old, new: sa.and_(old.untraced_id.is_(None), old.sql_id == new.sql_id),
+    ).scalar_subquery()
 
 
 def dropped(until: int) -> Any:

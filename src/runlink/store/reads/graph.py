@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from itertools import chain, pairwise
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Literal
 
 import msgspec
@@ -22,10 +23,12 @@ from runlink.store.keys import Job, job_key, until
 from runlink.store.reads import edge_queries as queries
 from runlink.store.reads.cached_edge_rows import CachedEdgeRows
 from runlink.store.reads.dataset_cache import DatasetCache
+from runlink.store.reads.declarations import DeletedNodes
 from runlink.store.reads.edge_queries import Side
 from runlink.store.reads.edge_rows import CurrentWrite, Member
 from runlink.store.reads.lineage import StoredLineage
 from runlink.store.reads.names import Names
+from runlink.store.reads.staging import staged_from
 from runlink.store.reads.visibility import Visibility, shown_job
 
 Evidence = Literal["observed", "declared", "inferred", "curated", "confirmed", "stale"]
@@ -84,21 +87,27 @@ class Graph:
 
     def edges_from(self, sources: Iterable[Dataset]) -> list[Edge]:
         """A job that reads its own output gives an edge with no source."""
-        return self._adjacent("from", sources)
+        if not self._staged:
+            return self._adjacent("from", sources)
+        asked = sorted(set(self._names.shown(sources).values()))
+        return _distinct([*self._adjacent("from", asked), *(it for name in asked for it in self._passed.get(name, ()))])
 
     def edges_into(self, targets: Iterable[Dataset]) -> list[Edge]:
-        return self._adjacent("into", targets)
+        return self._over_staging(self._adjacent("into", targets))
 
     def edges_of(self, wanted: Iterable[Job]) -> list[Edge]:
-        return sorted(self._edges_making(self._rows.writes("job_id", set(map(job_key, wanted)))), key=_order)
+        edges = self._edges_making(self._rows.writes("job_id", set(map(job_key, wanted))))
+        return sorted(self._over_staging(edges), key=_order)
 
     def all_edges(self) -> list[Edge]:
-        return sorted(self._edges_making(self._rows.all_writes()), key=_order)
+        return sorted(self._over_staging(self._edges_making(self._rows.all_writes())), key=_order)
 
     def dropped(self) -> set[Dataset]:
-        """The datasets that were dropped, and not written since."""
-        found = queries.dropped(self._until)
-        return set(self._names.of_keys(self._connection.execute(found).scalars().all()).values())
+        """The datasets that were dropped and not written since, or that left their dbt project and have no edge."""
+        found = self._connection.execute(queries.dropped(self._until)).scalars().all()
+        deleted = set(self._names.of_keys(self._deleted.keys()).values())
+        in_use = {name for edge in (*self.edges_into(deleted), *self.edges_from(deleted)) for name in edge.ends}
+        return set(self._names.of_keys(found).values()) | (deleted - in_use)
 
     def column_lineage(self, keys: Collection[Hashable]) -> dict[Hashable, ColumnLineage]:
         return self._lineage.whole(keys)
@@ -108,6 +117,33 @@ class Graph:
     ) -> dict[Hashable, ColumnIndex]:
         likely, self._edges_ahead = [edge.lineage_key for edge in self._edges_ahead], []
         return self._lineage.column_indexes(keys, direction, likely)
+
+    @cached_property
+    def _deleted(self) -> DeletedNodes:
+        return DeletedNodes(self._connection, self._until)
+
+    @cached_property
+    def _staged(self) -> dict[Dataset, set[Dataset]]:
+        return staged_from(self._connection, self._names, self._until)
+
+    @cached_property
+    def _passed(self) -> dict[Dataset | None, list[Edge]]:
+        """The edges that pass over staging tables, by their source."""
+        found: dict[Dataset | None, list[Edge]] = {}
+        for edge in self._over_staging(self._adjacent("from", self._staged)):
+            found.setdefault(edge.source, []).append(edge)
+        return found
+
+    def _over_staging(self, edges: list[Edge]) -> list[Edge]:
+        if not self._staged:
+            return edges
+        passing = [
+            msgspec.structs.replace(edge, source=None if source == edge.target else source, lineage_key=None)
+            for edge in edges
+            if edge.source in self._staged
+            for source in sorted(self._staged[edge.source]) or [edge.target]
+        ]
+        return _distinct([*(edge for edge in edges if edge.source not in self._staged), *passing])
 
     def _adjacent(self, side: Side, wanted: Iterable[Dataset]) -> list[Edge]:
         shown, known = self._names.shown(wanted).values() if self._names.joins else wanted, self._known[side]
@@ -170,16 +206,18 @@ class Graph:
             for target, job, evidence, run_id, lineage_key in made_from[inputs_id]:
                 # An incremental job reads its own output.
                 edges.append(Edge(None if source == target else source, target, job, evidence, run_id, lineage_key))
-        return list({_order(edge): edge for edge in edges}.values()) if self._names.several_recorded else edges
+        return _distinct(edges) if self._names.several_recorded else edges
 
     def _writes(self, current: list[CurrentWrite]) -> dict[int, list[_Write]]:
         """By the set of their inputs."""
+        current = self._deleted.without(current)
         shown = self._names.learn({write.target_id: write.target for write in current if write.target})
         if self._names.several_recorded:
             current = self._without_superseded(current, shown)
         lately, this_month = self._newest - _LEAST_SILENCE, self._newest - _SILENCE_WITH_NO_SCHEDULE
         stopped = self._stopped({write.job_id for write in current if write.at < lately})
         rights = self._visibility.rights and self._visibility.of_runs(write.run_id for write in current)
+        traced = _newest_lineage(current)
         found: dict[int, list[_Write]] = {}
         for write in current:
             evidence: Evidence
@@ -191,7 +229,10 @@ class Graph:
             else:
                 evidence = "declared"
             job = shown_job(write.job, rights[write.run_id]) if rights else write.job
-            ends = shown.get(write.target_id), job, evidence, run_id, write.lineage_key
+            lineage_key = write.lineage_key
+            if lineage_key is None and evidence == "declared":  # Another job may have said more of the same step.
+                lineage_key = traced.get((write.inputs_id, write.target_id))
+            ends = shown.get(write.target_id), job, evidence, run_id, lineage_key
             found.setdefault(write.inputs_id, []).append(ends)
         return found
 
@@ -211,6 +252,17 @@ class Graph:
         for job_id, started_at in tuples_for(self._connection, queries.recent_starts(), job_ids, until=self._until):
             starts.setdefault(job_id, []).append(started_at)
         return {job_id for job_id, times in starts.items() if self._newest - max(times) > _allowed_silence(times)}
+
+
+def _newest_lineage(current: list[CurrentWrite]) -> dict[tuple[int, int], Hashable]:
+    """By inputs and target, for those of which a declaration has none."""
+    lacking = {it.target_id for it in current if it.lineage_key is None and it.state == "declared"}
+    known = sorted((it for it in current if it.target_id in lacking and it.lineage_key), key=attrgetter("at", "run_id"))
+    return {(it.inputs_id, it.target_id): it.lineage_key for it in known}
+
+
+def _distinct(edges: list[Edge]) -> list[Edge]:
+    return list({_order(edge): edge for edge in edges}.values())
 
 
 def _order(edge: Edge) -> tuple[tuple[str, str], tuple[str, str], Job]:

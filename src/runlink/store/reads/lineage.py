@@ -14,6 +14,7 @@ from runlink.core.columns import ColumnInput, ColumnLineage, read_column_edges, 
 from runlink.core.names import Dataset
 from runlink.store.bulk import chunks
 from runlink.store.keys import LineageKey
+from runlink.store.parts import Parts
 from runlink.store.reads.dataset_cache import DatasetCache
 from runlink.store.reads.facets import facet_bodies, parsed
 from runlink.store.reads.names import Names
@@ -35,9 +36,10 @@ class StoredLineage:
         read = ((key, read_lineage(parsed(body), rest)) for key, body, rest in _facets(self._connection, _own(keys)))
         found: dict[Hashable, ColumnLineage] = {key: lineage for key, lineage in read if lineage is not None}
         inputs = (uses for it in found.values() for uses in (it.rows, it.named, *it.fields.values()))
-        renamed = self._names.renamed(
-            chain((use.dataset for uses in inputs for use in uses), *(it.unused for it in found.values()))
-        )
+        recorded = {*(use.dataset for uses in inputs for use in uses), *chain(*(it.unused for it in found.values()))}
+        wholes = self._names.parts.renamed(recorded)
+        shown = self._names.renamed({*recorded, *wholes.values()})
+        renamed = shown | {part: shown.get(whole, whole) for part, whole in wholes.items()}
         return {key: _with_shown_names(lineage, renamed) for key, lineage in found.items()} if renamed else found
 
     def column_indexes(
@@ -62,9 +64,14 @@ def read_indexes(
     connection: Connection, keys: Collection[LineageKey], directions: Collection[Direction]
 ) -> Iterator[tuple[LineageKey, list[ColumnIndex]]]:
     """From the facets themselves."""
+    parts = Parts.stored(connection) if keys else Parts()
     for key, body, untraced in _facets(connection, keys):
         if edges := read_column_edges(body, untraced):
-            yield key, [index_edges(direction, *edges) for direction in directions]
+            indexes = [index_edges(direction, *edges) for direction in directions]
+            for index in indexes:
+                if renamed := parts.renamed(index.datasets()):
+                    index.rename(renamed)
+            yield key, indexes
 
 
 def _facets(connection: Connection, keys: Collection[LineageKey]) -> Iterator[tuple[LineageKey, bytes, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import filterfalse
 from typing import Any, TypeVar
 
@@ -15,8 +16,10 @@ from runlink.core.names import Dataset, parse_dataset
 from runlink.core.near_names import near_names
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import ENDING_LENGTH, dataset_key, ending
+from runlink.store.parts import Parts
 from runlink.store.reads.joins import Aliases, Group, linked
 from runlink.store.tables import datasets, links
+from runlink.warehouses.parts import whole_of
 
 _T = TypeVar("_T")
 _LISTED = 20
@@ -54,6 +57,10 @@ class Names:
         self._shown: dict[Any, Dataset] = {}
         self._held: dict[Dataset, dict[int, Dataset]] = {}
         self._recorded: set[int] = set()
+
+    @cached_property
+    def parts(self) -> Parts:
+        return Parts.stored(self._connection)
 
     def groups(self, wanted: Iterable[Dataset]) -> dict[Dataset, Group]:
         """All the names of each dataset, the one to show first."""
@@ -112,6 +119,9 @@ class Names:
         if exact := self._exact(text, also):
             return exact
         candidates = [name for name in {*self._ending_with(text), *also} if name.name.lower().endswith(text.lower())]
+        if not candidates and (whole := whole_ending(text)) != text:
+            with suppress(UnknownDataset):
+                return self.resolve(whole, also)
         if not candidates:
             raise UnknownDataset(f"No dataset is named {text!r}. {self._advice(text, also)}")
         return _only(text, sorted(set(self.shown(_closest(text, candidates)).values())))
@@ -130,7 +140,7 @@ class Names:
             typed = {Dataset(text[:split], text[split + 1 :])}
             with suppress(RunlinkError):
                 typed.add(parse_dataset(text))
-            for group in self.groups(typed).values():
+            for group in self.groups(typed.union(self.parts.renamed(typed).values())).values():
                 if any(name in also for name in group) or self.of_keys(map(dataset_key, group)):
                     return group[0]
         return None
@@ -183,6 +193,12 @@ class Names:
             held[identity] = dict.fromkeys((self._recorded.intersection(own) or own[:1]) if aliases else own, group[0])
         self.several_recorded |= max(map(len, held.values())) > 1
         self._held |= {name: held[id(group)] for name, group in groups.items()}
+
+
+def whole_ending(text: str) -> str:
+    """For the ending of a part's name, that of its dataset. The namespace is not known, so the text's look decides."""
+    whole = whole_of("file" if "/" in text else "bigquery", text)
+    return whole if isinstance(whole, str) and whole != "/" else text
 
 
 def _closest(text: str, candidates: list[Dataset]) -> list[Dataset]:

@@ -22,7 +22,7 @@ from runlink.store.keys import Job, from_micros, job_key, until
 from runlink.store.reads.facets import Facets, facet_bodies
 from runlink.store.reads.names import Names
 from runlink.store.reads.visibility import Right, Visibility, shown_checks
-from runlink.store.run_state import MEASURED, READ, RunState, unpack
+from runlink.store.run_state import MEASURED, READ, RunState, rows_written, unpack
 from runlink.store.tables import jobs, runs
 
 _RUNS = (
@@ -73,6 +73,10 @@ class RunDetail(NamedTuple):
     outputs: dict[Dataset, int | None]
     """With the rows written, where known."""
     checks: dict[Dataset, list[Check]]
+    parts: dict[tuple[Dataset, bool], list[str]]
+    """The partitions, shards or files of each dataset that it read (False) or wrote (True)."""
+    steps: list[str]
+    """The runs that wrote the scratch tables that it read."""
 
 
 class Runs:
@@ -151,16 +155,19 @@ class Runs:
         judged = [seen for state in states.values() for seen in state.observations if seen.kind not in MEASURED]
         bodies = facet_bodies(self._connection, {seen.facet_id for seen in judged})
         checks = {key: read_checks(body) for key, body in bodies.items()}
-        used = {key for state in states.values() for key in (*state.inputs, *state.outputs)}
+        used = {key for state in states.values() for key in (*state.inputs, *state.through, *state.outputs)}
+        used.update(part.dataset_id for state in states.values() for part in state.parts)
         named = self._names.of_keys(used.union(seen.dataset_id for seen in judged))
         rights = self._visibility.of_runs(states)
         return {
             run_id: RunDetail(
                 of_runs[run_id],
                 of_jobs[run_id],
-                sorted({named[key] for key, use in state.inputs.items() if use & READ}),
+                sorted({named[key] for key in state.through.union(k for k, use in state.inputs.items() if use & READ)}),
                 _outputs(state, named),
                 {name: shown_checks(its, rights[run_id]) for name, its in _checks(state, named, checks).items()},
+                _parts(state, named),
+                sorted(state.steps - {run_id}),
             )
             for run_id, state in states.items()
         }
@@ -220,8 +227,15 @@ class Runs:
 
 
 def _outputs(state: RunState, named: dict[int, Dataset]) -> dict[Dataset, int | None]:
-    outputs = sorted([(named[key], key, details.get("rows")) for key, details in state.outputs.items()])
-    return {name: rows[1] if rows else None for name, _, rows in outputs}
+    outputs = sorted([(named[key], key, rows_written(details)) for key, details in state.outputs.items()])
+    return {name: rows for name, _, rows in outputs}
+
+
+def _parts(state: RunState, named: dict[int, Dataset]) -> dict[tuple[Dataset, bool], list[str]]:
+    found: dict[tuple[Dataset, bool], list[str]] = {}
+    for key, written, name in sorted(state.parts):
+        found.setdefault((named[key], written), []).append(name)
+    return found
 
 
 def _checks(state: RunState, named: dict[int, Dataset], checks: dict[int, list[Check]]) -> dict[Dataset, list[Check]]:

@@ -1,5 +1,7 @@
 """The format of 0.4.0."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -12,6 +14,7 @@ _NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     _replace_dataset_cache()
     _note_kept_rows()
+    _add_parts_and_nodes()
 
 
 def _note_kept_rows() -> None:
@@ -32,3 +35,27 @@ def _replace_dataset_cache() -> None:
     )
     op.execute("INSERT INTO runlink_dataset_cache SELECT id, 1, 0, NULL FROM runlink_datasets")
     op.execute("CREATE INDEX runlink_dataset_cache_outdated ON runlink_dataset_cache (id) WHERE made_after < changes")
+
+
+def _add_parts_and_nodes() -> None:
+    """Where a stored name is now a part of another, the tables are derived again once all steps are done."""
+    text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+    def create(name: str, keys: dict[str, Any], rest: dict[str, Any], *, clustered: bool = True) -> None:
+        columns = [sa.Column(it, kind, primary_key=True, autoincrement=False) for it, kind in keys.items()]
+        columns += [sa.Column(it, kind, nullable=False) for it, kind in rest.items()]
+        op.create_table(f"runlink_{name}", *columns, sqlite_with_rowid=not clustered)
+
+    create("scratch", {"id": _NUMBER, "run_id": text}, {})
+    create("drops", {"id": _NUMBER}, {}, clustered=False)
+    op.execute("INSERT INTO runlink_drops SELECT DISTINCT dataset_id FROM runlink_writes WHERE state = 'dropped'")
+    create("node_lists", {"project_id": _NUMBER, "at": _NUMBER}, {})
+    create("nodes", {"project_id": _NUMBER, "job_name": text, "dataset_id": _NUMBER}, {"listed_at": _NUMBER})
+    rule = dict.fromkeys(("pattern", "kind", "namespace", "name"), text)
+    create("part_rules", {"position": _NUMBER}, rule, clustered=False)
+    op.create_index("runlink_nodes_listed", "runlink_nodes", ["project_id", "listed_at"])
+    op.add_column("runlink_writes", sa.Column("sql_id", _NUMBER))
+    op.execute(
+        "CREATE INDEX runlink_writes_traced ON runlink_writes (dataset_id, job_id, at, run_id)"
+        " WHERE state = 'declared' AND lineage_id IS NOT NULL"
+    )

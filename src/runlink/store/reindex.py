@@ -1,0 +1,49 @@
+"""Derives the store's tables from its events again, as a change in how datasets are named needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+from sqlalchemy.engine import Connection
+
+from runlink.core.names import dataset
+from runlink.store import tables
+from runlink.store.apply_event import fold_stored
+from runlink.store.bulk import insert
+from runlink.store.ingest import derive
+from runlink.store.parts import PartRule, Parts
+from runlink.store.tables import dataset_cache, datasets, events
+
+_AT_ONCE = 5000
+_DERIVED = (
+    *(tables.datasets, tables.jobs, tables.links, tables.seen, tables.latest, tables.schemas, tables.runs),
+    *(tables.writes, tables.input_sets, tables.recipes, tables.observations, tables.scratch),
+    *(tables.node_lists, tables.nodes, tables.drops),
+)
+
+
+def has_outdated_names(connection: Connection) -> bool:
+    """Whether this release would file any stored dataset under another name."""
+    parts, names = Parts.stored(connection), connection.execute(sa.select(datasets.c.namespace, datasets.c.name)).all()
+    return any(parts.whole(dataset(*name)) != tuple(name) for name in names)
+
+
+def reindex(connection: Connection, rules: Sequence[PartRule] = ()) -> None:
+    """In one write transaction, so readers see the old tables until it ends. The events are not changed."""
+    for table in (*_DERIVED, tables.part_rules):
+        connection.execute(table.delete())
+    insert(connection, tables.part_rules, [(position, *rule) for position, rule in enumerate(rules)])
+    parts = Parts(rules)
+    for bodies in _event_bodies(connection):
+        derive(connection, fold_stored(bodies, parts))
+    connection.execute(dataset_cache.delete().where(~sa.exists().where(datasets.c.id == dataset_cache.c.id)))
+
+
+def _event_bodies(connection: Connection) -> Iterator[list[bytes]]:
+    first = sa.select(events.c.at, events.c.digest, events.c.body).order_by(*events.primary_key).limit(_AT_ONCE)
+    page = first
+    while rows := connection.execute(page).all():
+        yield [row.body for row in rows]
+        last = (sa.literal(value, sa.BigInteger) for value in rows[-1][:2])
+        page = first.where(sa.tuple_(*events.primary_key) > sa.tuple_(*last))
