@@ -38,6 +38,7 @@ OPTIONS = {
     "read_token": Option("The token that may read from a Runlink server.", sensitive=True),
     "alert_url": Option("Where alerts go when the catalog names no channel, as an Apprise URL.", sensitive=True),
     "outbox_limit_mb": Option("Megabytes of events that may wait for one destination. Default: 1024.", type="integer"),
+    "keep_days": Option("Days of history to keep. Default: nothing is deleted.", "90", type="integer"),
     "extraction_timeout": Option("Seconds that an operator may take to name its datasets. Default: 10.", type="float"),
     "measure": Option("Measure the tables that dbt built and read. Default: on.", "False", type="boolean"),
     "measure_seconds": Option("Seconds that measuring may take, or 10% of the build. Default: 15.", type="integer"),

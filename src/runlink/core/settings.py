@@ -36,6 +36,7 @@ class Settings:
     outbox_limit: int = DEFAULT_OUTBOX_LIMIT
     """Bytes that may wait for one destination."""
     transport_conn_id: str | None = None
+    keep_days: int | None = None
     measure: bool = True
     measure_seconds: int = DEFAULT_MEASURE_SECONDS
 
@@ -67,6 +68,7 @@ def load_settings() -> Settings:
         disabled=(setting("disabled") or "").lower() in ("true", "t", "1", "yes", "on"),
         outbox_limit=_whole_number(setting("outbox_limit_mb")) * 2**20 or DEFAULT_OUTBOX_LIMIT,
         transport_conn_id=setting("transport_conn_id"),
+        keep_days=_whole_number(setting("keep_days")) or None,
         measure=not is_off(setting("measure")),
         measure_seconds=_whole_number(setting("measure_seconds")) or DEFAULT_MEASURE_SECONDS,
     )
