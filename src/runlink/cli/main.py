@@ -31,6 +31,7 @@ COMMANDS = {
     "ingest": ("events", "Record"),
     "export": ("events", "Operate"),
     "prune": ("events", "Operate"),
+    "reindex": ("reindex", "Operate"),
     "send": ("send", "Operate"),
     "serve": ("serve", "Operate"),
     "mcp": ("mcp", "Operate"),
