@@ -67,6 +67,19 @@ def test_search_ranks_the_exact_name_and_then_important_tables_first(store):
     assert found == ["shop.analytics.orders", "shop.finance_orders_by_month", "shop.orders_a"]
 
 
+def test_search_reads_the_descriptions_of_tables_columns_and_the_catalog(store, home):
+    story = Story()
+    about = facets.standard("DocumentationDatasetFacet", description="Money that customers got back.")
+    listed = facets.schema({"amt": "int"}, {"amt": "Gross, before VAT."})
+    story.run("load", at(1), writes=[entry("shop.refunds", about=about | listed), "shop.parcels"])
+    home.mkdir(exist_ok=True)
+    (home / "catalog.yml").write_text("datasets: [{match: shop.parcels, definition: Boxes sent back}]")
+    with reading(story.save(store)) as history:
+        assert names(search(history, "BACK").described) == ["shop.parcels", "shop.refunds"]
+        assert list(search(history, "money back").descriptions.values()) == ["Money that customers got back."]
+        assert [hit.column for hit in search(history, "before vat").columns] == ["amt"]
+
+
 def test_search_says_when_there_is_more_and_refuses_an_essay(sqlite_store):
     story = Story()
     story.run("load", at(1), writes=[f"t{number}" for number in range(SHOWN + 1)])

@@ -11,7 +11,13 @@ _NO_NUL = r"^[^\x00]*$"
 _Word = Annotated[str, msgspec.Meta(max_length=500, pattern=_NO_NUL)]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME, pattern=_NO_NUL)]
 RunId = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_RUN_ID, pattern=_NO_NUL)]
-_SEARCHED = {"schema": ("fields", "{name}"), "ownership": ("owners", "{name}"), "tags": ("tags", "{key}={value}")}
+# Facet: its list, the keys of each entry, and what stands between them.
+_SEARCHED = {
+    "schema": ("fields", ("name", "description"), " "),
+    "ownership": ("owners", ("name",), ""),
+    "tags": ("tags", ("key", "value"), "="),
+    "documentation": (None, ("description",), ""),
+}
 
 
 class _Shape(msgspec.Struct, rename="camel", frozen=True):
@@ -137,13 +143,13 @@ def as_column_lineage(stated: LineageEntry) -> dict[str, Any]:
     return {"fields": fields, "dataset": columns(stated.inputs or [])}
 
 
-def search_words(name: str, raw: msgspec.Raw) -> str | None:
+def search_words(name: str, raw: msgspec.Raw | bytes) -> str | None:
     """What search should find in a facet, for the `terms` table."""
-    if name not in _SEARCHED:
-        return None
-    key, template = _SEARCHED[name]
+    facet = (read(raw, dict) if name in _SEARCHED else None) or {}
     try:
-        words = [template.format_map(entry) for entry in (read(raw, dict) or {})[key]]
-    except (LookupError, TypeError):
+        key, parts, between = _SEARCHED[name]
+        entries = facet[key] if key else [facet]
+        words = [between.join(str(entry[part]) for part in parts if entry.get(part)) for entry in entries]
+    except (AttributeError, LookupError, TypeError):
         return None
     return "\n{}\n".format("\n".join(words)).lower().replace("\0", "")

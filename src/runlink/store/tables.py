@@ -64,7 +64,7 @@ events = _table(
 # Each distinct facet once, compressed.
 facets = _table("facets", _number("id", key=True), _bytes("body"))
 
-# What search looks for in a facet: lower-case column names, owners or `key=value` tags, each between line ends.
+# What search looks for in a facet: columns, owners, descriptions or `key=value` tags, in lower case, a line each.
 terms = _table("terms", _number("facet_id", key=True), _text("words"))
 
 jobs = _table("jobs", _number("id", key=True), _text("namespace"), _text("name"), sa.Index("runlink_jobs_name", "name"))
@@ -93,7 +93,7 @@ latest = _table(
     _number("facet_id"),
     clustered=True,
 )
-SEARCHED = "name IN ('schema', 'ownership', 'tags')"
+SEARCHED = "name IN ('schema', 'ownership', 'tags', 'documentation')"
 _partial_index("runlink_latest_searched", SEARCHED, latest.c.facet_id)
 
 # Each time that a dataset's schema was reported.

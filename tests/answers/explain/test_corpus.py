@@ -13,7 +13,8 @@ from runlink.store.ingest import ingest
 from tests.support.history import reading
 
 ASKED = 10**9 if os.environ.get("RUNLINK_EVERY_COLUMN") else 12
-PROJECTS = """algorand_snowflake_v6 bouncer_duckdb_dbt112 bouncer_duckdb_dbt2 colibri_clickhouse_v12 colibri_databricks_v12
+PROJECTS = """algorand_snowflake_v6 bouncer_duckdb_dbt112 bouncer_duckdb_dbt2 colibri_clickhouse_v12
+colibri_databricks_v12
 colibri_trino_v12 finance_duckdb_v12 netsuite_postgres_v8 ol_spark_v4 quickbooks_postgres_v12 shopify_redshift_v11
 zendesk_bigquery_v12 zendesk_snowflake_v10"""
 

@@ -14,7 +14,25 @@ _NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     _replace_dataset_cache()
     _note_kept_rows()
+    _index_descriptions()
     _add_parts_and_nodes()
+
+
+def _index_descriptions() -> None:
+    from runlink.store import tables
+    from runlink.store.bulk import chunks, insert, replace_rest
+    from runlink.store.facet_models import search_words
+    from runlink.store.reads.facets import facet_bodies
+
+    connection = op.get_bind()
+    op.drop_index("runlink_latest_searched")
+    searched = "name IN ('schema', 'ownership', 'tags', 'documentation')"
+    op.execute(f"CREATE INDEX runlink_latest_searched ON runlink_latest (facet_id) WHERE {searched}")
+    newest = sa.text("SELECT facet_id, name FROM runlink_latest WHERE name IN ('schema', 'documentation')")
+    names: dict[int, str] = dict(map(tuple, connection.execute(newest)))
+    for keys in chunks(names, 1000):
+        found = ((key, search_words(names[key], body)) for key, body in facet_bodies(connection, keys).items())
+        insert(connection, tables.terms, [row for row in found if row[1]], replace_rest(tables.terms))
 
 
 def _note_kept_rows() -> None:
