@@ -1,7 +1,7 @@
 import csv
 import json
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pytest
@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runlink.core.errors import RunlinkError
+from runlink.measure.queries import Queries
 from runlink.querylog.flows import QueryLog
 from tests.support.spec import assert_valid
 
@@ -227,6 +228,11 @@ def test_dbts_tests_are_no_readers():
     test = comment % "test.shop.unique_a" + "select 1 from a"
     model = comment % "model.shop.c" + "create view c as select * from b"
     assert flows(from_queries(POSTGRES, test, model)) == [(["d.s.b"], ["d.s.c"])]
+
+
+def test_measuring_is_no_reader():
+    measuring = Queries("a", "postgres", date(2025, 1, 1)).row_count()
+    assert flows(from_queries(POSTGRES, measuring, "select count(*) from b")) == [(["d.s.b"], [])]
 
 
 def test_queries_that_differ_only_in_a_quoted_table_are_told_apart():

@@ -22,7 +22,7 @@ class Reader(Protocol):
         """The columns that a query returns."""
 
     def rows(self, sql: str, seconds: float) -> list[list[Any]]:
-        """Dates and decimals come as text."""
+        """Dates and fractions come as text."""
 
     def price(self, sql: str, seconds: float) -> int | None:
         """The bytes that a query would read. None if the warehouse does not say."""

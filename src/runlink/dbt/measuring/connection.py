@@ -1,6 +1,7 @@
 """Queries over dbt's own connection: starts dbt with the plugin, and talks to it."""
 
 import itertools
+import math
 import os
 import signal
 import subprocess
@@ -25,6 +26,7 @@ CLOSING_SECONDS = 2.0
 _PLUGIN = Path(__file__).parent / "plugin"
 _MAX_STARTS = 3
 _HELLO = 0
+_UNITS = ("Bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 _QUIET = {"LOG_LEVEL": "error", "LOG_FORMAT": "text", "LOG_LEVEL_FILE": "none", "SEND_ANONYMOUS_USAGE_STATS": "false"}
 
 
@@ -157,8 +159,7 @@ class Connection:
         return list(self._ask("rows", sql, seconds))
 
     def price(self, sql: str, seconds: float) -> int | None:
-        price = self._ask("price", sql, seconds)
-        return None if price is None else int(price)
+        return as_bytes(self._ask("price", sql, seconds))
 
     def _ask(self, what: str, sql: str, seconds: float) -> Any:
         limit = time.monotonic() + seconds
@@ -182,3 +183,11 @@ class Connection:
                 raise NotRead("time")
             wait([reply], min(left, 0.1))
         return reply.result()
+
+
+def as_bytes(size: int | str | None) -> int | None:
+    """dbt-bigquery words a dry run's size as `1.5 GiB`. This is the most that it can have rounded."""
+    if not isinstance(size, str):
+        return size
+    number, unit = size.split()
+    return math.ceil((float(number) + 0.05) * (1 << 10 * _UNITS.index(unit)))

@@ -66,9 +66,10 @@ def measure_invocation(
     if not carriers:
         return {}
     deadline = began + _seconds(finished, settings) - CLOSING_SECONDS - len(carriers) / 1000
+    has_time = deadline > began
     memory = Memory(storage, project)
     with Connection(finished.dbt, is_stopped) as connection:
-        if not _is_cut_short(finished):
+        if has_time and not _is_cut_short(finished):
             connection.start()  # dbt takes seconds to start, so the planning goes on meanwhile.
         catalogued = Tables(project, finished.lineage, load_catalog(settings.catalog))
         known, private = memory.read(catalogued.pii_digest)
@@ -76,6 +77,7 @@ def measure_invocation(
         tables = catalogued.to_measure(carriers, private)
         for table in tables:
             _add_build_facts(table, finished, was_built=carriers[table.key].unique_id == table.key)
+            table.omitted = table.omitted or (None if has_time else "time")
         figures = _measure(finished, tables, known, connection, deadline)
     emit(list(_events(finished, events, carriers, figures)))
     memory.update(carriers, known, private, catalogued.pii_digest)

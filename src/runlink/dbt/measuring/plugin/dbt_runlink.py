@@ -11,10 +11,12 @@ import queue
 import sys
 import threading
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import click
 from dbt.adapters.factory import get_adapter, register_adapter
+from dbt.adapters.sql import SQLAdapter
 from dbt.config.runtime import RuntimeConfig
 from dbt.plugins.manager import dbtPlugin
 
@@ -81,9 +83,11 @@ class Server:
         return types
 
     def _rows(self, sql: str) -> list[list[Any]]:
+        if isinstance(self._adapter, SQLAdapter):  # `execute` would take as long again to guess each column's type.
+            return [list(row) for row in self._adapter.connections.add_select_query(sql)[1].fetchall()]
         return [list(row) for row in self._adapter.execute(sql, fetch=True)[1].rows]
 
-    def _price(self, sql: str) -> int | None:
+    def _price(self, sql: str) -> object:
         return getattr(self._adapter.validate_sql(sql), "bytes_processed", None)
 
     def _cancel(self, number: int) -> None:
@@ -92,10 +96,17 @@ class Server:
             self._adapter.connections.cancel(self._running[number])
 
     def _say(self, message: dict[str, Any]) -> None:
-        line = json.dumps(message, default=str)
+        line = json.dumps(message, default=_plain)
         with self._output, suppress(OSError):
             sys.stdout.write(f"\nrunlink:{line}\n")
             sys.stdout.flush()
+
+
+def _plain(value: object) -> int | str:
+    """A driver may give a count as `20.0`."""
+    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
+        return int(value)
+    return str(value)
 
 
 class Measuring(dbtPlugin):
