@@ -137,6 +137,12 @@ class Cluster:
     def start_scheduler(self) -> None:
         self.start("scheduler", "--skip-serve-logs")
 
+    def start_worker(self, home: Path, concurrency: int = 1) -> None:
+        """A Celery worker with a Runlink home of its own, as on another machine."""
+        quiet = ["--skip-serve-logs", "--without-mingle", "--without-gossip"]
+        env = {"RUNLINK_HOME": str(home), "C_FORCE_ROOT": "1"}
+        self.start("celery", "worker", "--concurrency", str(concurrency), *quiet, env=env)
+
     def stop(self, name: str) -> None:
         """Kill a component and all that it started, some of which have left its process group."""
         process = self.processes.pop(name)
@@ -248,6 +254,24 @@ def running_airflow(
         yield cluster
     finally:
         cluster.close()
+
+
+@contextmanager
+def celery_broker(redis: str = "redis-server") -> Iterator[dict[str, str]]:
+    """Redis on loopback, and the settings that make Airflow use Celery with it."""
+    port = free_port()
+    command = [redis, "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--loglevel", "warning"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield {
+                "AIRFLOW__CORE__EXECUTOR": "CeleryExecutor",
+                "AIRFLOW__CELERY__BROKER_URL": f"redis://127.0.0.1:{port}/0",
+                "AIRFLOW__CELERY__RESULT_BACKEND": f"redis://127.0.0.1:{port}/1",
+                "AIRFLOW__CELERY__OPERATION_TIMEOUT": "60",
+                "AIRFLOW__CELERY__SYNC_PARALLELISM": "1",
+            }
+        finally:
+            process.kill()
 
 
 def free_port() -> int:

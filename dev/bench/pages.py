@@ -47,10 +47,10 @@ def main() -> None:
         for what, path in pages(run_id).items():
             measure(what, path)
         began = time.perf_counter()
-        measure("coverage, while the first survey runs", "/coverage", 1)
+        measure("coverage, while it is first worked out", "/coverage", 1)
         while "Gaps in the graph" not in server.client.get("/coverage").raise_for_status().text:
             time.sleep(0.5)
-        report("the survey behind the coverage page", time.perf_counter() - began, "s")
+        report("the answer behind the coverage page", time.perf_counter() - began, "s")
         measure("coverage", "/coverage")
 
 

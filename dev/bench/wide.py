@@ -104,9 +104,14 @@ def get(route: str, shape: str = "", query: str = "", **parts: str) -> Case:
 
 
 def page_cases() -> Iterator[Case]:
-    yield Case("GET /", "until its survey is done", partial(_survey, "/", "problems now"), 1)
+    yield Case("GET /", "until its background answer is ready", partial(_until_ready, "/", "problems now"), 1)
     yield get("/")
-    yield Case("GET /coverage", "until its survey is done", partial(_survey, "/coverage", "Gaps in the graph"), 1)
+    yield Case(
+        "GET /coverage",
+        "until its background answer is ready",
+        partial(_until_ready, "/coverage", "Gaps in the graph"),
+        1,
+    )
     yield get("/coverage")
     yield get("/datasets", "", "page=90")
     for words in ("domain_003.table_517", "amount", "feature_1", "team_domain_003"):
@@ -199,7 +204,7 @@ def writing_cases() -> Iterator[Case]:
     yield command("prune", "all that it may", "--keep-days", "0", repeats=1)
 
 
-def _survey(path: str, sign: str, site: Site) -> Action:
+def _until_ready(path: str, sign: str, site: Site) -> Action:
     def wait() -> None:
         while sign not in site.client.get(path).raise_for_status().text:
             time.sleep(0.1)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import threading
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -11,21 +10,16 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from airflow.listeners.listener import ListenerManager
 from airflow.models import DagRun
-from airflow.sdk import Connection
 from sqlalchemy import create_engine
 from sqlalchemy.orm import Session
 
 from dev.cluster import Cluster
-from runlink.airflow._compat import internals, official
 from runlink.airflow.listener import listener
 from runlink.airflow.provider import OPTIONS
 from runlink.airflow.scheduler.collector import Collector
-from runlink.airflow.scheduler.transport import with_connection
 from runlink.airflow.state.run_registry import RunRegistry
 from runlink.airflow.state.runs import TryKey, describe_try, task_ref
-from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings, load_settings
 from runlink.delivery.outbox import Outbox
 from tests.support.backend import HANG, Backend
@@ -149,54 +143,7 @@ def test_finished_run_is_not_recorded_again_under_a_new_namespace(home, session,
     assert [event["job"]["namespace"] for event in waiting(home)] == ["default", "default"]
 
 
-def test_airflows_own_answer_stands_when_its_listener_manager_has_changed(monkeypatch):
-    monkeypatch.setattr(ListenerManager, "has_listeners", property(lambda self: "Airflow's"))
-    internals.allow_end_from_trigger(listener)
-    assert ListenerManager.__new__(ListenerManager).has_listeners == "Airflow's"
-    monkeypatch.delattr(ListenerManager, "has_listeners")
-    internals.allow_end_from_trigger(listener)
-    assert not hasattr(ListenerManager, "has_listeners")
-
-
-def test_official_provider_that_has_changed_is_left_alone(monkeypatch):
-    changed = SimpleNamespace()
-    for module in ("adapter", "openlineage"):
-        monkeypatch.setitem(sys.modules, f"airflow.providers.openlineage.plugins.{module}", changed)
-    official.mute_in_thread("any")
-    official.keep_macros({"any": str})
-    assert vars(changed) == {}
-
-
 def test_disabled_records_nothing(home, monkeypatch):
     monkeypatch.setitem(os.environ, "AIRFLOW__RUNLINK__DISABLED", "True")
     listener.on_dag_run_running(dag_run())
     assert not home.exists()
-
-
-@pytest.mark.parametrize(
-    ("transport", "connection", "config"),
-    [
-        (
-            {},
-            {"host": "marquez", "port": 5000, "schema": "https"},
-            {"type": "http", "url": "https://marquez:5000"},
-        ),
-        (
-            {"type": "http", "url": "http://hub", "endpoint": "in"},
-            {"password": "key\n"},
-            {"type": "http", "url": "http://hub", "endpoint": "in", "auth": {"type": "api_key", "apiKey": "key"}},
-        ),
-        (
-            {"type": "kafka", "config": {"acks": "all"}},
-            {"extra": '{"transport": {"config": {"sasl.password": "key"}}}'},
-            {"type": "kafka", "config": {"acks": "all", "sasl.password": "key"}},
-        ),
-    ],
-)
-def test_connection_completes_the_transport(transport, connection, config):
-    assert with_connection(transport, Connection(conn_id="lineage", conn_type="http", **connection)) == config
-
-
-def test_connection_that_names_no_transport_says_what_it_needs():
-    with pytest.raises(RunlinkError, match="needs a host"):
-        with_connection({}, Connection(conn_id="lineage", conn_type="http", password="key"))

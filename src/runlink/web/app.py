@@ -15,8 +15,8 @@ from runlink.web.api import events, health
 from runlink.web.api.answers import answers_router
 from runlink.web.backend import Backend
 from runlink.web.dependencies import authorize_reading, authorize_writing
-from runlink.web.gate import Gate
 from runlink.web.marquez import routes as marquez
+from runlink.web.middleware import RequestChecks
 from runlink.web.openapi import complete_schema
 from runlink.web.pages import routes as pages
 from runlink.web.responses import explain_error, explain_parameters
@@ -35,7 +35,7 @@ def create_app(settings: Settings, access: Access) -> FastAPI:
     app = FastAPIOffline(title="Runlink", version=__version__, redoc_url=None, lifespan=lifespan)
     app.state.backend = backend
     app.dependency_overrides |= {authorize_reading: access.reader, authorize_writing: access.writer}
-    app.add_middleware(Gate, hosts=access.hosts)
+    app.add_middleware(RequestChecks, hosts=access.hosts)
     app.add_exception_handler(RunlinkError, explain_error)
     app.add_exception_handler(RequestValidationError, explain_parameters)
     for router in (events.router, answers_router(), marquez.router, health.router):

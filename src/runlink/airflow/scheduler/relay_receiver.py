@@ -72,7 +72,8 @@ class RelayReceiver:
             (variables.PUBLIC_KEY, encryption.public_key(self._keys[0]), "Workers encrypt lineage events to this."),
             (variables.COLLECTED_AT, str(int(time.time())), "When a scheduler last looked for lineage events."),
         ):
-            variable = session.scalar(select(Variable).where(Variable.key == key)) or Variable(key=key)
+            variable = session.scalar(select(Variable).where(Variable.key == key))
+            variable = variable or Variable(key=key)  # type: ignore[no-untyped-call]
             if replace_key or key != variables.PUBLIC_KEY or not variable.val:
                 variable.val, variable.description = value, description
             for team in ("team_id", "team_name"):  # Airflow 3.1 has the first.

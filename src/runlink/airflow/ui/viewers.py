@@ -50,7 +50,7 @@ def airflow_viewer(user: GetUserDep) -> Viewer:
         if given == Right.ALL:
             return given
         details = _details(dag_id)
-        asked = (right for right in _ENTITIES if right not in given)
+        asked = (right for right in _ENTITIES if not right & given)
         return reduce(or_, (it for it in asked if all(may("GET", details, part) for part in _ENTITIES[it])), given)
 
     others = rights_to(None, Right.NAMES) if may("GET", _details(None)) else Right.NONE

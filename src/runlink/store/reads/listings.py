@@ -80,7 +80,7 @@ class Listings:
         """A name that no event gave is left out, and so is a job that is hidden from the viewer."""
         names = set(wanted)
         if self._visibility.rights:
-            its_jobs = {name for name in names if isinstance(name, Job)}
+            its_jobs: set[Any] = {name for name in names if isinstance(name, Job)}
             names -= its_jobs.difference(self._visibility.named(its_jobs))
         keys = {_KINDS[type(name)][1](name): name for name in names}
         return {keys[key]: _span(first, last) for key, first, last in rows_for(self._connection, _SEEN, keys)}

@@ -24,7 +24,7 @@ from runlink.web.responses import json_response
 
 MAX_PAGE = 10_000
 
-Name = Annotated[str, AfterValidator(unquote)]  # The gate leaves these encoded.
+Name = Annotated[str, AfterValidator(unquote)]  # The middleware leaves these encoded.
 Limit = Annotated[int, Query(ge=0, le=MAX_PAGE)]
 Offset = Annotated[int, Query(ge=0, le=2**31)]
 Depth = Annotated[int, Query(ge=0, le=10_000)]

@@ -9,7 +9,7 @@ _NAMES_IN_PATH = "/api/v1/namespaces/"
 _DEFAULT_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "private, no-cache"}
 
 
-class Gate:
+class RequestChecks:
     def __init__(self, app: ASGIApp, hosts: frozenset[str] | None) -> None:
         self._app = app
         self._hosts = hosts
