@@ -33,8 +33,8 @@ class Forecast(NamedTuple):
     weekly: bool = False
 
 
-def forecast(points: Sequence[Point], at: float, worst_factor: float = 1.5) -> Forecast:
-    """`points` are oldest first, and at least one. The margin is `worst_factor` times the worst past error, or more."""
+def forecast(points: Sequence[Point], at: float) -> Forecast:
+    """`points` are oldest first, and at least one."""
     times, values = [*(time for time, _ in points), at], [value for _, value in points]
     slack = min(0.4, max(later - earlier for earlier, later in pairwise(times[-4:])) / 2)
 
@@ -75,7 +75,7 @@ def forecast(points: Sequence[Point], at: float, worst_factor: float = 1.5) -> F
     spread, place, value, errors = min(trials)
     # One past incident or holiday must not hide the next fault.
     worst = errors[-2 if len(errors) >= 14 else -1]
-    margin = max(spread * (_DEVIATIONS + 10 / len(errors)), worst_factor * worst)
+    margin = max(spread * (_DEVIATIONS + 10 / len(errors)), 1.5 * worst)
     is_weekly = rules[place] is weekly
     return Forecast(value, spread, margin, same_time if is_weekly else [*values[-7:], *same_time], is_weekly)
 

@@ -29,6 +29,7 @@ class Measurement:
     days: list[date] = field(default_factory=list)
     """Those that have rows, oldest first."""
     daily: dict[Figure, Series] = field(default_factory=dict)
+    _levels: dict[Figure, Series] = field(default_factory=dict)
 
     @cached_property
     def places(self) -> dict[date, int]:
@@ -82,6 +83,18 @@ class Measurement:
             nulls = Figure("nulls", figure.column)
             rows -= (self.on(nulls, day) if day else self.total(nulls)) or 0
         return value / rows if rows else None
+
+    def levels(self, figure: Figure) -> Series:
+        """`level` on each of its days."""
+        if figure not in self._levels:
+            values, rows = self.daily.get(figure) or [0] * len(self.days), self.daily[ROWS]
+            if figure.measure == "sum" and (nulls := self.daily.get(Figure("nulls", figure.column))):
+                rows = [(it or 0) - (absent or 0) for it, absent in zip(rows, nulls, strict=True)]
+            pairs = zip(values, rows, strict=True)
+            self._levels[figure] = (
+                values if figure == ROWS else [a / b if b and a is not None else None for a, b in pairs]
+            )
+        return self._levels[figure]
 
     def total(self, figure: Figure) -> float | None:
         return self.totals.get(figure, 0 if figure.measure == "share" and self.has(figure) else None)

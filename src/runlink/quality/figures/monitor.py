@@ -77,10 +77,9 @@ class Monitor:
         if not seen.days and not (released and seen.figures):
             found += self._whole.unusual(step)
         if seen.days and (days := self._days_to_judge(step, released)):
-            restated = {cell.day for cell in found if cell.rule == "restated"}
-            held = {figure: {day for day in cells if day} for figure, cells in self._held.items()}
-            held[Figure("restated")] = {day for day in restated if day}
-            found += self._new_days.unusual(step, days - restated, held) if days - restated else ()
+            restated = {cell.day for cell in found if cell.rule == "restated" and cell.day}
+            wrong = restated.union(filter(None, self._wrong_days()))
+            found += self._new_days.unusual(step, days - restated, wrong) if days - restated else ()
         return [cell for cell in found if cell.day not in self._held.get(cell.figure, ())]
 
     def _wrong_days(self) -> set[date | None]:

@@ -39,6 +39,8 @@ class Settling:
             sizes = {step.before.age(day): _size(step, figure, day) for day in changes}
             sizes = {age: size for age, size in sizes.items() if age >= 0}
             sizes[_ALL_DAYS] = _total_size(step, figure, _unexplained(step, figure))
+            # Measurements may be many days apart, and old days drift with the time that passes.
+            sizes = {age: it if 0 <= age <= _YOUNG else it / max(1, step.advance) for age, it in sizes.items()}
             most |= {age: max(size, most.get(age, 0)) for age, size in sizes.items()}
 
     def never_settles(self, figure: Figure) -> bool:
@@ -82,7 +84,8 @@ class Settling:
         if step.should_be_same:
             return True
         age, rows = step.before.age(day), max(1, step.before.measurement.rows(day))
-        allowed = _FLOOR + 3 * max((it for at, it in self._most.get(figure, {}).items() if at >= age // 2), default=0)
+        learnt = max((it for at, it in self._most.get(figure, {}).items() if at >= age // 2), default=0)
+        allowed = _FLOOR + 3 * learnt * (max(1, step.advance) if age > 2 * _YOUNG else 1)
         allowed += self._prior(step, figure, day, age) + min(0.3, (10 if figure.measure == "share" else 3) / rows)
         if figure != ROWS and day in step.changes.get(ROWS, ()):
             allowed += 3 * _size(step, ROWS, day)
@@ -113,7 +116,7 @@ class Settling:
         assert step.before is not None
         if step.should_be_same:
             return _EXACT
-        allowed = _FLOOR + 3 * self._most.get(figure, {}).get(_ALL_DAYS, 0)
+        allowed = _FLOOR + 3 * self._most.get(figure, {}).get(_ALL_DAYS, 0) * max(1, step.advance)
         if step.knows_inputs:
             return allowed + (min(0.03, step.input_growth) if self._steps < _LEARNT_AFTER else 0)
         old = step.before.measurement

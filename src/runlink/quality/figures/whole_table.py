@@ -88,7 +88,7 @@ class WholeTable:
             return False
         if step.should_be_same:
             return True
-        levels = [level for _, level in self._trusted.get(figure, ())[-14:]]
+        levels = [level for _, level in self._trusted.get(figure, ())[-4:]]
         steps = (abs(b - a) if figure.measure in SHARES else relative(a, b) for a, b in pairwise(levels))
         few_rows = 0 if figure.measure == "sum" else 1.5 / max(1, old.total(ROWS) or 1)
         allowed = 2 * _EXACT + 1.5 * step.input_growth + 2 * max(steps, default=0) + few_rows

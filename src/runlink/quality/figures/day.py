@@ -1,0 +1,86 @@
+"""One figure of one day that is being judged, with the earlier days that it is set against."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
+from statistics import median
+
+from runlink.quality.figures.measurement import Measurement
+from runlink.quality.figures.model import Figure, Rule
+from runlink.quality.figures.step import Cell, Step
+
+LEAST_DAYS = 5
+
+
+@dataclass
+class Day:
+    step: Step
+    figure: Figure
+    date: date
+    value: float
+    wrong: Collection[date]
+    """Days that are no part of any baseline."""
+
+    @property
+    def seen(self) -> Measurement:
+        return self.step.after.measurement
+
+    @property
+    def rows(self) -> float:
+        return self.seen.rows(self.date)
+
+    @property
+    def is_over(self) -> bool:
+        return self.step.after.is_over(self.date)
+
+    @cached_property
+    def baseline(self) -> list[date]:
+        earlier = [it for it in self.seen.days if it < self.date]
+        # A table's first day is often a part of one.
+        return [it for it in earlier[len(earlier) > LEAST_DAYS :] if it not in self.wrong]
+
+    @cached_property
+    def levels(self) -> dict[date, float]:
+        """Of the baseline."""
+        levels, places = self.seen.levels(self.figure), self.seen.places
+        return {it: level for it in self.baseline if (level := levels[places[it]]) is not None}
+
+    @cached_property
+    def sampling(self) -> float:
+        """Fewer rows than usual make a mean or a share vary more."""
+        return math.sqrt(max(1, median(map(self.seen.rows, self.baseline[-7:])) / max(1, self.rows)))
+
+    @property
+    def can_tell_settling(self) -> bool:
+        """Whether a young day has been seen growing older."""
+        newest = self.step.after.newest
+        return any(it.newest and newest and it.newest < newest for it in self.step.earlier)
+
+    def exceeds(self, miss: float, margin: float, of_level: Callable[[float], float] | None = None) -> bool:
+        """Whether a miss is beyond the margin, and beyond what days of this age were off by before they settled.
+
+        The miss is a logarithm of the figure, or else in units `of_level`.
+        """
+        if abs(miss) <= margin:
+            return False
+        age, shifts = self.step.after.age(self.date), [0.0]
+        for then in self.step.earlier:
+            day = then.newest and then.newest - timedelta(days=age * self.seen.grain)
+            if day and day < self.date and day not in self.wrong and day not in self.step.repaired:
+                both = (then.measurement, self.seen)
+                young, settled = ((it.level if of_level else it.on)(self.figure, day) for it in both)
+                if young is not None and settled is not None:
+                    shifts.append(of_level(young) - of_level(settled) if of_level else log_ratio(young, settled))
+        return not 1.5 * min(shifts) - margin <= miss <= 1.5 * max(shifts) + margin
+
+    def cell(self, rule: Rule, expected: float, sentence: str) -> Cell:
+        return Cell(rule, self.figure, self.date, expected, self.value, sentence)
+
+
+def log_ratio(value: float, usual: float) -> float:
+    """Zero, or the other sign, counts as a thousandth."""
+    return math.log(max(1e-3, value / usual)) if usual else 0

@@ -1,0 +1,93 @@
+"""Sets a day against the same day of another table. A holiday moves both sides, and a fault moves one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from runlink.core.names import Dataset
+from runlink.core.wording import short
+from runlink.quality.figures import sentences
+from runlink.quality.figures.day import LEAST_DAYS, Day, log_ratio
+from runlink.quality.figures.measurement import ROWS, SHARES, Measurement
+from runlink.quality.figures.model import Figure
+from runlink.quality.figures.step import Cell, Other
+
+FLOOR = 0.03
+LOOSE = 0.12
+"""Two series whose ratio usually varies by more than this do not track each other."""
+_DAYS = 28
+
+
+class Ratio(NamedTuple):
+    """Of a figure to one of another table. The spread, the miss and the margin are logarithms."""
+
+    other: Dataset | None
+    """None for the table's own rows."""
+    figure: Figure
+    usual: float
+    spread: float
+    margin: float
+    miss: float
+    expected: float
+
+
+def ratios(day: Day, other: Dataset | None, theirs: Measurement, figures: Sequence[Figure]) -> Iterator[Ratio]:
+    if theirs.grain != day.seen.grain or day.date not in theirs.places:
+        return
+    days = [it for it in day.baseline[-_DAYS:] if it in theirs.places]
+    ours, places = day.seen.daily.get(day.figure), day.seen.places
+    pairs = [(it, theirs.places[each]) for each in days if ours and (it := ours[places[each]])]
+    for figure in figures if len(pairs) >= max(LEAST_DAYS, 0.8 * len(days)) else ():
+        series = theirs.daily[figure]
+        divisor = series[theirs.places[day.date]]
+        quotients = [it / below for it, place in pairs if (below := series[place])]
+        if divisor and len(quotients) == len(pairs) and min(quotients) * max(quotients) > 0:
+            usual = median(quotients)
+            errors = sorted(abs(math.log(it / usual)) for it in quotients)[: -1 if len(pairs) >= 14 else None]
+            spread = math.sqrt(sum(it * it for it in errors) / (len(errors) - 1))
+            margin = max(spread * (5.5 + 15 / len(errors)), 2 * errors[-1])
+            yield Ratio(other, figure, usual, spread, margin, log_ratio(day.value, usual * divisor), usual * divisor)
+
+
+def by_inputs(day: Day, inputs: Sequence[Other]) -> tuple[Cell | None, Ratio | None]:
+    """The verdict, and the steadiest ratio."""
+    found = [it for name, _, after in inputs if after for it in ratios(day, name, after, list(after.daily))]
+    if day.figure != ROWS:
+        found += ratios(day, None, day.seen, [ROWS])
+    if not found:
+        return None, None
+    best = min(found, key=lambda it: (round(it.spread, 6), it.other is None))
+    close = [it for it in found if it.spread <= 1.3 * best.spread + 1e-4]
+    if not all(day.exceeds(it.miss, max(FLOOR, it.margin * day.sampling)) for it in close):
+        return None, best
+    if not day.step.code.changed:
+        # A mean such as a price follows the business. So does what a filter lets through, as the input's mix changes.
+        follows = best.other is None or best.spread > LOOSE
+        allowed = math.log(8) if follows else best.margin + 1.5 * _change_of_mix(day, inputs) * (best.spread > 1e-4)
+        is_young = not day.can_tell_settling and best.miss < 0 and day.step.after.age(day.date) == 0
+        if is_young or abs(best.miss) <= allowed or (follows and best.spread > 0.5):
+            return None, best
+    return ratio_cell(day, best), best
+
+
+def ratio_cell(day: Day, ratio: Ratio) -> Cell:
+    name = sentences.figure_name(ratio.figure, day.seen)
+    basis = f"the {name} in {short(ratio.other)}" if ratio.other else "its rows"
+    text = f"has {sentences.amount(day.figure, day.value, day.seen)} for {sentences.day_text(day.date)}; "
+    text += f"going by {basis} it should have about {sentences.number(ratio.expected)}"
+    return day.cell("ratio", ratio.expected, text + sentences.change_text(ratio.expected, day.value))
+
+
+def _change_of_mix(day: Day, inputs: Sequence[Other]) -> float:
+    """The most that a share of an input's rows is beyond its usual, as a logarithm of the rows that remain."""
+    most = 0.0
+    for theirs in (it.after for it in inputs if it.after and day.date in it.after.places):
+        place = theirs.places[day.date]
+        for figure in (it for it in theirs.daily if it.measure in SHARES and place):
+            *earlier, share = (it or 0 for it in theirs.levels(figure)[max(0, place - _DAYS) : place + 1])
+            if max(earlier) > min(earlier):  # A value that has never varied is no part of the business.
+                most = max(most, abs(share - median(earlier)))
+    return -math.log(1 - min(0.9, most))
