@@ -34,6 +34,7 @@ QUESTIONS = {
     "show": "runs",
     "sla": "sla",
     "stored_downstream": "check.stored_downstream",
+    "stored_figures": "check.stored_figures",
     "upstream": "impact",
     "why": "why",
 }

@@ -1,5 +1,6 @@
 """Edits that break a build, and what else reacts to a table's set of columns."""
 
+import json
 import subprocess
 import sys
 
@@ -65,6 +66,14 @@ def test_a_contract_that_is_updated_with_the_column_passes(judged):
 
 
 INCREMENTAL = {"config": {"materialized": "incremental"}}
+KEYED = {
+    "sql": COPY,
+    "config": {"materialized": "incremental", "on_schema_change": "sync_all_columns", "unique_key": "amount"},
+}
+FILTERED = INCREMENTAL | {
+    "sql": "select id from {stage}",
+    "raw_code": "{% if is_incremental() %} where amount > 0 {% endif %}",
+}
 
 
 @pytest.mark.parametrize(
@@ -84,6 +93,8 @@ INCREMENTAL = {"config": {"materialized": "incremental"}}
         ({"m": contracted()}, {"m": contracted("id amount more")}, "lists more, which it does not select"),
         ({"t": data_test("not_null", column_name="amount")}, {"stage": "select id from {raw_t}"}, "still names amount"),
         ({"m": INCREMENTAL | {"sql": COPY}}, {"stage": "select id from {raw_t}"}, "its table still has amount"),
+        ({"m": KEYED}, {"stage": "select id from {raw_t}"}, "dropped"),
+        ({"m": FILTERED}, {"stage": "select id from {raw_t}"}, "dropped"),
         ({"m": INCREMENTAL | {"sql": COPY}}, {"stage": WIDER, "n": "select extra from {m}"}, "only at a full refresh"),
     ],
 )
@@ -91,6 +102,19 @@ def test_a_broken_build_blocks_whatever_the_tier(judged, project, edits, reason)
     verdict = judged({"stage": STAGE} | project, edits, adapter="postgres")
     assert any(reason in it for it in reasons(verdict))
     assert any(it.breaks or it.what == "build" for it in verdict.changes)
+
+
+def test_a_model_that_lists_its_columns_when_it_is_built_does_not_fail_on_a_dropped_one(judged):
+    starred = {"sql": "select id, amount from {stage}", "raw_code": "{{ adapter.get_columns_in_relation(s) }}"}
+    assert not judged({"stage": STAGE, "m": starred}, {"stage": "select id from {raw_t}"}).blocked
+
+
+def test_an_error_in_the_heads_own_build_blocks(judged, tmp_path):
+    judged({"stage": STAGE}, {})
+    metadata = {"dbt_schema_version": "/dbt/run-results/v6.json", "generated_at": "2027-01-01T00:00:00Z"}
+    results = {"metadata": metadata, "results": [{"unique_id": "model.shop.stage", "status": "error"}]}
+    (tmp_path / "head/target/run_results.json").write_text(json.dumps(results))
+    assert reasons(judged({"stage": STAGE}, {})) == ["dbt gave an error for it in the head's build"]
 
 
 def test_a_broken_build_is_named_as_such_in_the_headline(judged):

@@ -140,22 +140,36 @@ def render(
     return explore({})
 
 
+class _Package:
+    """Also stands for `adapter`. Its members are looked up like any other name."""
+
+    def __init__(self, run: _Run) -> None:
+        self._run = run
+
+    def __getattr__(self, name: str) -> Any:
+        return self._run[name]
+
+
 class _Run(dict[str, Any]):
-    """The names that a template sees. It also stands for `adapter` and for each package."""
+    """The names that a template sees."""
 
     def __init__(self, texts: dict[str, str], variables: dict[str, Any], answers: Answers) -> None:
         self._texts, self._variables, self.answers = texts, variables, answers
         self._sent: list[str] = []
         self._macros: dict[str, list[str]] = {}
         self.update(
-            _ENVIRONMENT.globals, adapter=self, execute=True, this=_Symbol(self, THIS, f" {THIS}"), var=self._var
+            _ENVIRONMENT.globals,
+            adapter=_Package(self),
+            execute=True,
+            this=_Symbol(self, THIS, f" {THIS}"),
+            var=self._var,
         )
         self.update(ref=partial(self._relation, "ref"), source=self._relation, run_query=self.send)
         self.update(dispatch=lambda name, *_, **__: self[name], statement=self._statement)
         self.update({"return": _return}, get_relation=self._named, api={"Relation": {"create": self._named}})
         self.update({name: partial(self.send, sql) for name, sql in _AS_SQL.items()})
         for key in filter(None, texts):
-            self[key.split(".")[1]] = self
+            self[key.split(".")[1]] = _Package(self)
             for name in called_as(key):
                 self._macros.setdefault(name, []).append(key)
                 self[name] = partial(self._call, name)

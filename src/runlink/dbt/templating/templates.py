@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from runlink.dbt.artifacts import Macro, Node
 from runlink.dbt.project import Project
@@ -24,9 +24,16 @@ def raw_code(node: Node) -> str:
     return node.raw_code or node.raw_sql or ""
 
 
+def key_names(node: Node) -> set[str]:
+    """The words of the settings by which an incremental model or a snapshot matches its rows, in lower case."""
+    keeps_rows = node.kind == "snapshot" or node.setting("materialized") == "incremental"
+    return set(NAME.findall(" ".join(str(node.setting(key) or "") for key in _ROW_SETTINGS if keeps_rows).lower()))
+
+
 class Templates:
     def __init__(self, project: Project) -> None:
         self._project = project
+        self._with_callees = cache(self._find_callees)  # Most models call the same few macros.
 
     @cached_property
     def _all_macros(self) -> dict[str, Macro]:
@@ -49,6 +56,9 @@ class Templates:
 
     def macros(self, keys: Iterable[str], *, built_in: bool = False) -> dict[str, str]:
         """The text of these macros and of all that they call."""
+        return self._with_callees(tuple(keys), built_in)
+
+    def _find_callees(self, keys: tuple[str, ...], built_in: bool) -> dict[str, str]:
         macros = self._all_macros if built_in else self._macros
         found: dict[str, str] = {}
         waiting = list(keys)
@@ -122,7 +132,7 @@ class Templates:
                 yield place, self._with_macros(node, str(hook.get("sql") if isinstance(hook, dict) else hook))
         if header := node.setting("sql_header"):
             yield "sql_header", self._with_macros(node, str(header))
-        texts = self._with_macros(node, raw_code(node)) if node.language != "python" else {}
+        texts = self._with_macros(node, raw_code(node)) if "{" in raw_code(node) and node.language != "python" else {}
         if any(map(_runs_queries, texts.values())) and any(map(_may_write, texts.values())):
             yield "query", texts
 
@@ -131,11 +141,7 @@ class Templates:
 
     def row_names(self, node: Node) -> set[str]:
         """Words that may name columns which decide a model's rows outside its compiled SQL, in lower case."""
-        found = self._branch_names(node, DIFFERS_FROM_CI)
-        if node.kind == "snapshot" or node.setting("materialized") == "incremental":
-            settings = (str(node.setting(key)) for key in _ROW_SETTINGS if node.setting(key))
-            found.update(NAME.findall(" ".join(settings).lower()))
-        return found
+        return self._branch_names(node, DIFFERS_FROM_CI) | key_names(node)
 
     def incremental_names(self, node: Node) -> set[str]:
         """Those of them in the branches that a full refresh skips."""
@@ -143,6 +149,10 @@ class Templates:
 
     def _branch_names(self, node: Node, about: re.Pattern[str]) -> set[str]:
         return set(NAME.findall(" ".join(map(uncommented, live_branches(self.texts(node), about))).lower()))
+
+    def lists_columns(self, node: Node) -> bool:
+        """Whether it asks the warehouse for a table's columns, so that its compiled SQL has those of the last build."""
+        return any("get_columns_in_" in text for text in self.texts(node).values())
 
     def reads_the_clock(self, node: Node) -> bool:
         return any(map(_CLOCK.search, self.texts(node).values()))
@@ -153,6 +163,7 @@ def _calls(code: str) -> tuple[tuple[str, str], ...]:
     return tuple(dict.fromkeys(_CALL.findall(" ".join(TAG.findall(code)))))
 
 
+@lru_cache(maxsize=1024)
 def _runs_queries(code: str) -> bool:
     return "run_query" in code or "statement(" in code
 

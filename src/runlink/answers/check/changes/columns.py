@@ -9,6 +9,8 @@ from runlink.core.columns import ColumnInput
 from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
 from runlink.dbt.column_lineage import TracedModel
+from runlink.dbt.templating.jinja import NAME
+from runlink.dbt.templating.templates import raw_code
 from runlink.sql.comparison import Difference
 from runlink.sql.traces import IDENTITY
 
@@ -64,7 +66,13 @@ class ColumnChanges:
             for name in self.shapes[table].lost
             if trace and (name in trace.unresolved or (table, name) in assumed)
         ]
+        if stale and self._head.templates.lists_columns(node):  # It will not list them when it is built.
+            stale = [use for use in stale if use.column in NAME.findall(raw_code(node).lower())]
         is_query_broken = bool(stale)
+        skipped = self._head.templates.incremental_names(node) - {
+            it.name.lower() for it in (trace.columns if trace else ())
+        }
+        stale += (ColumnInput(table, name) for table in tables for name in self.shapes[table].lost if name in skipped)
         for parent in self._head.parents(node):
             stale += (ColumnInput(self._head.dataset(parent), name) for name in self._lost_and_needed(node, parent))
         for use in stale:
@@ -74,7 +82,7 @@ class ColumnChanges:
         return is_query_broken
 
     def find_own_stale_names(self, node: Node) -> None:
-        """Those in its hooks, indexes and partitions."""
+        """Those in its hooks, keys, indexes and partitions."""
         for name in self._lost_and_needed(node, node):
             self.of(node).lost[name].add_broken(node.unique_id)
             uses = self.stale_uses[node.unique_id]

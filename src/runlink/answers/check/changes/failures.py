@@ -14,7 +14,6 @@ from runlink.sql.comparison import Difference
 from runlink.sql.text import words
 from runlink.sql.traces import IDENTITY
 
-_LISTS_COLUMNS = re.compile("get_columns_in_(relation|query)")
 _POSITIONAL = re.compile(r"\b(?:union(?:\s+all)?|intersect|except)\s+select\s+\*", re.IGNORECASE)
 _TESTS_ALL_COLUMNS = re.compile("equality|table_column")
 _TEXT_TYPE = re.compile("char|text|string", re.IGNORECASE)
@@ -51,7 +50,9 @@ def model_reactions(pair: ProjectPair, columns: ColumnChanges, node: Node) -> It
 
 def _query_faults(head: ProjectVersion, model: TracedModel, was: TracedModel | None) -> list[str]:
     faults = sorted(set(model.trace.faults).difference(was.trace.faults if was else ()))
-    return [] if faults and _rests_on_catalog(head, model.node) else faults
+    return (
+        [] if faults and (head.templates.lists_columns(model.node) or _rests_on_catalog(head, model.node)) else faults
+    )
 
 
 def _rests_on_catalog(version: ProjectVersion, node: Node) -> bool:
@@ -119,7 +120,7 @@ def _reads_any_column(head: ProjectVersion, node: Node, model: TracedModel | Non
     """As `dbt_utils.star` does, and as a model that cannot be traced may."""
     if node.language == "python" or ((model is None or model.trace.problem) and "*" in raw_code(node)):
         return True
-    return any(map(_LISTS_COLUMNS.search, head.templates.texts(node).values()))
+    return head.templates.lists_columns(node)
 
 
 def other_failures(pair: ProjectPair, columns: ColumnChanges) -> Iterator[tuple[Node, Difference]]:

@@ -14,7 +14,7 @@ from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
 from runlink.dbt.project import Project
 from runlink.dbt.templating.jinja import NAME, TARGET_SCHEMA, THIS, UNKNOWN, digest, plain
-from runlink.dbt.templating.templates import Templates
+from runlink.dbt.templating.templates import Templates, key_names
 
 if TYPE_CHECKING:
     from runlink.sql.statements import Statement
@@ -167,7 +167,7 @@ class Hooks:
 
     def needed_columns(self, node: Node, table: Node) -> set[str]:
         """Names that may be columns of the node's own table or of a parent, without which its build fails."""
-        found = _layout_columns(node) if table is node else set()
+        found = _layout_columns(node) | key_names(node) if table is node else set()
         for it in self.by_node.get(node.unique_id, ()):
             if table in self.named(it.statement.names | it.statement.reads, it):
                 found |= it.statement.columns
