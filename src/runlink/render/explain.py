@@ -134,7 +134,7 @@ def _figures(answer: Explanation) -> str:
 def _change(answer: Explanation) -> str:
     if not (change := answer.last_change):
         return ""
-    commits = [f"{it['sha'][:7]} {it['subject']} ({it['author']})" for it in change.commits]
+    commits = [f'{it.sha[:7]} "{it.subject}" ({it.author})' for it in change.commits]
     where = f" by {listing(commits)}" if commits else f" at commit {change.git_sha[:7]}" if change.git_sha else ""
     what = f"{change.before} became {change.after}" if change.before else change.after
     return f"{moment(change.at)}, in {names_in(answer).get(change.key, change.name)}{where}: {what}"

@@ -1,18 +1,22 @@
 """`explain` on a real dbt project with a semantic layer, built twice with an edit between."""
 
+import asyncio
 import json
 import os
 import subprocess
 
 import duckdb
 import pytest
+from mcp import Client, StdioServerParameters
 
 from runlink.answers.ask import ask
 from runlink.answers.explain import explain
 from runlink.answers.impact import impact
+from runlink.answers.why import why
 from runlink.core.errors import RunlinkError
 from runlink.render.explain import markdown
-from tests.support.cli import runlink, runlink_json
+from tests.docs.manual import example
+from tests.support.cli import RUNLINK, runlink, runlink_json
 from tests.support.dbt import commit_all, write_files
 from tests.support.formulas import as_sql
 from tests.support.server import app_client
@@ -96,13 +100,16 @@ def built(tmp_path_factory):
     )
     with duckdb.connect(folder / "taxi.duckdb") as database:
         database.execute(LOAD)
-    env = os.environ | {"RUNLINK_HOME": str(folder / "home")}
+    env = os.environ | {
+        "RUNLINK_HOME": str(folder / "home"),
+        "RUNLINK_MEASURE": "true",
+        "RUNLINK_MEASURE_SECONDS": "200",
+    }
     commit_all(folder)
     runlink("dbt", "run", "--", "build", cwd=folder, env=env)
     write_files(folder, {"models/stg_rides.sql": MODELS["stg_rides"].replace("/ 100", "/ 10")})
     commit_all(folder)
-    measured = {"RUNLINK_MEASURE": "true", "RUNLINK_MEASURE_SECONDS": "200"}
-    runlink("dbt", "run", "--", "build", cwd=folder, env=env | measured)
+    runlink("dbt", "run", "--", "build", cwd=folder, env=env)
     return folder
 
 
@@ -147,7 +154,7 @@ def test_the_text_gives_the_description_owner_checks_figures_and_commit(taxi):
     for part in ("platform's", "Owner: finance", "not_null_takings_net passed", f"6 rows, 0 nulls, sum {total:,.0f}"):
         assert part in text
     (changed,) = (line for line in text.splitlines() if line.startswith("Last changed"))
-    assert all(part in changed for part in ("in stg_rides", head, "cents / 100 became cents / 10"))
+    assert all(part in changed for part in ("in stg_rides", f'{head} "Start" (test)', "cents / 100 became cents / 10"))
     assert "net = sum(rides.fee * 0.8)" in text
 
 
@@ -187,6 +194,38 @@ def test_a_mistyped_column_gets_the_nearest(taxi):
 def test_a_column_reaches_only_the_metrics_that_use_it(taxi, start, column, reached):
     kinds = ("metric", "saved_query", "dashboard")
     assert {it.name.partition(".")[2] for it in ask(impact, start, column).datasets if it.kind in kinds} == reached
+
+
+def test_an_agent_gets_from_a_dashboards_name_to_the_commit_behind_its_incident(taxi):
+    async def investigate():
+        async with Client(StdioServerParameters(command=RUNLINK, args=["mcp"], env=dict(os.environ))) as agent:
+
+            async def call(tool, **arguments):
+                (block,) = (await agent.call_tool(tool, arguments)).content
+                assert len(block.text) <= 6000
+                answer = json.loads(block.text)
+                return answer["answer"] if "cut" in answer else answer
+
+            tools = {tool.name: tool.annotations.read_only_hint for tool in (await agent.list_tools()).tools}
+            (board,) = (await call("search", query="Fee Borad"))["datasets"]
+            mistake = await agent.call_tool("explain", {"dataset": "nowhere"})
+            return tools, await call("incidents"), await call("why", dataset=board["dataset"]), mistake
+
+    tools, incidents, cause, mistake = asyncio.run(investigate())
+    head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=taxi, text=True).strip()
+    assert all(tools.values()) and {"search", "explain", "impact", "why", "incidents"} <= tools.keys()
+    assert [it["dataset"].rpartition(".")[2] for it in incidents] == ["stg_rides"]
+    assert [commit["sha"] for commit in cause["suspects"][0]["code"]["commits"]] == [head]
+    assert mistake.is_error and "No dataset is named 'nowhere'" in mistake.content[0].text
+
+
+def test_why_takes_a_metric(taxi):
+    assert ask(why, "metric.fees").cause.name == "taxi.main.stg_rides"
+
+
+def test_the_manuals_examples_are_true(taxi):
+    example("explain", "Explain").run()
+    assert json.loads(example("explain", "Coding agents").text)["mcpServers"]["runlink"]["args"] == ["mcp"]
 
 
 def test_a_metric_and_a_dashboard_are_explained(taxi):

@@ -8,9 +8,10 @@ from itertools import groupby, pairwise
 
 from runlink.answers.explain.model import Change
 from runlink.answers.run_report import code_of
+from runlink.answers.why.commits import commits_between
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
-from runlink.sql.comparison import compare
+from runlink.sql.comparison import Difference, compare
 from runlink.store.reads.facets import text
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, NEVER, Window
@@ -36,19 +37,20 @@ def _newest_edit(history: History, versions: list[Write], columns: set[str], aft
         new, old = newer[-1], older[0]
         if new.at <= after:
             break
-        facets = history.runs.job_facets([new.run_id, old.run_id], ["sql", "sourceCodeLocation"])
+        facets = history.runs.job_facets([new.run_id, old.run_id], ["sql", "sourceCodeLocation", "runlink_code"])
         before, now = (facets.get(it.run_id, {}) for it in (old, new))
         was, sql = text(before.get("sql"), "query"), text(now.get("sql"), "query")
         if not was or not sql or was == sql:
             continue
         change = compare(was, sql, dialect=text(now.get("sql"), "dialect"))
-        own = (
-            it
-            for it in change.differences
-            if not columns or not it.column or {it.column.lower(), (it.new_name or "").lower()} & columns
-        )
-        if difference := next(own, None):
-            url = code_of(now, new.git_sha).commit_url
+        if own := [it for it in change.differences if _concerns(it, columns)]:
+            commits = commits_between(before.get("runlink_code"), now.get("runlink_code"), own)
+            url = code_of(now, commits[0].sha if commits else new.git_sha).commit_url
             where = str(new.dataset), *new.dataset, new.at, new.run_id, new.git_sha, url
-            return Change(*where, [], difference.before, difference.after or difference.detail)
+            return Change(*where, commits, own[0].before, own[0].after or own[0].detail)
     return None
+
+
+def _concerns(difference: Difference, columns: set[str]) -> bool:
+    named = {name.lower() for name in (difference.column, difference.new_name) if name}
+    return not columns or not named or bool(named & columns)

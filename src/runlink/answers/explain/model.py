@@ -4,6 +4,7 @@ from datetime import date, datetime
 
 import msgspec
 
+from runlink.answers.why.model import Commit
 from runlink.core.checks import Cover
 from runlink.core.names import Dataset
 from runlink.lineage.audience import Affected
@@ -34,8 +35,8 @@ class Change(Named):
     run_id: str
     git_sha: str | None
     url: str | None
-    commits: list[dict[str, str]]
-    """The `sha`, `author` and `subject` of each commit that made the change, where the build recorded them."""
+    commits: list[Commit]
+    """Those that made the change, where the build recorded them."""
     before: str
     after: str
 

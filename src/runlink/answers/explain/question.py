@@ -10,17 +10,17 @@ from runlink.answers.explain.steps import Derivation
 from runlink.answers.impact import column_notes, typed_column
 from runlink.catalog.profiles import Profile
 from runlink.core.errors import RunlinkError
-from runlink.core.figures import ColumnFigures, Days, read_figures
+from runlink.core.figures import ColumnFigures, Days, Figures, read_figures
 from runlink.core.names import Dataset
 from runlink.lineage.audience import described
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles
 from runlink.store.reads.checks import covering_checks
 from runlink.store.reads.facets import schema_fields, text
-from runlink.store.reads.measurements import Measurements
 from runlink.store.reads.windows import DAWN, NEVER, Window
 
 DEFAULT_STEPS = 20
+_UNMEASURED = ColumnFigures("")
 
 
 def explain(
@@ -44,6 +44,10 @@ def explain(
         key = column.lower()
         columns = [it for it in columns if it.name.lower() == key] or [Column(column, None, None, False)]
         checks = [it for it in checks if not it.columns or key in map(str.lower, it.columns)]
+    measured_at, figures = _newest_figures(history, name, at)
+    measured = {key.lower(): it for key, it in figures.columns.items()} if figures else {}
+    for it in columns:  # With no catalog, only measuring learns the types.
+        it.type = it.type or measured.get(it.name.lower(), _UNMEASURED).type or None
     found, passed_to = derivation.steps(steps)
     reached = list(derivation.value.reached.items())[: steps if column else 1]
     changed = last_change(history, ((it, set(how.columns)) for it, how in reached), at)
@@ -54,7 +58,7 @@ def explain(
         at,
         columns,
         changed,
-        _last_figures(history, name, column, at),
+        _summary(measured_at, figures, column) if figures and not figures.not_measured else None,
         found,
         *derivation.sources(),
         passed_to,
@@ -81,13 +85,16 @@ def columns_of(history: History, name: Dataset, profile: Profile, at: datetime |
     ]
 
 
-def _last_figures(history: History, name: Dataset, column: str | None, at: datetime | None) -> LastFigures | None:
+def _newest_figures(history: History, name: Dataset, at: datetime | None) -> tuple[datetime, Figures | None]:
     window = Window(name, DAWN, at or NEVER)
-    for report in Measurements(history.connection, history.names).newest("figures", [window], 1)[window][-1:]:
-        figures = read_figures(history.facets.load([report.value])[report.value])
-        if figures and not figures.not_measured and history.runs.get([report.run_id]):
-            key = next((it for it in figures.columns if it.lower() == (column or "").lower()), "")
-            whole, days = figures.columns.get(key, ColumnFigures("")), figures.days or Days()
-            rows, sums = days.rows or [None], days.sums.get(key) or [None]
-            return LastFigures(report.at, figures.rows, whole.nulls, whole.sum, figures.newest_day, rows[-1], sums[-1])
-    return None
+    for report in history.measurements.newest("figures", [window], 1)[window][-1:]:
+        if history.runs.get([report.run_id]):
+            return report.at, read_figures(history.facets.load([report.value])[report.value])
+    return DAWN, None
+
+
+def _summary(at: datetime, figures: Figures, column: str | None) -> LastFigures:
+    key = next((it for it in figures.columns if it.lower() == (column or "").lower()), "")
+    whole, days = figures.columns.get(key, _UNMEASURED), figures.days or Days()
+    rows, sums = days.rows or [None], days.sums.get(key) or [None]
+    return LastFigures(at, figures.rows, whole.nulls, whole.sum, figures.newest_day, rows[-1], sums[-1])
