@@ -1,10 +1,12 @@
 """What a dbt build takes from the Airflow task that it runs in, and gives back to it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from airflow.exceptions import AirflowNotFoundException  # type: ignore[attr-defined]
 from airflow.sdk import BaseHook, ObjectStoragePath
 
 from runlink.airflow.state.runs import dag_source
@@ -31,7 +33,11 @@ def read_connection(conn_id: str) -> Connection:
     fields = (found.host, found.port, found.login, found.password, found.schema)
     # Connections saved by Airflow 2 prefix each extra with `extra__TYPE__`.
     extra = {key.rpartition("__")[2]: value for key, value in found.extra_dejson.items()}
-    return Connection(str(found.conn_type), *fields, extra)
+    aws = None
+    if extra.get("iam") and found.conn_type != "aws":
+        with suppress(AirflowNotFoundException):  # The hook then uses the worker's own credentials, as dbt does.
+            aws = read_connection(extra.get("aws_conn_id") or "aws_default")
+    return Connection(str(found.conn_type), *fields, extra, aws)
 
 
 def storage_opener(conn_id: str | None) -> Callable[[str], Storage]:

@@ -1,133 +1,120 @@
 """A dbt profile made from a connection, with its secrets in environment variables."""
 
-import base64
-import json
+import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import present
+from runlink.dbt.running import logins
+from runlink.dbt.running.logins import Connection as Connection
+from runlink.dbt.running.logins import Settings, UnsupportedLogin
 from runlink.dbt.secrets import is_secret_name
+from runlink.warehouses.table import warehouse
 
-Settings = dict[str, Any]
-
-
-class Connection(NamedTuple):
-    """The fields of an Airflow connection."""
-
-    type: str
-    host: str | None = None
-    port: int | None = None
-    login: str | None = None
-    password: str | None = None
-    schema: str | None = None
-    extra: Mapping[str, Any] = {}
-
-    def extras(self, *keys: str, **renamed: str) -> Settings:
-        """Extras that dbt calls by the same name, and others as dbt_name="airflow_name"."""
-        return {ours: self.extra.get(theirs) or None for ours, theirs in ({key: key for key in keys} | renamed).items()}
+# dbt-postgres has no setting for these extras, and its driver reads each from the environment.
+_LIBPQ = [
+    "channel_binding",
+    "gssencmode",
+    "hostaddr",
+    "krbsrvname",
+    "options",
+    "passfile",
+    "service",
+    "sslcrl",
+    "target_session_attrs",
+]
+_OWN_LOGIN = {"authenticator", "auth_type", "method", "password", "token"}
 
 
 def _postgres(connection: Connection, port: int = 5432) -> Settings:
+    extra = connection.extra
     return {
-        "type": "postgres",
-        "host": connection.host,
-        "port": connection.port or port,
-        "user": connection.login,
-        "password": connection.password or "",
-        "dbname": connection.schema or connection.extra.get("database"),  # Airflow keeps the database in `schema`.
-        "schema": connection.extra.get("schema") or "public",
+        "host": extra.get("host") or connection.host,
+        "port": extra.get("port") or connection.port or port,
+        "dbname": extra.get("dbname") or connection.schema or extra.get("database"),  # Airflow's `schema` is that.
+        "schema": extra.get("schema") or "public",
         **connection.extras("sslmode", "sslcert", "sslkey", "sslrootcert", "keepalives_idle", "connect_timeout"),
     }
 
 
 def _redshift(connection: Connection) -> Settings:
-    settings = _postgres(connection, port=5439) | connection.extras("region") | {"type": "redshift"}
-    if connection.extra.get("iam"):
-        settings |= {"method": "iam", "password": None, "user": connection.login or connection.extra.get("db_user")}
-        settings |= connection.extras(cluster_id="cluster_identifier", iam_profile="profile")
-    return settings
+    return _postgres(connection, port=5439) | connection.extras("region")
 
 
 def _snowflake(connection: Connection) -> Settings:
-    settings = connection.extras("database", "warehouse", "role", "authenticator", private_key_path="private_key_file")
     account, region = str(connection.extra.get("account") or ""), connection.extra.get("region")
-    if key := connection.extra.get("private_key_content"):
-        with suppress(ValueError):  # The Snowflake provider takes PEM text, or that text in base64.
-            key = base64.b64decode(key, validate=True).decode()
-    secret = "private_key_passphrase" if key or settings["private_key_path"] else "password"
+    settings = connection.extras("database", "warehouse", "role", "host", "port", "proxy_host", "proxy_port")
     return settings | {
-        "type": "snowflake",
         "account": (f"{account}.{region}" if region and account.isalnum() else account) or None,
-        "user": connection.login,
-        secret: connection.password or None,
-        "private_key": key or None,
         "schema": connection.schema,
     }
 
 
 def _bigquery(connection: Connection) -> Settings:
-    settings = connection.extras(
-        "project", "dataset", "location", keyfile="key_path", impersonate_service_account="impersonation_chain"
-    )
-    key = connection.extra.get("keyfile_dict") or None
-    try:
-        key = json.loads(key) if isinstance(key, str) else key
-    except ValueError:
-        raise RunlinkError("The connection's keyfile_dict is not JSON.") from None
-    return settings | {
-        "type": "bigquery",
-        "method": "service-account-json" if key else "service-account" if settings["keyfile"] else "oauth",
-        "keyfile_json": key,
-        "project": settings["project"] or (key or {}).get("project_id"),
-        "dataset": settings["dataset"] or connection.schema,
-    }
+    settings = connection.extras("project", "dataset", "location", quota_project="quota_project_id")
+    return settings | {"dataset": settings["dataset"] or connection.schema}
 
 
 def _databricks(connection: Connection) -> Settings:
-    login = (
-        {"auth_type": "oauth", "client_id": connection.login, "client_secret": connection.password}
-        if connection.extra.get("service_principal_oauth")
-        else {"token": connection.password or connection.extra.get("token")}
-    )
+    is_protocol = (connection.schema or "").lower() in ("http", "https")  # As its hook reads that field.
     return {
-        "type": "databricks",
-        "host": (connection.host or "").removeprefix("https://").rstrip("/") or None,
-        "schema": connection.schema,
+        "host": re.sub(r"^\w+://|[:/].*", "", connection.extra.get("host") or connection.host or "") or None,
+        "schema": connection.extra.get("schema") or (None if is_protocol else connection.schema),
         **connection.extras("http_path", "catalog"),
-        **login,
     }
 
 
-class _Mapping(NamedTuple):
-    settings: Callable[[Connection], Settings]
+class _Adapter(NamedTuple):
+    place: Callable[[Connection], Settings]
+    login: Callable[[Connection], Settings]
     required: tuple[str, ...]
+    synonyms: Mapping[str, str] = {}
+    """dbt's other names for a key. It refuses a profile that has both."""
 
 
-_MAPPINGS = {
-    "databricks": _Mapping(_databricks, ("host", "http_path", "schema")),
-    "gcpbigquery": _Mapping(_bigquery, ("dataset",)),
-    "google_cloud_platform": _Mapping(_bigquery, ("dataset",)),
-    "postgres": _Mapping(_postgres, ("host", "user", "dbname")),
-    "redshift": _Mapping(_redshift, ("host", "dbname")),
-    "snowflake": _Mapping(_snowflake, ("account", "database", "schema")),
+_SYNONYMS = {"database": "dbname", "pass": "password"}
+_ADAPTERS = {
+    "bigquery": _Adapter(_bigquery, logins.bigquery, ("dataset",), {"database": "project", "schema": "dataset"}),
+    "databricks": _Adapter(_databricks, logins.databricks, ("host", "http_path", "schema"), {"database": "catalog"}),
+    "postgres": _Adapter(_postgres, logins.postgres, ("host", "user", "dbname"), _SYNONYMS),
+    "redshift": _Adapter(_redshift, logins.redshift, ("host", "dbname"), _SYNONYMS),
+    "snowflake": _Adapter(_snowflake, logins.snowflake, ("account", "database", "schema")),
 }
 
 
 def target_from(connection: Connection, overrides: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
     """A target for profiles.yml that is safe to write to disk, and the variables that complete it."""
-    kind = "redshift" if connection.extra.get("redshift") else connection.type
-    if kind not in _MAPPINGS:
+    extra = connection.extra
+    kind = (
+        "redshift" if extra.get("redshift") or extra.get("redshift-serverless") else warehouse(connection.type).scheme
+    )
+    if kind not in _ADAPTERS:
         raise RunlinkError(
-            f"Runlink cannot make a dbt profile from a {kind!r} connection, only from: {', '.join(_MAPPINGS)}. "
-            "Give profiles_dir instead."
+            f"Runlink cannot make a dbt profile from a {connection.type!r} connection, only from one to: "
+            f"{', '.join(_ADAPTERS)}. Give profiles_dir instead."
         )
-    settings = present(**_MAPPINGS[kind].settings(connection) | dict(overrides))
-    if lacking := [key for key in _MAPPINGS[kind].required if not settings.get(key)]:
+    adapter = _ADAPTERS[kind]
+    given = {adapter.synonyms.get(key, key): value for key, value in overrides.items()}
+    if kind == "bigquery" and ("keyfile" in given or "keyfile_json" in given):
+        given.setdefault("method", "service-account" if "keyfile" in given else "service-account-json")
+    try:
+        login, refusal = adapter.login(connection), None
+    except UnsupportedLogin as error:
+        login, refusal = {"user": connection.login} if kind in ("postgres", "redshift") else {}, error
+    settings = present(**{"type": kind} | login | present(**adapter.place(connection)) | given)
+    if lacking := [key for key in adapter.required if not settings.get(key)]:
         raise RunlinkError(f"The connection gives dbt no {' or '.join(lacking)}. Add it there, or in profile_args.")
-    env: dict[str, str] = {}
+    if refusal and _OWN_LOGIN.isdisjoint(given):
+        raise RunlinkError(
+            f"dbt cannot log in as this connection does: {refusal}. Give a login in profile_args, or use profiles_dir."
+        )
+    env = {_libpq_variable(key): str(extra[key]) for key in _LIBPQ if kind == "postgres" and extra.get(key)}
     return _hide_secrets(settings, env), env
+
+
+def _libpq_variable(key: str) -> str:
+    return f"PG{key.replace('_', '').upper()}"
 
 
 def _hide_secrets(settings: Mapping[str, Any], env: dict[str, str]) -> Settings:

@@ -10,7 +10,7 @@ from runlink.store.keys import NOTHING
 from runlink.store.reads.joins import reachable
 from runlink.store.reads.names import Names
 
-_DAY = 86_400_000_000
+LONGEST_LIFE = 86_400_000_000
 _LAST = "(SELECT coalesce(max(at), 0) FROM runlink_writes WHERE dataset_id = d.dataset_id AND {})"
 _DROP_BEFORE = _LAST.format("state = 'dropped' AND at < d.at")
 _ANY_DROP = sa.text("SELECT 1 FROM runlink_drops LIMIT 1")
@@ -21,7 +21,7 @@ _STAGED = sa.text(
         FROM runlink_drops x
     ) d CROSS JOIN runlink_writes w CROSS JOIN runlink_input_sets i
     WHERE {_LAST.format("written = 1 AND at <= :until")} <= d.at
-    AND {_LAST.format(f"written = 1 AND at < d.at - {_DAY}")} <= {_DROP_BEFORE}
+    AND {_LAST.format(f"written = 1 AND at < d.at - {LONGEST_LIFE}")} <= {_DROP_BEFORE}
     AND w.dataset_id = d.dataset_id AND w.written = 1 AND w.at > {_DROP_BEFORE} AND w.at <= d.at
     AND i.inputs_id = w.inputs_id"""
 )
