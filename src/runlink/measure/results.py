@@ -65,7 +65,8 @@ def with_categories(figures: Figures, names: Sequence[str], rows: Rows, spelled_
     counts: list[dict[str, Counter[date | None]]] = [defaultdict(Counter) for _ in names]
     for position, day, value, count in rows:
         counts[int(position)][value][_date(day)] += int(count)
-    columns, days, labels, by_day = dict(figures.columns), figures.days, {}, {}
+    columns, days, by_day = dict(figures.columns), figures.days, {}
+    labels: dict[str, str] = {}
     for name, found in zip(names, counts, strict=True):
         keyed = dict(sorted((category_key(value), by) for value, by in found.items()))
         if (

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping
+from typing import TypeVar
 
 import msgspec
 
@@ -13,6 +14,8 @@ from runlink.dbt.storage import Storage
 from runlink.measure.tables import Remembered
 
 log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
 
 
 class _Saved(msgspec.Struct):
@@ -39,16 +42,13 @@ class Memory:
         self, keys: Collection[str], tables: Mapping[str, Remembered], private: Mapping[str, Marks], pii_digest: str
     ) -> None:
         """Of these tables only: another task may have built others meanwhile."""
+
+        def merged(ours: Mapping[str, _T], others: dict[str, _T]) -> dict[str, _T]:
+            both = others | {key: ours[key] for key in keys if key in ours}
+            return {key: value for key, value in both.items() if key in self._nodes}
+
         other_tables, other_private = self.read(pii_digest)
-        saved = _Saved(
-            {key: it for key in self._nodes if (it := (tables if key in keys else other_tables).get(key))},
-            pii_digest,
-            {
-                key: it
-                for key in self._nodes
-                if (it := (private if key in keys else other_private).get(key)) is not None
-            },
-        )
+        saved = _Saved(merged(tables, other_tables), pii_digest, merged(private, other_private))
         try:
             self._storage.write({self._name: msgspec.json.encode(saved)})
         except RunlinkError as error:

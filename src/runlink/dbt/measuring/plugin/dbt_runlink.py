@@ -4,6 +4,8 @@ dbt loads it once it has read the profile. It ends the process before dbt parses
 runs. It lives in dbt's Python, which need not have Runlink.
 """
 
+from __future__ import annotations
+
 import json
 import multiprocessing
 import os
@@ -16,7 +18,7 @@ from typing import Any
 
 import click
 from dbt.adapters.factory import get_adapter, register_adapter
-from dbt.adapters.sql import SQLAdapter
+from dbt.adapters.sql.impl import SQLAdapter
 from dbt.config.runtime import RuntimeConfig
 from dbt.plugins.manager import dbtPlugin
 
