@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from runlink.core import facets
 from runlink.core.checks import Check, check_facets, run_check_facet
@@ -15,6 +16,7 @@ from runlink.core.times import as_utc
 from runlink.dbt.artifacts import Node, Result
 from runlink.dbt.checks import as_check
 from runlink.dbt.column_lineage import ModelLineage
+from runlink.dbt.commits.facet import CodeHistory
 from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.origin import Origin
 from runlink.dbt.outcomes import ending, message_of
@@ -43,6 +45,7 @@ class Events:
         environment: str | None,
         current_columns: Mapping[str, Columns],
         secrets: Secrets,
+        project_dir: Path | None = None,
     ) -> None:
         """`current_columns` are those fit to publish as a schema: a remembered one may be out of date."""
         self._project = project
@@ -51,6 +54,7 @@ class Events:
         self._columns = current_columns
         self.semantic_layer = SemanticLayer(project)
         self._secrets = secrets
+        self._code = CodeHistory(project, project_dir, origin.source) if project_dir else None
         self._metadata = project.manifest.metadata
         self._shared_facets = facets.environment(environment) | facets.engine("dbt", self._metadata.dbt_version or "")
 
@@ -63,7 +67,7 @@ class Events:
     def closed(self, node: Node, result: Result, traced: ModelLineage | None, at: datetime) -> Json:
         end = ending(result)
         run = self._run(node, node.unique_id, node.kind, result.status)
-        run.job_facets |= self._definition(node)
+        run.job_facets |= self._definition(node) | (self._code.facet(node) if self._code else {})
         run.run_facets |= self._query_id(result) | _tracing_error(traced)
         if node.is_table:
             run.inputs = self._reads(node, traced)

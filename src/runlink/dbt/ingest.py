@@ -52,7 +52,8 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
             if is_failure(result):  # Its error may quote a value, which only its SQL shows to be one.
                 secrets.sql(node, node.code)
     traced = trace_project(project, known=_learnt_by_the_run(project, settings) if recorded else None)
-    events = Events(project, origin, execution and execution.command, settings.environment, project.columns, secrets)
+    command, checkout = execution and execution.command, None if recorded else _project_dir(folder)
+    events = Events(project, origin, command, settings.environment, project.columns, secrets, checkout)
 
     opening, closing = (
         _invocation_run(origin, metadata, execution, settings.environment) if execution and not recorded else ([], [])
@@ -82,14 +83,18 @@ def _learnt_by_the_run(project: Project, settings: Settings) -> dict[str, Column
     return ProjectCache.from_bytes(saved).columns_of_all(untraceable)
 
 
+def _project_dir(folder: Path) -> Path | None:
+    """A folder that was copied elsewhere says nothing of the checkout that it now lies in."""
+    above = folder.resolve().parent
+    return above if (above / "dbt_project.yml").is_file() else None
+
+
 def _own_origin(folder: Path, project: Project, execution: Execution | None, settings: Settings) -> Origin:
     metadata = project.manifest.metadata
     job = invocation_job(project.name, execution.command if execution else "parse")
     run_id = derive_run_id(metadata.generated_at, f"{metadata.invocation_id}")
-    # A folder that was copied elsewhere says nothing of the checkout that it now lies in.
-    project_dir = folder.resolve().parent
-    is_in_project = (project_dir / "dbt_project.yml").is_file()
-    source = resolve_source(project_dir, settings.git_sha) if is_in_project or settings.git_sha else None
+    is_placed = _project_dir(folder) or settings.git_sha
+    source = resolve_source(folder.resolve().parent, settings.git_sha) if is_placed else None
     return Origin(nested(RunRef(settings.namespace, job, run_id)), source, project.namespace)
 
 
