@@ -53,3 +53,9 @@ def test_any_text_can_be_compared(old, new):
 def test_the_edited_expression_is_shown_before_and_after(sql, old, new, shown):
     found = compare(sql, sql.replace(old, new))
     assert (found.kind, [(it.column, it.before, it.after) for it in found.differences]) == ("logic", [shown])
+
+
+@pytest.mark.parametrize(("earlier", "kind"), [("2027-01-01", "none"), ("2027-01-02", "dates")])
+def test_a_date_that_moves_with_each_run_does_not_make_a_renamed_cte_a_change(earlier, kind):
+    sql = "with {0} as (select a from t where day = '{1}') select a from {0}".format
+    assert compare(sql("c", "2027-01-02"), sql("d", "2027-01-03"), sql("c", earlier)).kind == kind

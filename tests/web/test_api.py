@@ -87,7 +87,14 @@ def test_every_question_is_answered(client):
     good = events()
     client.post(BATCH, json=good)
     values = {"dataset": "orders", "since": "2026-03-01", "run_id": good[0]["run"]["runId"]}
-    values |= {"project": "shop", "jobs": "build", "tables": "orders"}
+    values |= {
+        "project": "shop",
+        "jobs": "build",
+        "tables": "orders",
+        "query": "orders",
+        "nodes": "build\torders",
+        "before": "2027-01-01",
+    }
     for name in QUESTIONS:
         taken = () if name == "sla" else inspect.signature(question_named(name)).parameters
         answer = client.get(f"/api/v1/answers/{name}", params={key: values[key] for key in taken if key in values})

@@ -59,6 +59,8 @@ def values(sqlite_store):
         "id": runs,
         "type": ["run", "job"],
         "since": ["2026-03-01"],
+        "nodes": ["model.shop.wages\twages"],
+        "before": ["2030-01-01"],
     } | dict.fromkeys(["q", "query", "text"], ("pay", "load", "wages"))
 
 

@@ -56,9 +56,8 @@ def compare(good: str, bad: str, earlier: str = "", same_commit: bool = True, di
 
     A date that moved then is set at run time, as is any literal that moved under the `same_commit`.
     """
-    old, new = words(good), words(bad)
+    old, new, before = words(good), words(bad), set(words(earlier))
     if len(old) == len(new):
-        before = set(words(earlier))
         moved = [(one, other) for one, other in zip(old, new, strict=True) if one != other]
         if all(before and word not in before and _may_move(word, same_commit) for word, _ in moved):
             return SqlChange("none")
@@ -66,8 +65,8 @@ def compare(good: str, bad: str, earlier: str = "", same_commit: bool = True, di
             return SqlChange("dates")
     found = tuple(_script_differences(good, bad, dialect))
     if not found:
-        dates = [{date[0] for word in side for date in _RUN_TIME.finditer(word)} for side in (old, new)]
-        return SqlChange("dates" if dates[0] != dates[1] else "none")
+        gone = {word for word in set(old).difference(new) if _RUN_TIME.search(word)}
+        return SqlChange("dates" if (gone & before if before else gone) else "none")
     changed = [it for it in found if it.what != "add"]
     columns = frozenset(name.lower() for it in found for name in (it.column, it.new_name) if name)
     return SqlChange("logic" if changed else "additive", columns if all(it.column for it in changed) else None, found)
