@@ -29,6 +29,7 @@ class Server:
     def __init__(self, adapter: Any, threads: int) -> None:
         self._adapter = adapter
         self._requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._wanted: set[int] = set()
         self._running: dict[int, Any] = {}
         self._output = threading.Lock()
         self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
@@ -41,9 +42,12 @@ class Server:
         for line in sys.stdin:
             request = json.loads(line)
             if request["ask"] == "cancel":
+                self._wanted.discard(request["id"])
                 threading.Thread(target=self._cancel, args=[request["id"]], daemon=True).start()
             else:
+                self._wanted.add(request["id"])
                 self._requests.put(request)
+        self._wanted.clear()
         if self._running:
             with suppress(Exception), self._adapter.connection_named("runlink"):
                 self._adapter.cancel_open_connections()
@@ -53,27 +57,31 @@ class Server:
             worker.join(0.5)
 
     def _work(self) -> None:
-        """An error may have broken the connection, so the next request gets a new one."""
+        """An error or a cancellation may have broken the connection, so the next request gets a new one."""
         is_open = True
         while is_open:
             with suppress(Exception), self._adapter.connection_named("runlink"):
-                while request := self._requests.get():
-                    self._reply(request)
-                is_open = False
+                while (request := self._requests.get()) and self._reply(request):
+                    pass
+                is_open = request is not None
 
-    def _reply(self, request: dict[str, Any]) -> None:
-        connection = self._running[request["id"]] = self._adapter.connections.get_thread_connection()
+    def _reply(self, request: dict[str, Any]) -> bool:
+        """Whether it went well."""
+        number = request["id"]
+        connection = self._running[number] = self._adapter.connections.get_thread_connection()
         try:
-            answer = getattr(self, f"_{request['ask']}")(request["sql"])
-            # Such a driver has begun a transaction, whose locks would hold up the next build of the table.
-            if getattr(connection.handle, "autocommit", None) is False:
-                connection.handle.rollback()
-        except Exception as error:
-            del self._running[request["id"]]
-            self._say({"id": request["id"], "error": str(error) or repr(error)})
-            raise
-        del self._running[request["id"]]
-        self._say({"id": request["id"], "answer": answer})
+            if number in self._wanted:
+                answer = getattr(self, f"_{request['ask']}")(request["sql"])
+                # Such a driver has begun a transaction, whose locks would hold up the next build of the table.
+                if getattr(connection.handle, "autocommit", None) is False:
+                    connection.handle.rollback()
+                self._say({"id": number, "answer": answer})
+        except Exception as error:  # noqa: BLE001  Each driver has errors of its own.
+            self._say({"id": number, "error": str(error) or repr(error)})
+            return False
+        finally:
+            del self._running[number]
+        return number in self._wanted
 
     def _types(self, sql: str) -> dict[str, str]:
         types = {
