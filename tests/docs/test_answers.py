@@ -5,6 +5,7 @@ import os
 import pytest
 
 from runlink.core import facets
+from runlink.core.names import Dataset
 from tests.docs.manual import example
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import MINUTE, Story, at, entry
@@ -92,3 +93,13 @@ def test_a_tracking_plan_leads_from_a_tag_to_its_column(sqlite_store, catalog):
         nodes = runlink_json("impact", "GA4 purchase", "--column", parameter, "--pii")["datasets"]
         (table,) = (node for node in nodes if node["name"] == "raw.events")
         assert (table["columns"], table["pii"]["columns"]) == ([column], ["user_email"])
+
+
+def test_the_catalog_says_what_is_a_part(sqlite_store, catalog):
+    catalog.write_text(example("catalog", "`parts`", "yaml").text)
+    story = Story()
+    story.run("stage", at(1), ["shop.raw.clicks_2027"], ["shop.work.sorted"])
+    story.run("train", at(2), ["shop.work.sorted"], [Dataset("s3://lake", "models/version=1")])
+    story.save(sqlite_store)
+    runlink("reindex")
+    assert [node["name"] for node in runlink_json("impact", "raw.clicks")["datasets"]] == ["models/version=1"]

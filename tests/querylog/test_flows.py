@@ -258,3 +258,13 @@ def test_rows_that_move_to_another_table_are_an_edge():
 def test_swapped_tables_feed_each_other():
     events = from_queries(SNOWFLAKE, "alter table x.y.a swap with x.y.b")
     assert flows(events) == [(["X.Y.B"], ["X.Y.A"]), (["X.Y.A"], ["X.Y.B"])]
+
+
+def test_shards_and_scratch_tables_of_each_day_make_one_job():
+    queries = []
+    for day, scratch in (("20270101", "tmp_8f3a9c2d"), ("20270102", "tmp_77c1e0b4")):
+        queries += [
+            f"create table {scratch} as select * from hits_{day}",
+            f"insert into visits select * from {scratch}",
+        ]
+    assert flows(from_queries("bigquery", *queries)) == [(["d.s.hits_*"], []), (["d.s.hits_*"], ["d.s.visits"])]

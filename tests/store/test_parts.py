@@ -1,4 +1,7 @@
 import random
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -11,6 +14,7 @@ from runlink.core import facets
 from runlink.core.columns import ColumnInput
 from runlink.core.names import Dataset
 from runlink.store import tables
+from runlink.store.database import Store
 from runlink.store.ingest import ingest
 from tests.support.cli import runlink
 from tests.support.history import Story, at, entry, reading, table
@@ -176,3 +180,13 @@ def test_catalog_rule_for_the_parts_holds_for_their_dataset(sqlite_store, home):
     (home / "catalog.yml").write_text('datasets:\n  - {match: "s3://lake#tables/pets/*", tier: 0}\n')
     with reading(pipeline(1).save(sqlite_store)) as history:
         assert [it.name for it in impact(history, "shop.raw.pets").datasets if it.tier == 0] == [PETS.name]
+
+
+def test_store_of_the_last_release_has_its_parts_and_spellings_joined(home, tmp_path):
+    """The dump is `pipeline(2)`, and three tables written under one spelling and read under another."""
+    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((Path(__file__).parent / "frozen/0002_names.sql").read_text())
+        assert connection.execute("select count(*) from runlink_datasets").fetchall() == [(29,)]
+    with Store(f"sqlite:///{tmp_path}/old.db") as store:
+        assert (len(stored_names(store)), edges(store) >= CHAIN) == (4 + 3 * 3, True)
+        assert all(f"to{n}" in reached(store, f"from{n}") for n in range(3))

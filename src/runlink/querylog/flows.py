@@ -16,11 +16,10 @@ from runlink.core.names import Dataset
 from runlink.querylog.entries import Entry, Record, TableName, source_of
 from runlink.querylog.exports import read_export
 from runlink.querylog.statements import Statement, Statements
+from runlink.warehouses.parts import Scratch, whole_of
 
 MAX_USERS = 20
 
-# dbt builds a model under these names and then swaps it in.
-_DBT_STAND_IN = re.compile(r"__dbt_(?:tmp\d*|backup)$", re.IGNORECASE)
 # dbt's comment on the query of a test or a freshness check. What only checks data is no reader of it.
 _DBT_CHECK = re.compile(r'"node_id": "(?:test|unit_test|source)\.')
 _SESSION_SCHEMA = re.compile(r"\.(?:_SESSION|_script[0-9a-f]+|pg_temp(?:_\d+)?)\.")
@@ -117,7 +116,7 @@ class QueryLog:
                 fed_by.setdefault(table, set()).update(reads)
         jobs: dict[tuple[Tables, Tables], _Flow] = {}
         for (reads, writes), flow in flows.items():
-            outputs = _by_model_name(table for table in writes if not _is_temporary(table))
+            outputs = _wholes(table for table in writes if not _is_temporary(table))
             sources = _lasting_sources(reads, fed_by)
             # A table is not its own input, but it may feed the query's other outputs.
             for written in [frozenset([table]) for table in outputs] if sources & outputs else [outputs]:
@@ -192,7 +191,8 @@ class QueryLog:
 
 
 def _is_temporary(table: Dataset) -> bool:
-    return table.namespace.startswith(_PRIVATE) or bool(_SESSION_SCHEMA.search(table.name))
+    is_private = table.namespace.startswith(_PRIVATE) or _SESSION_SCHEMA.search(table.name)
+    return bool(is_private) or whole_of(*table) is Scratch.TABLE
 
 
 def _lasting_sources(reads: Tables, fed_by: dict[Dataset, set[Dataset]]) -> Tables:
@@ -201,11 +201,12 @@ def _lasting_sources(reads: Tables, fed_by: dict[Dataset, set[Dataset]]) -> Tabl
         new = fed_by.get(waiting.pop(), set()) - seen
         seen |= new
         waiting += new
-    return _by_model_name(table for table in seen if not _is_temporary(table))
+    return _wholes(table for table in seen if not _is_temporary(table))
 
 
-def _by_model_name(tables: Iterable[Dataset]) -> Tables:
-    return frozenset(Dataset(table.namespace, _DBT_STAND_IN.sub("", table.name)) for table in tables)
+def _wholes(tables: Iterable[Dataset]) -> Tables:
+    """Each day's shard or batch would otherwise make a job of its own."""
+    return frozenset(table._replace(name=str(whole_of(*table))) for table in tables)
 
 
 def _merge(

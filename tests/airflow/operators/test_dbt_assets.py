@@ -32,7 +32,7 @@ def announce(tmp_path, monkeypatch):
                 return ErrorResponse(error=ErrorType.ASSET_NOT_FOUND)
             return AssetResult(name=name, uri=question.uri, group="asset", extra=extras[name])
 
-        monkeypatch.setattr(dbt_assets, "ask_supervisor", answer)
+        monkeypatch.setattr(dbt_assets.supervisor, "_ask", lambda kind, **fields: answer(SimpleNamespace(**fields)))
         added = {}
         events = SimpleNamespace(add=lambda asset, extra: added.update({extra["unique_id"][-4:]: asset}))
         announcer = dbt_assets.Announcer(wanted)
@@ -56,3 +56,14 @@ def test_patterns_announce_all_that_match(announce):
 
 def test_table_looked_up_during_the_build_keeps_its_dags_name(announce):
     assert announce(True, {"m003": {}}, early=["m002", "m003"])["m003"].name == "m003"
+
+
+def test_dag_may_spell_the_uri_as_the_project_does(tmp_path, monkeypatch):
+    project = load_project(write_target(tmp_path, {"Orders": "select 1"}, adapter="sqlserver"), "mssql://sql:1433")
+    defined = SimpleNamespace(name="orders", uri="mssql://sql:1433/db/analytics/Orders", extra={})
+    monkeypatch.setattr(dbt_assets.supervisor, "asset_at", lambda uri: defined if uri == defined.uri else None)
+    origin = Origin(RunContext(RunRef("default", "dag.dbt", "run")), None, project.namespace)
+    summary = Summary("build", origin, 0, False, None, project, {key: Result(key, "success") for key in project.nodes})
+    added = []
+    dbt_assets.Announcer(True).announce(summary, SimpleNamespace(add=lambda asset, extra: added.append(asset.uri)))
+    assert added == [defined.uri]

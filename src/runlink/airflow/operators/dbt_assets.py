@@ -34,8 +34,7 @@ class Announcer:
         """Each table takes a request, so call this as nodes start and little is left for the end."""
         for node in (project.nodes[key] for key in keys if key in project.nodes and key not in self._assets):
             is_wanted = node.is_table and any(fnmatchcase(node.name, pattern) for pattern in self._patterns)
-            asset = _asset(project, node) if is_wanted else None
-            self._assets[node.unique_id] = asset and self._as_airflow_has_it(asset)
+            self._assets[node.unique_id] = self._asset_of(project, node) if is_wanted else None
 
     def announce(self, summary: Summary, alias_events: Any) -> None:
         project = summary.project
@@ -52,6 +51,17 @@ class Announcer:
             if key not in left_out:
                 alias_events.add(asset, extra={"unique_id": key, "run_id": summary.origin.context.run.run_id})
 
+    def _asset_of(self, project: Project, node: Node) -> Asset | None:
+        """Airflow compares URIs as text, and a DAG may have spelled the table as the dbt project does."""
+        uris = asset_uri(*project.dataset(node)), asset_uri(project.namespace, ".".join(project.parts(node)))
+        found = []
+        for uri in dict.fromkeys(uris):
+            try:
+                found.append(self._as_airflow_has_it(Asset(uri, extra=_MADE_HERE)))
+            except ValueError as error:  # A provider can refuse a URI of its scheme.
+                log.warning("%s gets no asset event at %s: %s", node.unique_id, uri, error)
+        return min(found, key=lambda asset: asset.extra == _MADE_HERE, default=None)
+
     def _as_airflow_has_it(self, asset: Asset) -> Asset:
         """An event triggers a DAG only if it has the asset's name too, and the DAG may have chosen any."""
         try:
@@ -62,11 +72,3 @@ class Announcer:
         if answer:
             return Asset(name=answer.name, uri=answer.uri, extra=answer.extra or {})
         return asset
-
-
-def _asset(project: Project, node: Node) -> Asset | None:
-    try:
-        return Asset(asset_uri(*project.dataset(node)), extra=_MADE_HERE)
-    except ValueError as error:  # A provider can refuse a URI of its scheme.
-        log.warning("%s gets no asset event: %s", node.unique_id, error)
-        return None
