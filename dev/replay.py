@@ -24,23 +24,14 @@ from typing import NamedTuple
 import duckdb
 
 from dev.bench.harness import CACHE, report
-from runlink.core.events import dataset_entry
-from runlink.core.figures import Figures, figures_facet, load_figures, save_figures
+from runlink.core.figures import Figures, load_figures, save_figures
 from runlink.core.settings import load_settings
-from runlink.measure.tables import Input, Remembered, Table
-from runlink.quality.decisions import Decision, decision_events
+from runlink.measure.tables import Remembered
 from runlink.quality.figures.judge import Judge
 from runlink.store.database import Store
-from runlink.store.facet_models import Identifier
-from tests.support.history import Story, reading, table
+from tests.support.history import reading
+from tests.support.measured import MeasuredStory, Model, tables_of
 from tests.support.measuring import CursorReader, measure
-
-
-class Model(NamedTuple):
-    name: str
-    inputs: tuple[str, ...]
-    sql: str
-    grouped: bool = False
 
 
 class Project(NamedTuple):
@@ -107,44 +98,23 @@ def open_warehouse(project: Project) -> duckdb.DuckDBPyConnection:
     return warehouse
 
 
-def tables_of(project: Project) -> Iterator[Table]:
-    times = {name: column for name, (_, column) in project.sources.items()}
-    for name, column in times.items():
-        yield Table(name, name, "source", declared_times=[(column, "loaded_at_field")] if column else [])
-    for model in project.models:
-        parent = model.inputs[0], times.get(model.inputs[0]) or "day"
-        traced = {"day": [Input(*parent, "IDENTITY")]}
-        yield Table(model.name, model.name, "table", inputs=traced, grouped_by={parent} if model.grouped else set())
-
-
 def builds(project: Project, days: list[date], kept: Path) -> Iterator[tuple[date, dict[str, Figures]]]:
     """The figures of the build on the morning of each day. Those in `kept` are not measured again."""
     warehouse, memory = None, dict[str, Remembered]()
+    times = {name: column for name, (_, column) in project.sources.items()}
     for day in days:
         if not (figures := load_figures(kept / str(day))):
             warehouse = warehouse or open_warehouse(project)
-            for name, (_, column) in project.sources.items():
+            for name, column in times.items():
                 arrived = f"where {column} < date '{day}'" if column else ""
                 warehouse.execute(f"create or replace view {name} as from all_{name} {arrived}")
             for model in project.models:
                 warehouse.execute(f"create or replace table {model.name} as {model.sql}")
-            figures = measure(CursorReader(warehouse), *tables_of(project), memory=memory)
+            figures = measure(CursorReader(warehouse), *tables_of(times, project.models), memory=memory)
             assert not any(it.not_measured for it in figures.values()), figures
             (kept / str(day)).mkdir(parents=True, exist_ok=True)
             save_figures(kept / str(day), figures)
         yield day, figures
-
-
-def record(project: Project, start: datetime, figures: dict[str, Figures]) -> Story:
-    story, unread = Story(), set(project.sources)
-    for n, model in enumerate(project.models):
-        reads = [
-            dataset_entry(table(it), read=figures_facet(figures[it]) if it in unread else None) for it in model.inputs
-        ]
-        unread.difference_update(model.inputs)
-        wrote = dataset_entry(table(model.name), wrote=figures_facet(figures[model.name]))
-        story.run(model.name, start + timedelta(minutes=2 * n), reads, [wrote])
-    return story
 
 
 def main() -> None:
@@ -159,15 +129,15 @@ def main() -> None:
         with Store(load_settings().store) as store:
             for day, figures in builds(project, days, (options.keep or Path(home)) / options.project):
                 noon = datetime.combine(day, time(12), UTC)
-                with reading(record(project, noon - timedelta(hours=6), figures).save(store)) as history:
+                build, answers = MeasuredStory(), MeasuredStory()
+                build.record(noon - timedelta(hours=6), project.models, figures)
+                with reading(build.save(store)) as history:
                     raised = [it for it in Judge(history).stretches() if it.until > noon]
                 alarms += bool(raised)
-                story = Story()
                 for it in raised:
                     print(f"{day}  {it.dataset.name} {it.anomalies[0].sentence}", flush=True)
-                    accepted = Decision("accept", it.dataset.name, [Identifier(*it.dataset)], it.since, noon)
-                    story.events += decision_events(accepted)
-                story.save(store)
+                    answers.accept(it.dataset.name, noon)
+                answers.save(store)
     report(
         f"{options.project}: {alarms} of {len(days)} builds raised an alarm", 100 * alarms / len(days), "%", target="2%"
     )

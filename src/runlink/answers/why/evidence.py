@@ -35,9 +35,9 @@ def evidence(
         old, new = figures.seen[name]
         if old.run_id not in visible or new.run_id not in visible:
             continue
-        days = anomaly.days if new.measurement.days else ()
+        days = (anomaly.compared or anomaly.days) if new.measurement.days else ()
         if (own := moved.get(name)) and own.before is not None and own.after is not None:
-            figure, pair, days = own.figure, (own.before, own.after), own.days
+            figure, pair, days = own.figure, (own.before, own.after), own.compared or own.days
         else:
             listed = new.measurement.daily if days else new.measurement.totals
             wanted = [it for it in listed if it.measure not in SHARES or it == anomaly.figure]

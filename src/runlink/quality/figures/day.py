@@ -11,7 +11,7 @@ from statistics import median
 
 from runlink.quality.figures.measurement import Measurement
 from runlink.quality.figures.model import Figure, Rule
-from runlink.quality.figures.step import Cell, Step
+from runlink.quality.figures.step import Cell, Seen, Step
 
 LEAST_DAYS = 5
 
@@ -67,15 +67,20 @@ class Day:
         """
         if abs(miss) <= margin:
             return False
-        age, shifts = self.step.after.age(self.date), [0.0]
+        shifts = [0.0]
         for then in self.step.earlier:
-            day = then.newest and then.newest - timedelta(days=age * self.seen.grain)
-            if day and day < self.date and day not in self.wrong and day not in self.step.repaired:
+            for day in self.as_young_in(then):
                 both = (then.measurement, self.seen)
                 young, settled = ((it.level if of_level else it.on)(self.figure, day) for it in both)
                 if young is not None and settled is not None:
                     shifts.append(of_level(young) - of_level(settled) if of_level else log_ratio(young, settled))
         return not 1.5 * min(shifts) - margin <= miss <= 1.5 * max(shifts) + margin
+
+    def as_young_in(self, then: Seen) -> list[date]:
+        """The days that were as old then as this one is now. Ages shift by one with the hour of the build."""
+        age, newest = self.step.after.age(self.date), then.newest
+        days = [newest - timedelta(days=n * self.seen.grain) for n in {age, max(0, age - 1)}] if newest else []
+        return [it for it in days if it < self.date and it not in self.wrong and it not in self.step.repaired]
 
     def cell(self, rule: Rule, expected: float, sentence: str) -> Cell:
         return Cell(rule, self.figure, self.date, expected, self.value, sentence)

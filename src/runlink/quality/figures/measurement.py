@@ -16,6 +16,8 @@ ROWS, WRITTEN = Figure("rows"), Figure("rows written")
 SHARES = ("nulls", "share")
 """The measures that count some of the rows."""
 
+NOT = "not "
+
 _NAMES = {"nullCount": "nulls", "distinctCount": "distinct count", "fileCount": "file count", "rowCount": "rows"}
 
 Series = list[float | None]
@@ -58,7 +60,7 @@ class Measurement:
         place = self.places.get(day)
         if place is None:
             return 0 if self.covers(day) else None
-        series = self.daily.get(figure)
+        series = self.series(figure) if figure.measure.startswith(NOT) else self.daily.get(figure)
         return series[place] if series else 0 if self.has(figure) else None
 
     def rows(self, day: date) -> float:
@@ -95,6 +97,13 @@ class Measurement:
                 values if figure == ROWS else [a / b if b and a is not None else None for a, b in pairs]
             )
         return self._levels[figure]
+
+    def series(self, figure: Figure) -> Series:
+        """One of `daily`; or, for a measure such as `not nulls`, the rows that the one without `not` leaves."""
+        if not figure.measure.startswith(NOT):
+            return self.daily[figure]
+        counts = self.daily.get(figure._replace(measure=figure.measure.removeprefix(NOT))) or [0] * len(self.days)
+        return [(rows or 0) - (count or 0) for rows, count in zip(self.daily[ROWS], counts, strict=True)]
 
     def total(self, figure: Figure) -> float | None:
         return self.totals.get(figure, 0 if figure.measure == "share" and self.has(figure) else None)

@@ -33,8 +33,10 @@ class Anomaly(msgspec.Struct, frozen=True):
     days: tuple[date, ...] = ()
     """The days of the table's time column that are affected, in order. Empty for a figure of the whole table."""
     before: float | None = None
-    """What the figure was over those days, or what was expected of it."""
+    """What the figure was, or what was expected of it."""
     after: float | None = None
+    compared: tuple[date, ...] = ()
+    """The days that `before` and `after` are of, where some of `days` were too young to compare."""
 
 
 @dataclass(eq=False, slots=True)

@@ -75,7 +75,7 @@ class Monitor:
                 it for it in self._settling.restated(step) if it.day not in back and it.day not in self._wrong_days()
             )
         if not seen.days and not (released and seen.figures):
-            found += self._whole.unusual(step)
+            found += self._whole.unusual(step, {cell.figure for cell in released})
         if seen.days and (days := self._days_to_judge(step, released)):
             restated = {cell.day for cell in found if cell.rule == "restated" and cell.day}
             wrong = restated.union(filter(None, self._wrong_days()))
@@ -105,10 +105,10 @@ class Monitor:
 
     def _release(self, step: Step) -> list[Cell]:
         """Lets go of what is back. What was judged by a forecast and has changed is let go too, to be judged again."""
-        released = []
+        released, is_own = [], step.after.measurement.figures is not None
         for figure, cells in list(self._held.items()):
             back = [cell for cell in cells.values() if self._is_back(step, cell)]
-            restated = [cell for cell in cells.values() if cell.rule == "restated"]
+            restated = [it for it in cells.values() if it.rule == "restated" or (it.day is None and is_own)]
             if restated and self._has_swung_back(step, restated):
                 back = list(cells.values())
             elif any(cell.rule == "restated" for cell in back):  # Days that are no longer measured went with the rest.
@@ -161,8 +161,11 @@ def _anomaly(cells: list[Cell], seen: Measurement) -> Anomaly:
     first, days = (restated or cells)[0], tuple(cell.day for cell in cells if cell.day)
     if restated:
         then, now = sum(it.expected for it in restated), sum(it.value for it in restated)
-        text = sentences.restated_text(first.figure, [it.day for it in restated if it.day], then, now, seen)
-        return Anomaly("restated", first.figure, text, days, then, now)
+        compared = tuple(it.day for it in restated if it.day)
+        text = sentences.restated_text(first.figure, compared, then, now, seen)
+        if compared and restated[-1].runs_on:
+            days = tuple(sorted({*days, *(day for day in seen.days if day > compared[-1])}))
+        return Anomaly("restated", first.figure, text, days, then, now, compared if compared != days else ())
     others = len(days) - 1 if first.rule != "stopped" else 0
     text = first.sentence + (f", and likewise for {others} more day{'s' * (others > 1)}" if others > 0 else "")
     return Anomaly(

@@ -13,7 +13,7 @@ from runlink.quality.figures.day import LEAST_DAYS, Day, log_ratio
 from runlink.quality.figures.forecast import Scale, forecast, scale_for
 from runlink.quality.figures.measurement import ROWS, SHARES, Measurement
 from runlink.quality.figures.model import Figure
-from runlink.quality.figures.ratios import FLOOR, LOOSE, Ratio, by_inputs, ratio_cell, ratios
+from runlink.quality.figures.ratios import FLOOR, LOOSE, Ratio, by_inputs, has_moved, ratio_cell, ratios
 from runlink.quality.figures.shares import LEAST_SHARE, by_share
 from runlink.quality.figures.step import Cell, Step, relative
 
@@ -168,7 +168,7 @@ def _siblings(day: Day, miss: float) -> tuple[list[Ratio], list[Ratio]]:
         if _miss_of(theirs, best.figure, day) / miss > 0.5:
             alike.append(best)
         elif best.spread < LOOSE and best.miss / miss > 0.5 and len(day.baseline) >= 14:
-            apart += [best] if day.exceeds(best.miss, max(floor, best.margin * day.sampling)) else []
+            apart += [best] if has_moved(day, best, day.step.siblings, floor) else []
     return alike, sorted(apart, key=lambda it: it.spread)
 
 

@@ -11,7 +11,7 @@ from runlink.core.names import Dataset
 from runlink.core.wording import short
 from runlink.quality.figures import sentences
 from runlink.quality.figures.day import LEAST_DAYS, Day, log_ratio
-from runlink.quality.figures.measurement import ROWS, SHARES, Measurement
+from runlink.quality.figures.measurement import NOT, ROWS, SHARES, Measurement
 from runlink.quality.figures.model import Figure
 from runlink.quality.figures.step import Cell, Other
 
@@ -41,7 +41,7 @@ def ratios(day: Day, other: Dataset | None, theirs: Measurement, figures: Sequen
     ours, places = day.seen.daily.get(day.figure), day.seen.places
     pairs = [(it, theirs.places[each]) for each in days if ours and (it := ours[places[each]])]
     for figure in figures if len(pairs) >= max(LEAST_DAYS, 0.8 * len(days)) else ():
-        series = theirs.daily[figure]
+        series = theirs.series(figure)
         divisor = series[theirs.places[day.date]]
         quotients = [it / below for it, place in pairs if (below := series[place])]
         if divisor and len(quotients) == len(pairs) and min(quotients) * max(quotients) > 0:
@@ -54,14 +54,14 @@ def ratios(day: Day, other: Dataset | None, theirs: Measurement, figures: Sequen
 
 def by_inputs(day: Day, inputs: Sequence[Other]) -> tuple[Cell | None, Ratio | None]:
     """The verdict, and the steadiest ratio."""
-    found = [it for name, _, after in inputs if after for it in ratios(day, name, after, list(after.daily))]
+    found = [it for name, _, after in inputs if after for it in ratios(day, name, after, _partners(day, after))]
     if day.figure != ROWS:
         found += ratios(day, None, day.seen, [ROWS])
     if not found:
         return None, None
     best = min(found, key=lambda it: (round(it.spread, 6), it.other is None))
     close = [it for it in found if it.spread <= 1.3 * best.spread + 1e-4]
-    if not all(day.exceeds(it.miss, max(FLOOR, it.margin * day.sampling)) for it in close):
+    if not all(has_moved(day, it, inputs, FLOOR) for it in close):
         return None, best
     if not day.step.code.changed:
         # A mean such as a price follows the business. So does what a filter lets through, as the input's mix changes.
@@ -71,6 +71,24 @@ def by_inputs(day: Day, inputs: Sequence[Other]) -> tuple[Cell | None, Ratio | N
         if is_young or abs(best.miss) <= allowed or (follows and best.spread > 0.5):
             return None, best
     return ratio_cell(day, best), best
+
+
+def has_moved(day: Day, ratio: Ratio, others: Sequence[Other], floor: float) -> bool:
+    """Where both sides settle together, as they do when rows come late, the ratio needs no allowance for that."""
+    margin = max(floor, ratio.margin * day.sampling, 2.5 / max(1, ratio.expected) * (day.figure == ROWS))
+    before, other = day.step.before, next((it for it in others if it.dataset == ratio.other), None)
+    if abs(ratio.miss) > margin and before and other and other.before and other.after:
+        sides = (before.measurement, day.figure), (other.before, ratio.figure)
+        young = [[seen.on(figure, it) for seen, figure in sides] for it in day.as_young_in(before)]
+        if young and all(a and b and abs(log_ratio(a / b, ratio.usual)) <= ratio.spread + 0.005 for a, b in young):
+            return True
+    return day.exceeds(ratio.miss, margin)
+
+
+def _partners(day: Day, theirs: Measurement) -> list[Figure]:
+    """A filter often drops the rows of one category, or those with a null."""
+    dropped = (it for it in theirs.daily if it.measure in SHARES and not day.seen.daily.get(it))
+    return [*theirs.daily, *(it._replace(measure=NOT + it.measure) for it in dropped)]
 
 
 def ratio_cell(day: Day, ratio: Ratio) -> Cell:

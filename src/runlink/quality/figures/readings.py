@@ -18,7 +18,13 @@ from runlink.store.reads.windows import DAWN, TICK, Window
 LOOK_BACK = timedelta(days=35)
 MAX_READINGS = 1000
 _NEWEST = 4
-_AGES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 14, 21, 28, 35)
+_EVERY_DAY = tuple(range(1, LOOK_BACK.days + 1))
+# Runlink's own figures are large, and each holds the days before it.
+_AGES: dict[Kind, tuple[int, ...]] = {
+    "figures": (1, 2, 3, 4, 5, 7, 10, 14, 21, 33, 34, 35),
+    "metrics": _EVERY_DAY,
+    "written": _EVERY_DAY,
+}
 
 Moment = tuple[Dataset, datetime]
 _Key = TypeVar("_Key")
@@ -125,7 +131,7 @@ class Readings:
         newest = self._store.newest(kind, (Window(name, DAWN, self._at) for name in datasets), _NEWEST + 1)
         reports = {window.dataset: found for window, found in newest.items() if found}
         longer = {name: found for name, found in reports.items() if len(found) > _NEWEST}
-        older = self._store.sampled(kind, (Window(name, DAWN, it[-1].at) for name, it in longer.items()), _AGES)
+        older = self._store.sampled(kind, (Window(name, DAWN, it[-1].at) for name, it in longer.items()), _AGES[kind])
         for (name, _, _), found in older.items():
             reports[name] = sorted({*found, *longer[name]})
         # Where the history is shorter than the look back, the sample begins where the history does.

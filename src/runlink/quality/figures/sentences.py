@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import date
 
-from runlink.quality.figures.measurement import SHARES, Measurement
+from runlink.quality.figures.measurement import NOT, SHARES, Measurement
 from runlink.quality.figures.model import Figure
 
 
@@ -25,6 +25,8 @@ def days_text(days: Sequence[date]) -> str:
 
 def figure_name(figure: Figure, seen: Measurement) -> str:
     measure, column, _ = figure
+    if measure.startswith(NOT):
+        return "matching rows"
     if measure == "share":
         return f"rows with {_category(figure, seen)}"
     return f"nulls in {column}" if measure == "nulls" else f"{measure} of {column}" if column else measure

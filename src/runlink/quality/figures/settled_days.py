@@ -54,7 +54,8 @@ class Settling:
             settled = _unexplained(step, figure)
             if _total_size(step, figure, settled) > self._allowed_in_all(step, figure) or len(days) > 2:
                 days = sorted({*days, *(day for day in settled if _size(step, figure, day) > _EXACT / 5)})
-            yield from (Cell("restated", figure, day, *changes[day]) for day in days)
+            runs_on = len(days) > 2 and step.before.age(days[-1]) <= _YOUNG + 1
+            yield from (Cell("restated", figure, day, *changes[day], runs_on=runs_on) for day in days)
         if not step.knows_inputs or step.should_be_same or step.code.changed:
             yield from _older_rows(step)
 

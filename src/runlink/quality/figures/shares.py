@@ -9,6 +9,7 @@ from statistics import median
 from runlink.quality.figures import sentences
 from runlink.quality.figures.day import Day
 from runlink.quality.figures.forecast import Scale, forecast
+from runlink.quality.figures.measurement import SHARES
 from runlink.quality.figures.step import Cell
 
 LEAST_SHARE = 0.03
@@ -28,6 +29,8 @@ def by_share(day: Day) -> Cell | None:
     if (not day.is_over and not is_new) if is_category else share < usual:
         return None
     if _is_judged_elsewhere(day) or (not day.can_tell_settling and _may_be_settling(day, shares)):
+        return None
+    if is_new and is_category and _may_have_been_too_rare(day):
         return None
     if not (is_new or is_gone or _is_far(day, share, shares)) or not day.exceeds(share - usual, LEAST_SHARE, float):
         return None
@@ -66,6 +69,17 @@ def _is_judged_elsewhere(day: Day) -> bool:
     by_calendar = all(it <= {0, 1} for it in levels) and sum(1 in it for it in levels) > 1
     is_copied = any(it.has(figure) for it in others) and not day.step.code.changed
     return by_calendar or is_copied or _CALENDAR.search(figure.column) is not None
+
+
+def _may_have_been_too_rare(day: Day) -> bool:
+    """A category is counted only once enough rows share it, so one that only young days have may come and go."""
+    for then in (it.measurement for it in day.step.earlier):
+        counted = [it for it in then.daily if it.measure in SHARES and it.column == day.figure.column]
+        if any(
+            then.rows(each) - sum(then.on(it, each) or 0 for it in counted) > day.value / 4 for each in then.days[-4:]
+        ):
+            return True
+    return False
 
 
 def _may_be_settling(day: Day, shares: list[float]) -> bool:

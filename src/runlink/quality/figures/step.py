@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -59,6 +60,8 @@ class Cell(NamedTuple):
     value: float
     sentence: str = ""
     """Left empty where the numbers say it all."""
+    runs_on: bool = False
+    """Every later day is taken to be wrong too, since this is the last of many that could be compared."""
 
 
 @dataclass(eq=False)
@@ -97,12 +100,17 @@ class Step:
         same = self.knows_inputs and all(_is_same(it.before, it.after) for it in self.inputs)
         return same and not self.code.reads_clock
 
-    @cached_property
+    @property
     def input_growth(self) -> float:
-        """The most that the rows or a sum of an input has changed by, as a share."""
+        return max(map(abs, self.input_trends))
+
+    @cached_property
+    def input_trends(self) -> tuple[float, float]:
+        """The most that the rows or a sum of an input has fallen by, and risen by, as signed shares."""
         pairs = [(it.before.totals, it.after.totals) for it in self.inputs if it.before and it.after]
         sizes = ((old[it], new[it]) for old, new in pairs for it in new if it.measure in ("rows", "sum") and it in old)
-        return max((relative(*pair) for pair in sizes), default=0)
+        trends = [0, *(math.copysign(relative(old, new), abs(new) - abs(old)) for old, new in sizes)]
+        return min(trends), max(trends)
 
     @cached_property
     def input_changes(self) -> dict[date, float]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import pairwise
 
 from runlink.quality.figures import sentences
 from runlink.quality.figures.forecast import Point, Scale, forecast, scale_for
@@ -39,13 +39,17 @@ class WholeTable:
     hints: bool = False
     """Once the data is known to be wrong, a change that is too small to raise an alarm is still worth a look."""
     _trusted: dict[Figure, list[Point]] = field(default_factory=dict)
+    _strays: dict[Figure, list[float]] = field(default_factory=dict)
 
-    def unusual(self, step: Step) -> Iterator[Cell]:
+    def unusual(self, step: Step, were_off: Collection[Figure] = ()) -> Iterator[Cell]:
+        """Figures that `were_off` are back only when they are well within the margin."""
         seen, before = step.after.measurement, step.before and step.before.measurement
         if seen is before:
             return
         for figure in seen.totals | (before.totals if before else {}):
-            if (level := seen.level(figure)) is not None and (cell := self._judge(step, figure, level)):
+            if (level := seen.level(figure)) is not None and (
+                cell := self._judge(step, figure, level, closely=self.hints or figure in were_off)
+            ):
                 yield cell
 
     def learn(self, step: Step, off: Collection[Figure]) -> None:
@@ -53,6 +57,8 @@ class WholeTable:
         for figure in seen.totals:
             if figure not in off and (level := seen.level(figure)) is not None:
                 self._trusted.setdefault(figure, []).append((time, level))
+                if step.before and step.knows_inputs and step.input_growth and not off:
+                    self._strays.setdefault(figure, []).append(_stray(step, figure) / max(1, _days_taken(step)))
 
     def start_again(self, figure: Figure, was: float, now: float) -> None:
         """After a change that is right. The past is scaled to the new level, so its pattern is kept."""
@@ -60,7 +66,7 @@ class WholeTable:
         if was and now and figure.measure not in SHARES:
             self._trusted[figure] = [(time, level * now / was) for time, level in points]
 
-    def _judge(self, step: Step, figure: Figure, level: float) -> Cell | None:
+    def _judge(self, step: Step, figure: Figure, level: float, *, closely: bool) -> Cell | None:
         seen = step.after.measurement
         old, new = step.before and step.before.measurement.total(figure), seen.total(figure)
         if new is None:
@@ -68,7 +74,7 @@ class WholeTable:
         if step.before and old is not None:
             rows = max(1, step.before.measurement.total(ROWS) or 1)
             size = abs(new - old) / rows if figure.measure in SHARES else relative(old, new)
-            if size > _EXACT and self._was_restated(step, figure, size):
+            if size > _EXACT and self._was_restated(step, figure):
                 return Cell("restated", figure, None, old, new)
             if step.knows_inputs and size <= 2 * step.input_growth:
                 return None
@@ -77,9 +83,9 @@ class WholeTable:
         points = self._trusted.get(figure)
         if points is None and step.before and old == 0:  # A category that is new.
             points = [(time, 0) for time, _ in self._trusted.get(ROWS, ())]
-        return _left_its_history(step, figure, points, level, hints=self.hints) if points else None
+        return _left_its_history(step, figure, points, level, closely=closely) if points else None
 
-    def _was_restated(self, step: Step, figure: Figure, size: float) -> bool:
+    def _was_restated(self, step: Step, figure: Figure) -> bool:
         assert step.before is not None
         old, new = step.before.measurement, step.after.measurement
         if new.figures and new.figures.kind == "seed":
@@ -88,26 +94,42 @@ class WholeTable:
             return False
         if step.should_be_same:
             return True
-        levels = [level for _, level in self._trusted.get(figure, ())[-4:]]
-        steps = (abs(b - a) if figure.measure in SHARES else relative(a, b) for a, b in pairwise(levels))
         few_rows = 0 if figure.measure == "sum" else 1.5 / max(1, old.total(ROWS) or 1)
-        allowed = 2 * _EXACT + 1.5 * step.input_growth + 2 * max(steps, default=0) + few_rows
-        return size > allowed and step.code.changed
+        allowed = (
+            3 * _EXACT
+            + 2 * max(self._strays.get(figure, [step.input_growth / 2])[-4:]) * max(1, _days_taken(step))
+            + few_rows
+        )
+        return _stray(step, figure) > allowed and step.code.changed
 
 
-def _left_its_history(step: Step, figure: Figure, points: list[Point], level: float, *, hints: bool) -> Cell | None:
+def _stray(step: Step, figure: Figure) -> float:
+    """How much more a figure has changed by than its inputs have."""
+    assert step.before is not None
+    old, new = step.before.measurement, step.after.measurement
+    if figure.measure in SHARES:
+        return abs((new.level(figure) or 0) - (old.level(figure) or 0))
+    then, now = old.total(figure) or 0, new.total(figure) or 0
+    trend, (low, high) = math.copysign(relative(then, now), abs(now) - abs(then)), step.input_trends
+    return 1 if then * now < 0 else max(0, low - trend, trend - high)
+
+
+def _left_its_history(step: Step, figure: Figure, points: list[Point], level: float, *, closely: bool) -> Cell | None:
     seen, time = step.after.measurement, _in_days(step.after.at)
     levels, rows = [it for _, it in points[-28:]], seen.total(ROWS)
     is_share = figure.measure in SHARES
     floor = _floor(figure, points, time, is_own=seen.figures is not None)
-    floor = min(floor, _STEADY) if hints and figure.measure not in _EXTREMES else floor
+    floor = min(floor, _STEADY) if closely and figure.measure not in _EXTREMES else floor
     distance = (lambda it: abs(level - it)) if is_share else (lambda it: relative(it, level))
     few_rows = 5 / max(1, rows) if rows is not None and (is_share or figure.measure == "sum") else 0
     if distance(levels[-1]) <= max(floor, few_rows) or (
         not is_share and figure.measure != "sum" and _is_few(level, levels)
     ):
         return None
-    if figure.measure == "nulls" and level < levels[-1]:
+    week_ago = points[min(bisect_left(points, (time - 7.02, -math.inf)), len(points) - 1)]
+    if (figure.measure == "nulls" and level < levels[-1]) or (
+        week_ago[0] < time - 6.9 and distance(week_ago[1]) < floor / 2
+    ):
         return None
     scale = Scale(0.01) if is_share else scale_for(levels)
     expected = forecast([(at, scale.of(it)) for at, it in points[-700:]], time)
@@ -143,6 +165,10 @@ def _floor(figure: Figure, points: list[Point], time: float, *, is_own: bool) ->
     # It may be one day's load, of which nothing is known until the same part of the week has been seen.
     is_weekend = _is_weekend(time)
     return LEAST_CHANGE if sum(_is_weekend(at) == is_weekend for at, _ in points[-700:]) >= 3 else math.inf
+
+
+def _days_taken(step: Step) -> float:
+    return _in_days(step.after.at) - _in_days(step.before.at) if step.before else 0
 
 
 def _in_days(time: datetime) -> float:

@@ -1,0 +1,121 @@
+import duckdb
+import msgspec
+import pytest
+
+from runlink.answers.why import Why, why
+from runlink.core.checks import Check
+from tests.quality.figures.test_judge import DISCOUNT, HALF, REFACTOR
+from tests.support.cli import runlink
+from tests.support.history import at, reading
+from tests.support.incident import BAD, BROKEN_STG, Shop
+from tests.support.measured import MeasuredShop
+
+pytestmark = pytest.mark.usefixtures("home")
+
+
+def ask(store, story, dataset="revenue", **options):
+    with reading(story.save(store)) as history:
+        return why(history, dataset, **options)
+
+
+def leading(answer):
+    return [(it.weight, it.kind, it.name, it.nature) for it in answer.suspects if it.weight in ("likely", "possible")]
+
+
+def test_the_model_where_figures_first_moved_comes_before_changes_further_down(store):
+    answer = ask(store, MeasuredShop().build(edits=[DISCOUNT, ("sales", "p.amount", "abs(p.amount)")], sha=BAD))
+    assert leading(answer) == [("likely", "code", "stg", "code")]
+    steps = [(it.name, it.figure, round(it.after / it.before, 3)) for it in answer.cause.evidence]
+    assert steps == [
+        ("stg", "sum of amount", 0.94),
+        ("sales", "sum of amount", 0.94),
+        ("revenue", "sum of revenue", 0.94),
+    ]
+    assert answer.status.cause.anomalies[0].days[-1] == at(days=3).date()
+    assert msgspec.json.decode(msgspec.json.encode(answer), type=Why) == answer
+
+
+def test_a_changed_model_whose_settled_days_are_identical_is_cleared(sqlite_store):
+    edits = [
+        ("stg", "customer_id, amount", "customer_id, abs(amount) as amount"),
+        ("revenue", "sum(paid)", "avg(paid)"),
+    ]
+    answer = ask(sqlite_store, MeasuredShop().build(edits=edits, sha=BAD))
+    assert leading(answer) == [("likely", "code", "revenue", "code")]
+    assert [it.name for it in answer.suspects if "cleared, since its settled days are identical" in it.detail] == [
+        "stg"
+    ]
+
+
+def test_a_changed_key_is_not_cleared_by_figures_that_cannot_show_it(sqlite_store):
+    edit = ("stg", "customer_id, amount", "customer_id * 2 as customer_id, amount")
+    assert leading(ask(sqlite_store, MeasuredShop().build(edits=[edit], sha=BAD)))[0] == (
+        "likely",
+        "code",
+        "stg",
+        "code",
+    )
+
+
+def test_a_broken_source_outranks_a_commit_and_comes_with_a_query_for_its_rows(sqlite_store):
+    answer = ask(sqlite_store, MeasuredShop().build(HALF, edits=[REFACTOR], sha=BAD))
+    assert leading(answer) == [("likely", "drift", "orders", "data")]
+    assert [it.name for it in answer.cause.evidence] == ["orders", "stg", "sales", "revenue"]
+    orders = "with orders(ordered_at) as (values (timestamp '2026-03-05 10:00'), (timestamp '2026-03-04 10:00')) "
+    assert len(duckdb.sql(orders + answer.cause.query).fetchall()) == 1
+    assert f"   rows {answer.cause.query}" in runlink("why", "revenue").stdout
+
+
+def test_a_lookup_that_moved_too_little_to_be_noticed_is_still_the_cause(sqlite_store):
+    shop = MeasuredShop().build("insert into customers from customers where customer_id % 10 = 0")
+    assert leading(ask(sqlite_store, shop)) == [("likely", "drift", "customers", "data")]
+
+
+def test_sources_that_moved_together_are_the_business(sqlite_store):
+    answer = ask(sqlite_store, MeasuredShop().build(demand="case n when 3 then 0.45 else 1 end"))
+    assert (answer.status.status, answer.cause.weight, answer.cause.nature) == ("good", "possible", "business")
+    assert "moved with it, and every step kept its ratio" in answer.cause.detail
+
+
+def test_with_nothing_wrong_nothing_is_likely(sqlite_store):
+    shop = Shop()
+    shop.night(sha=BAD, sql={"stg": BROKEN_STG})
+    assert leading(ask(sqlite_store, shop)) == [("possible", "code", "stg", "code")]
+
+
+def test_the_last_good_version_is_from_before_the_figures_moved(sqlite_store):
+    shop = MeasuredShop()
+    for _ in range(3):
+        shop.build(edits=[DISCOUNT], sha=BAD)
+    for dataset in ("revenue", "stg"):
+        answer = ask(sqlite_store, shop, dataset)
+        assert (answer.last_good.at.day, answer.cause.at, answer.status.cause.since) == (
+            5,
+            *[at(days=4, minutes=1)] * 2,
+        )
+
+
+def test_a_version_that_the_failing_check_never_saw_is_not_the_last_good_one(sqlite_store):
+    shop = Shop()
+    shop.night(None, sha=BAD, sql={"stg": BROKEN_STG})
+    shop.night("failed", sha=BAD, sql={"stg": BROKEN_STG})
+    answer = ask(sqlite_store, shop)
+    assert (answer.last_good.run_id, answer.cause.run_id) == (shop.runs["revenue", 2], shop.runs["stg", 3])
+
+
+@pytest.mark.parametrize(
+    ("check", "words"),
+    [
+        (
+            Check("sum_between", "failed", "total", ("total",), expected="90 to 100", actual="125"),
+            "sum_between(total) now expects 90 to 100, not 90 to 110",
+        ),
+        (Check("unique", "failed", "unique_n", ("n",)), "unique(n) is a new check, and has never passed"),
+    ],
+)
+def test_a_changed_bound_or_a_new_check_is_a_suspect(sqlite_store, check, words):
+    shop = Shop()
+    shop.night(None)
+    shop.check("revenue", at(4, days=3), check)
+    cause = ask(sqlite_store, shop).cause
+    assert (cause.kind, cause.detail) == ("check_change", words)

@@ -1,0 +1,108 @@
+import subprocess
+
+import msgspec
+import pytest
+
+from runlink.answers.why.commits import commits_between
+from runlink.core.git import find_source
+from runlink.dbt.artifacts import Manifest
+from runlink.dbt.commits.facet import CodeHistory
+from runlink.dbt.project import Project
+from runlink.sql.comparison import compare
+from tests.support.dbt import write_files
+
+MODEL = "select {{ cents('price') }} * {{ var('rate') }} as price, qty * 2 as units from raw\n"
+CENTS = "{% macro cents(c) %}{{ c }} / 100{% endmacro %}\n"
+FILES = {
+    "dbt_project.yml": "name: shop\nvars: {rate: 1, other: 1}\n",
+    "models/orders.sql": MODEL,
+    "macros/money.sql": CENTS + "{% macro unused() %}1{% endmacro %}\n",
+    "seeds/rates.csv": "rate\n1\n",
+}
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Analyst Å", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false"]
+    return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
+
+
+def commit(project, subject, path, old, new):
+    (project / path).write_text((project / path).read_text().replace(old, new))
+    git(project, "commit", "-qam", subject)
+
+
+def facet(project, key="model.shop.orders"):
+    def node(key, path, **more):
+        return {key: {"unique_id": key, "name": "x", "package_name": "shop", "original_file_path": path, **more}}
+
+    uses = {"raw_code": (project / "models/orders.sql").read_text(), "depends_on": {"macros": ["macro.shop.cents"]}}
+    manifest = {
+        "metadata": {"dbt_schema_version": "", "generated_at": "2026-01-01T00:00:00Z", "project_name": "shop"},
+        "nodes": node("model.shop.orders", "models/orders.sql", **uses) | node("seed.shop.rates", "seeds/rates.csv"),
+        "macros": {"macro.shop.cents": {"macro_sql": (project / "macros/money.sql").read_text().splitlines()[0]}},
+    }
+    read = Project(msgspec.json.decode(msgspec.json.encode(manifest), type=Manifest), "duckdb://x")
+    return CodeHistory(read, project, find_source(project)).facet(read.nodes[key])["runlink_code"]
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "repo" / "the dbt part"
+    write_files(folder, FILES)
+    git(folder.parent, "init", "-q")
+    git(folder.parent, "add", ".")
+    git(folder.parent, "commit", "-qm", "Start")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("edit", "key", "changed"),
+    [
+        (("models/orders.sql", "* 2", "* 3"), "model.shop.orders", "models/orders.sql"),
+        (("macros/money.sql", "/ 100", "/ 10"), "model.shop.orders", "macro cents"),
+        (("dbt_project.yml", "rate: 1", "rate: 2"), "model.shop.orders", "variable rate"),
+        (("seeds/rates.csv", "1", "2"), "seed.shop.rates", "seeds/rates.csv"),
+    ],
+)
+def test_only_the_commit_that_changed_the_node_is_named(project, edit, key, changed):
+    good = facet(project, key)
+    commit(project, "Comment", "models/orders.sql", "from raw", "\nFROM raw -- as loaded")
+    assert facet(project, key) == good
+    commit(project, "Break it", *edit)
+    sha = git(project, "rev-parse", "HEAD")
+    commit(project, "Another macro", "macros/money.sql", "%}1{%", "%}2{%")
+    commit(project, "Another variable", "dbt_project.yml", "other: 1", "other: 2")
+    (found,) = commits_between(good, facet(project, key), ())
+    assert (found.sha, found.author, found.subject, found.changed) == (sha, "Analyst Å", "Break it", [changed])
+
+
+def test_of_two_commits_to_one_model_the_one_that_changed_its_meaning_is_named(project):
+    good = facet(project)
+    commit(project, "Break it", "models/orders.sql", "* 2", "* 3")
+    commit(project, "Use an alias", "models/orders.sql", "from raw", "from raw as source")
+    change = compare("select qty * 2 as units from raw", "select qty * 3 as units from raw as source")
+    assert [it.subject for it in commits_between(good, facet(project), change.differences)] == ["Break it"]
+
+
+def test_a_shallow_checkout_blames_no_commit_but_shows_the_change(project, tmp_path):
+    good = facet(project)
+    commit(project, "Break it", "models/orders.sql", "* 2", "* 3")
+    commit(project, "Another variable", "dbt_project.yml", "other: 1", "other: 2")
+    git(tmp_path, "clone", "-q", "--depth", "1", project.parent.as_uri(), "shallow")
+    bad = facet(tmp_path / "shallow" / project.name)
+    assert (bad["commits"], bad["digest"] != good["digest"]) == ([], True)
+
+
+def test_a_version_of_a_git_bundle_is_read_through_its_mirror(project, tmp_path):
+    commit(project, "Break it", "models/orders.sql", "* 2", "* 3")
+    version = tmp_path / "bundle" / "versions" / git(project, "rev-parse", "HEAD")
+    git(tmp_path, "clone", "-q", "--bare", project.parent, "bundle/bare")
+    write_files(version / project.name, {path: (project / path).read_text() for path in FILES})
+    assert [it["subject"] for it in facet(version / project.name)["commits"]] == ["Break it"]
+
+
+def test_a_host_without_git_records_the_digest_alone(project, monkeypatch):
+    commit(project, "Break it", "models/orders.sql", "* 2", "* 3")
+    digest = facet(project)["digest"]
+    monkeypatch.setenv("PATH", "")
+    assert (facet(project)["digest"], facet(project)["commits"]) == (digest, [])
