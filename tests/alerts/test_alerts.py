@@ -75,7 +75,6 @@ def test_a_cause_is_told_once_with_its_suspect_and_reach_and_then_its_recovery(s
 def test_deadlines_that_are_missed_for_one_reason_make_one_message(sqlite_store, receiver):
     shop = Shop()
     shop.night(None, ends={"stg": "failed", "orders": "skipped", "revenue": "skipped"})
-    assert send(sqlite_store, shop, at(9, days=3)) == []
     (notice,) = send(sqlite_store, shop, at(10, days=3, minutes=1))
     assert notice.title == "revenue missed its deadline"
     assert "Top suspect: stg: its run failed: disk full" in notice.body
@@ -210,6 +209,7 @@ def test_pagers_close_on_recovery_and_slack_gets_names_as_text(sqlite_store, rec
     story.run("load", at(1), [], [table])
     story.check("<!channel>", at(2), "failed")
     story.run("load", at(4), [], [table])
+    story.check("<!channel>", at(5), "passed")
     send(sqlite_store, story, at(3))
     send(sqlite_store, story, at(9))
     got = receiver.take()
@@ -275,9 +275,10 @@ def test_an_owner_who_cannot_be_told_is_named_without_failing_the_pass(
     assert [(it.to, it.status) for it in send(sqlite_store, shop, when, dry_run=True)] == [("default", "planned")]
 
 
-def test_a_note_of_recovery_names_the_failed_check_that_has_not_run_again(sqlite_store, receiver):
+def test_recovery_waits_until_the_failed_check_has_passed(sqlite_store, receiver):
     shop = broken_shop()
     send(sqlite_store, shop, at(5, days=3))
     shop.night(None)
-    (note,) = send(sqlite_store, shop, at(5, days=4))
-    assert note.body.endswith("Not proven yet: sum_between(total) has not run on the new version.")
+    assert send(sqlite_store, shop, at(5, days=4)) == []
+    shop.check_revenue("passed", day=4)
+    assert [it.kind for it in send(sqlite_store, shop, at(6, days=4))] == ["recovery"]

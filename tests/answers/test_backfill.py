@@ -40,13 +40,14 @@ def test_the_plan_has_dates_an_estimate_and_commands_and_leaves_views_alone(stor
     plan = ask(store, nightly(4), "raw", at(days=2))
     assert [(job.job, job.logical_dates, job.estimated_seconds) for job in plan.jobs] == [
         ("load", [at(days=2), at(days=3)], 1200),
-        ("model.mart", [at(days=2), at(days=3)], 120),
+        ("model.mart", [at(days=3)], 60),
     ]
     assert [it.is_current for it in plan.versions] == [False, False, True, True]
-    assert plan.airflow[2] == (
-        "airflow tasks clear shop --task-regex build"
-        " --start-date 2026-03-04T00:00:00+00:00 --end-date 2026-03-04T00:00:00+00:00"
-    )
+    assert plan.commands == [
+        f"airflow tasks clear shop --task-regex {task} --start-date 2026-03-0{first}T00:00:00+00:00"
+        " --end-date 2026-03-05T00:00:00+00:00 --yes"
+        for task, first in (("load", 4), ("build", 5))
+    ]
     assert plan.dbt == {"shop": "dbt build --select shop.mart"}
 
 

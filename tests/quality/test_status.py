@@ -66,7 +66,7 @@ def test_taint_outlives_its_cause_until_the_table_is_rebuilt(store):
     story.run("clean", at(6), reads=["raw"], writes=["clean"])
     with reading(story.save(store)) as history:
         assert labels(history, "clean", "mart") == ["good, unchecked", "tainted by raw"]
-        assert problems(history, at(7)) == [("bad", "raw", {"mart": ["tainted"]})]
+        assert problems(history, at(7)) == [("bad", "raw", {"mart": ["tainted"], "raw": ["unproven"]})]
 
 
 def test_a_failed_attempt_is_shown_and_a_partial_one_spoils_the_table(store):
@@ -139,7 +139,7 @@ def test_a_loop_is_not_tainted_for_ever(sqlite_store):
     with reading(story.save(sqlite_store)) as history:
         assert labels(history, "b", when=at(3)) == ["tainted by a"]
         assert labels(history, "a", "b") == ["good, unchecked"] * 2
-        assert problems(history, at(days=5)) == []
+        assert problems(history, at(days=5)) == [("bad", "a", {"a": ["unproven"]})]
 
 
 def test_problems_are_grouped_by_cause_with_tier_0_first(store, home):
@@ -218,9 +218,11 @@ def test_walking_down_from_faults_agrees_with_walking_up_from_datasets(sqlite_st
     with reading(story.save(sqlite_store)) as history:
         for when in (at(minutes=minutes) for minutes in (405, 805, 1405)):
             up = {it.name: it.status for it in statuses(history, map(table, [*names, "dash"]), when).values()}
-            down = {name: found[0] for *_, ailing in problems(history, when) for name, found in ailing.items()}
-            assert {name: it for name, it in down.items() if it != "failed"} == {
-                name: status for name, status in up.items() if status in ("bad", "tainted")
+            down = {
+                (name, it) for *_, wrong in problems(history, when) for name, found in wrong.items() for it in found
+            }
+            assert {(name, it) for name, it in down if it in ("bad", "tainted")} == {
+                (name, status) for name, status in up.items() if status in ("bad", "tainted")
             }
 
 

@@ -1,4 +1,4 @@
-"""Tells owners of missed deadlines, bad tier-0 data and breaking schema changes, once for each cause."""
+"""Tells owners of incidents that reach tier 0, a dashboard or a deadline, and of schema breaks."""
 
 from runlink.alerts.dispatch import Notice, alerts
 

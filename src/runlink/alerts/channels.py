@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runlink.catalog.model import Notify
 from runlink.core.errors import RunlinkError
-from runlink.core.settings import setting
+from runlink.core.settings import airflow_setting, setting
 
 DEFAULT = Notify()
 """Stands for the destination of alerts that have no other."""
@@ -25,8 +25,15 @@ def label(target: Notify) -> str:
 
 class Channels:
     def __init__(
-        self, home: Path, read_connection: Callable[[str], str] | None = None, default_conn_id: str | None = None
+        self,
+        home: Path,
+        read_connection: Callable[[str], str] | None = None,
+        default_conn_id: str | None = None,
+        *,
+        in_airflow: bool = False,
     ) -> None:
+        self.pages = setting("pages_url") or _pages_in_airflow(in_airflow)
+        """Where the readers of a message find Runlink's pages."""
         self._storage = home / "apprise"
         self._read_connection = read_connection
         self._default_conn_id = default_conn_id
@@ -38,7 +45,9 @@ class Channels:
     def urls(self, target: Notify) -> list[str]:
         if conn_id := target.conn or (self._default_conn_id if target == DEFAULT else None):
             if self._read_connection is None:
-                raise RunlinkError("Only LineageAlertOperator can read an Airflow connection. Use it, or `env: NAME`.")
+                raise RunlinkError(
+                    "Only the scheduler and LineageAlertOperator can read a connection. Here, use `env: NAME`."
+                )
             text, advice = self._read_connection(conn_id), f"Put an Apprise URL in the password of {conn_id!r}."
         elif target.env:
             text, advice = os.environ.get(target.env, ""), f"Set {target.env} to an Apprise URL."
@@ -67,6 +76,12 @@ class Channels:
             sent = bool(sender.notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT))
         if not sent:
             raise RunlinkError("The service refused it or did not answer. The next pass tries again.")
+
+
+def _pages_in_airflow(in_airflow: bool) -> str | None:
+    """With no `base_url`, the address that Airflow's own e-mails give."""
+    base = airflow_setting("api", "base_url") or ("http://localhost:8080" if in_airflow else None)
+    return base and f"{base.rstrip('/')}/runlink"
 
 
 def _with_alias(url: str, incident: str) -> str:

@@ -13,20 +13,23 @@ from typing import Literal
 import msgspec
 
 from runlink.alerts.channels import DEFAULT, Channels, label
-from runlink.alerts.incidents import SCHEMA_NEWS, Incident, incidents
-from runlink.alerts.messages import as_text, body
+from runlink.alerts.incidents import SCHEMA_NEWS, Alert, current_alerts
+from runlink.alerts.messages import as_text, body, link
 from runlink.catalog.model import Notify, Owner
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.settings import Settings
 from runlink.core.times import as_asked, now
-from runlink.core.wording import listing, moment
+from runlink.core.wording import moment
 from runlink.delivery.sender import catch_up
 from runlink.lineage.history import History, read_history
 from runlink.lineage.metadata import profiles
-from runlink.quality.status import awaited_checks, statuses
+from runlink.quality.decisions import decisions
+from runlink.quality.status import awaited_checks
+from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.alerts import AlertLog
 from runlink.store.database import Store, store_exists
+from runlink.store.reads.windows import NEVER, Window
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +41,7 @@ class Notice(msgspec.Struct):
     to: str
     """Names the connection or variable, never the URL."""
     status: Literal["sent", "failed", "planned", "unreachable"]
-    """Only a dry run lists an `unreachable` owner, whom `to` then names. A real pass logs a warning."""
+    """A dry run lists an `unreachable` owner, whom `to` then names. `runlink alert` logs a warning."""
     error: str | None = None
 
 
@@ -53,6 +56,7 @@ class _Told(msgspec.Struct):
     cause: Dataset
     since: datetime
     concerns: frozenset[str]
+    failed_build: bool = False
 
     @property
     def key(self) -> str:
@@ -60,9 +64,12 @@ class _Told(msgspec.Struct):
 
 
 def alerts(
-    settings: Settings, channels: Channels, at: datetime | None = None, *, dry_run: bool = False
+    settings: Settings, channels: Channels, at: datetime | None = None, *, dry_run: bool = False, quiet: bool = False
 ) -> list[Notice]:
-    """Send what is new. Whatever fails is not marked as told, so the next pass sends it."""
+    """Send what is new. Whatever fails is not marked as told, so the next pass sends it.
+
+    A `quiet` pass is one of many, and logs no warning: it lists an unreachable owner as a dry run does.
+    """
     if settings.store_is_remote:
         raise RunlinkError("Alerts record what they sent in the store's database. Set `store` to it, not to a server.")
     catch_up(settings)
@@ -72,42 +79,62 @@ def alerts(
         record = AlertLog(store)
         with nullcontext(True) if dry_run else record.lease() as mine, read_history(store, settings) as history:
             if not mine:
-                log.warning("Another pass is sending alerts, so this one sends none.")
+                log.log(
+                    logging.DEBUG if quiet else logging.WARNING,
+                    "Another pass is sending alerts, so this one sends none.",
+                )
                 return []
-            return list(_Pass(history, record, channels, as_asked(at) if at else now(), dry_run).run())
+            return list(_Pass(history, record, channels, as_asked(at) if at else now(), dry_run, quiet).run())
 
 
 class _Pass:
-    def __init__(self, history: History, record: AlertLog, channels: Channels, at: datetime, dry_run: bool) -> None:
+    def __init__(
+        self, history: History, record: AlertLog, channels: Channels, at: datetime, dry_run: bool, quiet: bool
+    ) -> None:
         self._history = history
         self._record = record
         self._channels = channels
         self._at = at
         self._dry_run = dry_run
+        self._quiet = quiet
         self._told = {key: msgspec.json.decode(text, type=_Told) for key, text in record.read().items()}
+        self._open: set[str] = set()
         self._reached: dict[tuple[str, str], str | None] = {}
 
     def run(self) -> Iterator[Notice]:
-        found = incidents(self._history, self._at)
-        for incident in found:
-            yield from self._announce(incident)
-        concerns = frozenset().union(*(incident.concerns for incident in found))
+        found = current_alerts(self._history, self._at)
+        self._open = {alert.key for alert in found}
+        for alert in found:
+            yield from self._announce(alert, as_text([alert.title])) if alert.title else ()
+        concerns = {alert.key: alert.concerns for alert in found}
+        told_of = {told.incident for told in self._told.values()}
+        # A cause can move to another dataset, and so to another incident, of which nobody has been told.
+        shared = {it for key, found in concerns.items() for it in found if key not in told_of or _is_shared(it)}
         for told in list(self._told.values()):
-            lasting = told.concerns & concerns
-            # A new version is good only until its checks have run, and a note now might have to be taken back.
-            if lasting == told.concerns or awaited_checks(self._history, told.cause, self._at):
+            lasting = told.concerns & (shared | concerns.get(told.incident, frozenset()))
+            if lasting == told.concerns or (not lasting and told.incident in self._open) or self._may_go_on(told):
                 continue
             if lasting:  # What is well again is news when it next goes wrong.
                 self._remember(msgspec.structs.replace(told, concerns=lasting))
             else:
                 yield from self._close(told)
 
-    def _announce(self, incident: Incident) -> Iterator[Notice]:
-        text = cache(lambda: body(self._history, incident, self._at))
-        title = as_text([incident.title])
-        known = profiles(self._history, incident.audience)
-        owners = [owner for dataset in incident.audience for owner in known[dataset].owners]
-        targets = self._targets(incident, owners)
+    def _may_go_on(self, told: _Told) -> bool:
+        """A new version is good only until its checks have run. A fixed job has yet to bring new data downstream."""
+        held = [Dataset(*it.removeprefix("late ").split("#", 1)) for it in told.concerns if it.startswith("late ")]
+        shown = VirtualDatasets(self._history, self._at).behind(held).values()
+        last = self._history.versions.last(Window(name, until=self._at) for names in shown for name in names)
+        written = {window.dataset: version.at for window, version in last.items() if version}
+        newest = (max((written[name] for name in names if name in written), default=NEVER) for names in shown)
+        is_waiting = told.failed_build and any(time < told.since for time in newest)
+        return is_waiting or bool(awaited_checks(self._history, told.cause, self._at))
+
+    def _announce(self, alert: Alert, title: str) -> Iterator[Notice]:
+        text = cache(lambda: body(self._history, alert, self._at, self._channels.pages))
+        known = profiles(self._history, alert.audience)
+        owners = [owner for dataset in alert.audience for owner in known[dataset].owners]
+        owners = [owner for owner in owners if owner.notify_unusual or not alert.only_asking]
+        targets = self._targets(alert, owners)
         for target in targets:
             try:
                 urls = self._channels.urls(target)
@@ -115,12 +142,14 @@ class _Pass:
                 yield Notice("alert", title, text(), label(target), "failed", str(error))
                 continue
             for position, url in enumerate(urls):
-                told = _Told(incident.key, target, position, title, incident.cause, incident.since, incident.concerns)
+                told = _Told(
+                    alert.key, target, position, title, alert.cause, alert.since, alert.concerns, alert.failed_build
+                )
                 earlier = self._told.get(told.key)
                 told.concerns |= earlier.concerns if earlier else frozenset()
-                if earlier and not earlier.concerns.isdisjoint(incident.gravest):
+                if earlier and not earlier.concerns.isdisjoint(alert.gravest):
                     self._remember(msgspec.structs.replace(earlier, concerns=told.concerns))
-                elif not incident.concerns <= self._known_to(target, position):
+                elif not alert.concerns <= self._known_to(target, position):
                     yield from self._send(told, url, Notice("alert", title, text(), label(target), "planned"))
         if DEFAULT not in targets:
             yield from self._left_out(title, [owner.name for owner in owners if not owner.notify])
@@ -129,7 +158,7 @@ class _Pass:
         """No failure, or one such owner would fail every pass though all that could be sent was."""
         for name in dict.fromkeys(as_text([owner]) for owner in owners):
             advice = f"{name} will not be told. Give them `notify` in the catalog, or set RUNLINK_ALERT_URL."
-            if self._dry_run:
+            if self._dry_run or self._quiet:
                 yield Notice("alert", title, advice, name, "unreachable")
             else:
                 log.warning("%s: %s", title, advice)
@@ -138,15 +167,21 @@ class _Pass:
         if told.incident.startswith("schema ") and told.since < self._at - SCHEMA_NEWS:
             self._forget(told)
             return
-        owed = statuses(self._history, [told.cause], self._at)[told.cause].not_rechecked
-        caveat = [f"Not proven yet: {listing(owed)} has not run on the new version."] if owed else []
-        text = as_text([f"{told.cause.name}: the problem that began at {moment(told.since)} is over.", *caveat])
+        made = decisions(self._history, self._at)
+        accepted = [it for it in made if it.action == "accept" and it.incident == told.incident]
+        ending = f"was accepted as right by {accepted[-1].by or 'someone'}" if accepted else "is over"
+        line = f"{told.cause.name}: the problem that began at {moment(told.since)} {ending}."
+        text = as_text([line, *link(self._channels.pages, "", told.cause)])
         notice = Notice("recovery", f"Recovered: {told.title}", text, label(told.target), "planned")
         try:
             (url,) = self._channels.urls(told.target)[told.position : told.position + 1]
         except (RunlinkError, ValueError):
             # It may be unreadable only for now, or only from here, as a connection is outside Airflow.
-            log.warning("The destination %s cannot be read, so its note of recovery waits.", label(told.target))
+            log.log(
+                logging.DEBUG if self._quiet else logging.WARNING,
+                "The destination %s cannot be read, so its note of recovery waits.",
+                label(told.target),
+            )
             return
         yield from self._send(told, url, notice)
 
@@ -171,18 +206,20 @@ class _Pass:
             return str(error)
         return None
 
-    def _targets(self, incident: Incident, owners: list[Owner]) -> list[Notify]:
+    def _targets(self, alert: Alert, owners: list[Owner]) -> list[Notify]:
         targets = [target for owner in owners for target in owner.notify]
         if self._channels.has_default:
             needs_default = not owners or not all(owner.notify for owner in owners)
         else:  # The pass then fails and says so, unless this is a schema change that reaches nobody's data.
-            needs_default = not targets and bool(incident.audience)
+            needs_default = not targets and bool(alert.audience)
         return list(dict.fromkeys([*targets, *[DEFAULT] * needs_default]))
 
     def _known_to(self, target: Notify, position: int) -> frozenset[str]:
-        """As a repair moves down a pipeline the cause moves with it, and that is no news."""
+        """As a repair moves down a pipeline the cause moves with it, and that is no news. A second cause is."""
         here = (told for told in self._told.values() if (told.target, told.position) == (target, position))
-        return frozenset().union(*(told.concerns for told in here))
+        return frozenset(
+            it for told in here for it in told.concerns if told.incident not in self._open or _is_shared(it)
+        )
 
     def _remember(self, told: _Told) -> None:
         if self._told.get(told.key) != told and not self._dry_run:
@@ -193,3 +230,8 @@ class _Pass:
         if not self._dry_run:
             self._record.write(told.key, None)
         del self._told[told.key]
+
+
+def _is_shared(concern: str) -> bool:
+    """An outage fails many jobs at once, and one message says that a table waits for them."""
+    return not concern.startswith("wrong ")

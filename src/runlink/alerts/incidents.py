@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
-from runlink.answers.health import UnhealthyDataset, health
+from runlink.answers.incidents import Incident, incidents
 from runlink.core.names import Dataset
 from runlink.core.wording import listing, short
 from runlink.lineage.audience import Affected, blast_radius
@@ -20,13 +20,23 @@ SCHEMA_NEWS = timedelta(days=3)
 """How long a schema change is news. After that its readers have adapted, or failed and said so."""
 
 _EARLIER_VERSIONS = 500
-_HEADLINES = {"bad": "is bad", "tainted": "was built from bad data", "late": "missed its deadline", "stale": "is stale"}
+_HEADLINES = {
+    "bad": "is bad",
+    "late": "missed its deadline",
+    "stale": "is stale",
+    "tainted": "was built from bad data",
+    "unusual": "has unusual figures",
+    "failed": "failed to build",
+    "blocked": "is held up by a failed build",
+}
+_WRONG = ("bad", "tainted", "unusual", "unproven")
 
 
-class Incident(NamedTuple):
+class Alert(NamedTuple):
     key: str
     """The same for as long as the cause lasts, through new versions and new deadlines."""
-    title: str
+    title: str | None
+    """None when it is open, but nothing that is still wrong is worth a message."""
     cause: Dataset
     detail: str
     since: datetime
@@ -38,6 +48,9 @@ class Incident(NamedTuple):
     """Those whose owners are told."""
     reach: list[Affected] | None = None
     """Of a schema change. For the others `why` works it out."""
+    only_asking: bool = False
+    """Whether to tell only the owners who ask for all unusual figures."""
+    failed_build: bool = False
 
     @property
     def gravest(self) -> frozenset[str]:
@@ -51,35 +64,44 @@ class _Schema(NamedTuple):
     writer: Job | None = None
 
 
-def incidents(history: History, at: datetime) -> list[Incident]:
-    return [*_problems(history, at), *_schema_breaks(history, at)]
+def current_alerts(history: History, at: datetime) -> list[Alert]:
+    asking = {owner.name for owner in history.catalog.owners.values() if owner.notify_unusual}
+    found = [_alert(incident, asking) for incident in incidents(history, at=at, limit=None)]
+    return [*found, *_schema_breaks(history, at)]
 
 
-def _problems(history: History, at: datetime) -> Iterator[Incident]:
-    for problem in health(history, at=at, limit=None).problems:
-        found = [(it, symptom) for it in problem.datasets for symptom in _alarming(it)]
-        if found:
-            cause = Dataset(problem.namespace, problem.name)
-            first, symptom = min(found, key=lambda it: it[1] == "tainted")
-            consumers = [it.key for it in problem.datasets if it.is_consumer]
-            yield Incident(
-                key=f"data {cause}",
-                title=f"{short(first.name)} {_HEADLINES[symptom]}",
-                cause=cause,
-                detail=problem.detail,
-                since=problem.since,
-                concerns=frozenset(f"{'late' if s in ('late', 'stale') else 'wrong'} {it.dataset}" for it, s in found),
-                subject=first.key,
-                audience=[cause, *(it.key for it, _ in found), *consumers],
-            )
+def _alert(incident: Incident, asking: set[str]) -> Alert:
+    cause = Dataset(incident.namespace, incident.name)
+    is_unusual = incident.kind == "unusual"
+    watched = [
+        it for it in incident.reached if it.is_critical or (is_unusual and any(o.name in asking for o in it.owners))
+    ]
+    missed = [(it, word) for it in incident.reached for word in it.symptoms if word in ("late", "stale")]
+    found = [*((it, word) for it in watched for word in it.symptoms if word in _HEADLINES), *missed]
+    concerns = {f"late {it.dataset}" for it, word in found if word not in _WRONG}
+    # It is not over for anyone while a part of what it reached is still wrong, or unproven.
+    if any(word in _WRONG for it in incident.reached for word in it.symptoms):
+        concerns |= {f"wrong {it.dataset}" for it in watched if not it.symptoms or it.symptoms[0] in _WRONG}
+    first, word = min(
+        found,
+        key=lambda it: (not it[0].is_critical and it not in missed, list(_HEADLINES).index(it[1])),
+        default=(None, ""),
+    )
+    return Alert(
+        key=incident.id,
+        title=f"{short(first.name)} {_HEADLINES[word]}" if first else None,
+        cause=cause,
+        detail=incident.detail,
+        since=incident.began,
+        concerns=frozenset(concerns),
+        subject=first.key if first else cause,
+        audience=[cause, *(it.key for it, _ in found)],
+        only_asking=not missed and not any(it.is_critical for it, _ in found),
+        failed_build=any(word == "blocked" for _, word in found),
+    )
 
 
-def _alarming(dataset: UnhealthyDataset) -> list[str]:
-    worth_telling = _HEADLINES if dataset.tier == 0 else ("late", "stale")
-    return [symptom for symptom in dataset.symptoms if symptom in worth_telling]
-
-
-def _schema_breaks(history: History, at: datetime) -> Iterator[Incident]:
+def _schema_breaks(history: History, at: datetime) -> Iterator[Alert]:
     since = at - SCHEMA_NEWS
     for dataset in history.versions.reshaped(since, at):
         for when, change in _lasting_breaks(history, _schemas(history, dataset, since, at), since):
@@ -89,7 +111,7 @@ def _schema_breaks(history: History, at: datetime) -> Iterator[Incident]:
                 key = f"schema {dataset} {' '.join(sorted(change.broken))}"
                 title = f"{short(dataset)} broke {listing(change.broken)}"
                 audience = [it.key for it in reach if it.owners]
-                yield Incident(key, title, dataset, str(change), when, frozenset([key]), dataset, audience, reach)
+                yield Alert(key, title, dataset, str(change), when, frozenset([key]), dataset, audience, reach)
 
 
 def _schemas(history: History, dataset: Dataset, since: datetime, at: datetime) -> list[_Schema]:

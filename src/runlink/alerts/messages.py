@@ -5,9 +5,11 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from urllib.parse import urlencode
 
-from runlink.alerts.incidents import Incident
+from runlink.alerts.incidents import Alert
 from runlink.answers.why import why
+from runlink.core.names import Dataset
 from runlink.core.redaction import redact
 from runlink.core.wording import count, listing, moment, one_line, short
 from runlink.lineage.audience import Affected, contacts
@@ -25,29 +27,39 @@ def as_text(lines: Iterable[str]) -> str:
     return "\n".join(redact(one_line(line)).translate(_INERT).replace("](", "] (")[:400] for line in lines)
 
 
-def body(history: History, incident: Incident, at: datetime) -> str:
-    return as_text(_lines(history, incident, at))
+def body(history: History, alert: Alert, at: datetime, pages: str | None) -> str:
+    return as_text(_lines(history, alert, at, pages))
 
 
-def _lines(history: History, incident: Incident, at: datetime) -> Iterator[str]:
-    yield f"{incident.cause.name}: {incident.detail} ({moment(incident.since)})."
+def _lines(history: History, alert: Alert, at: datetime, pages: str | None) -> Iterator[str]:
+    detail = alert.detail.removeprefix(f"{short(alert.cause)} ")
+    yield f"{alert.cause.name}: {detail} ({moment(alert.since)})."
+    yield from link(pages, alert.key, alert.cause)
     try:
-        answer = why(history, str(incident.subject), at=at if incident.reach is None else incident.since)
+        answer = why(history, str(alert.subject), at=at if alert.reach is None else alert.since)
     except UnknownDataset:
         yield "No event has named it. If its job does run, check the name in the catalog."
         return
     if suspect := answer.cause:
         yield f"Top suspect: {short(suspect.name)}: {suspect.detail}."
-        if suspect.code and (link := suspect.code.compare_url or suspect.code.commit_url):
-            yield link
+        if suspect.code and (commit := suspect.code.compare_url or suspect.code.commit_url):
+            yield commit
         if suspect.run_id:
             yield f"Run: {suspect.run_id}"
     else:
         yield "Top suspect: none was found."
-    yield from _reach(answer.affected if incident.reach is None else incident.reach, answer.truncated)
-    if owners := answer.tell if incident.reach is None else contacts(incident.reach):
+    yield from _reach(answer.affected if alert.reach is None else alert.reach, answer.truncated)
+    if owners := answer.tell if alert.reach is None else contacts(alert.reach):
         yield f"Owners: {listing([owner.name for owner in owners], 8)}."
-    yield f"More: runlink why {shlex.quote(incident.subject.name)}"
+    yield f"More: runlink why {shlex.quote(alert.subject.name)}"
+    if alert.reach is None:
+        yield f"Take it: runlink ack {alert.key}"
+
+
+def link(pages: str | None, key: str, dataset: Dataset) -> list[str]:
+    """To the incident's page. What has no incident, as a schema change has none, links to its dataset."""
+    page, query = ("incident", {"id": key}) if key.isalnum() else ("dataset", {"dataset": str(dataset)})
+    return [f"{pages.rstrip('/')}/{page}?{urlencode(query, errors='replace')}"] if pages else []
 
 
 def _reach(affected: list[Affected], truncated: bool) -> Iterator[str]:

@@ -29,6 +29,8 @@ QUESTIONS = {
     "explain": "explain",
     "health": "health",
     "impact": "impact",
+    "incident": "incident_report",
+    "incidents": "incidents",
     "runs": "runs",
     "search": "search",
     "show": "runs",

@@ -88,7 +88,7 @@ def sla(
 
 def _affected(history: History, missed: set[Dataset], at: datetime | None) -> dict[Dataset, list[Affected]]:
     return {
-        start: [it for it in reached if (it.is_consumer or it.tier == 0) and it.key != start]
+        start: [it for it in reached if it.is_critical and it.key != start]
         for start, (reached, _) in blast_radii(history, dict.fromkeys(missed), at).items()
     }
 
@@ -107,9 +107,9 @@ def _judged_at(standing: Standing, at: datetime, since: datetime | None) -> date
 def _detail(standing: Standing, damage: Damage, at: datetime, attempt: Write | None) -> str:
     if standing.ready_at and standing.deadline:
         return f"ready {span(standing.ready_at - standing.deadline)} late"
-    if stains := damage.covering(standing.dataset, at):
-        own = any(stain.parent is None for stain in stains)
-        return "its data is bad" if own else f"its data is tainted by {short(stains[0].fault.dataset)}"
+    if taints := damage.covering(standing.dataset, at):
+        own = any(taint.parent is None for taint in taints)
+        return "its data is bad" if own else f"its data is tainted by {short(taints[0].fault.dataset)}"
     if attempt and attempt.state in _ATTEMPTS:
         return _ATTEMPTS[attempt.state]
     return f"last written {moment(standing.written_at)}" if standing.written_at else "no run has written it"

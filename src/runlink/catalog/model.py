@@ -31,6 +31,8 @@ class Owner(msgspec.Struct, frozen=True):
     email: str | None = None
     slack: str | None = None
     notify: tuple[Notify, ...] = ()
+    notify_unusual: bool = False
+    """Whether to tell them of unusual figures in any of their datasets, and not only in tier 0 and dashboards."""
 
 
 class Sla(msgspec.Struct, frozen=True):

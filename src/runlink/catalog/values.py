@@ -57,12 +57,14 @@ def sla(node: Node) -> Sla:
 
 
 def owner(name: Node, node: Node) -> Owner:
-    fields = node.fields(("email", "slack", "notify"), synonyms={"e_mail": "email"})
+    fields = node.fields(("email", "slack", "notify", "notify_unusual"), synonyms={"e_mail": "email"})
     for key, value in node.pairs():
         if value.value is None and key.text().lower() == "slack":
             raise key.error('YAML reads an unquoted # as a comment. Write `slack: "#channel"`.')
     notify = tuple(map(_notify, fields.pop("notify").items())) if "notify" in fields else ()
-    return Owner(name.text(), notify=notify, **{key: _contact(value) for key, value in fields.items()})
+    unusual = "notify_unusual" in fields and fields.pop("notify_unusual").flag()
+    contacts = {key: _contact(value) for key, value in fields.items()}
+    return Owner(name.text(), notify=notify, notify_unusual=unusual, **contacts)
 
 
 def _contact(node: Node) -> str:

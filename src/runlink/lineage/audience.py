@@ -44,6 +44,10 @@ class Affected(msgspec.Struct):
         return self.kind not in _STORAGE
 
     @property
+    def is_critical(self) -> bool:
+        return self.tier == 0 or self.is_consumer
+
+    @property
     def label(self) -> str:
         notes = [*([self.kind] if self.is_consumer else []), *([] if self.tier is None else [f"tier {self.tier}"])]
         return short(self.name) + (f" ({', '.join(notes)})" if notes else "")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Literal
 
 import msgspec
 
@@ -13,16 +12,15 @@ from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.lineage.history import History
 from runlink.quality.deadlines.standings import Standing, standings
+from runlink.quality.health_states import HealthState
 from runlink.quality.status import Status, describe
 from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.states import Tracer
 
-Word = Literal["bad", "tainted", "failed", "late", "stale", "unusual", "good", "unknown"]
-
 
 class Condition(msgspec.Struct):
-    word: Word
-    """The worst that applies, in the order of `Word`."""
+    word: HealthState
+    """The worst that applies, in the order of `HealthState`."""
     status: Status
     missed: datetime | None
     """The deadline that it has missed."""
@@ -37,7 +35,7 @@ def conditions(history: History, tracer: Tracer, known: Mapping[Dataset, Profile
 
 
 def _condition(status: Status, missed: Standing | None) -> Condition:
-    word: Word = status.status
+    word = status.status
     is_wrong = word in ("bad", "tainted")
     if not is_wrong and status.attempt and status.attempt.state == "failed":
         word = "failed"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -12,7 +13,6 @@ from runlink.core.context import RunContext, RunRef, derive_run_id
 from runlink.core.events import Run
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
-from runlink.core.times import as_utc
 from runlink.lineage.history import History
 from runlink.store import facet_models
 from runlink.store.keys import Job
@@ -21,6 +21,7 @@ JOB = Job("runlink", "runlink.decision")
 _FACET = "runlink_decision"
 
 Action = Literal["ack", "accept"]
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -28,14 +29,19 @@ class Decision(msgspec.Struct, frozen=True):
     incident: str
     datasets: list[facet_models.Identifier]
     """The cause, then the others whose own checks or figures were wrong."""
-    began: datetime
-    at: datetime
+    began: _Time
+    at: _Time
     by: str | None = None
     note: str | None = None
+    until: _Time | None = None
+    """When their own data was right again, if it is. A later fault is no part of the decision."""
 
     @property
     def subjects(self) -> list[Dataset]:
         return [Dataset(it.namespace, it.name) for it in self.datasets]
+
+
+_read: WeakKeyDictionary[History, list[Decision]] = WeakKeyDictionary()
 
 
 def decision_events(decision: Decision) -> list[Json]:
@@ -47,10 +53,16 @@ def decision_events(decision: Decision) -> list[Json]:
 
 def decisions(history: History, at: datetime) -> list[Decision]:
     """Those made up to `at`, oldest first."""
-    runs = history.runs.recent([JOB], at=at)
+    if history not in _read:
+        _read[history] = _all_decisions(history)
+    return [it for it in _read[history] if it.at <= at]
+
+
+def _all_decisions(history: History) -> list[Decision]:
+    runs = history.runs.recent([JOB])
     stated = history.runs.run_facets((run.run_id for run in runs), [_FACET])
     read = (facet_models.read(msgspec.json.encode(stated[run.run_id].get(_FACET)), Decision) for run in reversed(runs))
-    return [msgspec.structs.replace(it, began=as_utc(it.began), at=as_utc(it.at)) for it in read if it and it.datasets]
+    return [it for it in read if it and it.datasets]
 
 
 def accepted_periods(history: History, at: datetime) -> dict[Dataset, list[tuple[datetime, datetime]]]:
@@ -59,10 +71,12 @@ def accepted_periods(history: History, at: datetime) -> dict[Dataset, list[tuple
     shown = history.names.shown(name for name, _ in accepted)
     found: dict[Dataset, list[tuple[datetime, datetime]]] = {}
     for name, decision in accepted:
-        found.setdefault(shown[name], []).append((decision.began, decision.at))
+        found.setdefault(shown[name], []).append((decision.began, decision.until or decision.at))
     return found
 
 
 def accepted_times(history: History, at: datetime) -> dict[Dataset, list[datetime]]:
     """When each dataset's figures were made its baseline."""
-    return {name: [until for _, until in periods] for name, periods in accepted_periods(history, at).items()}
+    current = {it.at for it in decisions(history, at) if not it.until}
+    periods = accepted_periods(history, at)
+    return {name: [until for _, until in found if until in current] for name, found in periods.items()}

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
 from runlink.core.checks import Check
 from runlink.core.wording import check_name
 from runlink.lineage.history import History
-from runlink.quality.taint.damage import MEMORY
-from runlink.quality.taint.faults import lapse_before
+from runlink.quality.decisions import accepted_periods
+from runlink.quality.taint.damage import LOOK_BACK
+from runlink.quality.taint.faults import check_key, lapse_before, outside
 from runlink.store.reads.versions import Write
-from runlink.store.reads.windows import DAWN, TICK, Window
+from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
 
 
 def not_rechecked(history: History, own_checks: Mapping[Write, Iterable[Check]]) -> dict[Write, list[str]]:
     """For the versions that have any. A check that last ran before the version before, and long ago, was removed."""
     versions = history.versions
     past = {
-        it: Window(it.dataset, max(it.at, DAWN + MEMORY) - MEMORY, max(it.at, DAWN + TICK) - TICK) for it in own_checks
+        it: Window(it.dataset, max(it.at, DAWN + LOOK_BACK) - LOOK_BACK, max(it.at, DAWN + TICK) - TICK)
+        for it in own_checks
     }
     failures = versions.observations(past.values(), "failed")
     past = {write: window for write, window in past.items() if failures[window]}
@@ -26,16 +29,22 @@ def not_rechecked(history: History, own_checks: Mapping[Write, Iterable[Check]])
         write: window._replace(since=min(lapse_before(write.at), (previous[window] or write).at))
         for write, window in past.items()
     }
-    earlier = versions.observations(windows.values(), "checks")
+    accepted = accepted_periods(history, NEVER) if windows else {}
+    parts = {write: outside(window, accepted.get(write.dataset, ())) for write, window in windows.items()}
+    earlier = versions.observations(chain.from_iterable(parts.values()), "checks")
     found = {}
-    for write, window in windows.items():
-        latest = {key: check for seen in earlier[window] for key, check in _verdicts(seen.checks).items()}
+    for write in windows:
+        latest = {
+            key: check
+            for part in parts[write]
+            for seen in earlier[part]
+            for key, check in _verdicts(seen.checks).items()
+        }
         unrepeated = (latest[key] for key in latest.keys() - _verdicts(own_checks[write]))
         found[write] = sorted({check_name(check) for check in unrepeated if check.outcome == "failed"})
     return found
 
 
 def _verdicts(checks: Iterable[Check]) -> dict[object, Check]:
-    """Whatever the batch, since a new version often comes with a new one."""
     ran = (check for check in checks if check.outcome not in ("errored", "skipped"))
-    return {(it.name or it.assertion, it.columns): it for it in sorted(ran, key=lambda it: it.outcome == "failed")}
+    return {check_key(it): it for it in sorted(ran, key=lambda it: it.outcome == "failed")}

@@ -8,11 +8,12 @@ from typing import Literal
 
 import msgspec
 
-from runlink.core.checks import Check
+from runlink.core.checks import WORST_FIRST, Check
 from runlink.core.names import Dataset
 from runlink.core.wording import checks_text, count, short
 from runlink.lineage.history import History
 from runlink.quality.figures.model import Anomaly
+from runlink.quality.health_states import HealthState
 from runlink.quality.rechecks import not_rechecked
 from runlink.quality.taint.faults import Fault, identity, lapse_before
 from runlink.quality.taint.states import Moment, State, Tracer
@@ -24,7 +25,6 @@ Checked = Literal["failed", "errored", "warned", "passed", "unchecked"]
 
 CHECKS_TAKE = timedelta(hours=1)
 """Waiting has to end: a check may have been removed, or may run only after the DAG that waits for it."""
-_WORST_FIRST: tuple[Checked, ...] = ("failed", "errored", "warned", "passed")
 
 
 class Version(msgspec.Struct):
@@ -56,8 +56,8 @@ class Cause(msgspec.Struct):
 class Status(msgspec.Struct):
     namespace: str
     name: str
-    status: Literal["good", "bad", "tainted", "unusual", "unknown"]
-    """`unknown` when nothing has written or checked it, nor anything that it shows."""
+    status: HealthState
+    """`bad`, `tainted`, `unusual`, `good`, or `unknown`: nothing has written or checked it, nor what it shows."""
     checked: Checked
     """The worst result among its own checks."""
     label: str
@@ -200,8 +200,8 @@ def awaited_checks(history: History, dataset: Dataset, at: datetime) -> list[str
 
 
 def _status(state: State, checks: list[Check], owed: list[str], attempt: Write | None, viewer: Viewer) -> Status:
-    outcomes = {check.outcome for check in checks}
-    checked: Checked = next((outcome for outcome in _WORST_FIRST if outcome in outcomes), "unchecked")
+    worst = min((check.outcome for check in checks), key=WORST_FIRST.index, default="skipped")
+    checked: Checked = "unchecked" if worst == "skipped" else worst
     fault, written = state.cause, state.written_at
     known = fault or written or checked != "unchecked"
     if fault and fault.unusual:

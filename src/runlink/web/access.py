@@ -39,6 +39,9 @@ def token_access(settings: Settings, hosts: frozenset[str] | None) -> Access:
         raise RunlinkError("`token` and `read_token` are the same. Give them different values.")
 
     async def reader(request: Request) -> Viewer:
+        if request.method == "POST":  # A decision about an incident is written as an event.
+            await token_writer(settings)(request)
+            return await _anyone()
         # Basic makes a browser ask for the token, with no login page and no cookie.
         _require(_bearer(request) or _password(request), settings.read_token, "read_token", 'Basic realm="Runlink"')
         return Viewer()
@@ -59,10 +62,15 @@ async def _anyone() -> Viewer:
 
 
 async def _any_program(request: Request) -> None:
+    refuse_other_sites(request)
+
+
+def refuse_other_sites(request: Request) -> None:
     """Any web page can make a browser post to loopback, but the browser then names the page's origin."""
     origin = request.headers.get("origin")
-    if origin is not None and origin.partition("://")[2] != request.headers.get("host"):
-        raise HTTPException(403, "Events are not taken from another site's pages.")
+    is_own = request.headers.get("sec-fetch-site") == "same-origin"  # A proxy may have changed the Host.
+    if origin is not None and not is_own and origin.partition("://")[2] != request.headers.get("host"):
+        raise HTTPException(403, "Nothing is taken from another site's pages.")
 
 
 def _require(given: bytes, expected: str | None, key: str, challenge: str) -> None:

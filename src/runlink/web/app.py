@@ -11,7 +11,7 @@ from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings
 from runlink.core.version import __version__
 from runlink.web.access import Access
-from runlink.web.api import events, health
+from runlink.web.api import events, health, incidents
 from runlink.web.api.answers import answers_router
 from runlink.web.backend import Backend
 from runlink.web.dependencies import authorize_reading, authorize_writing
@@ -38,7 +38,7 @@ def create_app(settings: Settings, access: Access) -> FastAPI:
     app.add_middleware(RequestChecks, hosts=access.hosts)
     app.add_exception_handler(RunlinkError, explain_error)
     app.add_exception_handler(RequestValidationError, explain_parameters)
-    for router in (events.router, answers_router(), marquez.router, health.router):
+    for router in (events.router, incidents.router, answers_router(), marquez.router, health.router):
         app.include_router(router, prefix=API)
     app.include_router(pages.router)
     complete_schema(app)

@@ -7,6 +7,7 @@ import msgspec
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 
+from runlink.answers.incidents import UnknownIncident
 from runlink.core.errors import RunlinkError
 from runlink.store.database import StoreError
 from runlink.store.reads.names import UnknownDataset
@@ -22,7 +23,7 @@ def json_response(content: object, status: int = 200, headers: dict[str, str] | 
 def status_of(error: RunlinkError) -> int:
     if isinstance(error, StoreError):
         return 503
-    return 404 if isinstance(error, UnknownDataset | UnknownRun) else 400
+    return 404 if isinstance(error, UnknownDataset | UnknownIncident | UnknownRun) else 400
 
 
 async def explain_error(_request: Request, error: Any) -> Response:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from runlink.answers.backfill.commands import Origin, origins
+from runlink.answers.backfill.origins import Origin, origins
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.store.keys import Job
@@ -48,4 +48,4 @@ def to_repeat(
 
 
 def _rerun_with(place: Origin) -> object:
-    return (place.dag, place.dag_run, place.logical_date, place.task) if place.dag else place.project
+    return (place.dag, place.task) if place.dag else place.project

@@ -1,126 +1,109 @@
-"""Where a run came from, and the shell commands that run it again."""
+"""The fewest shell commands that run some jobs again."""
 
 from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
-from datetime import datetime
-from functools import cache, partial
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
 from typing import NamedTuple
 from urllib.parse import quote
 
-from runlink.core.errors import RunlinkError
-from runlink.core.facets import Json
-from runlink.core.times import parse_time
-from runlink.lineage.history import History
-from runlink.store.reads.listings import Listings
-from runlink.store.reads.search import jobs_named
+from runlink.answers.backfill.origins import Origin
 
-_MAX_ANCESTORS = 10
-_MAX_JOBS = 100_000
-# Where each fact stands in a run's facets: Runlink's own, then the official provider's, then the standard one.
-_PLACES: dict[str, list[tuple[str, ...]]] = {
-    "dag": [("runlink_airflow", "dagId"), ("airflow", "dag", "dag_id")],
-    "run": [("runlink_airflow", "dagRunId"), ("airflow", "dagRun", "run_id")],
-    "task": [("runlink_airflow", "taskId"), ("airflow", "task", "task_id")],
-    "date": [("runlink_airflow", "logicalDate"), ("airflow", "dagRun", "logical_date")],
-    "nominal": [("nominalTime", "nominalStartTime")],
-    "bundle_version": [("airflow", "taskInstance", "dag_bundle_version")],
-    "project": [("runlink_dbt", "project")],
-    "selector": [("runlink_dbt", "selector")],
-}
-_FACETS = {path[0] for paths in _PLACES.values() for path in paths}
+_DAY = timedelta(days=1)
+FULL_REFRESH = ("--full-refresh",)
 
 
-class Origin(NamedTuple):
-    dag: str | None
-    task: str | None
-    logical_date: datetime | None
-    project: str | None
-    selector: str | None
-    dag_run: str | None
-    is_pinned: bool
-    """Whether it ran at a known version of its DAG, to which Airflow may keep when it is cleared."""
-    has_lookalike: bool
-    """Whether another task of its DAG holds its task's ID, as `reload` holds `load`."""
+class Build(NamedTuple):
+    """One dbt node to build."""
+
+    project: str
+    selector: str
+    flags: tuple[str, ...] | None
+    """None for a node that is built whole, whatever the flags."""
 
 
-def origins(history: History, run_ids: Collection[str]) -> dict[str, Origin]:
-    """A dbt node takes its task and its date from the runs above it. Runs that the viewer may not read are left out."""
-    runs = level = history.runs.get(run_ids)
-    for _ in range(_MAX_ANCESTORS):
-        level = history.runs.get({run.parent_run_id for run in level.values() if run.parent_run_id} - runs.keys())
-        runs = runs | level
-    facts = {run_id: dict(_facts(facets)) for run_id, facets in history.runs.run_facets(runs, _FACETS).items()}
-    for run_id, known in facts.items():
-        if "dag" in known and (sha := runs[run_id].git_sha):
-            known["bundle_version"] = sha
-    tasks_of = cache(partial(_tasks_of, history))
-    found = {}
-    for run_id in runs.keys() & run_ids:
-        known, above = facts[run_id], runs[run_id].parent_run_id
-        for _ in range(_MAX_ANCESTORS):
-            if above in runs:
-                known, above = facts[above] | known, runs[above].parent_run_id
-        # An Airflow run with no logical date still has a nominal time, by which Airflow cannot find it.
-        date = _time(known.get("date" if "dag" in known else "nominal"))
-        dag, task, project, selector, dag_run = map(known.get, ("dag", "task", "project", "selector", "run"))
-        is_pinned = "bundle_version" in known
-        has_lookalike = bool(dag and task and not is_pinned and any(it != task and task in it for it in tasks_of(dag)))
-        found[run_id] = Origin(dag, task, date, project, selector, dag_run, is_pinned, has_lookalike)
-    return found
+def airflow_commands(steps: Iterable[Iterable[Origin]]) -> list[str]:
+    """For jobs in order. The API takes several tasks of the same runs at once, and Airflow then orders them."""
+    calls: list[tuple[list[Origin], list[str]]] = []
+    for period in (period for step in steps for period in _periods(step)):
+        task = period[0].task
+        last, tasks = calls[-1] if calls else ([], [])
+        if task and tasks and _runs(last) == _runs(period) and _needs_api(last[0]) and _needs_api(period[0]):
+            tasks += [] if task in tasks else [task]
+        elif not any(task in tasks and _runs(period) == _runs(other) for other, tasks in calls):
+            calls.append((period, [task] if task else []))
+    return list(dict.fromkeys(_clear(period, tasks) for period, tasks in calls))
 
 
-def _tasks_of(history: History, dag: str) -> set[str]:
-    """Jobs under a task, such as a tracked block, are named like tasks, so each job's last run has to say."""
-    named = jobs_named(history.connection, [f"{dag}.".lower()], _MAX_JOBS)
-    last = Listings(history.connection).newest_runs(job for job in named if job.name.startswith(f"{dag}."))
-    facts = (dict(_facts(facets)) for facets in history.runs.run_facets(last.values(), _FACETS).values())
-    return {known["task"] for known in facts if "task" in known}
+def clear_failed(places: Iterable[Origin]) -> list[str]:
+    """Every task that failed in these runs' DAG runs, and all that Airflow then did not start."""
+    whole = (place._replace(task=None, has_lookalike=False) for place in places)
+    return [_clear(period, [], only_failed=True) for period in _periods(whole)]
 
 
-def airflow_commands(found: Iterable[Origin]) -> list[str]:
-    """One for each DAG run: a range of dates would clear every run in between, of which there may be years."""
-    ordered = sorted(found, key=lambda it: it.logical_date.isoformat() if it.logical_date else "")
-    return list(dict.fromkeys(_clear(it.dag, it) for it in ordered if it.dag and (it.logical_date or it.dag_run)))
+def _periods(places: Iterable[Origin]) -> list[list[Origin]]:
+    """One task's DAG runs that follow each other. A wider range could clear years of other runs in between."""
+    known = {(it.dag, it.task or "", it.logical_date or it.dag_run): it for it in places if it.dag}
+    periods: dict[object, list[list[Origin]]] = {}
+    for it in sorted(known.values(), key=lambda it: it.logical_date or it.started_at):
+        found = periods.setdefault((it.dag, it.task), [])
+        if found and _follows(found[-1][-1], it):
+            found[-1].append(it)
+        elif it.logical_date or it.dag_run:
+            found.append([it])
+    return [period for found in periods.values() for period in found]
 
 
-def _clear(dag: str, place: Origin) -> str:
+def _follows(earlier: Origin, later: Origin) -> bool:
+    """A day apart at most, or as far apart by their dates as by the clock, as on any schedule."""
+    if not earlier.logical_date or not later.logical_date:
+        return False
+    gap = later.logical_date - earlier.logical_date
+    return gap <= _DAY or abs(later.started_at - earlier.started_at - gap) < gap / 4
+
+
+def _runs(period: list[Origin]) -> list[object]:
+    return [(it.dag, it.logical_date or it.dag_run) for it in (period[0], period[-1])]
+
+
+def _needs_api(place: Origin) -> bool:
     """Airflow's CLI finds a run only by date, takes a task's ID as a part of any, and reruns a bundle's old code."""
-    date = place.logical_date.isoformat() if place.logical_date else ""
-    if date and not (place.has_lookalike or place.is_pinned):
-        options = [*_option("--task-regex", place.task), "--start-date", date, "--end-date", date]
+    return not place.logical_date or place.has_lookalike or place.is_pinned
+
+
+def _clear(period: list[Origin], tasks: list[str], *, only_failed: bool = False) -> str:
+    first, last, dag = period[0], period[-1], period[0].dag or ""
+    start, end = (it.logical_date.isoformat() if it.logical_date else "" for it in (first, last))
+    if not any(map(_needs_api, period)):
+        options = [*_option("--task-regex", first.task), "--start-date", start, "--end-date", end]
+        options += ["--only-failed", "--yes"] if only_failed else ["--yes"]
         return shlex.join(["airflow", "tasks", "clear", *_with_dag(dag, options)])
-    run = {"dag_run_id": place.dag_run} if place.dag_run else {"start_date": date, "end_date": date}
-    body = {**run, "task_ids": place.task and [place.task], "only_failed": False, "dry_run": False}
-    body |= {"run_on_latest_version": True} if place.is_pinned else {}
+    runs = {"dag_run_id": first.dag_run} if first is last and first.dag_run else {"start_date": start, "end_date": end}
+    body = {**runs, "task_ids": tasks or None, "only_failed": only_failed, "dry_run": False}
+    body |= {"run_on_latest_version": True} if any(it.is_pinned for it in period) else {}
     url = f"$AIRFLOW_URL/api/v2/dags/{quote(dag, safe='')}/clearTaskInstances"
     headers = '-H "Authorization: Bearer $AIRFLOW_TOKEN" -H "Content-Type: application/json"'
     return f'curl -fsS "{url}" {headers} -d {shlex.quote(json.dumps(body))}'
 
 
-def dbt_command(selectors: Iterable[str]) -> str | None:
-    # dbt reads a list of values up to the next dash, and `fqn` is its default method.
-    chosen = [f"fqn:{it}" if it.startswith("-") else it for it in dict.fromkeys(selectors)]
-    return shlex.join(["dbt", "build", "--select", *chosen]) if chosen else None
+def batch_flags(days: Sequence[date]) -> tuple[str, ...]:
+    return "--event-time-start", min(days).isoformat(), "--event-time-end", (max(days) + _DAY).isoformat()
 
 
-def _facts(facets: Json) -> Iterator[tuple[str, str]]:
-    for name, paths in _PLACES.items():
-        for path in reversed(paths):
-            value: object = facets
-            for key in path:
-                value = value.get(key) if isinstance(value, dict) else None
-            if isinstance(value, str) and value:
-                yield name, value
-
-
-def _time(text: str | None) -> datetime | None:
-    with suppress(RunlinkError):
-        return parse_time(text or "")
-    return None
+def dbt_commands(builds: Iterable[Build]) -> list[str]:
+    """For nodes in order. A flag holds for every node of its command, so a node that needs another starts a new one."""
+    groups: list[tuple[Build, list[str]]] = []
+    for build in builds:
+        # dbt reads a list of values up to the next dash, and `fqn` is its default method.
+        selector = f"fqn:{build.selector}" if build.selector.startswith("-") else build.selector
+        lead, chosen = groups[-1] if groups else (None, [])
+        if lead and lead.project == build.project and (None in (lead.flags, build.flags) or lead.flags == build.flags):
+            groups[-1] = build if lead.flags is None else lead, [*chosen, selector]
+        else:
+            groups.append((build, [selector]))
+    return [shlex.join(["dbt", "build", "--select", *dict.fromkeys(it), *(lead.flags or ())]) for lead, it in groups]
 
 
 def _option(name: str, value: str | None) -> list[str]:

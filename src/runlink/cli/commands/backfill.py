@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
+from itertools import groupby
 
 import click
 
@@ -15,29 +16,29 @@ from runlink.core.wording import count, exact, listing, moment, one_line, span
 
 @click.command()
 @click.argument("dataset")
-@time_option("--since", "When it became wrong.", required=True)
+@time_option("--since", "When it became wrong. Not needed for an incident.")
 @time_option("--until", "When it was right again.")
 @at_option
 @json_option
-def backfill(dataset: str, since: datetime, until: datetime | None, at: datetime | None, as_json: bool) -> None:
+def backfill(dataset: str, since: datetime | None, until: datetime | None, at: datetime | None, as_json: bool) -> None:
     """List what was built from bad data, and the commands that rebuild it. Runs nothing.
 
-    DATASET is the one that was wrong.
+    DATASET is the one that was wrong, or an incident's ID.
     """
     answer = ask(answers.backfill, dataset, since, until, at)
     if as_json:
         return print_json(answer)
-    return print("\n".join(map(one_line, _report(answer))))
+    return print("\n".join(map(one_line, _report(answer, since is not None))))
 
 
-def _report(answer: Backfill) -> Iterator[str]:
+def _report(answer: Backfill, is_by_hand: bool) -> Iterator[str]:
     period = f"from {moment(answer.since)}" + (f" to {moment(answer.until)}" if answer.until else " on")
     name = answer.dataset.partition("#")[2]
     yield f"Taking {name} as wrong {period}: {count(len(answer.versions), 'version')} to replace."
     current = {version.dataset for version in answer.versions if version.is_still_wrong}
     for dataset, number in Counter(version.dataset for version in answer.versions).items():
         yield f"  {dataset.partition('#')[2]}: {count(number, 'version')}{', still wrong now' * (dataset in current)}"
-    if not answer.until and answer.dataset not in current:
+    if not answer.until and answer.dataset not in current and is_by_hand:
         yield "No check shows when it was right again, so every version since is counted, repaired or not."
         if answer.clear_since:
             yield f"If its rebuild after the last failed check was the fix, add --until {exact(answer.clear_since)}"
@@ -54,10 +55,33 @@ def _report(answer: Backfill) -> Iterator[str]:
         took = span(timedelta(seconds=job.estimated_seconds))
         label = f"{job.job} (checks)" if job.only_checks else job.job
         yield f"  {number}. {label}  {count(job.runs, 'run')}, {took}{dates and f'  for {dates}'}"
-    if answer.airflow:
-        yield from ("", "With Airflow, letting each finish first:", *(f"  {command}" for command in answer.airflow))
-    if any(command.startswith("curl") for command in answer.airflow):
+    yield from _commands(answer)
+    if answer.days:
+        yield from ("", "By the figures:")
+    for it in answer.days:
+        parts = [
+            f"{word} {_days(days)}" for word, days in (("wrong", it.wrong), ("right again", it.right_again)) if days
+        ]
+        yield f"  {it.dataset.partition('#')[2]}: {'; '.join(parts)}"
+
+
+def _commands(answer: Backfill) -> Iterator[str]:
+    if answer.commands:
+        yield from ("", "Fix the cause, then run these, letting each finish first:")
+    elif not answer.jobs:
+        yield "Nothing is left to rebuild."
+    yield from (f"  {command}" for command in answer.commands)
+    if any(command.startswith("curl") for command in answer.commands):
         yield "For curl, set AIRFLOW_URL, and AIRFLOW_TOKEN to a token from its /auth/token."
-    for project, command in answer.dbt.items():
-        yield from ("", f"With dbt, in {project or 'its project'} (incremental models need --full-refresh):")
-        yield f"  {command}"
+    if any(command.startswith("runlink dbt") for command in answer.commands):
+        yield "Run dbt in its project, with the target, variables and Runlink settings of the usual build."
+    else:
+        for project, command in answer.dbt.items():
+            yield from ("", f"Or with dbt alone, in {project or 'its project'}:", f"  {command}")
+    if names := [name.partition("#")[2] for name in answer.cannot_rebuild]:
+        yield f"dbt cannot replace the old rows of {listing(names)}. Correct them by hand, then accept the incident."
+
+
+def _days(days: list[date]) -> str:
+    runs = ([day for _, day in run] for _, run in groupby(enumerate(days), lambda it: it[1].toordinal() - it[0]))
+    return listing([f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs], 6)

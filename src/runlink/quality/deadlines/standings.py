@@ -77,6 +77,18 @@ def standings(
     return found
 
 
+def first_missed(standing: Standing, profile: Profile) -> datetime:
+    """The first deadline since it was last written, which stays the same while more of them pass."""
+    latest, due = standing.deadline or standing.needs_after, standing.written_at
+    if due is None or not profile.sla:
+        return latest
+    if standing.rule == "max_age" or not profile.sla.ready_by:
+        return min(latest, due + standing.period)
+    for _ in range(2):  # That write met the deadline that followed it.
+        due = deadlines(profile.sla.ready_by, profile.sla.timezone, due, due, 0)[-1]
+    return min(latest, due)
+
+
 def _between(judged: list[Judgement], since: datetime, at: datetime) -> list[Judgement]:
     return [it for it in judged if it.deadline and since <= it.deadline <= at]
 
@@ -94,7 +106,7 @@ def _of_the_day(judged: list[Judgement], at: datetime, began: datetime, zone: Zo
 def _timelines(
     history: History, damage: Damage, starts: Mapping[Dataset, datetime], at: datetime
 ) -> Iterator[tuple[Dataset, Timeline]]:
-    behind = damage.mirrors.behind(starts)
+    behind = damage.virtual.behind(starts)
     earliest: dict[Dataset, datetime] = {}
     for dataset, start in starts.items():
         for name in behind[dataset]:
@@ -104,6 +116,6 @@ def _timelines(
     for window, version in history.versions.last(Window(n, until=start) for n, start in earliest.items()).items():
         times[window.dataset][:0] = [version.at] if version else []
     for dataset in sorted(starts):
-        tables = lowest(damage.mirrors.inputs(behind[dataset]), [name for name in behind[dataset] if times[name]])
-        wrong = [(stain.since, stain.until) for stain in damage.stains.get(dataset, ())]
+        tables = lowest(damage.virtual.inputs(behind[dataset]), [name for name in behind[dataset] if times[name]])
+        wrong = [(taint.since, taint.until) for taint in damage.taints.get(dataset, ())]
         yield dataset, Timeline([times[name] for name in tables], wrong)

@@ -1,52 +1,126 @@
-"""All the wrong data of a period, worked out from the faults, so that its cost does not grow with the graph."""
+"""All the wrong data of a period. It is worked out from the faults, so its cost follows them and not the history."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
-from runlink.quality.taint.faults import find_faults, lapse_before
-from runlink.quality.taint.spread import TaintedVersion, spread
+from runlink.quality.figures.judge import Judge
+from runlink.quality.taint.episodes import Episode, find_episodes
+from runlink.quality.taint.faults import unusual_faults
+from runlink.quality.taint.kept_rows import KeptRows
+from runlink.quality.taint.spread import Taint, downstream, spread
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
-from runlink.store.reads.windows import DAWN, NEVER
+from runlink.store.reads.windows import DAWN, Window
 
-MEMORY = timedelta(days=35)
+LOOK_BACK = timedelta(days=35)
 """How long after a fault ended its traces are still looked for: enough for a monthly job to have run again."""
 
 
 class Damage:
     def __init__(
-        self, history: History, since: datetime, at: datetime, reaching: Iterable[Dataset] | None = None
+        self,
+        history: History,
+        since: datetime,
+        at: datetime,
+        reaching: Iterable[Dataset] | None = None,
+        judge: Judge | None = None,
     ) -> None:
         """With `reaching`, only what could have come to those datasets."""
-        self.mirrors = VirtualDatasets(history, at)
+        self.virtual = VirtualDatasets(history, at)
+        self.judge = judge or Judge(history, at)
+        self.kept = KeptRows(history, self.judge.readings, at)
         self.extent = history.versions.extent(at)
         self.failed_writes = history.versions.last_failed_writes(at)
+        self._history, self._at = history, at
+        self._reaching = None if reaching is None else set(reaching)
         # Measured to the newest event, or a history loaded from a file would have been forgiven everything.
-        horizon = max(min(since, self.extent[1]) if self.extent else since, DAWN + MEMORY) - MEMORY
-        starts: dict[Dataset, datetime] = {}
-        for dataset, last in [*history.versions.last_failed_checks(at).items(), *self.failed_writes.items()]:
-            starts[dataset] = min(horizon, lapse_before(last), starts.get(dataset, NEVER))
-        within = self._ever_upstream(history, reaching) if starts and reaching is not None else None
-        starts = {dataset: start for dataset, start in starts.items() if within is None or dataset in within}
-        found = find_faults(history, self.mirrors, starts, at)
-        faults = [fault for faults in found.values() for fault in faults if fault.until > horizon]
-        self.stains: dict[Dataset, list[TaintedVersion]] = {}
-        for stain in spread(history, self.mirrors, faults, at, within):
-            self.stains.setdefault(stain.dataset, []).append(stain)
+        self._horizon = _look_back(min(since, self.extent[1]) if self.extent else since)
 
-    def _ever_upstream(self, history: History, datasets: Iterable[Dataset]) -> set[Dataset]:
-        found, level = set[Dataset](), set(datasets)
+    @cached_property
+    def bad(self) -> dict[Episode, list[Taint]]:
+        """Each episode of failed checks or partial writes, with its own taints, from which `downstream` leads on."""
+        failed = self._history.versions.last_failed_checks(self._at).keys() | self.failed_writes.keys()
+        failed = failed & self._within if failed and self._within is not None else failed
+        horizons = dict.fromkeys(failed, self._horizon)
+        keepers = self._keeping_rows(failed) if failed and self.extent and self.extent[0] < self._horizon else {}
+        feeding = self._ever_upstream(keepers) if keepers else set()
+        horizons |= dict.fromkeys(failed & feeding, _look_back(min(keepers.values(), default=self._horizon)))
+        horizons = {name: min(time, self._horizon) for name, time in horizons.items()}
+        found = find_episodes(self._history, self.virtual, horizons, self._at)
+        old = self._spread([it for it in found if it.faults[-1].until <= self._horizon], feeding)
+        gone = {
+            it for it, own in old.items() if not any(t.is_kept and t.until > self._horizon for t in downstream(own))
+        }
+        return self._spread([it for it in found if it not in gone], self._within)
+
+    @cached_property
+    def unusual(self) -> dict[Episode, list[Taint]]:
+        """The same for figures that moved."""
+        faults = unusual_faults(self._history, self.judge.stretches(self._within), self._at)
+        return self._spread([Episode([fault], fault.until) for fault in faults], self._within)
+
+    @cached_property
+    def taints(self) -> dict[Dataset, list[Taint]]:
+        """When each dataset was bad or tainted. Unusual figures are left out."""
+        return _by_dataset(self.bad)
+
+    def covering(self, dataset: Dataset, time: datetime) -> list[Taint]:
+        return [taint for taint in self.taints.get(dataset, ()) if taint.covers(time)]
+
+    def is_wrong(self, dataset: Dataset, time: datetime) -> bool:
+        """Whether it was bad, tainted or unusual."""
+        return any(it.covers(time) for it in (*self.taints.get(dataset, ()), *self._unusual_taints.get(dataset, ())))
+
+    @cached_property
+    def _unusual_taints(self) -> dict[Dataset, list[Taint]]:
+        return _by_dataset(self.unusual)
+
+    def _spread(self, episodes: list[Episode], within: set[Dataset] | None) -> dict[Episode, list[Taint]]:
+        if episodes and self._within is not None:
+            self.virtual.keep_to(self._within)
+        owners = {fault: episode for episode in episodes for fault in episode.faults}
+        found: dict[Episode, list[Taint]] = {episode: [] for episode in episodes}
+        for taint in spread(self._history, self.virtual, self.kept, owners, self._at, within):
+            if taint.parent is None:
+                found[owners[taint.fault]].append(taint)
+        return found
+
+    def _keeping_rows(self, failed: Collection[Dataset]) -> dict[Dataset, datetime]:
+        """The tables downstream that may hold rows from before the horizon, with the time of their last rebuild."""
+        versions = self._history.versions
+        reached = self._within if self._within is not None else versions.ever_reached(failed, "from")
+        last = versions.last(Window(name, until=self._horizon) for name in reached)
+        after = versions.last(Window(name, self._horizon, self._at) for name in reached)
+        keeping = {it.dataset for it in (*last.values(), *after.values()) if it and it.keeps_rows}
+        whole = versions.last((Window(name, until=self._horizon) for name in keeping), "whole")
+        return {window.dataset: it.at if it else DAWN for window, it in whole.items()}
+
+    @cached_property
+    def _within(self) -> set[Dataset] | None:
+        return None if self._reaching is None else self._ever_upstream(self._reaching)
+
+    def _ever_upstream(self, datasets: Iterable[Dataset]) -> set[Dataset]:
+        history, found, level = self._history, set[Dataset](), set(datasets)
         while level:
             level |= history.versions.ever_reached(level, "into") - found
             found |= level
             # The store's own edges were followed to their end, but for those of second names and of the catalog.
             renamed = [name for name, names in history.names.groups(level).items() if names[1:]]
-            stated = self.mirrors.inputs(level).values() if history.catalog.links else ()
+            stated = self.virtual.inputs(level).values() if history.catalog.links else ()
             level = history.versions.ever_reached(renamed, "into").union(*stated) - found
         return found
 
-    def covering(self, dataset: Dataset, time: datetime) -> list[TaintedVersion]:
-        return [stain for stain in self.stains.get(dataset, ()) if stain.since <= time < stain.until]
+
+def _by_dataset(episodes: dict[Episode, list[Taint]]) -> dict[Dataset, list[Taint]]:
+    found: dict[Dataset, list[Taint]] = {}
+    for taint in downstream(taint for own in episodes.values() for taint in own):
+        found.setdefault(taint.dataset, []).append(taint)
+    return found
+
+
+def _look_back(time: datetime) -> datetime:
+    return max(time, DAWN + LOOK_BACK) - LOOK_BACK

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
+from runlink.quality.decisions import accepted_periods
 from runlink.quality.figures.model import Anomaly, Stretch
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.reads.versions import Observation, Write
@@ -16,6 +17,9 @@ from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
 
 LAPSE = timedelta(days=7)
 """Where no new version can end a failure, a check that the others have run without for this long has been removed."""
+
+Spans = Mapping[Dataset, Sequence[tuple[datetime, datetime]]]
+"""Both ends of each are included."""
 
 
 @dataclass(eq=False, slots=True)
@@ -46,16 +50,26 @@ class Fault:
 
 
 def find_faults(
-    history: History, mirrors: VirtualDatasets, starts: Mapping[Dataset, datetime], at: datetime
+    history: History,
+    virtual: VirtualDatasets,
+    starts: Mapping[Dataset, datetime],
+    at: datetime,
+    unread: Spans | None = None,
 ) -> dict[Dataset, list[Fault]]:
-    """The faults found in each dataset from its start up to `at`, oldest first."""
-    versions = history.versions
+    """The faults found in each dataset from its start up to `at`, oldest first. What was accepted is no fault."""
+    versions, accepted = history.versions, accepted_periods(history, at)
+
+    def parts(window: Window) -> list[Window]:
+        return outside(window, [*accepted.get(window.dataset, ()), *(unread or {}).get(window.dataset, ())])
+
     windows = [Window(dataset, start, at) for dataset, start in starts.items()]
-    failed = [(w.dataset, seen) for w, found in versions.observations(windows, "failed").items() for seen in found]
-    partial = [write for found in versions.writes(windows, which="partial").values() for write in found]
+    read = versions.observations((part for window in windows for part in parts(window)), "failed")
+    failed = [(window.dataset, seen) for window, found in read.items() for seen in found]
+    unaccepted = (part for window in windows for part in outside(window, accepted.get(window.dataset, ())))
+    partial = [write for found in versions.writes(unaccepted, which="partial").values() for write in found]
     current = versions.last(Window(dataset, until=seen.at) for dataset, seen in failed)
     tried = versions.writes((Window(name, seen.at, seen.at) for name, seen in failed if seen.own), which="attempts")
-    views = mirrors.views({dataset for dataset, _ in failed})
+    views = virtual.views({dataset for dataset, _ in failed})
 
     fixed = {write: Fault(write.dataset, write, write.at, NEVER) for write in partial}
     shifting: dict[tuple[Dataset, Write | None], datetime] = {}
@@ -71,13 +85,16 @@ def find_faults(
     ends = versions.replaced(
         [*((write.dataset, write.at) for write in fixed), *((name, start) for (name, _), start in shifting.items())]
     )
-    faults = list(fixed.values())
+    faults = [
+        it for it in fixed.values() if outside(Window(it.dataset, it.since, it.since), accepted.get(it.dataset, ()))
+    ]
     for fault in faults:
         fault.until = ends[fault.dataset, fault.since]
     spans = {key: Window(key[0], start, min(at, ends[key[0], start] - TICK)) for key, start in shifting.items()}
-    results = versions.observations(spans.values(), "checks")
+    results = versions.observations((part for span in spans.values() for part in parts(span)), "checks")
     for (dataset, write), span in spans.items():
-        faults += _episodes(dataset, write, results[span], ends[dataset, span.since])
+        seen_in_span = [seen for part in parts(span) for seen in results[part]]
+        faults += _while_failing(dataset, write, seen_in_span, ends[dataset, span.since])
 
     by_dataset: dict[Dataset, list[Fault]] = {dataset: [] for dataset in starts}
     for fault in sorted(faults, key=lambda fault: fault.order):
@@ -86,9 +103,21 @@ def find_faults(
     return by_dataset
 
 
-def unusual_faults(history: History, stretches: Iterable[Stretch]) -> list[Fault]:
+def outside(window: Window, spans: Iterable[tuple[datetime, datetime]]) -> list[Window]:
+    """The parts of a window that no span covers, in order."""
+    found, start = [], window.since
+    for since, until in sorted(spans):
+        if since <= window.until and until >= start:
+            found += [Window(window.dataset, start, since - TICK)] if since > start else []
+            start = min(until, NEVER - TICK) + TICK
+    return [*found, Window(window.dataset, start, window.until)] if start <= window.until else found
+
+
+def unusual_faults(history: History, stretches: Iterable[Stretch], at: datetime) -> list[Fault]:
     """Figures that someone has accepted were right all along, and make no fault."""
+    accepted = accepted_periods(history, at)
     windows = {it: Window(it.dataset, it.since, it.since) for it in stretches if not it.accepted}
+    windows = {it: start for it, start in windows.items() if outside(start, accepted.get(it.dataset, ()))}
     writes = history.versions.last(windows.values())
     return [Fault(it.dataset, writes[window], it.since, it.until, stretch=it) for it, window in windows.items()]
 
@@ -98,11 +127,16 @@ def identity(check: Check) -> tuple[object, ...]:
     return check.name or check.assertion, check.columns, check.batch
 
 
+def check_key(check: Check) -> tuple[object, ...]:
+    """The same whatever the batch, since a new version often comes with a new one."""
+    return identity(check)[:2]
+
+
 def lapse_before(time: datetime) -> datetime:
     return max(time, DAWN + LAPSE) - LAPSE
 
 
-def _episodes(dataset: Dataset, view: Write | None, results: list[Observation], end: datetime) -> Iterator[Fault]:
+def _while_failing(dataset: Dataset, view: Write | None, results: list[Observation], end: datetime) -> Iterator[Fault]:
     """The data of a view or a source changes with no new version, so there the latest result of each check stands."""
     failing: dict[object, tuple[Check, Observation]] = {}
     passed: set[object] = set()

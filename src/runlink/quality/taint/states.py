@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.quality.figures.judge import Judge
+from runlink.quality.health_states import HealthState
+from runlink.quality.taint.damage import LOOK_BACK, Damage
 from runlink.quality.taint.faults import Fault, find_faults, lapse_before, unusual_faults
 from runlink.quality.taint.progress import Progress
+from runlink.quality.taint.spread import Taint, downstream
 from runlink.quality.taint.virtual_datasets import VirtualDatasets, lowest
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, NEVER, Window
@@ -42,7 +45,7 @@ class State:
         return min(filter(None, (self.fault, self.source)), key=lambda fault: fault.unusual, default=None)
 
     @property
-    def status(self) -> Literal["good", "bad", "tainted", "unusual"]:
+    def status(self) -> HealthState:
         cause = self.cause
         return "good" if not cause else "unusual" if cause.unusual else "bad" if cause is self.fault else "tainted"
 
@@ -79,6 +82,7 @@ class Tracer:
         self.judge = Judge(history, self.at)
         self._history = history
         self._unusual: dict[Dataset, list[Fault]] = {}
+        self._kept: dict[Dataset, tuple[datetime, list[Taint]]] = {}
         self._states: dict[object, State] = {}
         self._faults: dict[Dataset, tuple[datetime, list[Fault]]] = {}
 
@@ -94,7 +98,7 @@ class Tracer:
         while level:
             added += level
             _, level = self._find(self._reads_of(level), progress)
-        _pass_on_faults(added)
+        _pass_on_faults(added, self._kept_faults(added))
         return {(read.dataset, read.at): state for read, state in zip(reads, roots, strict=True)}
 
     def state(self, dataset: Dataset, at: datetime | None = None) -> State:
@@ -161,8 +165,21 @@ class Tracer:
     def _load_unusual(self, datasets: set[Dataset]) -> None:
         if new := datasets - self._unusual.keys():
             self._unusual |= {dataset: [] for dataset in new}
-            for fault in unusual_faults(self._history, self.judge.stretches(new)):
+            for fault in unusual_faults(self._history, self.judge.stretches(new), self.at):
                 self._unusual[fault.dataset].append(fault)
+
+    def _kept_faults(self, states: list[State]) -> list[tuple[Fault, State]]:
+        """Those that an earlier version took in, and whose rows are still there. The walk upstream cannot see them."""
+        keeping = [(state, state.version.at) for state in states if state.version and state.version.keeps_rows]
+        known = self._kept
+        if new := [(it.dataset, at) for it, at in keeping if it.dataset not in known or at < known[it.dataset][0]]:
+            since = min(at for _, at in new)
+            known |= {name: (max(since, DAWN + LOOK_BACK) - LOOK_BACK, []) for name, _ in new}
+            damage = Damage(self._history, since, self.at, wanted := {name for name, _ in new}, self.judge)
+            for taint in downstream(it for own in (damage.bad | damage.unusual).values() for it in own):
+                if taint.is_kept and taint.dataset in wanted:
+                    known[taint.dataset][1].append(taint)
+        return [(taint.fault, it) for it, at in keeping for taint in known[it.dataset][1] if taint.covers(at)]
 
     def _fault(self, dataset: Dataset, at: datetime) -> Fault | None:
         for fault in (*self._faults[dataset][1], *self._unusual[dataset]):
@@ -171,9 +188,8 @@ class Tracer:
         return None
 
 
-def _pass_on_faults(states: list[State]) -> None:
+def _pass_on_faults(states: list[State], seeds: list[tuple[Fault, State]]) -> None:
     readers: dict[State, list[State]] = {}
-    seeds = []
     for state in states:
         for source in state.inputs:
             readers.setdefault(source, []).append(state)

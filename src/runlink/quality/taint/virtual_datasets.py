@@ -21,7 +21,7 @@ _FROM_RUNS = ("observed", "stale")
 
 
 class VirtualDatasets:
-    """A mirror is a view, or something that is declared and never written, such as a dashboard."""
+    """A view, or something that is declared and never written, such as a dashboard."""
 
     def __init__(self, history: History, at: datetime) -> None:
         self._history = history
@@ -45,7 +45,7 @@ class VirtualDatasets:
         return {dataset for dataset in datasets if self._is_view[dataset]}
 
     def inputs(self, datasets: Collection[Dataset]) -> dict[Dataset, list[Dataset]]:
-        """What each one shows. A dataset that is no mirror shows nothing."""
+        """What each one shows. A dataset that holds its own data shows nothing."""
         if new := {dataset for dataset in datasets if dataset not in self._inputs}:
             views = self.views(new)
             versions = self._history.versions.last(Window(dataset, until=self._at) for dataset in new)
@@ -63,19 +63,19 @@ class VirtualDatasets:
         self._kept = ListedGraph(self.graph.edges_into(datasets), lambda _: None)
 
     def over(self, datasets: Collection[Dataset]) -> dict[Dataset, list[Dataset]]:
-        """The mirrors that show each dataset directly."""
+        """The virtual datasets that show each dataset directly."""
         if new := {dataset for dataset in datasets if dataset not in self._over}:
             edges = [(edge.target, edge.evidence) for edge in (self._kept or self.graph).edges_from(new) if edge.target]
             views = self.views({target for target, _ in edges})
             possible = {target for target, evidence in edges if target in views or evidence not in _FROM_RUNS}
             self._over |= {dataset: [] for dataset in new}
-            for mirror, sources in sorted(self.inputs(possible).items()):
+            for reader, sources in sorted(self.inputs(possible).items()):
                 for source in new.intersection(sources):
-                    self._over[source].append(mirror)
+                    self._over[source].append(reader)
         return {dataset: self._over[dataset] for dataset in datasets}
 
     def behind(self, datasets: Iterable[Dataset]) -> dict[Dataset, set[Dataset]]:
-        """Each dataset with all that it shows, through any number of mirrors."""
+        """Each dataset with all that it shows, through any number of virtual datasets."""
         found = {dataset: {dataset} for dataset in datasets}
         level, met, progress = set(found), set(found), Progress(self._history.versions, "into")
         while level:
@@ -94,9 +94,9 @@ class VirtualDatasets:
 def lowest(inputs: Mapping[_T, Iterable[_T]], written: Collection[_T]) -> list[_T]:
     """Those that were written, and show nothing else that was. Building a view again does not make its data newer."""
     readers: dict[_T, list[_T]] = {}
-    for mirror, sources in inputs.items():
+    for reader, sources in inputs.items():
         for source in sources:
-            readers.setdefault(source, []).append(mirror)
+            readers.setdefault(source, []).append(reader)
     above, pending = set[_T](), list(written)
     while pending:
         new = readers.pop(pending.pop(), ())

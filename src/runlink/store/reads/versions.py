@@ -30,10 +30,11 @@ _NEWEST = f"""{_WRITE} FROM asked CROSS JOIN runlink_writes w CROSS JOIN runlink
     AND w.at BETWEEN {{start}} AND asked.high"""
 _NTH_NEWEST = """coalesce((SELECT at FROM runlink_writes w WHERE dataset_id = asked.id AND {which}
     AND at BETWEEN asked.low AND asked.high ORDER BY at DESC LIMIT 1 OFFSET :skip), asked.low)"""
-Which = Literal["versions", "attempts", "partial"]
+Which = Literal["versions", "whole", "attempts", "partial"]
 
 _WHICH = {
     "versions": "written = 1",
+    "whole": "written = 1 AND keeps_rows IS NULL",
     "attempts": "written = 0 AND w.state NOT IN ('declared', 'inferred')",
     "partial": "written = 0 AND w.state = 'partial'",
 }
@@ -41,15 +42,20 @@ _WHICH = {
 _READERS = f"""{_WRITE} FROM asked CROSS JOIN runlink_input_sets i CROSS JOIN runlink_recipes p
     CROSS JOIN runlink_runs r CROSS JOIN runlink_writes w CROSS JOIN runlink_jobs j
     WHERE i.dataset_id = asked.id AND p.inputs_id = i.inputs_id AND {{kept}}
-    AND r.job_id = p.job_id AND r.started_at BETWEEN asked.low AND asked.high
+    AND r.job_id = p.job_id AND r.started_at {{started}}
     AND w.run_id = r.run_id AND w.dataset_id = p.dataset_id AND w.inputs_id = p.inputs_id AND w.written + 0 <> 0
     AND j.id = p.job_id AND p.dataset_id <> {NOTHING}"""
+_END = """= (SELECT s.started_at FROM runlink_runs s CROSS JOIN runlink_writes x WHERE s.job_id = p.job_id
+    AND s.started_at BETWEEN asked.low AND asked.high AND x.run_id = s.run_id AND x.dataset_id = p.dataset_id
+    AND x.inputs_id = p.inputs_id AND x.written + 0 <> 0 AND x.at + 0 <= :until ORDER BY s.started_at {} LIMIT 1)"""
 # With IS TRUE, both databases look each row up in one set, where they might join the whole list to each.
 _KEPT = "(p.dataset_id IN (SELECT id FROM kept)) IS TRUE"
 _TIMES = """SELECT asked.n, w.at FROM asked CROSS JOIN runlink_writes w
     WHERE w.dataset_id = asked.id AND w.written = 1 AND w.at BETWEEN asked.low AND asked.high"""
-_FIRST_TIME = """SELECT n, (SELECT min(at) FROM runlink_writes
-    WHERE dataset_id = asked.id AND written = 1 AND at BETWEEN asked.low AND asked.high) FROM asked"""
+_FIRST = (
+    "(SELECT min(at) FROM runlink_writes WHERE dataset_id = asked.id AND {} AND at BETWEEN asked.low AND asked.high)"
+)
+_FIRST_TIME = f"SELECT n, {_FIRST} FROM asked"
 _CHECKS = f"kind NOT IN {MEASURED}"
 _LAST_CHECKED = f"""SELECT n, (SELECT at FROM runlink_observations WHERE dataset_id = asked.id
     AND at BETWEEN asked.low AND asked.high AND {_CHECKS} ORDER BY at DESC LIMIT 1) FROM asked"""
@@ -142,7 +148,7 @@ class Versions:
         self._inputs: dict[int, list[Dataset]] = {}
         self._checks: dict[int, list[Check]] = {}
         self._preloaded: dict[str, dict[Dataset, _Newest]] = {which: {} for which in _WHICH}
-        self._replaced: dict[tuple[Dataset, datetime], datetime] = {}
+        self._next: dict[Which, dict[tuple[Dataset, datetime], datetime]] = {"versions": {}, "whole": {}}
 
     def history(
         self,
@@ -186,9 +192,7 @@ class Versions:
         self._preloaded[which] |= {it.dataset: _Newest(until, its, len(its) < limit) for it, its in found.items()}
         return [write for writes in found.values() for write in writes]
 
-    def last(
-        self, windows: Iterable[Window], which: Literal["versions", "attempts"] = "versions"
-    ) -> dict[Window, Write | None]:
+    def last(self, windows: Iterable[Window], which: Which = "versions") -> dict[Window, Write | None]:
         return {window: found[0] if found else None for window, found in self.writes(windows, 1, which).items()}
 
     def times(self, windows: Iterable[Window]) -> dict[Window, list[datetime]]:
@@ -196,18 +200,26 @@ class Versions:
         found = self._windows.rows(_TIMES, windows)
         return {window: list(map(from_micros, sorted({row[1] for row in rows}))) for window, rows in found.items()}
 
-    def replaced(self, moments: Iterable[tuple[Dataset, datetime]]) -> dict[tuple[Dataset, datetime], datetime]:
-        """When the first version after each moment was written, or `NEVER`."""
-        moments, known = list(moments), self._replaced
+    def replaced(
+        self, moments: Iterable[tuple[Dataset, datetime]], by: Which = "versions"
+    ) -> dict[tuple[Dataset, datetime], datetime]:
+        """When the first version after each moment was written, or `NEVER`. A `whole` one kept no old rows."""
+        moments, known = list(moments), self._next[by]
         if windows := {it: Window(it[0], it[1] + TICK) for it in moments if it not in known}:
-            found = self._windows.rows(_FIRST_TIME, windows.values())
+            found = self._windows.rows(_FIRST_TIME.format(_WHICH[by]), windows.values())
             known |= {moment: min(_times(found[window]), default=NEVER) for moment, window in windows.items()}
         return {moment: known[moment] for moment in moments}
 
-    def readers(self, windows: Iterable[Window], only: Iterable[Dataset] | None = None) -> dict[Window, list[Write]]:
-        """The versions of other datasets, or of `only` these, made from one by runs that started in its window."""
-        sql = _READERS.format(kept="1 = 1" if only is None else _KEPT)
-        found = self._shown(self._windows.rows(sql, windows, only or ()))
+    def readers(
+        self, windows: Iterable[Window], only: Iterable[Dataset] | None = None, ends_by: datetime | None = None
+    ) -> dict[Window, list[Write]]:
+        """The versions of other datasets, or of `only` these, made from one by runs that started in its window.
+
+        With `ends_by`, only each job's first and last up to that time, so that a long window costs no more.
+        """
+        starts = [_END.format("ASC"), _END.format("DESC")] if ends_by else ["BETWEEN asked.low AND asked.high"]
+        sql = " UNION ALL ".join(_READERS.format(kept="1 = 1" if only is None else _KEPT, started=it) for it in starts)
+        found = self._shown(self._windows.rows(sql, windows, only or (), until=to_micros(ends_by or NEVER)))
         named = self._names.of_keys({row[-1] for rows in found.values() for row in rows})
         return {
             window: sorted(

@@ -15,7 +15,7 @@ from runlink.web.dependencies import CurrentHistory
 from runlink.web.openapi import returns
 from runlink.web.responses import json_response
 
-_SHORTCUTS = ("impact", "upstream")
+_SHORTCUTS = ("impact", "incidents", "upstream")
 
 
 def answers_router() -> APIRouter:

@@ -1,0 +1,56 @@
+"""Passes in a process that stays up, so that nobody has to schedule them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from functools import lru_cache
+
+from runlink.alerts.channels import Channels
+from runlink.alerts.dispatch import alerts
+from runlink.catalog.file import load_catalog
+from runlink.core.errors import RunlinkError
+from runlink.core.settings import Settings, setting
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 15
+_REST = 4
+"""A pass that is slow is followed by a pause this many times as long, so that alerts cannot keep a core busy."""
+_SECRET_SECONDS = 300
+
+
+class Passes:
+    def __init__(self, settings: Settings, read_connection: Callable[[str], str]) -> None:
+        self._settings = settings
+        # Reading a connection may ask a secrets backend, which charges for each request.
+        self._read_connection = lru_cache(maxsize=256)(lambda conn_id, _: read_connection(conn_id))
+        self._errors: set[str] = set()
+
+    def step(self) -> float:
+        """Make a pass if there is anyone to tell. Returns the seconds to wait for the next."""
+        began = time.thread_time()
+        try:
+            errors = self._send() if self._is_wanted() else set()
+        except RunlinkError as error:
+            errors = {str(error)}
+        for text in sorted(errors - self._errors):
+            log.warning("An alert was not delivered. %s", text)
+        self._errors = errors
+        return max(_PAUSE_SECONDS, _REST * (time.thread_time() - began))
+
+    def _is_wanted(self) -> bool:
+        if self._settings.store == "none" or self._settings.store_is_remote:
+            return False
+        return bool(setting("alert_url")) or any(
+            it.notify for it in load_catalog(self._settings.catalog).owners.values()
+        )
+
+    def _send(self) -> set[str]:
+        period = time.monotonic() // _SECRET_SECONDS
+        channels = Channels(self._settings.home, lambda key: self._read_connection(key, period), in_airflow=True)
+        notices = alerts(self._settings, channels, quiet=True)
+        for notice in (it for it in notices if it.status == "sent"):
+            log.info("Told %s: %s", notice.to, notice.title)
+        return {f"{it.to}: {it.error or it.body}" for it in notices if it.status in ("failed", "unreachable")}

@@ -1,0 +1,64 @@
+"""One cause, with all that it reached."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from runlink.core.names import Dataset
+from runlink.quality.decisions import Decision
+from runlink.quality.health_states import HealthState
+from runlink.quality.taint.episodes import Episode
+from runlink.quality.taint.faults import Fault
+from runlink.quality.taint.spread import Taint
+from runlink.store.reads.versions import Write
+from runlink.store.reads.windows import NEVER
+
+Kind = Literal["bad", "unusual", "failed", "late", "accepted"]
+State = Literal["open", "acknowledged", "ended"]
+
+
+@dataclass(eq=False)
+class Incident:
+    id: str
+    kind: Kind
+    cause: Dataset
+    began: datetime
+    ended: datetime = NEVER
+    episodes: list[Episode] = field(default_factory=list)
+    """The cause's own, then those that follow from it."""
+    taints: list[Taint] = field(default_factory=list)
+    """All the wrong data, repaired or not."""
+    attempt: Write | None = None
+    """Its last failed run."""
+    written_at: datetime | None = None
+    """Of a cause that is late."""
+    symptoms: dict[Dataset, list[HealthState]] = field(default_factory=dict)
+    """What is still wrong."""
+    decisions: list[Decision] = field(default_factory=list)
+
+    @property
+    def state(self) -> State:
+        return "ended" if self.ended != NEVER else "acknowledged" if self.decisions else "open"
+
+    @property
+    def fault(self) -> Fault | None:
+        """The latest of the cause's own."""
+        return self.episodes[0].faults[-1] if self.episodes else None
+
+    @property
+    def origins(self) -> list[Dataset]:
+        """The cause, and the others whose own checks or figures were wrong."""
+        return list(dict.fromkeys([self.cause, *(episode.dataset for episode in self.episodes)]))
+
+    @property
+    def reached(self) -> list[Dataset]:
+        """Whether it is still wrong or not."""
+        return list(dict.fromkeys([self.cause, *(taint.dataset for taint in self.taints), *self.symptoms]))
+
+
+def incident_id(cause: Dataset, anchor: datetime | None) -> str:
+    """Made from what no later build changes, so every process, and a copy of the store, gives the same."""
+    return hashlib.sha256(f"{cause}\0{anchor and anchor.isoformat()}".encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,58 @@
+"""Listing incidents, and deciding about them."""
+
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Body, HTTPException, Request, Response
+
+from runlink.answers.incidents import Incident, decided, decision, find_case, worded
+from runlink.core.times import now
+from runlink.lineage.history import History
+from runlink.quality.decisions import Action, decision_events
+from runlink.quality.incidents import model
+from runlink.store.ingest import ingest
+from runlink.store.reads.windows import Window
+from runlink.web.access import Viewer, refuse_other_sites
+from runlink.web.backend import Backend
+from runlink.web.dependencies import CurrentBackend, CurrentHistory, CurrentViewer
+from runlink.web.openapi import returns
+from runlink.web.responses import json_response
+
+router = APIRouter(tags=["Incidents"])
+
+
+@router.post("/incidents/{incident}/{action}", responses=returns(Incident))
+def post_decision(
+    request: Request,
+    history: CurrentHistory,
+    viewer: CurrentViewer,
+    backend: CurrentBackend,
+    incident: str,
+    action: Action,
+    note: Annotated[str | None, Body(embed=True)] = None,
+) -> Response:
+    """`ack` takes an incident. `accept` says that its data is right. Both need the right to edit its DAG."""
+    refuse_other_sites(request)
+    return json_response(decide(history, viewer, backend, incident, action, note))
+
+
+def decide(history: History, viewer: Viewer, backend: Backend, key: str, action: Action, note: str | None) -> Incident:
+    case = find_case(history, key, now())
+    if not may_decide(history, viewer, case.incident):
+        raise HTTPException(403, "Only a user who may edit the DAG of this incident can acknowledge or accept it.")
+    (before,) = worded(history, [case], None)
+    made = decision(before, action, viewer.name, note)
+    ingest(backend.store(), map(msgspec.json.encode, decision_events(made)))
+    backend.note_change()
+    return decided(before, made)
+
+
+def may_decide(history: History, viewer: Viewer, incident: model.Incident) -> bool:
+    """Each dataset at fault belongs to the DAG that last wrote it, or else to the one that checked or measured it."""
+    windows = [Window(name) for name in incident.origins]
+    written = history.versions.last(windows)
+    runs = {it.dataset: run_id for it in incident.episodes for run_id in it.faults[-1].failures.values()}
+    runs |= {it.dataset: stretch.run_id for it in incident.episodes if (stretch := it.faults[-1].stretch)}
+    runs |= {it.dataset: it.run_id for it in (incident.attempt, *written.values()) if it}
+    dags = history.visibility.dags_of(runs.values())
+    return all(viewer.may_edit_dag(dags.get(runs.get(name, ""))) for name in incident.origins)
