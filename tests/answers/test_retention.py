@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -69,6 +70,12 @@ def test_last_good_version_stays_with_the_bad_ones_since(store):
     with reading(store) as history:
         statuses = [Tracer(history).state(table("orders"), at(5, days=day)).status for day in (3, 4, 5)]
     assert statuses == ["good", "tainted", "tainted"]
+
+
+@pytest.mark.parametrize(("first_failure", "kept"), [(2, [1, 2, 35]), (0, [0, 35])])
+def test_check_that_always_fails_keeps_only_where_it_began(sqlite_store, first_failure, kept):
+    prune(nightly(40, failing=range(first_failure, 40)).save(sqlite_store), at(days=36))
+    assert days_kept(sqlite_store, "build") == days_kept(sqlite_store, "load") == [*kept, 36, 37, 38, 39]
 
 
 def test_owner_declared_long_ago_stays(sqlite_store):

@@ -1,11 +1,13 @@
 """Uploads, against moto's S3 server."""
 
+import json
 import logging
 import os
 import socket
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from airflow.sdk.io import attach
@@ -13,11 +15,13 @@ from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
 from runlink.airflow.operators.dbt_task import storage_opener
-from runlink.core.context import RunRef
+from runlink.core.context import RunContext, RunRef
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 from runlink.core.times import now
 from runlink.dbt import storage
+from runlink.dbt.artifacts import read_manifest
+from runlink.dbt.origin import Origin
 from runlink.dbt.running.uploads import prune_artifacts, upload
 from runlink.dbt.storage import Storage, plain_fsspec
 from tests.support.cli import runlink
@@ -118,3 +122,39 @@ def test_prune_reaches_object_storage(s3, spare, home):
     assert prune_artifacts(settings, now() - timedelta(hours=1)) == 0
     assert prune_artifacts(settings, now() + timedelta(hours=1)) == 2
     assert s3.find("lake/pruned") == [f"lake/pruned/shop.build/latest/{name}" for name in FILES]
+
+
+def build_files(number, sql="select 1"):
+    """What differs between two builds of one project."""
+    run = RUN._replace(run_id=f"{RUN.run_id[:-1]}{number}")
+    origin = Origin(RunContext(run), None, "postgres://db:5432").to_env()["DBT_ENV_CUSTOM_ENV_RUNLINK_ORIGIN"]
+    metadata = {"dbt_schema_version": "/dbt/manifest/v12", "generated_at": f"2027-01-0{number}T00:00:00Z"}
+    metadata |= {"invocation_id": str(number), "env": {"RUNLINK_ORIGIN": origin}}
+    node = {"unique_id": "model.shop.a", "name": "a", "compiled_code": sql, "created_at": number}
+    files = {
+        "manifest.json": {"metadata": metadata, "nodes": {"model.shop.a": node | {"build_path": f"/tmp/{number}"}}},
+        "run_results.json": {"results": [{"unique_id": "model.shop.a", "compiled_code": sql}]},
+    }
+    return {name: json.dumps(content).encode() for name, content in files.items()}, run
+
+
+def test_unchanged_manifests_are_one_file_and_each_is_pruned_with_its_run(home):
+    local, manifests = Storage(str(home / "artifacts")), []
+    for number, sql in enumerate(["select 1", "select 1", "select 2", "select 1", "select 1"], 1):
+        urls = upload(*build_files(number, sql), local, local, latest=True)
+        manifests.append(Path(urls["manifest.json"].removeprefix("file://")))
+        for path in manifests[0].parent.iterdir() if number == 1 else ():
+            os.utime(path, (0, 0))
+    assert [manifests[0].samefile(path) for path in manifests] == [True, True, False, True, False]
+    assert manifests[-1].read_bytes() == build_files(5)[0]["manifest.json"]
+    read = [read_manifest(path) for path in manifests]
+    assert [(it.metadata.invocation_id, it.nodes["model.shop.a"].code[-1]) for it in read] == list(
+        zip("12345", "11211", strict=True)
+    )
+    prune_artifacts(load_settings(), now() - timedelta(days=1))
+    assert [path.exists() for path in manifests] == [False, True, True, True, True]
+
+
+def test_artifacts_do_not_take_the_last_of_a_disk(spare, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((2**20, 2**20, 100_000, 400, 400, 0, 0, 0, 0, 255)))
+    assert (upload(FILES, RUN, spare, spare, latest=True), list(tmp_path.iterdir())) == ({}, [])

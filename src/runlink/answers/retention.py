@@ -2,16 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
+from itertools import groupby
+
+import msgspec
 
 from runlink.core.names import Dataset
-from runlink.lineage.history import History
+from runlink.core.settings import Settings
+from runlink.lineage.history import History, read_history
+from runlink.quality import decisions
 from runlink.quality.taint.faults import identity, lapse_before
 from runlink.quality.taint.states import State, Tracer
+from runlink.store.database import Store
 from runlink.store.keys import from_micros
+from runlink.store.prune import delete_runs, sweep
 from runlink.store.reads.anchors import Anchors, OldRun
 from runlink.store.reads.windows import TICK, Window
+
+
+class Pruned(msgspec.Struct):
+    runs: int
+
+
+def prune_store(
+    store: Store, settings: Settings, before: datetime, *, dry_run: bool = False, show: Callable[[str], object] = str
+) -> Pruned:
+    """`show` is told of the progress."""
+    show("Finding what must stay")
+    with read_history(store, settings) as history:
+        doomed = disposable_runs(history, before)
+    if dry_run:
+        return Pruned(len(doomed))
+    dropped = 0
+    for dropped in delete_runs(store, doomed):
+        show(f"Dropped {dropped:,} of {len(doomed):,} runs")
+    show("Freeing space")
+    sweep(store)
+    return Pruned(dropped)
 
 
 def disposable_runs(history: History, before: datetime) -> list[OldRun]:
@@ -25,15 +53,19 @@ def disposable_runs(history: History, before: datetime) -> list[OldRun]:
     moments = [(dataset, before - TICK) for dataset in named.values()]
     moments += [(named[key], from_micros(at)) for key, at in anchors.spanning_versions()]
     states = set(tracer.states(moments).values())
-    states |= _back_to_last_good(history, tracer, {s.dataset for s in states if s.status != "good"}, before)
-    for run_id in anchors.run_ids().union(_runs_behind(history, _with_upstream(states), before)):
+    states |= _turning_points(history, tracer, {s.dataset for s in states if s.status != "good"}, before)
+    decided = (run.run_id for run in history.runs.recent([decisions.JOB]))
+    for run_id in anchors.run_ids().union(decided, _runs_behind(history, _with_upstream(states), before)):
         old.pop(run_id, None)
     _spare_dependencies(old, _dependencies(history, anchors, named))
     return sorted(old.values())
 
 
-def _back_to_last_good(history: History, tracer: Tracer, datasets: set[Dataset], before: datetime) -> set[State]:
-    """Each dataset's last good version, and those after it, among which `why` finds the change."""
+def _turning_points(history: History, tracer: Tracer, datasets: set[Dataset], before: datetime) -> set[State]:
+    """Since each dataset's last good version, those on both sides of each change in what is wrong with it.
+
+    `why` and an incident need the last good version and the first wrong one, but not a year of the same failure.
+    """
     found: set[State] = set()
     limit = 2
     while datasets:
@@ -42,12 +74,18 @@ def _back_to_last_good(history: History, tracer: Tracer, datasets: set[Dataset],
         for window, writes in versions.items():
             line = [states[write.dataset, write.at] for write in writes]
             good = next((place for place, state in enumerate(line) if state.status == "good"), None)
-            if good is not None:
-                found.update(line[: good + 1])
             if good is not None or len(writes) < limit:
                 datasets.remove(window.dataset)
-        limit *= 2
+                for _, alike in groupby(line if good is None else line[: good + 1], _trouble):
+                    newest, *older = alike
+                    found.update([newest, *older[-1:]])
+        limit *= 8
     return found
+
+
+def _trouble(state: State) -> object:
+    faults = filter(None, (state.fault, state.source))
+    return [(fault.dataset, fault.unusual, set(map(identity, fault.failures))) for fault in faults]
 
 
 def _with_upstream(states: set[State]) -> set[State]:

@@ -6,6 +6,7 @@ dbt adds, drops and nulls keys without changing a file's version, so nearly ever
 import codecs
 import logging
 import re
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +19,8 @@ from runlink.core.times import as_utc
 log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 2 * 2**30
+OWN_METADATA = "manifest_metadata.json"
+"""Beside a manifest that several runs share: the `metadata` of this run's."""
 # The kind in a file's schema URL: its oldest and newest known versions.
 _VERSIONS = {"manifest": (4, 12), "run-results": (4, 6), "catalog": (1, 1), "sources": (3, 3)}
 _SCHEMA_URL = re.compile(r"/dbt/([\w-]+)/v(\d{1,6})")
@@ -253,7 +256,10 @@ _Artifact = TypeVar("_Artifact", Manifest, Results, Catalog)
 
 
 def read_manifest(path: Path) -> Manifest:
-    return _read(path, "manifest", Manifest)
+    manifest = _read(path, "manifest", Manifest)
+    with suppress(OSError, msgspec.DecodeError):
+        manifest.metadata = msgspec.json.decode(path.with_name(OWN_METADATA).read_bytes(), type=Metadata)
+    return manifest
 
 
 def read_results(path: Path) -> Results:

@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
+from runlink.core.disk import lack_of_room
 from runlink.core.errors import RunlinkError
 from runlink.core.redaction import redact, without_credentials
 from runlink.core.times import as_utc
@@ -56,18 +57,32 @@ class Storage:
         return self._call(get, f"read {self.url_of(name)}", SECONDS)
 
     def write(self, files: Mapping[str, bytes]) -> None:
+        size = sum(map(len, files.values()))
+
         def put(filesystem: Any, root: str) -> None:
+            if "file" in filesystem.protocol and (lack := lack_of_room(Path(root), size)):
+                raise RunlinkError(lack)
             for name, data in files.items():
                 _put(filesystem, f"{root}/{name}", data)
 
-        self._call(put, f"write to {self.url_of('')}", SECONDS + sum(map(len, files.values())) / 2**20)
+        self._call(put, f"write to {self.url_of('')}", SECONDS + size / 2**20)
+
+    def on_disk(self, action: Callable[[Path], None]) -> None:
+        """Run an action on the folder, if it is one and not a bucket."""
+        if self._url.startswith("file://"):
+            self._call(lambda _, root: action(Path(root)), f"write to {self.url_of('')}", SECONDS)
 
     def remove(self, names: re.Pattern[str], before: datetime, *, dry_run: bool = False) -> int:
-        """Delete the files of such names that were last written before a time. Returns how many."""
+        """Delete the files of such names that were last written before a time. Returns how many.
+
+        Files whose names have the same group `together` go when the oldest of them does.
+        """
 
         def sweep(filesystem: Any, root: str) -> int:
-            named = (path for path in filesystem.find(root) if names.fullmatch(path.removeprefix(f"{root}/")))
-            old = [path for path in named if as_utc(filesystem.modified(path)) < before]
+            found = {path: names.fullmatch(path.removeprefix(f"{root}/")) for path in filesystem.find(root)}
+            groups = {path: name["together"] or path for path, name in found.items() if name}
+            expired = {group for path, group in groups.items() if as_utc(filesystem.modified(path)) < before}
+            old = [path for path, group in groups.items() if group in expired]
             if old and not dry_run:
                 filesystem.rm(old)
                 for folder in {Path(path).parent for path in old} if "file" in filesystem.protocol else ():
@@ -88,7 +103,7 @@ class Storage:
                 try:
                     return outcome.set_result(action(*self._connect(self._url)))
                 except Exception as error:  # noqa: BLE001 - Each of fsspec's backends raises errors of its own.
-                    if pause is None or time.monotonic() + pause > deadline:
+                    if pause is None or isinstance(error, RunlinkError) or time.monotonic() + pause > deadline:
                         return outcome.set_exception(RunlinkError(redact(f"Cannot {what}: {error}")))
                     time.sleep(pause)
             return None
@@ -111,8 +126,15 @@ def _put(filesystem: Any, path: str, data: bytes) -> None:
             filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
         filesystem.pipe_file(path, data)
         return
-    # An object appears whole, and so must a local file: `latest` is read while it is replaced.
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    replace_file(Path(path), data)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """An object appears whole, and so must a local file: `latest` is read while it is replaced."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = Path(f"{path}.{time.time_ns()}.part")
-    unfinished.write_bytes(data)
-    unfinished.replace(path)
+    try:
+        unfinished.write_bytes(data)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from runlink.core.disk import OUTBOX_SHARE, lack_of_room
 from runlink.core.errors import RunlinkError
 
 _SEGMENT = re.compile(r"(\d{20})-([0-9a-f]+)-(\d+)-(\d+)-(\d+)\.jsonl")
@@ -82,6 +83,8 @@ class Queue:
                 f"{self.folder} has reached its limit of {self._limit_kilobytes // 1024} MB. "
                 "Run `runlink doctor` to see why it is not being delivered."
             )
+        if lack := lack_of_room(self.folder, len(data), OUTBOX_SHARE):
+            raise QueueFull(f"{self.folder} takes no more: {lack}.")
         write_whole(self.folder / segment.name, data)
         self._set_kilobytes(self._kilobytes() + segment.kilobytes)
 

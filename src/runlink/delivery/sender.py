@@ -14,6 +14,7 @@ from runlink.delivery.lease import BEAT_SECONDS, Lease
 from runlink.delivery.metrics import Metrics
 from runlink.delivery.open_runs import close_abandoned
 from runlink.delivery.outbox import Outbox
+from runlink.delivery.pruning import Pruner
 from runlink.delivery.queue import QueueFull
 from runlink.delivery.routes import STORE, Routes
 from runlink.delivery.status import statuses
@@ -40,6 +41,7 @@ class Sender:
         self._outbox = Outbox(settings.home, settings.outbox_limit)
         self._routes = Routes(settings, transport)
         self._metrics = _Harmless(metrics) if metrics else Metrics()
+        self._pruner = Pruner(settings, self._outbox.new)
         self._stopping = threading.Event()
         self._deadline = float("inf")
         self._thread: threading.Thread | None = None
@@ -85,9 +87,12 @@ class Sender:
             self._close_abandoned()
             feeds = self._outbox.fed_destinations(self._routes.configured)
             self._fan_out(session, feeds, names).start(finishing=True).join()
+            if only is None:  # A question that catches up does not wait for this.
+                self._pruner.start_if_due()
         finally:
-            session.deadline = 0
+            deadline, session.deadline = session.deadline, 0
             lease.release()
+        self._pruner.wait(deadline - time.monotonic())
         return dict(session.delivered)
 
     def _run(self) -> None:
@@ -121,6 +126,7 @@ class Sender:
                     gauge_at = time.monotonic() + _GAUGE_SECONDS
                     self._close_abandoned()
                     self._report_backlog()
+                    self._pruner.start_if_due()
         finally:
             session.deadline = self._deadline if self._stopping.is_set() else 0
             fan_out.finishing.set()

@@ -1,7 +1,6 @@
 """Is Runlink set up to record and deliver? Each check yields findings, and each fault comes with its fix."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import closing
 from importlib.metadata import distributions
@@ -10,18 +9,22 @@ from typing import Literal
 
 import msgspec
 
+from runlink.answers.remote import fetch
+from runlink.core.disk import lack_of_room
 from runlink.core.errors import RunlinkError
 from runlink.core.git import find_source
 from runlink.core.near_names import near_names
 from runlink.core.settings import Settings, airflow_home, airflow_setting, keys_in_use, load_settings, setting
 from runlink.delivery.outbox import Outbox
+from runlink.delivery.pruning import PRUNING_PROBLEM
 from runlink.delivery.routes import STORE, TRANSPORT, Routes
 from runlink.delivery.status import Status, status, statuses
 from runlink.doctor import host
 from runlink.store.database import store_exists
+from runlink.store.errors import StoreUnwritable
 
 _KEYS = {*Settings.__dataclass_fields__, "outbox_limit_mb"} - {"outbox_limit"}
-_LOW_DISK = 100 * 2**20
+_WHOLE_NUMBERS = {"outbox_limit_mb": "megabytes, like 1024", "keep_days": "days, like 90"}
 _SLOW_SECONDS = 300
 _TRUE = ("true", "t", "1")
 
@@ -53,9 +56,10 @@ def _settings(settings: Settings) -> Iterator[Finding]:
     ]
     if settings.disabled:
         faults.append(Finding("settings", "problem", "Runlink is disabled, and records nothing.", "Unset `disabled`."))
-    if (limit := setting("outbox_limit_mb")) and not (limit.isdecimal() and int(limit)):
-        fix = "Set it to a whole number of megabytes, like 1024."
-        faults.append(Finding("settings", "problem", f"`outbox_limit_mb` is {limit!r}, and is ignored.", fix))
+    for key, unit in _WHOLE_NUMBERS.items():
+        if (value := setting(key)) and not (value.isdecimal() and int(value)):
+            fix = f"Set it to a whole number of {unit}."
+            faults.append(Finding("settings", "problem", f"`{key}` is {value!r}, and is ignored.", fix))
     environment = f", environment {settings.environment}" if settings.environment else ""
     yield from faults or [Finding("settings", "ok", f"namespace {settings.namespace}{environment}")]
 
@@ -66,8 +70,8 @@ def _home(settings: Settings) -> Iterator[Finding]:
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         fix = "Let Airflow's user write there, or set `home` to a folder where it can."
         yield Finding("home", "problem", f"{nearest} is not a writable folder, so no event is recorded.", fix)
-    elif (free := shutil.disk_usage(nearest).free) < _LOW_DISK:
-        detail = f"{settings.home} has {free // 2**20} MB free."
+    elif lack := lack_of_room(nearest, 0):
+        detail = f"{settings.home} is full: {lack}."
         yield Finding("home", "problem", detail, "Free some space, with `runlink prune` for one, or move `home`.")
     else:
         yield Finding("home", "ok", f"{settings.home} is writable")
@@ -96,7 +100,14 @@ def _reach(routes: Routes, name: str, settings: Settings) -> Finding:
         if name == STORE and not settings.store_is_remote and not store_exists(settings.store):
             return Finding(name, "ok", f"{routes.explain(settings.store.removeprefix('sqlite:///'))} is not made yet")
         with closing(routes.connect(name)) as destination:
-            return Finding(name, "ok", destination.check())
+            detail = destination.check()
+        if name == STORE and settings.store_is_remote:
+            fetch(settings, "health", {})
+        return Finding(name, "ok", detail)
+    except StoreUnwritable as error:
+        return Finding(
+            name, "problem", str(error).removesuffix(error.fix).strip(), f"{error.fix} Events wait meanwhile."
+        )
     except Exception as error:  # noqa: BLE001 - A transport may raise anything.
         fix = f"Check the `{name.partition('.')[0]}` setting, and that what it names is up. Events wait meanwhile."
         return Finding(name, "problem", routes.explain(error), fix)
@@ -112,6 +123,8 @@ def _backlog(settings: Settings) -> Iterator[Finding]:
             faults.append(
                 Finding("backlog", "warning", detail, f"Set it again, or delete {outbox.queue(name).folder}.")
             )
+    if problem := outbox.new.note(PRUNING_PROBLEM):
+        faults.append(Finding("keep_days", "warning", f"Pruning failed. {problem}", "Run `runlink prune`."))
     waiting = max((status(outbox, name).waiting for name in fed), default=0)
     sender = "a sender is alive" if is_live else "no sender is running"
     yield from faults or [Finding("backlog", "ok", f"{waiting:,} events waiting; {sender}")]

@@ -7,7 +7,7 @@ import msgspec
 from runlink.store import facet_models
 from runlink.store.batch import DECLARATION, Batch, Filed
 from runlink.store.decode import MAX_JOB_NAME, DatasetEntry, Event, Facets, JobEntry, decode
-from runlink.store.keys import Job, codecs, digest, stamp_of
+from runlink.store.keys import Job, digest, stamp_of
 from runlink.store.parts import Parts
 from runlink.store.run_state import CHECKED, ENDINGS, READ, Observation, Part, RunState, keep_newest
 
@@ -20,10 +20,10 @@ _NO_FACETS: Facets = {}
 
 
 def fold_stored(bodies: Iterable[bytes], parts: Parts) -> Batch:
-    """What these rows of the events table say."""
+    """What these stored events say."""
     batch = Batch(parts)
     for body in bodies:
-        fold(batch, decode(codecs.decompress(body)))
+        fold(batch, decode(body))
     return batch
 
 
@@ -31,7 +31,7 @@ def fold(batch: Batch, event: Event) -> None:
     body, frame, at, kind = event
     key = digest(body)
     run_id = frame.run.run_id.lower() if frame.run else f"{DECLARATION}{at}:{key}"
-    batch.events[at, key] = (at, key, run_id, codecs.compress(body))
+    batch.events[at, key] = (run_id, event)
     state = batch.runs.get(run_id) or batch.runs.setdefault(run_id, RunState())
     state.first_at, state.last_at = min(state.first_at, at), max(state.last_at, at)
     reader = _EventReader(batch, state, at, kind, is_declaration=not frame.run)

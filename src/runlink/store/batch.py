@@ -7,6 +7,7 @@ import msgspec
 from runlink.core.checks import WORST_FIRST, read_checks
 from runlink.core.names import dataset
 from runlink.store import facet_models
+from runlink.store.decode import Event
 from runlink.store.keys import Job, dataset_key, digest, ending, job_key
 from runlink.store.parts import Parts
 from runlink.store.run_state import RunState
@@ -27,7 +28,8 @@ class Filed(NamedTuple):
 class Batch:
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
-        self.events: dict[tuple[int, int], tuple[int, int, str | None, bytes]] = {}
+        self.events: dict[tuple[int, int], tuple[str, Event]] = {}
+        """By time and digest, each with its run's ID."""
         self.facets: dict[int, tuple[str, msgspec.Raw]] = {}
         self.jobs: dict[Job, int] = {}
         self.datasets: dict[int, tuple[int, str, str, str]] = {}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import fcntl
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from math import inf
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import sqlalchemy as sa
 from sqlalchemy.engine import URL, Connection, Engine, make_url
@@ -17,9 +18,12 @@ from runlink.core.errors import RunlinkError
 from runlink.core.settings import AIRFLOWS_STORE
 from runlink.store import migrations
 from runlink.store.bulk import fetch_in_binary
+from runlink.store.errors import StoreError, StoreUnwritable, store_error
+from runlink.store.sqlite_file import LOCK_SECONDS, SqliteFile
+
+__all__ = ["Store", "StoreError", "postgres_engine", "store_exists"]
 
 _WRITER_LOCK = 0x72756E6C696E6B  # "runlink"
-_LOCK_SECONDS = 60
 # Queries are written as index seeks, joined in the order given, as SQLite runs them. PostgreSQL cannot tell how few
 # rows a list of hashed keys finds, least of all before its first ANALYZE, and would scan all history to join it.
 _PLANNER = {"join_collapse_limit": "1"} | dict.fromkeys(
@@ -30,27 +34,33 @@ _POSTGRES_READ = f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; {_BY_INDEX}"
 # A writer must see what was committed while it waited, and one whose host has vanished must not keep the lock.
 _POSTGRES_WRITE = (
     f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {_BY_INDEX}"
-    f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; "
+    f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '5min'; "
     f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
 )
 # Hashed keys scatter an answer over thousands of pages, and mapping the file saves copying each. A writer gains little,
 # and would seem to hold the whole file in memory.
 _MAPPED, _UNMAPPED = f"PRAGMA mmap_size = {2**40}", "PRAGMA mmap_size = 0"
-_SQLITE_PRAGMAS = ("synchronous = FULL", "cache_size = -65536", "journal_size_limit = 67108864")
-
-
-class StoreError(RunlinkError):
-    """The database cannot be reached or written now. Trying again later may work."""
+_POSTGRES_PROBE = (
+    "SET LOCAL lock_timeout = '1s'; DELETE FROM runlink_events WHERE false; "
+    "INSERT INTO runlink_events SELECT * FROM runlink_events WHERE false"
+)
+_FAILING_SECONDS = 30
+"""How long a failed write counts against the store, unless another succeeds. Senders try again within that time."""
 
 
 class Store:
     """A database of lineage. Opening it creates or upgrades its tables."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, to_prune: bool = False) -> None:
+        """`to_prune` first frees the space that is kept for pruning on a full disk."""
         self._url = _parse(url)
-        self._file = Path(self._url.database or "") if self._url.get_backend_name() == "sqlite" else None
+        self._file = SqliteFile(Path(self._url.database or "")) if self._url.get_backend_name() == "sqlite" else None
+        self._identity: int | None = None
+        self._failure: tuple[float, StoreError] | None = None
+        if self._file and to_prune:
+            self._file.release_reserve()
         with self._clear_errors():
-            self._engine = _sqlite_engine(self._file) if self._file else postgres_engine(self._url)
+            self._engine = self._file.open() if self._file else postgres_engine(self._url)
         try:
             self._prepare()
         except RunlinkError:
@@ -64,24 +74,36 @@ class Store:
         self.close()
 
     def __str__(self) -> str:
-        return str(
-            self._file
-            or self._url.difference_update_query(self._url.query.keys() - {"schema"}).render_as_string(
-                hide_password=True
-            )
-        )
+        shown = self._url.difference_update_query(self._url.query.keys() - {"schema"})
+        return str(self._file.path) if self._file else shown.render_as_string(hide_password=True)
 
     def close(self) -> None:
         self._engine.dispose()
 
-    def check(self) -> None:
-        """Raise unless the database answers, and is still of this release's format."""
+    def check(self, checked_bytes: float = inf) -> None:
+        """Raise unless the database answers, takes writes, and is still of this release's format.
+
+        A file of up to `checked_bytes` is also read through for damage.
+        """
         with self.reading() as connection:
             self._check_format(connection)
+            if self._file:
+                self._file.probe(checked_bytes)
+            else:
+                connection.exec_driver_sql(_POSTGRES_PROBE)
+        if self._failure and time.monotonic() < self._failure[0] + _FAILING_SECONDS:
+            raise self._failure[1].with_traceback(None)
+
+    def require_room(self, needed: int) -> None:
+        """Raise if this many more bytes would fill the disk of a file."""
+        if self._file:
+            with self._clear_errors():
+                self._file.require_room(needed)
 
     @contextmanager
     def reading(self, *, mapped: bool = True) -> Iterator[Connection]:
         """One snapshot, which no writer blocks or changes. A process that mostly writes asks for it unmapped."""
+        self._notice_replaced_file()
         with self._clear_errors(), self._engine.connect() as connection:
             for statement in [_MAPPED if mapped else _UNMAPPED, "BEGIN"] if self._file else [_POSTGRES_READ]:
                 connection.exec_driver_sql(statement)
@@ -94,19 +116,24 @@ class Store:
         Writers take turns, across processes and hosts: a run's events are merged by reading its row and writing it
         back, which would lose an update if two did so at once.
         """
-        with self._locked() as connection:
-            self._check_format(connection)  # A newer release may have upgraded the store since it was opened.
-            yield connection
+        try:
+            with self._locked() as connection:
+                self._check_format(connection)  # A newer release may have upgraded the store since it was opened.
+                yield connection
+        except StoreUnwritable as error:
+            self._failure = time.monotonic(), error
+            raise
+        self._failure = None
 
-    def shrink(self) -> None:
+    def shrink(self, *, in_steps: bool = False) -> None:
         """Return a file's free pages to the disk. PostgreSQL's autovacuum sees to its own."""
         if self._file:
             with self._clear_errors(), self._engine.connect() as connection:
-                # Only a script runs this pragma to its end; `execute` frees a single page.
-                connection.connection.cursor().executescript("PRAGMA incremental_vacuum")
+                self._file.shrink(connection.connection, in_steps)
 
     @contextmanager
     def _locked(self) -> Iterator[Connection]:
+        self._notice_replaced_file()
         with self._clear_errors(), self._engine.begin() as connection:
             for statement in [_UNMAPPED, "BEGIN IMMEDIATE"] if self._file else [_POSTGRES_WRITE]:
                 connection.exec_driver_sql(statement)
@@ -122,9 +149,6 @@ class Store:
         with self.reading() as connection:
             if migrations.is_current(connection):
                 return
-        if self._file:
-            with self._clear_errors():
-                _set_file_modes(self._engine, self._file)
         with self._locked() as connection:
             if (schema := self._url.query.get("schema")) and schema not in sa.inspect(connection).get_schema_names():
                 connection.execute(sa.schema.CreateSchema(str(schema)))
@@ -137,8 +161,14 @@ class Store:
         except (sa.exc.DBAPIError, sa.exc.TimeoutError, sqlite3.Error, OSError) as error:
             if isinstance(error, BrokenPipeError):  # The caller's output, not the store.
                 raise
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise StoreError(f"Cannot use the store at {self}: {cause}. Check the `store` setting.") from error
+            raise store_error(self, getattr(error, "orig", error)) from error
+
+    def _notice_replaced_file(self) -> None:
+        """After a restore, open connections would go on with the old file."""
+        with self._clear_errors():
+            if self._file and (identity := self._file.identity()) != self._identity:
+                self._engine.dispose()
+                self._identity, self._failure = identity, None
 
 
 def store_exists(url: str) -> bool:
@@ -173,33 +203,6 @@ def _parse(url: str) -> URL:
             "Use sqlite:////path/lineage.db or postgresql://user:password@host/database."
         )
     return parsed
-
-
-def _sqlite_engine(path: Path) -> Engine:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    engine = sa.create_engine(
-        URL.create("sqlite", database=str(path)),
-        future=True,
-        poolclass=sa.pool.QueuePool,
-        max_overflow=-1,
-        connect_args={"isolation_level": None, "timeout": _LOCK_SECONDS, "check_same_thread": False},
-    )
-
-    def configure(connection: Any, _: object) -> None:
-        for pragma in _SQLITE_PRAGMAS:
-            connection.execute(f"PRAGMA {pragma}")
-
-    sa.event.listen(engine, "connect", configure)
-    return engine
-
-
-def _set_file_modes(engine: Engine, path: Path) -> None:
-    # SQLite fails at once, with no busy wait, when two processes change the journal mode together.
-    with path.with_name(f"{path.name}-lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        with engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 
 def postgres_engine(url: URL) -> Engine:

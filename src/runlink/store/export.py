@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import sqlalchemy as sa
 
 from runlink.store.database import Store
-from runlink.store.keys import FOREVER, codecs
+from runlink.store.event_bodies import COLUMNS, load_events
+from runlink.store.keys import FOREVER
 from runlink.store.tables import events
 
 _PAGE_EVENTS = 200
 _CHUNK_BYTES = 2**20
 _AFTER = (
-    sa.select(events.c.at, events.c.digest, events.c.body)
+    sa.select(events.c.at, events.c.digest, *COLUMNS)
     .where(sa.tuple_(events.c.at, events.c.digest) > sa.tuple_(*(sa.bindparam(k, type_=sa.BigInteger) for k in "ad")))
     .order_by(events.c.at, events.c.digest)
     .limit(_PAGE_EVENTS)
@@ -27,10 +28,11 @@ def export(store: Store) -> Iterator[bytes]:
     while True:
         with store.reading() as connection:
             rows = connection.execute(_AFTER, {"a": at, "d": digest}).all()
+            bodies = list(load_events(connection, rows))
         if not rows:
             return
         at, digest = rows[-1].at, rows[-1].digest
-        yield from (codecs.decompress(row.body) for row in rows)
+        yield from bodies
 
 
 def export_lines(store: Store) -> Iterator[bytes]:

@@ -17,11 +17,12 @@ from runlink.store.bulk import among, delete, insert, replace_rest, rows_for
 from runlink.store.database import Store
 from runlink.store.dataset_cache import outdate_cache
 from runlink.store.decode import BadEvent, decode
+from runlink.store.event_bodies import EventRows
 from runlink.store.facet_models import search_words
 from runlink.store.keys import codecs
 from runlink.store.parts import Parts
 from runlink.store.run_rows import RunRows
-from runlink.store.run_state import RunState, unpack
+from runlink.store.run_state import RunState, pack, unpack
 from runlink.store.scratch import bridge
 
 _T = TypeVar("_T")
@@ -76,12 +77,15 @@ def in_batches(events: Iterable[tuple[_T, bytes]]) -> Iterator[list[tuple[_T, by
 
 def _commit(store: Store, batch: Batch) -> tuple[int, Parts]:
     """How many events were new, and the store's rules for parts, which hold only as long as its lock."""
+    rows = EventRows(batch.facet)
+    for (at, key), (run_id, event) in batch.events.items():
+        rows.add(at, key, run_id, event)
+    store.require_room(sum(len(event.body) for _, event in batch.events.values()))
     with store.writing() as connection:
         parts = Parts.stored(connection)
         if parts.rules != batch.parts.rules:
-            batch = fold_stored((row[-1] for row in batch.events.values()), parts)
-        stored = insert(connection, tables.events, batch.events.values())
-        if stored:
+            batch = fold_stored((event.body for _, event in batch.events.values()), parts)
+        if stored := rows.write(connection):
             derive(connection, batch)
     return stored, parts
 
@@ -127,7 +131,7 @@ def _write_runs(connection: Connection, batch: Batch) -> None:
     delete(connection, tables.writes, before.writes)
     delete(connection, tables.observations, before.observations - after.observations)
 
-    insert(connection, tables.runs, after.runs, replace_rest(tables.runs))
+    insert(connection, tables.runs, [(*row[:-1], pack(row[-1])) for row in after.runs], replace_rest(tables.runs))
     insert(connection, tables.writes, after.writes)
     insert(connection, tables.drops, {(key,) for _, key, _, state, *_ in after.writes if state == "dropped"})
     insert(connection, tables.input_sets, after.input_sets)

@@ -62,12 +62,27 @@ def from_micros(micros: int) -> datetime:
     return _EPOCH + timedelta(microseconds=micros)
 
 
+# What small facets and runs' states mostly consist of. It is part of the store's format: never edit it.
+_DICTIONARY = (
+    b'{"_producer":"https://github.com/OpenLineage/OpenLineage/tree/1.","_schemaURL":"https://openlineage.io/spec/facets'
+    b'/1-2-0/ParentRunFacet.json#/$defs/ParentRunFacet","run":{"runId":""},"job":{"namespace":"default","name":""},"root"'
+    b'DatasetFacet.json#/$defs/OutputStatisticsOutputDatasetFacet","rowCount":NominalTimeRunFacet","nominalStartTime":"'
+    b'{"_producer":"urn:runlink:0.4.0","_schemaURL":"urn:runlink:facets:runlink_dbt:1","invocationId":"","command":"build"'
+    b',"project":"","uniqueId":"model.","selector":"","status":"success"}'
+    b"\xabnominalTime\xafrunlink_airflow\xa6parent\xa4root\xa3sha\xa3dag\xb1processing_engine\xabrunlink_dbt"
+    b"\xafrunlink_outcome\xa7jobType\xb2sourceCodeLocation\xa3sql\xacrunlink_code\xa9ownership\xa6schema"
+    b"\xadcolumnLineage\xa4rows\xa6passed\xa7metrics\xa7figures"
+)
+
+
 class _Codecs(threading.local):
     """Zstandard's contexts are costly to make and cannot be shared between threads."""
 
     def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=1).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
+        # What formats 0001 and 0002 compressed with no dictionary reads the same with one.
+        dictionary = zstandard.ZstdCompressionDict(_DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+        self.compress = zstandard.ZstdCompressor(level=1, dict_data=dictionary).compress
+        self.decompress = zstandard.ZstdDecompressor(dict_data=dictionary).decompress
 
 
 codecs = _Codecs()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,69 +12,118 @@ from sqlalchemy.engine import Connection
 
 from runlink.store import tables
 from runlink.store.apply_event import fold_stored
-from runlink.store.bulk import among, chunks, delete, insert, rows_for
+from runlink.store.bulk import among, delete, insert, rows_for
 from runlink.store.database import Store
 from runlink.store.dataset_cache import outdate_cache, renew_cache
+from runlink.store.errors import StoreFull
+from runlink.store.event_bodies import COLUMNS, facets_of, load_events
 from runlink.store.parts import Parts
 from runlink.store.reads.anchors import OldRun
 from runlink.store.run_rows import RunRows
 from runlink.store.run_state import unpack
 from runlink.store.scratch import scratch_rows
-from runlink.store.tables import events, facets, input_sets, latest, observations, recipes, runs, schemas, writes
+from runlink.store.tables import (
+    events,
+    facets,
+    input_sets,
+    latest,
+    observations,
+    recipes,
+    runs,
+    schemas,
+    templates,
+    writes,
+)
 
 _RUNS_IN_A_TRANSACTION = 1000
+_ROWS_IN_A_SWEEP = 4**10
 
 _STATES = sa.select(runs.c.run_id, runs.c.state).where(among(runs.c.run_id))
-_AT_TIMES = sa.select(events.c.body).where(among(events.c.at))
+_AT_TIMES = sa.select(*COLUMNS).where(among(events.c.at))
 _UNUSED_RECIPES = recipes.delete().where(
     ~sa.exists().where(*(writes.c[column.name] == column for column in recipes.columns))
 )
 _UNUSED_INPUTS = input_sets.delete().where(~sa.exists().where(recipes.c.inputs_id == input_sets.c.inputs_id))
 _FACET_COLUMNS = (
     *(table.c.facet_id for table in (latest, schemas, observations)),
-    *(writes.c[name] for name in ("schema_id", "lineage_id", "untraced_id")),
+    *(writes.c[name] for name in ("schema_id", "lineage_id", "untraced_id", "sql_id")),
 )
 
 
 def delete_runs(store: Store, doomed: Sequence[OldRun]) -> Iterator[int]:
     """Yields how many have gone so far. Each step is a short transaction, so it can be stopped, and writers get in."""
-    count = 0
-    for chunk in chunks(doomed, _RUNS_IN_A_TRANSACTION):
-        with store.writing() as connection:
-            count += _delete(connection, _still_idle(connection, chunk))
+    count = done = 0
+    steps = _Steps(store, _RUNS_IN_A_TRANSACTION)
+    while done < len(doomed):
+        count += steps.take(partial(_delete, doomed, done))
+        done += steps.size
         yield count
 
 
 def sweep(store: Store) -> None:
     """Delete what no run uses any longer, and give the space back."""
-    with store.writing() as connection:
-        connection.execute(_UNUSED_RECIPES)
-        connection.execute(_UNUSED_INPUTS)
-        unused = set(_column(connection, facets.c.id))
-        for column in _FACET_COLUMNS:
-            unused.difference_update(_column(connection, column))
-        for state in map(unpack, _column(connection, runs.c.state)):
-            unused.difference_update(key for _, key in (*state.run_facets.values(), *state.job_facets.values()))
-        for table in (facets, tables.terms):
-            delete(connection, table, [(key,) for key in sorted(unused)])
-    renew_cache(store)
+    steps = _Steps(store, _ROWS_IN_A_SWEEP)
+    while steps.take(_sweep) == steps.size:
+        pass
     store.shrink()
+    with suppress(StoreFull):  # The cache changes no answer.
+        renew_cache(store)
 
 
-def _still_idle(connection: Connection, chunk: list[OldRun]) -> list[OldRun]:
+class _Steps:
+    """Transactions that get smaller while the disk has no room for them, and then give back space as they go."""
+
+    def __init__(self, store: Store, size: int) -> None:
+        self.size = self._usual_size = size
+        self._store = store
+
+    def take(self, step: Callable[[Connection, int], int]) -> int:
+        while True:
+            if self.size < self._usual_size:
+                with suppress(StoreFull):
+                    self._store.shrink(in_steps=True)
+            try:
+                with self._store.writing() as connection:
+                    return step(connection, self.size)
+            except StoreFull:
+                if self.size == 1:
+                    raise
+                self.size = max(1, self.size // 4)
+
+
+def _sweep(connection: Connection, most: int) -> int:
+    """What is unused holds only as long as the lock, since any event may use it again."""
+    connection.execute(_UNUSED_RECIPES)
+    connection.execute(_UNUSED_INPUTS)
+    unused = set(_column(connection, templates.c.id)).difference(_column(connection, events.c.template_id))
+    delete(connection, templates, doomed := [(key,) for key in sorted(unused)[:most]])
+    unused = set(_column(connection, facets.c.id))
+    for column in _FACET_COLUMNS:
+        unused.difference_update(_column(connection, column))
+    for template in _column(connection, templates.c.body) if unused else ():
+        unused.difference_update(facets_of(template))
+    for state in map(unpack, _column(connection, runs.c.state)) if unused else ():
+        unused.difference_update(key for _, key in (*state.run_facets.values(), *state.job_facets.values()))
+    keys = [(key,) for key in sorted(unused)[: most - len(doomed)]]
+    for table in (facets, tables.terms):
+        delete(connection, table, keys)
+    return len(doomed) + len(keys)
+
+
+def _still_idle(connection: Connection, chunk: Sequence[OldRun]) -> list[OldRun]:
     """A run that had another event since it was chosen stays."""
     states = {run_id: unpack(state) for run_id, state in rows_for(connection, _STATES, [run.run_id for run in chunk])}
     spans = {run_id: (state.first_at, state.last_at) for run_id, state in states.items()}
     return [run for run in chunk if spans.get(run.run_id, run[:2]) == run[:2]]
 
 
-def _delete(connection: Connection, chunk: list[OldRun]) -> int:
-    if not chunk:
+def _delete(doomed: Sequence[OldRun], start: int, connection: Connection, most: int) -> int:
+    if not (chunk := _still_idle(connection, doomed[start : start + most])):
         return 0
     span = events.c.at.between(min(run.first_at for run in chunk), max(run.last_at for run in chunk))
-    of_runs = sa.select(events.c.body).where(span, events.c.run_id.in_([run.run_id for run in chunk]))
+    of_runs = sa.select(*COLUMNS).where(span, events.c.run_id.in_([run.run_id for run in chunk]))
     parts = Parts.stored(connection)
-    batch = fold_stored(connection.execute(of_runs).scalars(), parts)
+    batch = fold_stored(load_events(connection, connection.execute(of_runs).all()), parts)
     rows = RunRows()
     for run_id, state in batch.runs.items():
         rows.add(run_id, state)
@@ -86,7 +136,7 @@ def _delete(connection: Connection, chunk: list[OldRun]) -> int:
     delete(connection, schemas, batch.schemas)
     # Another run may have reported the same schema at the same instant.
     others = rows_for(connection, _AT_TIMES, {at for _, at, _ in batch.schemas})
-    insert(connection, schemas, fold_stored((body for (body,) in others), parts).schemas)
+    insert(connection, schemas, fold_stored(load_events(connection, others), parts).schemas)
     return len(batch.runs)
 
 

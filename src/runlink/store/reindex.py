@@ -11,6 +11,7 @@ from runlink.core.names import dataset
 from runlink.store import tables
 from runlink.store.apply_event import fold_stored
 from runlink.store.bulk import insert
+from runlink.store.event_bodies import COLUMNS, load_events
 from runlink.store.ingest import derive
 from runlink.store.parts import PartRule, Parts
 from runlink.store.tables import dataset_cache, datasets, events
@@ -41,9 +42,9 @@ def reindex(connection: Connection, rules: Sequence[PartRule] = ()) -> None:
 
 
 def _event_bodies(connection: Connection) -> Iterator[list[bytes]]:
-    first = sa.select(events.c.at, events.c.digest, events.c.body).order_by(*events.primary_key).limit(_AT_ONCE)
+    first = sa.select(events.c.at, events.c.digest, *COLUMNS).order_by(*events.primary_key).limit(_AT_ONCE)
     page = first
     while rows := connection.execute(page).all():
-        yield [row.body for row in rows]
+        yield list(load_events(connection, rows))
         last = (sa.literal(value, sa.BigInteger) for value in rows[-1][:2])
         page = first.where(sa.tuple_(*events.primary_key) > sa.tuple_(*last))

@@ -4,13 +4,13 @@ from typing import Any
 
 from runlink.store.batch import DECLARATION
 from runlink.store.keys import NOTHING, digest
-from runlink.store.run_state import RunState, outcome_of, pack, rows_written
+from runlink.store.run_state import RunState, encode, outcome_of, rows_written
 
 _ABSENT = (0, None)
 
 
 class RunRows:
-    """Rows for the tables of the same names, in their column order."""
+    """Rows for the tables of the same names, in their column order. A run's state is not packed yet."""
 
     def __init__(self) -> None:
         self.runs: list[tuple[Any, ...]] = []
@@ -28,7 +28,7 @@ class RunRows:
             ending = "inferred" if "runlink_evidence" in state.job_facets else "declared"
         else:
             facts = map(state.fact, ("parent", "root", "sha", "dag"))
-            self.runs.append((run_id, state.job[1], outcome_of(ending), started_at, ended_at, *facts, pack(state)))
+            self.runs.append((run_id, state.job[1], outcome_of(ending), started_at, ended_at, *facts, state))
             if "streaming" in state.facts:
                 # A stream never completes: its last sign of life stands for a write, and its edges date from its start.
                 self._add_writes(DECLARATION + run_id, state, "declared", started_at, started_at)
@@ -64,6 +64,6 @@ class RunRows:
 
     def _input_set(self, inputs: tuple[int, ...]) -> int:
         if inputs not in self._input_set_ids:
-            key = self._input_set_ids[inputs] = digest(pack(inputs))
+            key = self._input_set_ids[inputs] = digest(encode(inputs))
             self.input_sets += [(key, member) for member in inputs or (NOTHING,)]
         return self._input_set_ids[inputs]

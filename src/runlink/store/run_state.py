@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
+from zstandard import FRAME_HEADER
 
-from runlink.store.keys import FOREVER, NOTHING
+from runlink.store.keys import FOREVER, NOTHING, codecs
 
 _K = TypeVar("_K")
 _V = TypeVar("_V", int, str, tuple[int, ...])
@@ -136,5 +137,14 @@ def _keep_all_newest(values: dict[_K, tuple[int, _V]], others: dict[_K, tuple[in
         keep_newest(values, key, value)
 
 
-pack = msgspec.msgpack.Encoder().encode
-unpack = msgspec.msgpack.Decoder(RunState).decode
+encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(RunState).decode
+
+
+def pack(state: RunState) -> bytes:
+    return codecs.compress(encode(state))
+
+
+def unpack(packed: bytes) -> RunState:
+    """Formats 0001 and 0002 did not compress it."""
+    return _decode(codecs.decompress(packed) if bytes(packed[:4]) == FRAME_HEADER else packed)

@@ -1,4 +1,6 @@
-"""The store's tables. All but `events`, `part_rules` and `alerts` are derived from the events.
+"""The store's tables. `events`, `templates` and `facets` hold the events.
+
+All others but `part_rules` and `alerts` are derived from them.
 
 Times are microseconds since 1970 in UTC. Keys are hashes of what they name (see `keys`), so writers agree on them
 without asking the database. A change here needs a migration.
@@ -56,10 +58,16 @@ def _partial_index(name: str, where: str, *columns: Any) -> None:
 
 version = _table("version", sa.Column("version_num", sa.String(32), primary_key=True))
 
-# Every event, whole and compressed.
+# Every event, as a template and its values. See `store.event_bodies`.
 events = _table(
-    "events", _number("at", key=True), _number("digest", key=True), _text("run_id", optional=True), _bytes("body")
+    "events",
+    _number("at", key=True),
+    _number("digest", key=True),
+    _text("run_id", optional=True),
+    _bytes("body"),
+    _number("template_id", optional=True),
 )
+templates = _table("templates", _number("id", key=True), _bytes("body"))
 
 # Each distinct facet once, compressed.
 facets = _table("facets", _number("id", key=True), _bytes("body"))

@@ -35,6 +35,8 @@ class Backend:
             if self._store is None:
                 try:
                     self._store = Store(self.settings.store)
+                except StoreError:
+                    raise
                 except RunlinkError as error:  # Not the client's fault, whatever it is.
                     raise StoreError(str(error)) from error
                 self.note_change()  # An upgrade, or a load that was cut short, leaves cache entries to make.

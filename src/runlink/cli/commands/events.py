@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 from runlink.cli.output import PATH, plain, time_option
 from runlink.cli.progress import progress
@@ -27,6 +28,7 @@ from runlink.store.files import split_events
 from runlink.store.keys import from_micros
 
 _FAULTS_SHOWN = 100
+_MOST_DAYS = 36_500
 _EVENT_FILES = (".json", ".jsonl", ".ndjson")
 
 
@@ -76,35 +78,41 @@ def export() -> None:
 
 
 @click.command()
-@click.option("--keep-days", type=click.IntRange(0, 36_500), help="Drop history older than this.")
+@click.option(
+    "--keep-days", type=click.IntRange(0, _MOST_DAYS), help="Drop history older than this. Default: `keep_days`."
+)
 @time_option("--before", "Or drop history before this time.")
 @click.option("--dry-run", is_flag=True, help="Only count.")
 def prune(keep_days: int | None, before: datetime | None, dry_run: bool) -> None:
     """Drop old runs. The current graph stays, and each dataset's last good version with what it was built from."""
-    from runlink.answers.retention import disposable_runs
     from runlink.dbt.running.uploads import prune_artifacts
-    from runlink.lineage.history import read_history
-    from runlink.store.prune import delete_runs, sweep
 
+    settings = load_settings()
+    keep_days = settings.keep_days if keep_days is None and before is None else keep_days
     if (keep_days is None) == (before is None):
         raise RunlinkError("Say what to keep, with one of --keep-days 90 and --before 2027-01-31.")
-    before = max(before or now() - timedelta(days=keep_days or 0), from_micros(0))
-    settings = load_settings()
-    with Store(settings.store) as store, progress() as show:
-        show("Finding what must stay")
-        with read_history(store, settings) as history:
-            doomed = disposable_runs(history, before)
-        dropped = len(doomed) if dry_run else 0
-        if not dry_run:
-            for dropped in delete_runs(store, doomed):
-                show(f"Dropped {dropped:,} of {len(doomed):,} runs")
-            show("Freeing space")
-            sweep(store)
-    print(
-        f"{'Would drop' if dry_run else 'Dropped'} {_counted(dropped, 'run')} from before {before:%Y-%m-%d %H:%M} UTC."
-    )
-    if files := prune_artifacts(settings, before, dry_run=dry_run):
+    before = max(before or now() - timedelta(days=min(keep_days or 0, _MOST_DAYS)), from_micros(0))
+    files = 0
+    try:
+        files = prune_artifacts(settings, before, dry_run=dry_run)  # First: on a full disk it makes room for the rest.
+    finally:
+        if settings.store != "none":
+            dropped = _counted(_prune_store(settings, before, dry_run), "run")
+            print(f"{'Would drop' if dry_run else 'Dropped'} {dropped} from before {before:%Y-%m-%d %H:%M} UTC.")
+    if files or settings.store == "none":
         print(f"{'Would delete' if dry_run else 'Deleted'} {_counted(files, 'dbt artifact')}.")
+
+
+def _prune_store(settings: Settings, before: datetime, dry_run: bool) -> int:
+    from runlink.answers.retention import Pruned, prune_store
+
+    if settings.store_is_remote:
+        from runlink.answers.remote import stream
+
+        answer = stream(settings, "prune", {"before": before.isoformat(), "dry_run": dry_run}, write=True)
+        return msgspec.json.decode(b"".join(answer), type=Pruned).runs
+    with Store(settings.store, to_prune=not dry_run) as store, progress() as show:
+        return prune_store(store, settings, before, dry_run=dry_run, show=show).runs
 
 
 @contextmanager

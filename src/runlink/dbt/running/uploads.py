@@ -8,14 +8,16 @@ from datetime import datetime
 from runlink.core.context import RunRef
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings
+from runlink.dbt.running.shared_manifests import share_previous
 from runlink.dbt.storage import Storage, folder_name
 
 log = logging.getLogger(__name__)
 
 # Only what Runlink itself writes: the bucket may hold other things.
 _PRUNABLE = re.compile(
-    r"[^/]+/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/(manifest|run_results|sources|catalog)\.json"
-    r"|\.memory/attempts/[0-9a-f]{16}\.json"
+    r"(?P<together>[^/]+/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+    r"/(manifest|manifest_metadata|run_results|sources|catalog)\.json"
+    r"|\.memory/(attempts|manifests)/[0-9a-f]{16,32}\.json"
 )
 
 
@@ -27,6 +29,8 @@ def upload(
     folders = [f"{job}/{run.run_id}", f"{job}/latest"] if latest else [f"{job}/{run.run_id}"]
     for place in _distinct(storage, spare):
         try:
+            if latest:
+                place.on_disk(lambda root: share_previous(root, job))
             place.write({f"{folder}/{name}": data for folder in folders for name, data in files.items()})
         except RunlinkError as error:
             log.warning("dbt's artifacts were not uploaded. %s", error)

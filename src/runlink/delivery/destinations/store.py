@@ -6,7 +6,7 @@ from itertools import islice
 
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings
-from runlink.delivery.destinations.base import Destination, Receipt, offer
+from runlink.delivery.destinations.base import Destination, Receipt, Unavailable, offer
 
 _ENTRIES_IN_A_STEP = 1000
 
@@ -20,9 +20,13 @@ class DatabaseDestination(Destination):
         self._entries_due = 0
 
     def send(self, events: Iterable[bytes]) -> Receipt:
+        from runlink.store.errors import StoreUnwritable
         from runlink.store.ingest import ingest
 
-        report = ingest(self._store, events)
+        try:
+            report = ingest(self._store, events)
+        except StoreUnwritable as error:
+            raise Unavailable(str(error)) from None
         self._entries_due = max(self._entries_due, _ENTRIES_IN_A_STEP) + report.stored
         return Receipt(report.stored + report.duplicates + len(report.rejected), report.rejected, report.duplicates)
 
@@ -37,6 +41,7 @@ class DatabaseDestination(Destination):
                 self._entries_due = _ENTRIES_IN_A_STEP
 
     def check(self) -> str:
+        self._store.check()
         return f"{self._store} is open, and its tables are current"
 
     def close(self) -> None:

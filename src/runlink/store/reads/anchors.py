@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -11,7 +12,8 @@ from sqlalchemy.engine import Connection
 
 from runlink.store.apply_event import fold_stored
 from runlink.store.batch import DECLARATION
-from runlink.store.bulk import among, rows_for
+from runlink.store.bulk import among, chunks, rows_for
+from runlink.store.event_bodies import load_events
 from runlink.store.keys import to_micros
 from runlink.store.parts import Parts
 from runlink.store.run_state import unpack
@@ -41,7 +43,7 @@ _ANCHORS = sa.text(f"{_LAST_WRITES} UNION {_LAST_SUCCESSES}")
 _LAST_SEEN = sa.text("SELECT id, last_at FROM runlink_seen WHERE last_at < :before")
 _NEWEST_FACETS = sa.text("SELECT owner_id, stamp FROM runlink_latest WHERE stamp >> 2 < :before")
 _AT_THOSE_TIMES = sa.text(
-    """SELECT run_id, body FROM runlink_events
+    """SELECT run_id, template_id, body FROM runlink_events
     WHERE at < :before AND at IN (
         SELECT last_at FROM runlink_seen UNION SELECT stamp >> 2 FROM runlink_latest
         UNION SELECT listed_at FROM runlink_nodes
@@ -101,9 +103,9 @@ class Anchors:
         """Unrelated runs can share an instant, so the time alone does not say which event named what."""
         seen, newest = set(map(tuple, self._rows(_LAST_SEEN))), set(map(tuple, self._rows(_NEWEST_FACETS)))
         found, parts = set(), Parts.stored(self._connection)
-        for run_id, body in self._rows(_AT_THOSE_TIMES):
-            if run_id in besides:
-                continue
+        pages = chunks((row for row in self._rows(_AT_THOSE_TIMES) if row.run_id not in besides), 200)
+        loaded = (zip(rows, load_events(self._connection, rows), strict=True) for rows in pages)
+        for (run_id, *_), body in chain.from_iterable(loaded):
             said = fold_stored([body], parts)
             names = ((key, last_at) for key, (_, last_at) in said.seen.items())
             facets = ((owner, stamp) for (owner, _), (stamp, _) in said.latest.items())

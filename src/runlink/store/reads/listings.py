@@ -11,7 +11,8 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, rows_for
-from runlink.store.keys import FOREVER, Job, codecs, dataset_key, from_micros, job_key, to_micros, until
+from runlink.store.event_bodies import COLUMNS, load_events
+from runlink.store.keys import FOREVER, Job, dataset_key, from_micros, job_key, to_micros, until
 from runlink.store.reads.visibility import Visibility, newest_runs
 from runlink.store.tables import datasets, events, jobs, runs, seen
 
@@ -96,8 +97,8 @@ class Listings:
     ) -> tuple[list[bytes], int]:
         within = sa.and_(events.c.at >= (to_micros(after) if after else -FOREVER), events.c.at < until(before))
         order = [column.desc() if newest_first else column for column in events.primary_key]
-        statement = sa.select(events.c.body).where(within).order_by(*order).limit(limit).offset(offset)
-        return [codecs.decompress(body) for (body,) in self._rows(statement)], self._count(events, within)
+        statement = sa.select(*COLUMNS).where(within).order_by(*order).limit(limit).offset(offset)
+        return list(load_events(self._connection, list(self._rows(statement)))), self._count(events, within)
 
     def _rows(self, statement: Any) -> list[Any]:
         return list(self._connection.execute(statement))

@@ -1,6 +1,7 @@
 """Events in, as the OpenLineage spec has it, and events out."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Literal
 
 import msgspec
@@ -8,8 +9,11 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
+from runlink.answers.retention import Pruned, prune_store
 from runlink.core.facets import Json
+from runlink.core.times import as_utc
 from runlink.delivery.sender import catch_up
+from runlink.store.database import Store
 from runlink.store.decode import Frame
 from runlink.store.export import export_lines
 from runlink.store.ingest import Report, ingest
@@ -89,6 +93,13 @@ def export(backend: CurrentBackend) -> Response:
     """Every stored event as JSON Lines, oldest first."""
     catch_up(backend.settings)
     return StreamingResponse(export_lines(backend.store()), media_type="application/x-ndjson")
+
+
+@router.post("/prune", dependencies=[Depends(authorize_writing)], responses=returns(Pruned))
+def prune(backend: CurrentBackend, before: datetime, dry_run: bool = False) -> Response:
+    """Drop the runs from before a time, as `runlink prune` does."""
+    with Store(backend.settings.store, to_prune=not dry_run) as store:
+        return json_response(prune_store(store, backend.settings, as_utc(before), dry_run=dry_run))
 
 
 async def _store_body(request: Request, backend: Backend, split: Callable[[bytes], list[bytes]]) -> Report:

@@ -12,10 +12,18 @@ _NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:
+    _add_templates()
     _replace_dataset_cache()
     _note_kept_rows()
     _index_descriptions()
     _add_parts_and_nodes()
+
+
+def _add_templates() -> None:
+    """Earlier events stay whole, with no template."""
+    op.add_column("runlink_events", sa.Column("template_id", _NUMBER))
+    key = sa.Column("id", _NUMBER, primary_key=True, autoincrement=False)
+    op.create_table("runlink_templates", key, sa.Column("body", sa.LargeBinary, nullable=False))
 
 
 def _index_descriptions() -> None:
