@@ -64,3 +64,10 @@ def test_declared_text_is_a_time_column_only_if_it_holds_dates(reader, database)
         "event_time",
     )
     assert (wrong.time_column, wrong.rows) == (None, 2000)
+
+
+@pytest.mark.parametrize(("text", "found"), [("ordered_at::text", ("sold_at", "values")), ("status", None)])
+def test_dates_that_were_loaded_as_text_are_found(reader, database, text, found):
+    database.execute(f"create table loaded as select {text} as sold_at from orders")
+
+    assert chosen(reader, table("loaded")) == found

@@ -46,7 +46,7 @@ def choose_time_column(
             log.warning("%s has no date or timestamp column %r, so its time_column is ignored.", table.relation, name)
     earlier = known(table.key).time_column
     kept = earlier.name if earlier else None
-    candidates = [it.name for it in columns if it.family == "time" and not table.is_private(it.name)]
+    candidates = [it.name for it in columns if _may_hold_times(it) and not table.is_private(it.name)]
     traced = {
         name: sources
         for name in candidates
@@ -62,8 +62,11 @@ def choose_time_column(
         return chosen(min(traced, key=lambda name: (-size[name], _rank(table, name))), "lineage")
     if kept in candidates:
         return chosen(kept, "values")
-    best = _by_values(table, [name for name in candidates if _is_fit(table, name)], spans)
-    return chosen(best, "values") if best else None
+    for family in ("time", "text"):  # Apart, since text that is no date fails the whole query.
+        fit = [name for name in candidates if by_name[name.lower()].family == family and _is_fit(table, name)]
+        if best := _by_values(table, fit, spans):
+            return chosen(best, "values")
+    return None
 
 
 def daily_totals(table: Table, time: TimeColumn | None, known: Callable[[str], Remembered]) -> set[str]:
@@ -92,6 +95,12 @@ def _by_values(table: Table, names: list[str], spans: Callable[[list[str]], Sequ
         if spans_days and values - future >= 0.8 * rows:
             scores[name] = (values - future < 0.98 * rows, _rank(table, name), future - values)
     return min(scores, key=scores.__getitem__, default=None)
+
+
+def _may_hold_times(column: Column) -> bool:
+    """Loaders often leave dates as text, for a staging model to cast."""
+    is_named_so = not {"at", "on", "date", "datetime", "timestamp", "ts"}.isdisjoint(words(column.name)[-1:])
+    return column.family == "time" or (column.family == "text" and is_named_so)
 
 
 def _rank(table: Table, name: str) -> tuple[bool, int, bool, bool]:
