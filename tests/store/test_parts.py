@@ -16,6 +16,7 @@ from runlink.core.names import Dataset
 from runlink.store import tables
 from runlink.store.database import Store
 from runlink.store.ingest import ingest
+from runlink.store.reads.search import datasets_named
 from tests.support.cli import runlink
 from tests.support.history import Story, at, entry, reading, table
 
@@ -147,6 +148,11 @@ def test_graph_passes_over_a_staging_table_that_was_dropped(store, name):
         story.run("tidy", at(3, days=day), writes=[entry(name.format(day), about=DROP)])
     assert edges(story.save(store)) == {("raw", "orders")}
     assert reached(store, "raw") == ["orders"]
+    with store.reading() as connection:
+        assert [it.name for it in datasets_named(connection, ["r"], 9) + datasets_named(connection, ["land"], 9)] == [
+            "raw",
+            "orders",
+        ]
     assert edges(store, at(2, days=2, minutes=30)) == {("raw", name.format(2)), (name.format(2), "orders")}
 
 
@@ -164,6 +170,7 @@ def test_catalog_overrules_either_way_for_old_and_new_events(store, home):
     story.run("a", at(1), [partition(0)], ["sales_2025"])
     story.run("b", at(2), ["sales_2026"], ["holding"])
     story.save(store)
+    home.mkdir(exist_ok=True)
     (home / "catalog.yml").write_text(f"""
 parts:
   - match: "{table("sales_20*")}"

@@ -77,6 +77,7 @@ def test_random_name_beside_a_word_for_temporary_is_scratch(namespace, name):
         (SHOP, "shop.staging.stg_s3logs"),
         (SHOP, "shop.public.temp_sensor01"),
         (SHOP, "shop.public.tmp_orders"),
+        (SHOP, "shop.public.tmp_ga4events"),
         (SHOP, "shop.public.pay$roll"),
         (LAKE, "reports/2025.csv"),
         (LAKE, "reports/sales_2025/data.csv"),

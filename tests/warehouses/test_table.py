@@ -17,7 +17,7 @@ from runlink.airflow.task.hook_sql import trace_queries
 from runlink.core import names
 from runlink.querylog.flows import QueryLog
 from runlink.warehouses.namespaces import asset_uri
-from runlink.warehouses.places import namespace_of_target, place_of_url
+from runlink.warehouses.places import namespace_of_target, place_of_connection, place_of_url
 from runlink.warehouses.table import warehouse
 
 
@@ -215,6 +215,11 @@ def test_snowflake_account_has_one_namespace(account, spellings):
 )
 def test_asset_uri_leads_back_to_its_table(name):
     assert str(asset_dataset(asset_uri(*names.parse_dataset(name)))) == name
+
+
+def test_motherduck_connection_names_its_database():
+    fields = {"host": None, "port": None, "schema": "shop", "password": "canary", "extra_dejson": {}}
+    assert place_of_connection(SimpleNamespace(conn_type="duckdb", **fields)) == ("duckdb://md:shop", "shop", "main")
 
 
 def test_importing_the_table_loads_no_library():

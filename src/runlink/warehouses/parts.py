@@ -18,7 +18,8 @@ _SCRATCH_WORD = r"(?<![a-z])(?:tmp|temp|scratch|staging|stage|stg)(?![a-z])"
 _SCRATCH = (
     rf"(?i){_SCRATCH_WORD}.*{_ID}|{_ID}_(?:tmp|temp)\b"
     # Beside the plainest words a shorter or non-hexadecimal suffix will do, as from Python's `tempfile`.
-    r"|(?<![a-z])(?:tmp|temp|scratch)_(?:\w*_)?(?=[^\W_]{6})(?:[^\W_]*\d[a-z][^\W_]*|[\da-f]*\d|[a-z]{24,})(?:\.\w+)?$"
+    r"|(?<![a-z])(?:tmp|temp|scratch)_(?:\w*_)?(?=[^\W_]{6})(?![a-z]{1,2}\d[a-z]{4,}\b)"  # Not `ga4events`.
+    r"(?:[^\W_]*\d[a-z][^\W_]*|[\da-f]*\d|[a-z]{24,})(?:\.\w+)?$"
     r"|^tmp(?=\w{8}(?:\.\w+)?$)\w*\d[a-z_]"
     r"|^_(?:script)?[\da-f]{40}\."  # BigQuery's datasets for results and scripts.
 )

@@ -53,7 +53,8 @@ def place_of_connection(connection: Any, schema_field: str | None = None) -> Pla
     host, schema = connection.host, schema_field or connection.schema
     fields = {"host": host, "port": connection.port, found.connection_schema: schema}
     if found.is_file:
-        fields = {"path": first(extra, "database") or host or schema}
+        in_motherduck = found.scheme == "duckdb" and not host and connection.password
+        fields = {"path": f"md:{schema or ''}" if in_motherduck else host or schema}
     return _place(found, {**extra, **{key: value for key, value in fields.items() if value}})
 
 

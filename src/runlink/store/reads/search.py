@@ -11,6 +11,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, rows_for
 from runlink.store.keys import Job, ending
+from runlink.store.reads.staging import staged_rows
 from runlink.store.reads.visibility import Visibility
 from runlink.store.tables import SEARCHED, datasets, jobs, latest, terms
 
@@ -24,7 +25,13 @@ def datasets_named(connection: Connection, words: Sequence[str], limit: int) -> 
     ends = datasets.c.ending.startswith(ending(words[-1]), autoescape=True)
     best = sa.case((ends, 0), else_=1), sa.func.length(datasets.c.name), datasets.c.name, datasets.c.namespace
     statement = sa.select(datasets.c.namespace, datasets.c.name).where(*holds).order_by(*best).limit(limit)
-    return [Dataset._make(row) for row in connection.execute(statement)]
+    staged = {key for key, _ in staged_rows(connection)}
+    rows = (
+        rows_for(connection, statement.where(sa.case((among(datasets.c.id), 0), else_=1) == 1), staged)
+        if staged
+        else connection.execute(statement)
+    )
+    return [Dataset._make(row) for row in rows]
 
 
 def jobs_named(connection: Connection, words: Sequence[str], limit: int) -> list[Job]:

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
-from runlink.store.keys import NOTHING
+from runlink.store.keys import FOREVER, NOTHING
 from runlink.store.reads.joins import reachable
 from runlink.store.reads.names import Names
 
@@ -27,9 +27,16 @@ _STAGED = sa.text(
 )
 
 
+def staged_rows(connection: Connection, until: int = FOREVER) -> list[tuple[int, int]]:
+    """The keys of each staging table that is dropped at this time, and of each of its inputs."""
+    if connection.execute(_ANY_DROP).first() is None:
+        return []
+    return [(key, source) for key, source in connection.execute(_STAGED, {"until": until})]
+
+
 def staged_from(connection: Connection, names: Names, until: int) -> dict[Dataset, set[Dataset]]:
     """Each staging table that is dropped at this time, with the lasting datasets that it was made from."""
-    rows = connection.execute(_STAGED, {"until": until}).all() if connection.execute(_ANY_DROP).first() else []
+    rows = staged_rows(connection, until)
     named = names.of_keys({key for row in rows for key in row})
     direct: dict[Dataset, list[Dataset]] = {named[key]: [] for key, _ in rows if key != NOTHING}
     for key, source in rows:
