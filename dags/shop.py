@@ -1,6 +1,7 @@
 """Loads a small shop into DuckDB, builds its dbt project, and checks the revenue with Great Expectations.
 
-SHOP_PROJECT names the dbt project (dev/shop in the checkout), and SHOP_DB the database file.
+SHOP_PROJECT names the dbt project (dev/shop in the checkout), and SHOP_DB the database file. No check sets a bound on
+the revenue: Runlink measures each build, and notices by itself when a number moves.
 """
 
 import os
@@ -39,8 +40,8 @@ def revenue_checkpoint(context):
 
     asset = context.data_sources.add_pandas("shop").add_dataframe_asset("daily_revenue")
     expectations = [
-        gx.expectations.ExpectTableRowCountToEqual(value=30),
-        gx.expectations.ExpectColumnSumToBeBetween(column="revenue", min_value=240_000, max_value=270_000),
+        gx.expectations.ExpectColumnValuesToBeUnique(column="day"),
+        gx.expectations.ExpectColumnValuesToNotBeNull(column="revenue"),
     ]
     validation = gx.ValidationDefinition(
         name="revenue",
@@ -59,6 +60,5 @@ with DAG("shop", max_active_runs=1, default_args={"owner": "data-platform"}):
         checkpoint=revenue_checkpoint,
         dataframe=read_revenue,
         datasets={"daily_revenue": f"{WAREHOUSE}#{DATABASE.stem}.analytics.daily_revenue"},
-        fail_on="never",  # The result is recorded either way; the demo shows a wrong number behind green tasks.
     )
     load() >> build >> validate

@@ -39,14 +39,14 @@ class Shop:
         for repository in (self.dags, self.project):
             porcelain.init(repository).close()
             porcelain.remote_add(repository, "origin", f"https://github.com/example/{repository.name}.git")
-        self.dag_sha = _commit(self.dags, "Add the shop's DAG")
-        self.good_sha = _commit(self.project, "Add the shop's models")
+        self.dag_sha = commit(self.dags, "Add the shop's DAG")
+        self.good_sha = commit(self.project, "Add the shop's models")
 
     def break_revenue(self) -> str:
-        """Commit a change that every dbt test lets through, and return its SHA."""
+        """Commit a change that every dbt test and expectation lets through, and return its SHA."""
         model = self.project / "models" / "staging" / "stg_orders.sql"
         model.write_text(model.read_text().replace("gross_amount - discount_amount as", "gross_amount as"))
-        return _commit(self.project, "Simplify net_amount")
+        return commit(self.project, "Simplify net_amount")
 
 
 def run_dag(airflow: Cluster) -> str:
@@ -65,7 +65,7 @@ def tell(airflow: Cluster, shop: Shop) -> str:
     for number in range(1, GOOD_RUNS + 1):
         _say(f"Run {number} of the DAG (load, dbt build, GX checkpoint), with the models at {shop.good_sha[:7]}")
         run_dag(airflow)
-    _say(f"Commit {shop.break_revenue()[:7]} changes a staging model, and the DAG runs again. Every task is green.")
+    _say(f"Commit {shop.break_revenue()[:7]} changes a staging model, and the DAG runs again. Every check passes.")
     bad_run = run_dag(airflow)
     _demonstrate(airflow, "show", bad_run)
     _demonstrate(airflow, "why", "revenue_dashboard")
@@ -94,7 +94,7 @@ def main() -> None:
                     time.sleep(3600)
 
 
-def _commit(repository: Path, message: str) -> str:
+def commit(repository: Path, message: str) -> str:
     porcelain.add(repository)
     return porcelain.commit(repository, message, _AUTHOR, committer=_AUTHOR, sign=False, no_verify=True).decode()
 

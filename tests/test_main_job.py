@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from dev.cluster import running_airflow
-from dev.story import Shop, run_dag
+from dev.story import Shop, commit, run_dag
 from tests.support.cli import exported, runlink, runlink_json
 
 
@@ -16,7 +16,9 @@ from tests.support.cli import exported, runlink, runlink_json
 def incident(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     shop = Shop(folder)
-    with running_airflow(folder / "airflow", shop.dags, shop.env | {"RUNLINK_ENVIRONMENT": "staging"}) as airflow:
+    add_a_bound(shop)
+    env = shop.env | {"RUNLINK_ENVIRONMENT": "staging", "RUNLINK_MEASURE_SECONDS": "200"}
+    with running_airflow(folder / "airflow", shop.dags, env) as airflow:
         run_dag(airflow)
         bad_sha = shop.break_revenue()
         root = run_dag(airflow)
@@ -25,6 +27,14 @@ def incident(tmp_path_factory):
     runs = {run["job"]: run for run in runlink_json("runs", env=env) if run["root_run_id"] == root}
     events = exported(env=env)
     return SimpleNamespace(shop=shop, bad_sha=bad_sha, root=root, env=env, runs=runs, events=events, pages=pages)
+
+
+def add_a_bound(shop):
+    """The demo has none. With one, the same two runs also show what a failed expectation does."""
+    bound = 'gx.expectations.ExpectColumnSumToBeBetween(column="revenue", min_value=240_000, max_value=270_000),'
+    dag = (shop.dags / "shop.py").read_text().replace("expectations = [", f"expectations = [{bound}")
+    (shop.dags / "shop.py").write_text(dag.replace('task_id="validate",', 'task_id="validate", fail_on="never",'))
+    shop.dag_sha = commit(shop.dags, "Bound the revenue")
 
 
 def open_run_page(airflow, run_id, user):
@@ -92,6 +102,14 @@ def test_why_names_the_commit_and_the_model(incident, dataset):
     first = runlink_json("why", dataset, env=incident.env)["suspects"][0]
     assert (first["kind"], first["run_id"]) == ("code", incident.runs["model.shop.stg_orders"]["run_id"])
     assert incident.bad_sha[:7] in first["detail"]
+
+
+def test_the_fault_is_noticed_and_its_commit_named_before_any_bound_is_checked(incident):
+    built = incident.runs["shop.validate"]["started_at"]
+    answer = runlink_json("why", "revenue_dashboard", "--at", built, env=incident.env)
+    assert (answer["status"]["status"], answer["status"]["cause"]["name"]) == ("unusual", "shop.analytics.stg_orders")
+    (made,) = answer["suspects"][0]["code"]["commits"]
+    assert (made["sha"], made["author"], made["subject"]) == (incident.bad_sha, "Runlink demo", "Simplify net_amount")
 
 
 def test_pages_answer_a_logged_in_user_and_send_others_to_log_in(incident):

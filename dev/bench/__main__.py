@@ -16,6 +16,7 @@ BENCHMARKS = (
     "impact",
     "check",
     "why",
+    "figures",
     "explain",
     "pages",
     "wide",

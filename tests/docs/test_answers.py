@@ -7,9 +7,11 @@ import pytest
 from runlink.core import facets
 from runlink.core.names import Dataset
 from tests.docs.manual import example
+from tests.quality.figures.test_judge import HALF
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import MINUTE, Story, at, entry
 from tests.support.incident import BAD, BROKEN_STG, Shop
+from tests.support.measured import MeasuredShop
 from tests.support.receiver import running_receiver
 
 
@@ -27,6 +29,11 @@ def incident(sqlite_store):
 
 def test_why_names_the_commit(incident):
     example("incidents", "Find the cause").run()
+
+
+def test_why_shows_unusual_figures(sqlite_store):
+    MeasuredShop().build(HALF).save(sqlite_store)
+    example("unusual", "Unusual figures").run()
 
 
 def test_backfill_lists_the_reruns(sqlite_store):

@@ -4,7 +4,6 @@ Its orders grow, dip at weekends, come late and change status, as real ones do.
 """
 
 import re
-from datetime import timedelta
 from functools import cache
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from runlink.core.figures import figures_facet
 from runlink.measure.tables import Input, Table
 from runlink.quality.decisions import Decision, decision_events
 from runlink.store.facet_models import Identifier
-from tests.support.history import Story, at, table
+from tests.support.history import MINUTE, Story, at, table
 from tests.support.measuring import CursorReader, measure
 
 
@@ -88,7 +87,7 @@ def figures_of(models, today, hour, data, demand, size):
 
 
 class MeasuredStory(Story):
-    def record(self, start, models, figures, sha=None, parent=None):
+    def record(self, start, models, figures, sha=None, parent=None, gap=2 * MINUTE):
         """A source's figures go with the first run that reads it."""
         unread = figures.keys() - {model.name for model in models}
         for n, model in enumerate(models):
@@ -96,8 +95,8 @@ class MeasuredStory(Story):
             unread -= first.keys()
             reads = [dataset_entry(table(name), read=first.get(name)) for name in model.inputs]
             wrote = dataset_entry(table(model.name), wrote=figures_facet(figures[model.name]))
-            when, code = start + timedelta(minutes=2 * n), facets.sql(model.sql)
-            self.run(model.name, when, reads, [wrote], job_facets=code, sha=sha, parent=parent)
+            when, code = start + n * gap, facets.sql(model.sql)
+            self.run(model.name, when, reads, [wrote], job_facets=code, sha=sha, parent=parent, took=gap / 2)
 
     def accept(self, name, when):
         self.events += decision_events(Decision("accept", name, [Identifier(*table(name))], when, when))

@@ -13,6 +13,7 @@ from runlink.answers.explain.question import columns_of
 from runlink.answers.neighbourhood import Neighbourhood, neighbourhood
 from runlink.answers.run_report import code_of
 from runlink.answers.trends import Trend, trends
+from runlink.answers.why.suspicion import Suspicion, suspicion
 from runlink.catalog.model import Sla
 from runlink.lineage.audience import Affected, described
 from runlink.lineage.history import History
@@ -31,7 +32,7 @@ class Entry(msgspec.Struct):
 
     version: Version
     status: str | None
-    """`good`, `bad` or `tainted`; None for an attempt."""
+    """`good`, `unusual`, `bad` or `tainted`; None for an attempt."""
     label: str | None
 
 
@@ -57,6 +58,7 @@ class Overview(msgspec.Struct):
     trends: list[Trend]
     commit_urls: dict[str, str]
     """By SHA."""
+    suspicion: Suspicion | None = None
 
 
 def overview(history: History, dataset: str, column: str | None = None, opened: Sequence[str] = ()) -> Overview:
@@ -92,6 +94,7 @@ def overview(history: History, dataset: str, column: str | None = None, opened: 
         reshapings=[Reshaping(at, str(change)) for at, change in changes if change][::-1],
         trends=trends(history, name, list(filter(None, map(viewer.version, reversed(plotted))))),
         commit_urls=_commit_urls(history, [*(entry.version for entry in entries), condition.status.version]),
+        suspicion=None if condition.status.cause else suspicion(history, tracer, name),
     )
 
 

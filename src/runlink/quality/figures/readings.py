@@ -69,6 +69,14 @@ class Readings:
         self._load_as_read((name, it.at) for name in self.inputs.get(dataset, ()) for it in found if kind == "figures")
         return found
 
+    def is_measured(self, dataset: Dataset) -> bool:
+        """By Runlink."""
+        return bool(self.load([dataset])) and self._kinds[dataset] == "figures"
+
+    def has_baseline(self, dataset: Dataset, seen: Seen) -> bool:
+        """Whether Runlink's figures had an earlier build or earlier days to be judged by."""
+        return self.is_measured(dataset) and (len(seen.measurement.days) > 7 or self.sample[dataset][0].at < seen.at)
+
     def is_first(self, dataset: Dataset, seen: Seen) -> bool:
         return self._firsts.get(dataset) == seen.at
 
