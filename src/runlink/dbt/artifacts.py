@@ -81,6 +81,7 @@ class Node(msgspec.Struct, gc=False):
     loaded_at_field: str | None = None
     source_meta: dict[str, Any] | None = None
     version: str | float | int | None = None
+    latest_version: str | float | int | None = None
     language: str | None = None
     raw_code: str | None = None
     raw_sql: str | None = None
@@ -175,6 +176,7 @@ class Manifest(msgspec.Struct):
     functions: dict[str, Node] | None = None
     groups: dict[str, Group] | None = None
     macros: msgspec.Raw = msgspec.Raw(b"{}")
+    disabled: msgspec.Raw = msgspec.Raw(b"{}")
 
     def all_nodes(self) -> dict[str, Node]:
         sections = (self.sources, self.nodes, self.functions, self.unit_tests)

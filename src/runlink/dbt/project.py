@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from runlink.core import names
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
-from runlink.dbt.artifacts import Manifest, Node, read_catalog, read_manifest
+from runlink.dbt.artifacts import DependsOn, Manifest, Node, read_catalog, read_manifest
 from runlink.warehouses.table import warehouse
 
 Columns = dict[str, str | None]
@@ -36,6 +37,16 @@ class Project:
         self.name = manifest.metadata.project_name or _guess_name(manifest)
         self._groups = {group.name: group for group in (manifest.groups or {}).values()}
         self._datasets: dict[str, Dataset] = {}
+        self._add_latest_version_views(by_default=False)
+
+    def apply_flags(self, project_dir: Path) -> None:
+        """The flags of dbt_project.yml are not in the manifest."""
+        if any(node.latest_version is not None for node in self.nodes.values()):
+            from runlink.dbt.profiles import read_project_file  # Only then is YAML worth importing.
+
+            with suppress(RunlinkError, AttributeError):
+                flag = read_project_file(project_dir).get("flags", {}).get("latest_version_pointer_enabled_by_default")
+                self._add_latest_version_views(by_default=flag is True)
 
     @property
     def dialect(self) -> str | None:
@@ -137,6 +148,36 @@ class Project:
             return f"{node.kind}:{node.name}"
         return ".".join(node.fqn or [node.name])
 
+    def _add_latest_version_views(self, *, by_default: bool) -> None:
+        """From 1.12, dbt can make a view over a model's latest version, and leaves it out of the manifest.
+
+        It is a node, not a second name: the next version takes it over, and is another table.
+        """
+        for node in [node for node in self.nodes.values() if node.latest_version is not None]:
+            setting = node.setting("latest_version_pointer")
+            setting = setting if isinstance(setting, dict) else {"enabled": bool(setting)}
+            wanted = by_default if setting.get("enabled") is None else setting["enabled"]
+            if not (wanted and node.relation_name and str(node.version) == str(node.latest_version)):
+                continue
+            view = Node(
+                f"model.{node.package_name}.{node.name}.latest",
+                node.name,
+                node.package_name,
+                fqn=node.fqn,
+                database=node.database,
+                schema=node.schema,
+                alias=(alias := str(setting.get("alias") or node.name).strip()),
+                relation_name=alias.join(node.relation_name.rsplit(node.alias or node.name, 1)),
+                compiled_code=f"select * from {node.relation_name}",
+                depends_on=DependsOn(nodes=[node.unique_id]),
+                config={"materialized": "view"},
+            )
+            if not any(
+                it.is_table and it.kind != "source" and self.parts(it) == self.parts(view) for it in self.nodes.values()
+            ):
+                self.nodes[view.unique_id] = view
+                vars(self).pop("tables", None)
+
     def _as_stored(self, part: str, node: Node) -> str:
         is_quoted = not node.relation_name or f'"{part}"' in node.relation_name
         return part if is_quoted else self.warehouse.fold_unquoted(part)
@@ -147,7 +188,9 @@ def load_project(folder: Path, namespace: str) -> Project:
     folder = target_folder(folder)
     catalog = folder / "catalog.json"
     manifest = read_manifest(folder / "manifest.json")
-    return Project(manifest, namespace, read_catalog(catalog).columns() if catalog.exists() else None)
+    project = Project(manifest, namespace, read_catalog(catalog).columns() if catalog.exists() else None)
+    project.apply_flags(folder.resolve().parent)
+    return project
 
 
 def target_folder(path: Path) -> Path:

@@ -16,6 +16,7 @@ from runlink.store.bulk import among, chunks, rows_for
 from runlink.store.event_bodies import load_events
 from runlink.store.keys import to_micros
 from runlink.store.parts import Parts
+from runlink.store.reads.staging import LONGEST_LIFE
 from runlink.store.run_state import unpack
 from runlink.store.tables import runs, scratch
 
@@ -38,7 +39,17 @@ _LAST_SUCCESSES = """
         FROM runlink_runs WHERE outcome = 'succeeded' AND started_at < :before
     ) ranked
     WHERE place = 1"""
-_ANCHORS = sa.text(f"{_LAST_WRITES} UNION {_LAST_SUCCESSES}")
+# What tells a staging table from a lasting one, for each drop that stood at the cut or came later.
+_BEFORE_DROPS = f"""
+    SELECT w.run_id FROM runlink_writes d CROSS JOIN runlink_writes w
+    WHERE d.state = 'dropped' AND d.at >= coalesce((
+        SELECT max(at) FROM runlink_writes WHERE dataset_id = d.dataset_id AND state = 'dropped' AND at < :before
+    ), 0) AND d.at - {LONGEST_LIFE} < :before AND w.dataset_id = d.dataset_id AND (w.written = 1 OR w.state = 'dropped')
+    AND w.at <= d.at AND w.at >= coalesce((
+        SELECT max(at) FROM runlink_writes WHERE dataset_id = d.dataset_id
+        AND written = 1 AND at < d.at - {LONGEST_LIFE}
+    ), 0)"""
+_ANCHORS = sa.text(f"{_LAST_WRITES} UNION {_LAST_SUCCESSES} UNION {_BEFORE_DROPS}")
 # The shifts undo `keys.stamp_of`.
 _LAST_SEEN = sa.text("SELECT id, last_at FROM runlink_seen WHERE last_at < :before")
 _NEWEST_FACETS = sa.text("SELECT owner_id, stamp FROM runlink_latest WHERE stamp >> 2 < :before")
