@@ -37,6 +37,7 @@ OPTIONS = {
     "token": Option("The token that may write to a Runlink server. Reading needs `read_token`.", sensitive=True),
     "read_token": Option("The token that may read from a Runlink server.", sensitive=True),
     "alert_url": Option("Where alerts go when the catalog names no channel, as an Apprise URL.", sensitive=True),
+    "pages_url": Option("Where people open Runlink's pages, for links in alerts. Default: under `[api] base_url`."),
     "outbox_limit_mb": Option("Megabytes of events that may wait for one destination. Default: 1024.", type="integer"),
     "keep_days": Option("Days of history to keep. Default: nothing is deleted.", "90", type="integer"),
     "extraction_timeout": Option("Seconds that an operator may take to name its datasets. Default: 10.", type="float"),

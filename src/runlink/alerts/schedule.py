@@ -15,7 +15,7 @@ from runlink.core.settings import Settings, setting
 
 log = logging.getLogger(__name__)
 
-_PAUSE_SECONDS = 15
+PAUSE_SECONDS = 15.0
 _REST = 4
 """A pass that is slow is followed by a pause this many times as long, so that alerts cannot keep a core busy."""
 _SECRET_SECONDS = 300
@@ -38,7 +38,7 @@ class Passes:
         for text in sorted(errors - self._errors):
             log.warning("An alert was not delivered. %s", text)
         self._errors = errors
-        return max(_PAUSE_SECONDS, _REST * (time.thread_time() - began))
+        return max(PAUSE_SECONDS, _REST * (time.thread_time() - began))
 
     def _is_wanted(self) -> bool:
         if self._settings.store == "none" or self._settings.store_is_remote:

@@ -10,6 +10,8 @@ from runlink.answers import incidents
 from runlink.answers.incidents import Case, Reached, diagnose
 from runlink.core.times import as_asked, now
 from runlink.lineage.history import History
+from runlink.lineage.parts import time_of_part
+from runlink.quality.deadlines.present import silent_since
 from runlink.quality.incidents.model import Kind, State
 from runlink.quality.status import Status, awaited_checks, statuses
 
@@ -42,6 +44,8 @@ class Health(msgspec.Struct):
     dataset: Status | None = None
     awaited_checks: list[str] = []
     """Those that saw the dataset's last version but one, and have not yet judged the last."""
+    silent_since: datetime | None = None
+    """When the last run of any job started, if another is overdue."""
 
 
 def health(history: History, dataset: str | None = None, at: datetime | None = None, limit: int | None = 100) -> Health:
@@ -49,12 +53,22 @@ def health(history: History, dataset: str | None = None, at: datetime | None = N
     when = as_asked(at) if at else now()
     if dataset is not None:
         name = history.resolve(dataset)
-        return Health(when, [], 0, statuses(history, [name], at)[name], awaited_checks(history, name, when))
+        at = time_of_part(history, dataset, name, at)
+        status, awaited = (
+            statuses(history, [name], at)[name],
+            awaited_checks(history, name, as_asked(at) if at else when),
+        )
+        return Health(when, [], 0, status, awaited)
     return worded(history, diagnose(history, when), when, limit)
 
 
 def worded(history: History, cases: list[Case], at: datetime, limit: int | None) -> Health:
-    return Health(at, list(map(_problem, incidents.worded(history, cases[:limit], limit))), len(cases))
+    return Health(
+        at,
+        list(map(_problem, incidents.worded(history, cases[:limit], limit))),
+        len(cases),
+        silent_since=silent_since(history, at),
+    )
 
 
 def _problem(it: incidents.Incident) -> Problem:

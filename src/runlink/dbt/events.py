@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runlink.core import facets
 from runlink.core.checks import Check, check_facets, run_check_facet
 from runlink.core.columns import lineage_facets
@@ -14,6 +16,7 @@ from runlink.core.facets import Json
 from runlink.core.redaction import redact, without_credentials
 from runlink.core.times import as_utc
 from runlink.dbt.artifacts import Node, Result
+from runlink.dbt.build_flags import CUT_SHORT, Flags, is_cut_short, is_refreshed, rebuild_method
 from runlink.dbt.checks import as_check
 from runlink.dbt.column_lineage import ModelLineage
 from runlink.dbt.commits.facet import CodeHistory
@@ -46,11 +49,13 @@ class Events:
         current_columns: Mapping[str, Columns],
         secrets: Secrets,
         project_dir: Path | None = None,
+        flags: Flags | None = None,
     ) -> None:
         """`current_columns` are those fit to publish as a schema: a remembered one may be out of date."""
         self._project = project
         self._origin = origin
         self._command = command
+        self._flags = flags or {}
         self._columns = current_columns
         self.semantic_layer = SemanticLayer(project)
         self._secrets = secrets
@@ -66,6 +71,8 @@ class Events:
 
     def closed(self, node: Node, result: Result, traced: ModelLineage | None, at: datetime) -> Json:
         end = ending(result)
+        if end.wrote and node.kind != "seed" and is_cut_short(self._flags):
+            end, result = end._replace(wrote=False, reason=CUT_SHORT), replace(result, message=None)
         run = self._run(node, node.unique_id, node.kind, result.status)
         run.job_facets |= self._definition(node) | (self._code.facet(node) if self._code else {})
         run.run_facets |= self._query_id(result) | _tracing_error(traced)
@@ -75,7 +82,7 @@ class Events:
             about = (
                 self._about(node, traced) if end.outcome == "succeeded" else dataset_facets(self._project, node, None)
             )
-            statistics = self._statistics(node, result) if end.wrote else None
+            statistics = self._statistics(node, result) | self._write_mode(node) if end.wrote else None
             run.outputs = [dataset_entry(self._project.dataset(node), about, wrote=statistics)]
         reason = None if end.wrote else message_of(result) or end.reason
         return run.closed(at, end.outcome, reason, wrote=end.wrote, partial=end.partial)
@@ -92,6 +99,10 @@ class Events:
         if not found:
             return []
         checks = [as_check(self._project.nodes[result.unique_id], result) for result in found]
+        if is_cut_short(self._flags):
+            checks = [
+                replace(it, outcome="skipped", actual=None, message=CUT_SHORT) if _saw_rows(it) else it for it in checks
+            ]
         suffix = (
             ".freshness" if found[0].kind == "source" else "" if found[0].unique_id == subject.unique_id else ".tests"
         )
@@ -131,6 +142,7 @@ class Events:
             uniqueId=node.unique_id,
             selector=self._project.selector(node),
             status=status,
+            rebuild=rebuild_method(node),
         )
         context = parent.child(RunRef(parent.run.namespace, job, run_id))
         return Run(context, self._shared_facets | about, self._job_facets(node, kind))
@@ -173,6 +185,10 @@ class Events:
             return {}
         return facets.standard("OutputStatisticsOutputDatasetFacet", rowCount=int(rows))
 
+    def _write_mode(self, node: Node) -> Json:
+        keeps_rows = rebuild_method(node) and not is_refreshed(node, self._flags)
+        return facets.custom("runlink_write", keepsRows=True) if keeps_rows else {}
+
     def _query_id(self, result: Result) -> Json:
         response = result.adapter_response or {}
         query = response.get("query_id") or response.get("job_id")
@@ -199,6 +215,10 @@ def _checking_span(
     if write:
         start = max(start, write[1] + _MOMENT)
     return start, max(start, *(last for _, last in spans))
+
+
+def _saw_rows(check: Check) -> bool:
+    return check.assertion != "unit_test" and check.outcome in ("passed", "warned", "failed")
 
 
 def _verdict(checks: Sequence[Check]) -> tuple[Outcome, str | None]:

@@ -11,11 +11,13 @@ from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.lineage.history import History
+from runlink.quality.deadlines.present import silent_since
 from runlink.quality.deadlines.standings import Standing, standings
 from runlink.quality.health_states import HealthState
 from runlink.quality.status import Status, describe
 from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.states import Tracer
+from runlink.store.reads.windows import NEVER
 
 
 class Condition(msgspec.Struct):
@@ -31,14 +33,17 @@ def conditions(history: History, tracer: Tracer, known: Mapping[Dataset, Profile
     due, at = {name: profile for name, profile in known.items() if profile.sla}, now()
     judged = standings(history, due, at, damage=Damage(history, at, at, due)) if due else []
     missed = {standing.dataset: standing for standing in judged if standing.status == "missed"}
-    return {name: _condition(status, missed.get(name)) for (name, _), status in statuses.items()}
+    is_silent = tracer.at == NEVER and silent_since(history, at) is not None
+    return {name: _condition(status, missed.get(name), is_silent) for (name, _), status in statuses.items()}
 
 
-def _condition(status: Status, missed: Standing | None) -> Condition:
+def _condition(status: Status, missed: Standing | None, is_silent: bool) -> Condition:
     word = status.status
     is_wrong = word in ("bad", "tainted")
     if not is_wrong and status.attempt and status.attempt.state == "failed":
         word = "failed"
     elif not is_wrong and missed:
         word = "late" if missed.rule == "ready_by" else "stale"
+    elif word == "good" and status.written_at and is_silent:
+        word = "stale"
     return Condition(word, status, missed.deadline if missed else None)

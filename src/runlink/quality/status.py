@@ -15,6 +15,7 @@ from runlink.lineage.history import History
 from runlink.quality.figures.model import Anomaly
 from runlink.quality.health_states import HealthState
 from runlink.quality.rechecks import not_rechecked
+from runlink.quality.taint.episodes import find_episodes
 from runlink.quality.taint.faults import Fault, identity, lapse_before
 from runlink.quality.taint.states import Moment, State, Tracer
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
@@ -139,14 +140,26 @@ def describe(history: History, tracer: Tracer, moments: Collection[Moment]) -> d
     )
     checkers = history.runs.get(run_id for found in results.values() for run_id in found.values())
     unproven = not_rechecked(history, {it.version: results[it] for it in states.values() if it.version})
-    measured = _measured(tracer, states)
+    measured, began = _measured(tracer, states), _began(history, tracer, states.values())
     found = {}
     for it, state in states.items():
         checks = [shown_check(check, run_id in checkers) for check, run_id in results[state].items()]
         owed = unproven.get(state.version, []) if state.version else []
         found[it] = _status(state, checks, owed, attempts[after[it]], viewer)
         found[it].measured_at = measured.get(it)
+        if (cause := found[it].cause) and state.cause in began:
+            cause.since = began[state.cause]
     return found
+
+
+def _began(history: History, tracer: Tracer, states: Iterable[State]) -> dict[Fault, datetime]:
+    """The first wrong version of each state's cause, and not the newest."""
+    faults = {fault for state in states if (fault := state.cause) and not fault.unusual}
+    horizons = {it.dataset: it.since for it in sorted(faults, key=lambda it: it.since, reverse=True)}
+    episodes = find_episodes(history, tracer.mirrors, horizons, tracer.at) if faults else []
+    return {
+        f: it.since for it in episodes for f in faults if it.dataset == f.dataset and it.since <= f.since < it.until
+    }
 
 
 def _measured(tracer: Tracer, states: Mapping[Moment, State]) -> dict[Moment, datetime]:

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.times import now
+from runlink.store import feed
 from runlink.store.bulk import delete, insert, replace_rest
 from runlink.store.database import Store
 from runlink.store.keys import to_micros
@@ -48,7 +49,11 @@ class AlertLog:
         return True
 
     def read(self) -> dict[str, str]:
-        statement = sa.select(alerts.c.key, alerts.c.body).where(alerts.c.key != _LEASE_KEY).order_by(alerts.c.key)
+        statement = (
+            sa.select(alerts.c.key, alerts.c.body)
+            .where(alerts.c.key.not_in([_LEASE_KEY, feed.KEY]))
+            .order_by(alerts.c.key)
+        )
         with self._store.reading() as connection:
             return {row[0]: row[1] for row in connection.execute(statement)}
 

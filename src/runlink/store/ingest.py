@@ -19,6 +19,7 @@ from runlink.store.dataset_cache import outdate_cache
 from runlink.store.decode import BadEvent, decode
 from runlink.store.event_bodies import EventRows
 from runlink.store.facet_models import search_words
+from runlink.store.feed import note_feed
 from runlink.store.keys import codecs
 from runlink.store.parts import Parts
 from runlink.store.run_rows import RunRows
@@ -45,8 +46,11 @@ class Report:
     """The position, from 0, and the reason of each event that was refused."""
 
 
-def ingest(store: Store, events: Iterable[bytes]) -> Report:
-    """Store JSON events. A bad one is reported and the rest are kept; storing one twice changes nothing."""
+def ingest(store: Store, events: Iterable[bytes], *, live: bool | None = None) -> Report:
+    """Store JSON events. A bad one is reported and the rest are kept; storing one twice changes nothing.
+
+    `live` says whether they come from a running pipeline or from a file. None is neither.
+    """
     report, parts = Report(), Parts()
     for numbered in in_batches(enumerate(events)):
         batch, accepted = Batch(parts), 0
@@ -56,7 +60,7 @@ def ingest(store: Store, events: Iterable[bytes]) -> Report:
                 accepted += 1
             except BadEvent as error:
                 report.rejected.append((position, str(error)))
-        stored, parts = _commit(store, batch) if accepted else (0, parts)
+        stored, parts = _commit(store, batch, live) if accepted else (0, parts)
         report.stored += stored
         report.duplicates += accepted - stored
     return report
@@ -75,7 +79,7 @@ def in_batches(events: Iterable[tuple[_T, bytes]]) -> Iterator[list[tuple[_T, by
         yield batch
 
 
-def _commit(store: Store, batch: Batch) -> tuple[int, Parts]:
+def _commit(store: Store, batch: Batch, live: bool | None) -> tuple[int, Parts]:
     """How many events were new, and the store's rules for parts, which hold only as long as its lock."""
     rows = EventRows(batch.facet)
     for (at, key), (run_id, event) in batch.events.items():
@@ -87,6 +91,8 @@ def _commit(store: Store, batch: Batch) -> tuple[int, Parts]:
             batch = fold_stored((event.body for _, event in batch.events.values()), parts)
         if stored := rows.write(connection):
             derive(connection, batch)
+        if stored and live is not None:
+            note_feed(connection, live=live)
     return stored, parts
 
 

@@ -32,7 +32,7 @@ class LineageAlertOperator(BaseOperator):
         from runlink.alerts.channels import Channels
 
         settings = load_settings()
-        notices = alerts(settings, Channels(settings.home, _apprise_urls, self.conn_id))
+        notices = alerts(settings, Channels(settings.home, _apprise_urls, self.conn_id, in_airflow=True))
         for notice in notices:
             self.log.info("%s to %s: %s\n%s", notice.status, notice.to, notice.title, notice.body)
         if errors := sorted({f"{notice.to}: {notice.error}" for notice in notices if notice.error}):

@@ -1,4 +1,4 @@
-"""The process that a scheduler keeps beside it. It delivers the outbox, collects workers' events and reconciles.
+"""The process that a scheduler keeps beside it. It delivers the outbox, collects events, reconciles and alerts.
 
 A process, not a thread: it must not slow the scheduler's loop, nor be copied into each task that the scheduler forks.
 """
@@ -19,6 +19,7 @@ from setproctitle import setproctitle
 from runlink.airflow._compat import internals
 from runlink.airflow.scheduler.transport import transport_source
 from runlink.airflow.state.errors import Boundary
+from runlink.core.errors import RunlinkError
 from runlink.core.redaction import add_masker
 from runlink.core.settings import AIRFLOWS_STORE, Settings, load_settings
 from runlink.delivery.sender import Metrics, Sender
@@ -94,6 +95,7 @@ def _serve(scheduler: int) -> None:
         metrics = AirflowMetrics()
     sender = Sender(settings, transport=transport_source(settings), metrics=metrics)
     sender.start()
+    threading.Thread(target=_alert, args=[settings, stopping], name="runlink-alerts", daemon=True).start()
 
     def is_wanted() -> bool:
         return os.getppid() == scheduler and not stopping.is_set()
@@ -103,6 +105,28 @@ def _serve(scheduler: int) -> None:
     while is_wanted():
         time.sleep(_STEP_SECONDS)
     sender.stop(_STOP_SECONDS - _STEP_SECONDS)
+
+
+def _alert(settings: Settings, stopping: threading.Event) -> None:
+    # The scheduler imports this module, and should not pay for the store and the questions.
+    from runlink.alerts.schedule import PAUSE_SECONDS, Passes
+
+    passes, boundary = Passes(settings, _password_of), Boundary("Runlink cannot send alerts for now.")
+    pause = PAUSE_SECONDS
+    while not stopping.wait(pause):
+        with boundary():
+            pause = passes.step()
+
+
+def _password_of(conn_id: str) -> str:
+    from airflow.exceptions import AirflowNotFoundException  # type: ignore[attr-defined]
+
+    from runlink.airflow._compat.models import Connection
+
+    try:
+        return str(Connection.get_connection_from_secrets(conn_id).password or "")
+    except AirflowNotFoundException:
+        raise RunlinkError(f"Airflow has no connection {conn_id!r}.") from None
 
 
 def _collect(settings: Settings, is_wanted: Callable[[], bool]) -> None:

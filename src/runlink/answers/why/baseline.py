@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
-from runlink.answers.why.cadence import is_overdue
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
+from runlink.quality.deadlines.cadence import is_overdue
 from runlink.quality.taint.faults import lapse_before
 from runlink.quality.taint.states import State, Tracer
 from runlink.store.reads.versions import Write

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from runlink.answers.why.cadence import is_overdue, usual_gap
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
+from runlink.quality.deadlines.cadence import is_overdue, usual_gap
 from runlink.quality.taint.progress import Progress
 from runlink.quality.taint.states import State, Tracer
 from runlink.store.reads.versions import Write

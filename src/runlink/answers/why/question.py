@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from runlink.answers.why.baseline import Baseline, find_baseline, given_baseline
-from runlink.answers.why.cadence import is_overdue
 from runlink.answers.why.check_changes import check_change_findings
 from runlink.answers.why.code_changes import code_findings
 from runlink.answers.why.comparison import Comparison, Pair
@@ -26,14 +25,14 @@ from runlink.core.wording import exact, listing, moment, short
 from runlink.lineage.audience import MAX_AFFECTED, blast_radius, contacts
 from runlink.lineage.history import History
 from runlink.lineage.traversal import Walk
+from runlink.quality.deadlines.cadence import is_overdue
+from runlink.quality.deadlines.present import PATIENCE, present
 from runlink.quality.status import Status, Viewer, checks_of, describe
 from runlink.quality.taint.states import State, Tracer
 from runlink.store.reads.facets import schema_fields
 from runlink.store.reads.windows import Window
 
 MAX_SUSPECTS = 50
-# Nothing read the dataset at the time of asking, so a run that is only a little later than usual is not yet missing.
-_PATIENCE = timedelta(minutes=30)
 
 
 def why(
@@ -47,16 +46,15 @@ def why(
     name = history.resolve(dataset)
     at, good_at = at and as_asked(at), good_at and as_asked(good_at)
     extent = history.versions.extent()
-    # With no time given, lateness is measured to the newest event, or a history loaded from a file would all be late.
-    when = at or (extent[1] if extent else now())
+    when = at or present(history)
     if good_at and good_at >= (at or max(when, now())):
         raise RunlinkError("The time at which it was good must be earlier than the time at which it is wrong.")
     tracer = Tracer(history, at)
     bad = tracer.state(name)
-    baseline = given_baseline(tracer, bad, good_at) if good_at else find_baseline(history, tracer, bad, when, _PATIENCE)
+    baseline = given_baseline(tracer, bad, good_at) if good_at else find_baseline(history, tracer, bad, when, PATIENCE)
     if good_at and bad.version and not baseline.anchor:
         raise RunlinkError(f"{name.name} had no version yet at {moment(good_at)}. Give a later time.")
-    comparison = Comparison(history, tracer, Pair(bad, baseline.good, when, baseline.at, patience=_PATIENCE))
+    comparison = Comparison(history, tracer, Pair(bad, baseline.good, when, baseline.at, patience=PATIENCE))
     narrowed = _narrow(history, tracer, comparison, column)
     pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
     figures = Figures(history, tracer.judge, pairs)
@@ -79,7 +77,7 @@ def why(
         gaps.append(f"You may not read {hidden} of the runs upstream, so their code and errors were not compared.")
     if cut:
         gaps.append(f"Only the nearest {MAX_AFFECTED:,} affected datasets, and their owners, are counted.")
-    due_in_silence = is_overdue(comparison.top.times, now(), _PATIENCE) and not comparison.top.overdue
+    due_in_silence = is_overdue(comparison.top.times, now(), PATIENCE) and not comparison.top.overdue
     if not at and extent and (due_in_silence or now() - extent[1] > timedelta(days=2)):
         gaps.append(f"Nothing at all has been recorded since {moment(extent[1])}.")
     suspects = [_suspect(it, comparison, viewer) for it in ranked[:MAX_SUSPECTS]]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from runlink.answers.why.cadence import is_overdue, usual_gap
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.model import Finding, Kind
 from runlink.core.checks import Check
 from runlink.core.facets import Json
 from runlink.core.wording import checks_text, moment, span
 from runlink.lineage.history import History
+from runlink.quality.deadlines.cadence import is_overdue, usual_gap
 from runlink.quality.status import checks_of, shown_check
 from runlink.quality.taint.faults import identity
 from runlink.store.reads.facets import text

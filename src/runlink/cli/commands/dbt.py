@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from runlink.cli.output import PATH
-from runlink.core.settings import load_settings
+from runlink.core.settings import Settings, load_settings
 
 dbt = click.Group(help="Record dbt outside Airflow.")
 
@@ -65,6 +65,17 @@ def ingest(folder: Path, namespace: str | None, only_print: bool) -> None:
         from runlink.delivery.at_once import deliver_now
 
         print(f"Recorded {deliver_now(events, settings):,} events.")
+        _note_loaded(settings)
+
+
+def _note_loaded(settings: Settings) -> None:
+    """They came through the outbox, as a running pipeline's do."""
+    from runlink.store.database import Store, store_exists
+    from runlink.store.feed import note_feed
+
+    if settings.store != "none" and not settings.store_is_remote and store_exists(settings.store):
+        with Store(settings.store) as store, store.writing() as connection:
+            note_feed(connection, live=False)
 
 
 def _echo(level: str, text: str) -> None:

@@ -123,7 +123,7 @@ def _store_function(settings: Settings) -> Iterator[Callable[[list[bytes]], Any]
         yield partial(store_events, settings)
     else:
         with Store(settings.store) as store:
-            yield partial(ingesting.ingest, store)
+            yield partial(ingesting.ingest, store, live=False)
             renew_cache(store)
 
 

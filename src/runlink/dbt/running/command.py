@@ -14,6 +14,7 @@ import yaml
 from runlink.core.errors import RunlinkError
 from runlink.dbt import profiles
 from runlink.dbt.artifacts import read_results
+from runlink.dbt.build_flags import Flags
 from runlink.dbt.outcomes import EXECUTING_COMMANDS
 from runlink.dbt.profiles import Target
 
@@ -76,6 +77,8 @@ class Site(NamedTuple):
     """The profile's target. It holds secrets."""
     arguments: list[str]
     """Point another dbt command at the same project and warehouse."""
+    flags: Flags
+    """Those that decide which rows a build writes."""
 
 
 def locate(command: Command) -> Site:
@@ -106,7 +109,18 @@ def locate(command: Command) -> Site:
         str(profile),
         profiles.read_target(profiles_dir, str(profile), target, templates) if profile else {},
         [f"--{name}={value}" for name, value in same.items() if value],
+        earlier | {name: value for name, value in _row_flags(command).items() if value},
     )
+
+
+def _row_flags(command: Command) -> Flags:
+    def is_on(name: str, *spellings: str) -> bool:
+        variable = name.upper().replace("-", "_")
+        set_to = command.env.get(f"DBT_ENGINE_{variable}") or command.env.get(f"DBT_{variable}") or ""
+        is_given = command.has(f"--{name}", *spellings) or set_to.lower() in ("1", "true", "t", "yes", "y", "on")
+        return is_given and not command.has(f"--no-{name}")
+
+    return {"empty": is_on("empty"), "full_refresh": is_on("full-refresh", "-f"), "sample": command.option("sample")}
 
 
 def _retried(folder: Path) -> dict[str, Any]:

@@ -47,7 +47,9 @@ class Recorder:
         self._memory = memory
         self._deferred = deferred
         self._current = project.columns | self._seed_columns()
-        self.events = Events(project, origin, command, settings.environment, self._current, secrets, site.project_dir)
+        self.events = Events(
+            project, origin, command, settings.environment, self._current, secrets, site.project_dir, site.flags
+        )
         self._unchecked = tests_by_subject(project, command)
         self._opened: set[str] = set()
         self._closed: set[str] = set()

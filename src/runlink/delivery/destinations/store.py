@@ -19,12 +19,12 @@ class DatabaseDestination(Destination):
         self._store = self._open.enter_context(Store(url))
         self._entries_due = 0
 
-    def send(self, events: Iterable[bytes]) -> Receipt:
+    def send(self, events: Iterable[bytes], *, live: bool | None = True) -> Receipt:
         from runlink.store.errors import StoreUnwritable
         from runlink.store.ingest import ingest
 
         try:
-            report = ingest(self._store, events)
+            report = ingest(self._store, events, live=live)
         except StoreUnwritable as error:
             raise Unavailable(str(error)) from None
         self._entries_due = max(self._entries_due, _ENTRIES_IN_A_STEP) + report.stored
@@ -64,7 +64,7 @@ def store_events(settings: Settings, events: Iterable[bytes]) -> Receipt:
     """Put any number of events straight in the store, or raise RunlinkError."""
     with closing(connect_store(settings)) as store:
         if isinstance(store, DatabaseDestination):
-            return store.send(events)
+            return store.send(events, live=None)
         count = duplicates = 0
         rejected: list[tuple[int, str]] = []
         stream = iter(events)

@@ -105,7 +105,7 @@ def prune(backend: CurrentBackend, before: datetime, dry_run: bool = False) -> R
 async def _store_body(request: Request, backend: Backend, split: Callable[[bytes], list[bytes]]) -> Report:
     body = await receive_body(request)
     async with backend.writers:
-        report = await run_in_threadpool(lambda: ingest(backend.store(), split(unpack_body(request, body))))
+        report = await run_in_threadpool(lambda: ingest(backend.store(), split(unpack_body(request, body)), live=True))
     backend.note_change()
     return report
 

@@ -20,7 +20,7 @@ def is_overdue(times: Sequence[datetime], at: datetime, patience: timedelta = ti
     if not gaps:
         return False
     age = at - times[-1] - patience
-    # One outage in a long history is no part of the rhythm. A pause at every weekend is.
+    # One outage in a long history is no part of the cadence. A pause at every weekend is.
     if age > gaps[-2 if len(gaps) >= 12 else -1]:
         return True
     usual = gaps[len(gaps) // 2]
