@@ -13,6 +13,7 @@ BENCHMARKS = (
     "measure",
     "gx",
     "ingest",
+    "disk",
     "impact",
     "check",
     "why",

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import httpx
 import psycopg
+import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from psycopg.types.json import Jsonb
 
+from runlink.store.database import Store
 from tests.docs.manual import example, served, shell
 from tests.support.backend import Backend
 from tests.support.cli import exported, runlink, runlink_json
@@ -50,6 +52,19 @@ def test_prune_keeps_the_last_night(sqlite_store):
     Shop().save(sqlite_store)
     example("store", "Pruning").run()
     assert [run["started_at"][:10] for run in runlink_json("runs", "stg")] == ["2026-03-04"]
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_store_is_recovered_from_its_backup_and_the_outbox(home, monkeypatch, kept):
+    with Store(f"sqlite:///{home}/lineage.db") as store:
+        Shop().save(store)
+    before = exported()
+    monkeypatch.chdir(home)
+    shell("runlink export | gzip > lineage.jsonl.gz")
+    os.truncate("lineage.db", int(Path("lineage.db").stat().st_size * kept))
+    shell(TRACK)
+    example("store", "Recovery").run()
+    assert (exported()[:-2], jobs()[-2:]) == (before, ["job", "job"])
 
 
 def test_a_store_moves_to_postgres_and_to_a_backup(sqlite_store, postgres):

@@ -1,7 +1,10 @@
 import csv
+import gzip
 import json
+import resource
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 from runlink.core.errors import RunlinkError
 from runlink.measure.queries import Queries
 from runlink.querylog.flows import QueryLog
+from tests.support.cli import runlink
 from tests.support.spec import assert_valid
 
 EXPORTS = Path(__file__).parent / "exports"
@@ -43,6 +47,29 @@ def test_snowflake_history_gives_edges_and_readers_without_literals():
     assert reader["job"]["facets"]["ownership"]["owners"] == [{"name": "BI"}]
     assert reader["job"]["facets"]["sql"]["query"] == "select * from shop.analytics.revenue where day in (?)"
     assert "canary" not in json.dumps(events)
+
+
+@pytest.mark.parametrize(("namespace", "name"), [(SNOWFLAKE, "snowflake.csv"), ("bigquery", "bigquery.jsonl")])
+def test_gzipped_export_gives_the_same_events_and_a_cut_one_is_refused(tmp_path, namespace, name):
+    packed = tmp_path / f"{name}.gz"
+    packed.write_bytes(gzip.compress((EXPORTS / name).read_bytes()))
+    assert flows(from_file(namespace, packed)) == flows(from_file(namespace, EXPORTS / name)) != []
+    packed.write_bytes(packed.read_bytes()[:-20])
+    with pytest.raises(RunlinkError, match="cut short"):
+        from_file(namespace, packed)
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "code", "said"), [(4, 0, "into 1 jobs. Refused the text of 1"), (600, 2, "line 3 is longer than")]
+)
+def test_huge_query_is_refused_under_a_cap_on_memory(tmp_path, megabytes, code, said):
+    start, filling = b'query\ninsert into a.b select * from a.c\n"select 1', b",1" * 2**19
+    (tmp_path / "log.csv.gz").write_bytes(gzip.compress(start) + gzip.compress(filling) * megabytes)
+    with (tmp_path / "log.csv.gz").open("ab") as file:
+        file.write(gzip.compress(b'"\n'))
+    cap = partial(resource.setrlimit, resource.RLIMIT_DATA, (400 * 2**20,) * 2)
+    options = ["--namespace", POSTGRES, "--database", "d", "--print"]
+    assert said in runlink("querylog", tmp_path / "log.csv.gz", *options, code=code, preexec_fn=cap).stderr
 
 
 def test_snowflake_access_history_gives_the_same_job_as_the_query_text(tmp_path):
@@ -181,7 +208,7 @@ def test_what_cannot_be_used_is_counted():
     log = QueryLog(POSTGRES)
     for sql, calls in [("<insufficient privilege>", 1), ("select 'open", 1), ("select * from t", 1), ("table t", 0)]:
         log.add({"query": sql, "calls": calls}, NOON)
-    assert vars(log.tally) == {"rows": 4, "failed": 1, "unreadable": 2, "unplaced": 1}
+    assert vars(log.tally) == {"rows": 4, "failed": 1, "unreadable": 2, "too_long": 0, "unplaced": 1}
 
 
 @pytest.mark.parametrize(

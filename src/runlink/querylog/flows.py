@@ -1,4 +1,4 @@
-"""Folds a log's queries into few jobs: one for each set of tables read and written."""
+"""Merges a log's queries into few jobs: one for each set of tables read and written."""
 
 import hashlib
 import re
@@ -15,7 +15,7 @@ from runlink.core.figures import QUERY_COMMENT
 from runlink.core.names import Dataset
 from runlink.querylog.entries import Entry, Record, TableName, source_of
 from runlink.querylog.exports import read_export
-from runlink.querylog.statements import Statement, Statements
+from runlink.querylog.statements import MAX_QUERY_LENGTH, Statement, Statements
 from runlink.warehouses.parts import Scratch, whole_of
 
 MAX_USERS = 20
@@ -35,6 +35,7 @@ class Tally:
     rows: int = 0
     failed: int = 0
     unreadable: int = 0
+    too_long: int = 0
     unplaced: int = 0
     """Queries with a table whose database or schema is not known."""
 
@@ -43,6 +44,7 @@ class Tally:
             (True, f"Read {self.rows:,} queries into {jobs:,} jobs."),
             (self.failed, f"Left out {self.failed:,} that did not succeed."),
             (self.unreadable, f"{self.unreadable:,} could not be parsed, or were hidden from the user who read them."),
+            (self.too_long, f"Refused the text of {self.too_long:,} with over {MAX_QUERY_LENGTH:,} characters."),
             (self.unplaced, f"{self.unplaced:,} name a table in part. Give the default database and schema."),
         ]
         return " ".join(line for shown, line in lines if shown)
@@ -90,6 +92,9 @@ class QueryLog:
         if entry is None:
             self.tally.failed += 1
             return
+        if entry.sql and len(entry.sql) > MAX_QUERY_LENGTH:
+            self.tally.too_long += 1
+            entry = entry._replace(sql=None)
         if entry.sql and (_DBT_CHECK.search(entry.sql) or QUERY_COMMENT in entry.sql):
             return
         statement = self._statements.read(entry.sql, entry.shape_id) if entry.sql else _NO_STATEMENT
