@@ -88,8 +88,8 @@ def _search(history: History, answer: Search, words: list[str], limit: int) -> S
     important = critical(history) if len(named) == MOST else ()  # Or they might be among those left out.
     named += (name for name in (*history.catalog.assets, *important) if _holds(name.name, words))
     holders = {} if table and named else holders_of(connection, words, MOST)
-    held = {facet: history.names.of_keys(keys).values() for facet, keys in holders.items()}
-    tables = datasets_named(connection, table.split() or words, SHOWN) if table else held.get("schema", ())
+    held = {facet: list(history.names.of_keys(keys).values()) for facet, keys in holders.items()}
+    tables = datasets_named(connection, table.split() or words, SHOWN) if table else held.get("schema", [])
     columns = list(_columns(history, tables, column.split() or words))
     owned = [*held.get("ownership", ()), *held.get("tags", ()), *_in_catalog(history, words, owners=True)]
     about = [*held.get("documentation", ()), *_in_catalog(history, words, owners=False)]
@@ -107,7 +107,7 @@ def _search(history: History, answer: Search, words: list[str], limit: int) -> S
     jobs = list(dict.fromkeys([*jobs_named(connection, words, limit + 1), *jobs_of_keys(connection, others)]))
     lists = ranked(named), ranked(set(about).difference(named)), ranked(owned)
     answer.datasets, answer.described, answer.owned = (found[:limit] for found in lists)
-    answer.columns = [ColumnHit(*rest, known[shown[holder]]) for holder, *rest in columns[:limit]]  # type: ignore[arg-type]
+    answer.columns = [ColumnHit(name, kind, said, known[shown[it]]) for it, name, kind, said in columns[:limit]]
     definitions = profiles(history, [it.key for it in answer.described])
     answer.descriptions = {str(name): it.definition for name, it in definitions.items() if it.definition}
     answer.jobs = _with_last_runs(history, jobs[:limit])

@@ -48,7 +48,13 @@ class SemanticLayer:
         query = _Query(self._project.parents(node) if write else ())
         try:
             sql = write(node, query) if write else None
-        except (AttributeError, LookupError, TypeError, ValueError):  # Each version of dbt has other shapes.
+        except (
+            AttributeError,
+            LookupError,
+            StopIteration,
+            TypeError,
+            ValueError,
+        ):  # Each version of dbt has other shapes.
             return None
         return Definition(sql, query.tables) if sql else None
 
@@ -87,7 +93,8 @@ class SemanticLayer:
         cumulated = (params.get("cumulative_type_params") or {}).get("metric")
         if not (metrics := [cumulated] if node.type == "cumulative" and cumulated else inputs.get(node.type or "")):
             return None
-        sources, values = {}, {}
+        sources: dict[str, None] = {}
+        values: dict[str, str] = {}
         for place, used in enumerate(metrics):
             offset = _period(used.get("offset_window")) or used.get("offset_to_grain")
             alias = self._quoted(used["name"] + (f"_{offset}_earlier".replace(" ", "_") if offset else ""))
@@ -152,7 +159,7 @@ class SemanticLayer:
         elif path.startswith(_OWN_TIME):
             return "'metric time'"  # Each metric already depends on its own time.
         else:
-            owner, name, key = next(self._suppliers(path.split("__"), own), None) or {}[path]
+            owner, name, key = next(self._suppliers(path.split("__"), own))
         if _name(owner) not in query.tables:
             query.tables[_name(owner)] = owner
             keys = [self._column(it, key) for it in (*own, owner) if key in _names(it)]

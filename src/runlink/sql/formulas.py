@@ -71,7 +71,8 @@ def _resolved(query: exp.Query, dialect: str | None, wanted: Collection[str] | N
         return query
     grammar, query = find_dialect(dialect), eliminate_ctes(query)
     # sqlglot wants names of one length, and the store's are whatever each query wrote.
-    tables, schema = {}, {}
+    tables: dict[str, dict[str, exp.Expr | None]] = {}
+    schema: dict[str, object] = {}
     for place, table in enumerate(list(real_tables(query, habits_of(dialect)))):
         stand_in = exp.to_identifier(f"_table{place}", quoted=True)
         tables[stand_in.name] = {part: table.args.get(part) for part in ("this", "db", "catalog")}
@@ -81,13 +82,14 @@ def _resolved(query: exp.Query, dialect: str | None, wanted: Collection[str] | N
         if not table.alias:
             table.set("alias", exp.TableAlias(this=exp.to_identifier(table.name)))
         _rename(table, {"this": stand_in, "db": None, "catalog": None})
+    aliases = {table.alias.lower() for table in query.find_all(exp.Table)}
     for column in query.find_all(exp.Column):
-        if column.db and column.table.lower() in {it["this"].name.lower() for it in tables.values()}:  # type: ignore[union-attr]
+        if column.db and column.table.lower() in aliases:
             _rename(column, {"db": None, "catalog": None})
     query = qualify(query, dialect=grammar, schema=schema, quote_identifiers=False)
     names = [name for name in query.named_selects if name.lower() in (wanted or ())]
     if names and len(names) == len(wanted or ()):  # Or one of them is inside a `*`.
-        outer = exp.select(*(exp.column(name, "_all") for name in names)).from_(query.subquery("_all", False), False)
+        outer = exp.select(*(exp.column(name, "_all") for name in names)).from_(query.subquery("_all", copy=False))
         pushdown_projections(outer)
         query = query.pop()
     query = eliminate_ctes(eliminate_subqueries(merge_subqueries(eliminate_ctes(query))))
@@ -122,7 +124,7 @@ def _selects(query: exp.Expr, name: str | None, operator: str | None, dialect: D
     query, branches = query.unnest(), []
     outer = list(_clauses(query, dialect)) if isinstance(query, exp.SetOperation) else []
     while isinstance(query, exp.SetOperation):  # A macro may union thousands of tables.
-        words = (query.key, not query.args.get("distinct") and "all", query.args.get("by_name") and "by name")
+        words = (query.key, "all" * (not query.args.get("distinct")), "by name" * bool(query.args.get("by_name")))
         branches.append((query.expression, " ".join(filter(None, words))))
         query = query.this
     for branch, joined_by in [(query, operator), *reversed(branches)]:

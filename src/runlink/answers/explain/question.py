@@ -96,5 +96,5 @@ def _newest_figures(history: History, name: Dataset, at: datetime | None) -> tup
 def _summary(at: datetime, figures: Figures, column: str | None) -> LastFigures:
     key = next((it for it in figures.columns if it.lower() == (column or "").lower()), "")
     whole, days = figures.columns.get(key, _UNMEASURED), figures.days or Days()
-    rows, sums = days.rows or [None], days.sums.get(key) or [None]
-    return LastFigures(at, figures.rows, whole.nulls, whole.sum, figures.newest_day, rows[-1], sums[-1])
+    rows, sums = days.rows[-1] if days.rows else None, days.sums.get(key) or [None]
+    return LastFigures(at, figures.rows, whole.nulls, whole.sum, figures.newest_day, rows, sums[-1])

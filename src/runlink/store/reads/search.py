@@ -52,7 +52,7 @@ def texts_holding(connection: Connection, piece: str, limit: int) -> list[str]:
         sa.select(jobs.c.name).where(_job_name(connection).contains(piece, autoescape=True)),
         sa.select(terms.c.words).where(terms.c.words.contains(piece, autoescape=True)),
     )
-    return [said for statement in statements for said in connection.execute(statement.limit(limit)).scalars()]
+    return [str(row[0]) for statement in statements for row in connection.execute(statement.limit(limit))]
 
 
 def _job_name(connection: Connection) -> Any:
