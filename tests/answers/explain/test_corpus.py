@@ -1,4 +1,4 @@
-"""`explain` on public dbt projects. Set RUNLINK_EVERY_COLUMN to ask about all their columns, which takes minutes."""
+"""`explain` on public dbt projects. Set EXPLAIN_EVERY_COLUMN to ask about all their columns, which takes minutes."""
 
 import os
 
@@ -12,7 +12,7 @@ from runlink.dbt.ingest import artifact_events
 from runlink.store.ingest import ingest
 from tests.support.history import reading
 
-ASKED = 10**9 if os.environ.get("RUNLINK_EVERY_COLUMN") else 12
+ASKED = 10**9 if os.environ.get("EXPLAIN_EVERY_COLUMN") else 12
 PROJECTS = """algorand_snowflake_v6 bouncer_duckdb_dbt112 bouncer_duckdb_dbt2 colibri_clickhouse_v12
 colibri_databricks_v12
 colibri_trino_v12 finance_duckdb_v12 netsuite_postgres_v8 ol_spark_v4 quickbooks_postgres_v12 shopify_redshift_v11
