@@ -70,6 +70,14 @@ class Seen(list):
     def of(self, job):
         return [event for event in self if event.get("job", {}).get("name") == job]
 
+    def under(self, dag):
+        """Those of a DAG's runs, and of all the runs below them."""
+
+        def root(event):
+            return event["run"].get("facets", {}).get("parent", {}).get("root", event)["job"]["name"]
+
+        return Seen((event for event in self if "run" in event and root(event) == dag), validate=False)
+
     def closing(self, job):
         (event,) = (event for event in self.of(job) if event.get("eventType") in CLOSING)
         return event
@@ -90,6 +98,28 @@ class Seen(list):
         entries = (entry for event in self for entry in event.get("inputs", []) if entry["name"] == table)
         facets = (facet for entry in entries for facet in entry.get("inputFacets", {}).values())
         return {check.name: check for facet in facets for check in read_checks(facet)}
+
+
+def recorded(events):
+    """What must not depend on how dbt was started. Tables go by their last name, so schemas may differ."""
+
+    def short(entry):
+        return entry["name"].rpartition(".")[2]
+
+    found = {"writes": [], "columns": set(), "checks": [], "rows": set(), "code": set()}
+    for event in events:
+        closes = event.get("eventType") in CLOSING
+        for entry in event["outputs"] if closes else ():
+            found["writes"].append((event["job"]["name"], *sorted(map(short, event["inputs"])), short(entry)))
+            found["code"].add(event["job"]["facets"].get("sourceCodeLocation", {}).get("version"))
+            for name, field in entry.get("facets", {}).get("columnLineage", {}).get("fields", {}).items():
+                found["columns"] |= {(short(entry), name, short(it), it["field"]) for it in field["inputFields"]}
+        for entry in event["inputs"] + event["outputs"]:
+            checks = read_checks(entry.get("inputFacets", {}).get("dataQualityAssertions", {}))
+            found["checks"] += [(short(entry), check.name, check.outcome) for check in checks]
+            if metrics := entry.get("facets", {}).get("dataQualityMetrics"):
+                found["rows"].add((short(entry), metrics.get("rowCount")))
+    return {key: sorted(values) for key, values in found.items()}
 
 
 def names(entries):

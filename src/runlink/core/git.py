@@ -22,6 +22,14 @@ class Source(NamedTuple):
     branch: str | None = None
 
 
+class DagCode(NamedTuple):
+    """Where a task's DAG came from."""
+
+    file: str | None = None
+    bundle_folder: str | None = None
+    bundle_version: str | None = None
+
+
 def is_sha(text: str) -> bool:
     return _SHA.fullmatch(text) is not None
 
@@ -46,6 +54,16 @@ def resolve_source(path: str | os.PathLike[str], sha: str | None) -> Source | No
     if not sha or (found and found.sha == sha):
         return found
     return Source(sha, found.url, found.path) if found else Source(sha, Path(path).absolute().as_uri())
+
+
+def project_source(project_dir: Path, dag: DagCode, sha: str | None) -> Source | None:
+    """The project's own checkout. One that comes with the DAG has the DAG's commit. `sha` is the setting."""
+    own, of_dag = find_source(project_dir), find_source(dag.file) if dag.file else None
+    if own and not (of_dag and (of_dag.url, of_dag.sha) == (own.url, own.sha)):
+        return own
+    if dag.bundle_folder and project_dir.is_relative_to(Path(dag.bundle_folder).resolve()):
+        sha = sha or (dag.bundle_version if is_sha(dag.bundle_version or "") else None)
+    return resolve_source(project_dir, sha)
 
 
 def bundle_mirror(path: Path) -> Path | None:

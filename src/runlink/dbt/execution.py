@@ -18,6 +18,8 @@ class Execution(NamedTuple):
     ended_at: datetime
     flags: dict[str, Any]
     """The options that dbt went by, wherever they were given."""
+    env: dict[str, Any] | None
+    """Its `DBT_ENV_CUSTOM_ENV_*`. After a partial parse, the manifest has those of an earlier invocation."""
 
 
 def read_variables(folder: Path) -> dict[str, Any]:
@@ -44,7 +46,7 @@ def read_execution(folder: Path, manifest: Manifest, *, quiet: bool = False) -> 
                 log.warning("%s is from another invocation than manifest.json, and is not used.", path)
         elif command in EXECUTING_COMMANDS:
             results = {result.unique_id: result for result in saved.results}
-            return Execution(command, results, saved.metadata.generated_at, saved.args or {})
+            return Execution(command, results, saved.metadata.generated_at, saved.args or {}, saved.metadata.env)
         elif command is None:
             log.warning("%s does not say which command ran, so it is no evidence of a write.", path)
     return None

@@ -34,7 +34,7 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
     project = load_project(folder, namespace or "")
     metadata = project.manifest.metadata
     execution = read_execution(folder, project.manifest)
-    recorded = recorded_origin(metadata.env)
+    recorded = recorded_origin(execution.env if execution else metadata.env)
     project.namespace = namespace or (recorded.namespace if recorded else "")
     if not project.namespace:
         raise RunlinkError(

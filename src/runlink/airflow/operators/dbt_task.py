@@ -9,10 +9,10 @@ from typing import Any
 from airflow.exceptions import AirflowNotFoundException  # type: ignore[attr-defined]
 from airflow.sdk import BaseHook, ObjectStoragePath
 
-from runlink.airflow.state.runs import dag_source
+from runlink.airflow.state.runs import dag_code
+from runlink.core import git
 from runlink.core.context import current_run
 from runlink.core.events import Run
-from runlink.core.git import Source, find_source, resolve_source
 from runlink.core.settings import Settings, load_settings, setting
 from runlink.dbt.running.connections import Connection
 from runlink.dbt.storage import Storage
@@ -63,15 +63,7 @@ def attempt_names(context: Any) -> tuple[str | None, str | None]:
     )
 
 
-def project_source(settings: Settings, project_dir: Path, sha: str | None, context: Any) -> Source | None:
-    """The project's own checkout. One that comes with the DAG has the DAG's commit."""
+def project_source(settings: Settings, project_dir: Path, sha: str | None, context: Any) -> git.Source | None:
     if sha:
-        return resolve_source(project_dir, sha)
-    own, dag = find_source(project_dir), context.get("dag")
-    of_dag = find_source(dag.fileloc) if dag else None
-    if own and not (of_dag and (of_dag.url, of_dag.sha) == (own.url, own.sha)):
-        return own
-    bundle = getattr(context.get("ti"), "bundle_instance", None)
-    if bundle and project_dir.is_relative_to(Path(getattr(bundle, "repo_path", bundle.path)).resolve()):
-        return dag_source(settings, str(project_dir), bundle.version)
-    return resolve_source(project_dir, settings.git_sha)
+        return git.resolve_source(project_dir, sha)
+    return git.project_source(project_dir, dag_code(context.get("dag"), context.get("ti")), settings.git_sha)

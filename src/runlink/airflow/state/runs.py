@@ -17,7 +17,7 @@ from runlink.core import facets
 from runlink.core.context import RunContext, RunRef, derive_run_id
 from runlink.core.events import Run
 from runlink.core.facets import Json
-from runlink.core.git import Source, is_sha, resolve_source
+from runlink.core.git import DagCode, Source, is_sha, resolve_source
 from runlink.core.settings import Settings
 from runlink.core.times import as_utc
 
@@ -69,6 +69,11 @@ def named_run(settings: Any, role: str) -> RunRef | None:
 def dag_source(settings: Settings, file: str | None, bundle_version: str | None) -> Source | None:
     sha = settings.git_sha or (bundle_version if bundle_version and is_sha(bundle_version) else None)
     return resolve_source(file, sha) if file else None
+
+
+def dag_code(dag: Any, task_instance: Any) -> DagCode:
+    file, bundle = dag.fileloc if dag else None, getattr(task_instance, "bundle_instance", None)
+    return DagCode(file, str(getattr(bundle, "repo_path", bundle.path)), bundle.version) if bundle else DagCode(file)
 
 
 def describe_dag_run(settings: Settings, dag_run: Any, owners: str | None, source: Json) -> Run:

@@ -4,14 +4,15 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from runlink.airflow._compat import internals
 from runlink.airflow.state.errors import Boundary, describe_error
 from runlink.airflow.state.run_registry import RunRegistry
-from runlink.airflow.state.runs import TryKey, dag_source, describe_try
+from runlink.airflow.state.runs import TryKey, dag_code, dag_source, describe_try
 from runlink.airflow.task.datasets import with_datasets
 from runlink.airflow.task.extractors import Phase
 from runlink.airflow.task.relay import Relay
@@ -21,9 +22,13 @@ from runlink.core.events import Outcome, Run
 from runlink.core.facets import Json
 from runlink.core.settings import AIRFLOWS_STORE, Settings, setting
 from runlink.core.times import now
+from runlink.dbt.observing import cosmos
+from runlink.dbt.observing.watch import RECORDING_SECONDS, Watch
 from runlink.delivery.emit import COLLECTED, emit
 from runlink.delivery.open_runs import OPEN_RUNS
 from runlink.delivery.outbox import Outbox
+
+_CHILD_SETTINGS = ("home", "namespace", "artifacts", "catalog", "environment", "git_sha", "measure", "measure_seconds")
 
 
 class TaskTry:
@@ -38,6 +43,7 @@ class TaskTry:
         self._is_local = self._in_process or (registry.lease.has_live_holder() and os.access(registry.folder, os.W_OK))
         self._relay = Relay()
         self._undo = ExitStack()
+        self._watch: Watch | None = None
         self._started = self._ended = self._terminated = False
         task = task_instance.task
         self._run = describe_try(
@@ -59,6 +65,8 @@ class TaskTry:
         if self._ended:
             return
         self._ended = True
+        if self._watch and self._watch.report() and cosmos.runs_dbt_here(self.task_instance.task):
+            self.task_instance.task.runlink_records_datasets = True
         phase: Phase = "failure" if outcome == "failed" else "complete"
         run = self._run if outcome == "skipped" else with_datasets(self._run, self.task_instance, phase)
         if self._terminated and outcome != "succeeded" and not self._in_process:
@@ -109,14 +117,39 @@ class TaskTry:
             if not setting("store"):  # A pod may be told that its executor is local, and would start an empty store.
                 inherited["RUNLINK_STORE"] = f"{AIRFLOWS_STORE}{self._settings.home}"
         set_process_run(self._run.context)
+        self._watch = watch = self._watch_for_dbt(inherited.get("RUNLINK_HOME") or self._settings.home)
+        own = inherited | (watch.to_env(os.environ) if watch else {})
         self._undo.callback(set_process_run, None)
-        self._undo.callback(_set_environment, {name: os.environ.get(name) for name in inherited})
-        _set_environment(inherited)
+        self._undo.callback(_set_environment, {name: os.environ.get(name) for name in own})
+        _set_environment(own)
+
+        def additions(env: Mapping[str, str]) -> dict[str, str]:
+            """For a command that inherits nothing, and so would not find the outbox either."""
+            settings = {f"RUNLINK_{key.upper()}": getattr(self._settings, key) for key in _CHILD_SETTINGS}
+            given = {name: str(value) for name, value in settings.items() if value is not None} | inherited
+            return {name: given[name] for name in given if name not in env} | (watch.to_env(env) if watch else {})
+
         task = self.task_instance.task
         if hasattr(task, "bash_command") and isinstance(getattr(task, "env", None), dict):
-            # Such a command inherits nothing, so it would not find the outbox either.
-            where = {"RUNLINK_HOME": str(self._settings.home), "RUNLINK_NAMESPACE": self._settings.namespace}
-            task.env = where | inherited | task.env
+            if not getattr(task, "append_env", False) or "PYTHONPATH" in task.env:
+                task.env = task.env | additions(task.env)
+        elif cosmos.runs_dbt_here(task):
+            cosmos.extend_env(task, additions)
+
+    def _watch_for_dbt(self, home: object) -> Watch | None:
+        task, context = self.task_instance.task, self._run.context
+        if cosmos.only_pretends(task):
+            return None
+        timeout = getattr(task, "execution_timeout", None)
+        watch = Watch(
+            f"{home}/dbt-observers/{context.run.run_id}.log",
+            RECORDING_SECONDS + self._settings.measure_seconds,
+            time.time() + timeout.total_seconds() if timeout else None,
+            (context.parent or context.run).run_id,
+            *dag_code(task.dag, self.task_instance),
+        )
+        watch.begin()
+        return watch
 
     def _relayed_home(self) -> dict[str, str]:
         """Events wait in a temporary folder if `home` is read-only, or has a sender that would bypass the registry."""

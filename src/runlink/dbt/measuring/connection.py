@@ -1,4 +1,4 @@
-"""Queries over dbt's own connection: starts dbt with the plugin, and talks to it."""
+"""Queries over dbt's own connection: talks to the plugin, in a dbt that it starts or is given."""
 
 import itertools
 import math
@@ -13,17 +13,17 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self
 
 import msgspec
 
 from runlink.dbt.outcomes import without_colours
+from runlink.dbt.plugin import MEASURE, with_plugin
 from runlink.measure.reader import NotRead
 
 CLOSING_SECONDS = 2.0
 """How long dbt gets to cancel its queries, before it is killed."""
 
-_PLUGIN = Path(__file__).parent / "plugin"
 _MAX_STARTS = 3
 _HELLO = 0
 _UNITS = ("Bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
@@ -46,22 +46,12 @@ class _Message(msgspec.Struct):
     error: str | None = None
 
 
-class _Process:
-    def __init__(self, dbt: Dbt, scratch: Path) -> None:
-        ours = _QUIET | {"TARGET_PATH": str(scratch), "LOG_PATH": str(scratch)}
-        env = {name: value for name, value in dbt.env.items() if name.removeprefix("DBT_ENGINE_") not in ours}
-        env |= {f"DBT_{name}": value for name, value in ours.items()}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_PLUGIN), env.get("PYTHONPATH")]))
-        # A dbt that does not load the plugin only parses, into the scratch folder.
-        self._popen = subprocess.Popen(
-            [dbt.executable, "parse", *dbt.arguments],
-            cwd=dbt.working_dir,
-            env=env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+class Channel:
+    """The pipes to and from the plugin."""
+
+    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self._requests = requests
+        self._replies = replies
         self.hello: Future[Any] = Future()
         self.has_ended = False
         self._waiting = {_HELLO: self.hello}
@@ -80,32 +70,16 @@ class _Process:
         return number, reply
 
     def send(self, **request: Any) -> None:
-        assert self._popen.stdin is not None
         with suppress(OSError, ValueError):  # `_listen` fails what is waiting.
-            self._popen.stdin.write(msgspec.json.encode(request) + b"\n")
-            self._popen.stdin.flush()
+            self._requests.write(msgspec.json.encode(request) + b"\n")
+            self._requests.flush()
 
     def close(self) -> None:
-        assert self._popen.stdin is not None
-        if self.hello.done():
-            threading.Thread(target=self._close_input, daemon=True).start()  # It blocks if dbt has stopped reading.
-            with suppress(subprocess.TimeoutExpired):
-                self._popen.wait(CLOSING_SECONDS)
-        if self._popen.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._popen.pid, signal.SIGKILL)
-            self._popen.wait()
-            self._close_input()
-
-    def _close_input(self) -> None:
-        assert self._popen.stdin is not None
-        with suppress(OSError):
-            self._popen.stdin.close()
+        """A dbt that someone else started stays open for the next `Connection`."""
 
     def _listen(self) -> None:
-        assert self._popen.stdout is not None
         said: deque[str] = deque(maxlen=3)
-        with self._popen.stdout as lines:
+        with self._replies as lines:
             for line in lines:
                 try:
                     message = msgspec.json.decode(line.partition(b"runlink:")[2], type=_Message)
@@ -122,14 +96,49 @@ class _Process:
             reply.set_exception(NotRead("unreadable", f"dbt ended without answering. {' '.join(said)}"))
 
 
+class _Process(Channel):
+    def __init__(self, dbt: Dbt, scratch: Path) -> None:
+        ours = _QUIET | {"TARGET_PATH": str(scratch), "LOG_PATH": str(scratch)}
+        env = {name: value for name, value in dbt.env.items() if name.removeprefix("DBT_ENGINE_") not in ours}
+        env |= {f"DBT_{name}": value for name, value in ours.items()}
+        env |= with_plugin(env, MEASURE)
+        # A dbt that does not load the plugin only parses, into the scratch folder.
+        self._popen = subprocess.Popen(
+            [dbt.executable, "parse", *dbt.arguments],
+            cwd=dbt.working_dir,
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        assert self._popen.stdin is not None and self._popen.stdout is not None
+        super().__init__(self._popen.stdin, self._popen.stdout)
+
+    def close(self) -> None:
+        if self.hello.done():
+            threading.Thread(target=self._close_input, daemon=True).start()  # It blocks if dbt has stopped reading.
+            with suppress(subprocess.TimeoutExpired):
+                self._popen.wait(CLOSING_SECONDS)
+        if self._popen.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._popen.pid, signal.SIGKILL)
+            self._popen.wait()
+            self._close_input()
+
+    def _close_input(self) -> None:
+        with suppress(OSError):
+            self._requests.close()
+
+
 class Connection:
     """A `measure.reader.Reader`. If dbt dies, as when memory runs out, another takes the tables that are left."""
 
-    def __init__(self, dbt: Dbt, is_stopped: Callable[[], bool]) -> None:
+    def __init__(self, dbt: Dbt | Channel, is_stopped: Callable[[], bool]) -> None:
         self._dbt = dbt
         self._is_stopped = is_stopped
         self._scratch = tempfile.TemporaryDirectory(prefix="runlink-measure-")
-        self._processes: list[_Process] = []
+        self._processes: list[Channel] = []
         self._lock = threading.Lock()
         self._is_closed = False
 
@@ -144,7 +153,8 @@ class Connection:
         self._scratch.cleanup()
 
     def start(self) -> None:
-        self._processes.append(_Process(self._dbt, Path(self._scratch.name)))
+        dbt = self._dbt
+        self._processes.append(dbt if isinstance(dbt, Channel) else _Process(dbt, Path(self._scratch.name)))
 
     def threads(self, seconds: float) -> int:
         """Waits for dbt to start, and returns how many queries its profile allows at once."""

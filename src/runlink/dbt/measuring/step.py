@@ -18,7 +18,7 @@ from runlink.core.redaction import redact
 from runlink.core.settings import Settings
 from runlink.dbt.artifacts import Node, Result
 from runlink.dbt.events import Events, has_run
-from runlink.dbt.measuring.connection import CLOSING_SECONDS, Connection, Dbt
+from runlink.dbt.measuring.connection import CLOSING_SECONDS, Channel, Connection, Dbt
 from runlink.dbt.measuring.memory import Memory
 from runlink.dbt.measuring.tables import Tables, seed_hash, spelled_out
 from runlink.dbt.outcomes import ending
@@ -41,7 +41,7 @@ _BYTES_READ = ("bytes_billed", "bytes_processed", "data_scanned_in_bytes")
 class Finished:
     """A dbt invocation that is over."""
 
-    dbt: Dbt
+    dbt: Dbt | Channel
     project: Project
     project_dir: Path
     results: Mapping[str, Result]
@@ -51,6 +51,8 @@ class Finished:
     """How long it took."""
     flags: Mapping[str, Any] = field(default_factory=dict)
     """The `args` of its run_results.json."""
+    allowed: float | None = None
+    """The seconds for measuring, where it shares a budget with other invocations."""
 
 
 def measure_invocation(
@@ -117,8 +119,14 @@ def _add_build_facts(table: Table, finished: Finished, *, was_built: bool) -> No
     )
 
 
+def allowed_seconds(least: float, building: float) -> float:
+    return max(least, SHARE_OF_BUILD * building)
+
+
 def _seconds(finished: Finished, settings: Settings) -> float:
-    seconds = max(settings.measure_seconds, SHARE_OF_BUILD * finished.seconds)
+    if finished.allowed is not None:
+        return finished.allowed
+    seconds = allowed_seconds(settings.measure_seconds, finished.seconds)
     # Airflow's `execution_timeout` is this timer, and it would fail the task.
     timeout = signal.getitimer(signal.ITIMER_REAL)[0]
     return min(seconds, timeout / 2) if timeout else seconds
@@ -138,7 +146,7 @@ def _measure(
         return measurement.run(tables, connection.threads(deadline - time.monotonic()))
     except NotRead as error:
         if error.omission == "unreadable":
-            log.warning("Runlink could not query through %s: %s", finished.dbt.executable, redact(str(error)))
+            log.warning("Runlink could not query through dbt: %s", redact(str(error)))
         return {table.key: unmeasured(table, table.omitted or error.omission) for table in tables}
 
 

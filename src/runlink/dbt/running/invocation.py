@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -21,6 +21,7 @@ from runlink.core.redaction import add_masker, redact
 from runlink.core.settings import Settings
 from runlink.core.times import now
 from runlink.dbt.artifacts import Node, Result, read_catalog, read_manifest
+from runlink.dbt.events import Events
 from runlink.dbt.execution import read_execution
 from runlink.dbt.origin import Origin, invocation_job
 from runlink.dbt.outcomes import EXECUTING_COMMANDS
@@ -37,6 +38,9 @@ from runlink.dbt.secrets import Secrets
 from runlink.dbt.storage import Storage
 from runlink.dbt.target import TargetFolder
 from runlink.delivery.emit import emit
+
+if TYPE_CHECKING:
+    from runlink.dbt.measuring.step import Finished
 
 log = logging.getLogger(__name__)
 
@@ -193,16 +197,18 @@ class Invocation:
         if not (self._settings.measure and self._flags) or self._runner.interrupted:
             return
         from runlink.dbt.measuring.connection import Dbt
-        from runlink.dbt.measuring.step import Finished, measure_invocation
+        from runlink.dbt.measuring.step import Finished
 
         dbt = Dbt(command.executable, site.arguments, self._runner.env, command.working_dir)
         done = Finished(
             dbt, recorder.project, site.project_dir, summary.results, recorder.lineage, seconds, self._flags
         )
-        found = measure_invocation(
-            done, recorder.events, self._settings, self._storage, lambda: self._runner.interrupted
-        )
-        figures.save_figures(site.target_dir, found)
+        figures.save_figures(site.target_dir, self._figures(done, recorder.events))
+
+    def _figures(self, finished: "Finished", events: Events) -> dict[str, figures.Figures]:
+        from runlink.dbt.measuring.step import measure_invocation
+
+        return measure_invocation(finished, events, self._settings, self._storage, lambda: self._runner.interrupted)
 
     def _sign_off(self, summary: Summary) -> None:
         metadata = summary.project.manifest.metadata if summary.project else None

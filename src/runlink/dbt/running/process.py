@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runlink.core.errors import RunlinkError
+from runlink.dbt.plugin import ORDERS
 
 GRACE_SECONDS = 30
 # Its input closes when this process dies, however it dies.
@@ -20,7 +21,8 @@ class Runner:
 
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
         self.folder = folder
-        self.env = dict(env)
+        # What it runs is recorded already, and needs no observer.
+        self.env = {name: value for name, value in env.items() if name != ORDERS}
         self.interrupted = False
         self._process: subprocess.Popen[bytes] | None = None
 

@@ -1,49 +1,41 @@
-"""A dbt plugin that answers Runlink's queries over dbt's own connection, one JSON line for each.
-
-dbt loads it once it has read the profile. It ends the process before dbt parses the project, so no hook or macro
-runs. It lives in dbt's Python, which need not have Runlink.
-"""
+"""Answers Runlink's queries over dbt's own connection, one JSON line for each."""
 
 from __future__ import annotations
 
+import contextvars
 import json
-import multiprocessing
-import os
 import queue
-import sys
 import threading
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-import click
-from dbt.adapters.factory import get_adapter, register_adapter
 from dbt.adapters.sql.impl import SQLAdapter
-from dbt.config.runtime import RuntimeConfig
-from dbt.plugins.manager import dbtPlugin
 
 _MAX_THREADS = 16
 
 
 class Server:
-    def __init__(self, adapter: Any, threads: int) -> None:
+    def __init__(self, adapter: Any, threads: int, write: Callable[[str], None]) -> None:
+        self._write = write
         self._adapter = adapter
         self._requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._wanted: set[int] = set()
         self._running: dict[int, Any] = {}
         self._output = threading.Lock()
-        self._workers = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
+        self._workers = [_thread(self._work) for _ in range(max(1, min(threads, _MAX_THREADS)))]
 
-    def serve(self) -> None:
-        """Until its input closes, which it does however Runlink ends."""
+    def serve(self, requests: Iterable[str]) -> None:
+        """Until the requests end, which they do however Runlink ends."""
         for worker in self._workers:
             worker.start()
         self._say({"answer": len(self._workers)})
-        for line in sys.stdin:
+        for line in requests:
             request = json.loads(line)
             if request["ask"] == "cancel":
                 self._wanted.discard(request["id"])
-                threading.Thread(target=self._cancel, args=[request["id"]], daemon=True).start()
+                _thread(self._cancel, request["id"]).start()
             else:
                 self._wanted.add(request["id"])
                 self._requests.put(request)
@@ -108,8 +100,12 @@ class Server:
     def _say(self, message: dict[str, Any]) -> None:
         line = json.dumps(message, default=_plain)
         with self._output, suppress(OSError):
-            sys.stdout.write(f"\nrunlink:{line}\n")
-            sys.stdout.flush()
+            self._write(f"\nrunlink:{line}\n")
+
+
+def _thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    """dbt keeps its environment in context variables, and a project's query comment may read it."""
+    return threading.Thread(target=contextvars.copy_context().run, args=[work, *arguments], daemon=True)
 
 
 def _plain(value: object) -> int | str:
@@ -117,15 +113,3 @@ def _plain(value: object) -> int | str:
     if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
         return int(value)
     return str(value)
-
-
-class Measuring(dbtPlugin):
-    def initialize(self) -> None:
-        loaded = click.get_current_context().obj
-        config = RuntimeConfig.from_parts(loaded["project"], loaded["profile"], loaded["flags"])
-        register_adapter(config, multiprocessing.get_context("spawn"))
-        Server(get_adapter(config), max(1, min(config.threads, _MAX_THREADS))).serve()
-        os._exit(0)
-
-
-plugins = [Measuring]
