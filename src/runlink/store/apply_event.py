@@ -142,7 +142,7 @@ class _EventReader:
                     self._state.observations.add(Observation(key, facet_id, batch.worst_outcome(facet_id), seen_at))
                 elif name == _FIGURES:
                     if (figures := batch.meaning(facet_id, facet_models.Figures)) and not figures.not_measured:
-                        self._state.observations.add(Observation(key, facet_id, "figures", seen_at))
+                        self._state.observations.add(Observation(key, facet_id, "figures", None))
                 elif name == "schema":
                     batch.schemas.add((key, self._at, facet_id))
                 elif name == "symlinks" and (symlinks := batch.meaning(facet_id, facet_models.Symlinks)):

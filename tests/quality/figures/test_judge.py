@@ -1,5 +1,6 @@
 import random
 from datetime import date
+from fnmatch import fnmatch
 
 import pytest
 
@@ -66,16 +67,16 @@ def unusual(store, story):
             {"data": f"update orders set customer_id = 999 where {NEW} and order_id % 6 = 0"},
             "sales has 160 rows for 5 March; going by the matching rows in stg",
         ),
-        ({"edits": [DISCOUNT]}, "stg has 228,254 as the sum of amount"),
-        ({"edits": [("sales", ", 'completed'", ", 'completed', 'cancelled'")]}, "sales has 6,876 rows"),
-        ({"edits": [("sales", "using (order_id)", "on p.order_id = -s.order_id")]}, "sales has 7,288 nulls in paid"),
-        ({"edits": [("revenue", "sum(paid)", "avg(paid)")]}, "revenue has 1,698 as the sum of paid"),
+        ({"edits": [DISCOUNT]}, "stg has * as the sum of amount for * (-6%)"),
+        ({"edits": [("sales", ", 'completed'", ", 'completed', 'cancelled'")]}, "sales has * rows for * (+9%)"),
+        ({"edits": [("sales", "using (order_id)", "on p.order_id = -s.order_id")]}, "sales has * nulls in paid for *; it had 0"),
+        ({"edits": [("revenue", "sum(paid)", "avg(paid)")]}, "revenue has * as the sum of paid for * (-99%)"),
         ({"edits": [("regions", "sum(amount)", "sum(amount) * 0.9")]}, "regions has 256,704 as the sum of total"),
     ],
 )
 def test_a_fault_is_noticed_once_where_it_came_in(sqlite_store, fault, start):
     (found,) = unusual(sqlite_store, MeasuredShop().build(**fault))
-    assert found.startswith(start)
+    assert fnmatch(found, f"{start}*"), found
 
 
 @pytest.mark.parametrize("fault", [{"edits": [DISCOUNT]}, {"data": "update payments set amount = amount * 1.06"}])

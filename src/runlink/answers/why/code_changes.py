@@ -113,7 +113,7 @@ def _rewrites(code: _Code, pair: Pair, writes: list[Write], earlier: Write | Non
         return
     for before, old, new in zip([earlier, *runs], runs, runs[1:], strict=False):
         # An incremental model has one query for a full refresh and another for other builds.
-        is_other_form = old.keeps_rows != new.keeps_rows and code.digest(new) and not code.is_edited(old, new)
+        is_other_form = (old.keeps_rows or new.keeps_rows) and code.digest(new) and not code.is_edited(old, new)
         if is_other_form or not code.differs(old, new):
             continue
         same_commit = before is None or before.git_sha == old.git_sha

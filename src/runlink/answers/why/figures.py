@@ -61,9 +61,10 @@ class Figures:
         for name in self._first_moved(within.intersection(self.seen) if found else self.seen):
             anomalies = self.moves(name)
             is_exact = self.seen[name][1].measurement.figures is not None
-            is_large = any(relative(it.before or 0, it.after or 0) > _LARGE for it in anomalies)
+            size = max(relative(it.before or 0, it.after or 0) for it in anomalies)
+            is_large = size > _LARGE
             if is_large or known_wrong or (is_exact and name in changed):
-                found.append(self._finding(name, anomalies, _MOVED if is_exact or is_large else _HINT))
+                found.append(self._finding(name, anomalies, _MOVED + size / 20 if is_exact or is_large else _HINT))
         return found or list(self._business())
 
     def weighed(self, edit: Finding, edited: Collection[Dataset]) -> Finding:
@@ -80,10 +81,9 @@ class Figures:
             return replace(edit, may_be_unseen=True)
         old, new = self.seen[name]
         figures = new.measurement.figures
-        if is_identical(old, new) and not (figures and figures.keeps_old_rows and old.newest == new.newest):
+        # An incremental model leaves its old days alone, whatever its code now does.
+        if is_identical(old, new) and not (figures and figures.keeps_old_rows):
             same = "its settled days are identical" if new.measurement.days else "its figures are identical"
-            if figures and figures.keeps_old_rows:
-                same = "its new days are in step with its inputs"
             return replace(edit, strength=_CLEARED, detail=f"{edit.detail}; cleared, since {same}")
         return edit
 

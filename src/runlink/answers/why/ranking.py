@@ -134,7 +134,7 @@ def _score(finding: Finding, scene: Scene, harm: _Harm, reach: _Reach) -> float:
     unproven = finding.kind == "code" and finding.columns is not None and not scene.is_traced(finding)
     moved_below = dataset in scene.steady and bool(harm.in_rows & below)
     unmoved = moved_below and finding.kind not in STALLS and dataset not in harm.datasets
-    if finding.may_be_unseen and scene.located:
+    if scene.located and (finding.may_be_unseen or dataset in scene.located):
         unproven = unmoved = False
     is_elsewhere = bool(scene.located) and dataset not in scene.located
     doubts = (

@@ -128,7 +128,7 @@ def _read_variables(text: str) -> dict[str, str]:
     try:
         variables: Any = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["vars"]
         scoped = {name: it for scope in variables.values() if isinstance(scope, dict) for name, it in scope.items()}
-        return {str(name): repr(value) for name, value in (scoped | variables).items()}
+        return {str(name): str(value) for name, value in (scoped | variables).items()}
     except (yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError):
         return {}
 

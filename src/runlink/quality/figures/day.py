@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from functools import cached_property
 from statistics import median
 
-from runlink.quality.figures.measurement import Measurement
+from runlink.quality.figures.measurement import SHARES, Measurement
 from runlink.quality.figures.model import Figure, Rule
 from runlink.quality.figures.step import Cell, Seen, Step
 
@@ -58,7 +58,7 @@ class Day:
     def can_tell_settling(self) -> bool:
         """Whether a young day has been seen growing older."""
         newest = self.step.after.newest
-        return any(it.newest and newest and it.newest < newest for it in self.step.earlier)
+        return any(it.after.newest and newest and it.after.newest < newest for it in self.step.earlier)
 
     def exceeds(self, miss: float, margin: float, of_level: Callable[[float], float] | None = None) -> bool:
         """Whether a miss is beyond the margin, and beyond what days of this age were off by before they settled.
@@ -68,7 +68,7 @@ class Day:
         if abs(miss) <= margin:
             return False
         shifts = [0.0]
-        for then in self.step.earlier:
+        for then in (it.after for it in self.step.earlier):
             for day in self.as_young_in(then):
                 both = (then.measurement, self.seen)
                 young, settled = ((it.level if of_level else it.on)(self.figure, day) for it in both)
@@ -80,6 +80,8 @@ class Day:
         """The days that were as old then as this one is now. Ages shift by one with the hour of the build."""
         age, newest = self.step.after.age(self.date), then.newest
         days = [newest - timedelta(days=n * self.seen.grain) for n in {age, max(0, age - 1)}] if newest else []
+        if self.is_over and self.figure.measure not in SHARES:
+            days = [it for it in days if then.is_over(it)]
         return [it for it in days if it < self.date and it not in self.wrong and it not in self.step.repaired]
 
     def cell(self, rule: Rule, expected: float, sentence: str) -> Cell:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import date, timedelta
+from itertools import pairwise
 from statistics import median
 
 from runlink.quality.figures import sentences
@@ -14,6 +15,7 @@ from runlink.quality.figures.whole_table import WholeTable, retyped
 
 _LEAST = 0.005
 _YOUNG = 7
+_MANY_ROWS = 100
 
 
 def differing_days(before: Seen, after: Seen) -> list[date]:
@@ -31,6 +33,7 @@ def moves(earlier: Sequence[Seen], before: Seen, after: Seen) -> list[Anomaly]:
         return [Anomaly(it.rule, it.figure, it.sentence, (), it.expected, it.value) for it in cells]
     usual = {it.figure: size for size, it in _settled_changes(earlier[-1], before)} if earlier else {}
     found = [(size, it) for size, it in _settled_changes(before, after) if size > _LEAST + 3 * usual.get(it.figure, 0)]
+    found += [] if found or after.measurement.days else _odd_additions([*earlier, before, after])
     found.sort(key=lambda pair: (pair[1].figure != ROWS, -pair[0], pair[1].figure))
     types = retyped(before.measurement, after.measurement).items()
     return [*(it for _, it in found), *(Anomaly("type", it, sentences.retyped_text(it, *pair)) for it, pair in types)]
@@ -62,6 +65,28 @@ def before_and_after(before: Seen, after: Seen, figure: Figure, days: Sequence[d
         if values and (now := new.on(figure, day)) is not None:
             pairs.append((median(values), now))
     return (sum(then for then, _ in pairs), sum(now for _, now in pairs)) if pairs else None
+
+
+def _odd_additions(builds: Sequence[Seen]) -> list[tuple[float, Anomaly]]:
+    """In a table that only grows, what one build added, against what earlier ones did. A total hides a bad load."""
+    pairs = [(old.measurement, new.measurement) for old, new in pairwise(builds[-9:])]
+    added = [{it: value - old.totals.get(it, 0) for it, value in new.totals.items()} for old, new in pairs]
+    *usual, last = [it for it in added[:-1] if it.get(ROWS, 0) >= _MANY_ROWS] + added[-1:]
+    found = []
+    for figure in last if usual and ROWS in last else ():
+        scales = [1 if figure == ROWS else last[ROWS] / it[ROWS] for it in usual]
+        values = [it.get(figure, 0) * scale for it, scale in zip(usual, scales, strict=True)]
+        nearest = min(values, key=lambda it: abs(it - last[figure]))
+        size = (
+            abs(last[figure] - nearest) / max(1, last[ROWS])
+            if figure.measure in SHARES
+            else relative(nearest, last[figure])
+        )
+        if size > (0.3 if figure == ROWS else 0.15) and (figure == ROWS or last[ROWS] >= _MANY_ROWS):
+            text = f"gained {sentences.amount(figure, last[figure], builds[-1].measurement)}; "
+            text += f"going by earlier builds it should have gained about {sentences.number(median(values))}"
+            found.append((size, Anomaly("history", figure, text, (), median(values), last[figure])))
+    return found
 
 
 def _settled_changes(before: Seen, after: Seen) -> list[tuple[float, Anomaly]]:

@@ -52,10 +52,12 @@ class Judge:
         self._found |= {name: [] for name in set(wanted).difference(self._found, new)}
         inputs = self.readings.lineage(new)
         self.readings.load(inputs)
-        self.readings.load_inputs(name for name in inputs if name not in self._found)
+        unjudged = [name for name in inputs if name not in self._found and self.readings.is_measured(name)]
+        # A table that is built less often than its inputs may hold a fault that they had only briefly.
+        self.readings.add_what_was_read((name, self.readings.sample[name][-1].at) for name in unjudged)
+        self.readings.load_inputs(unjudged)
         for name in _in_order(inputs):
-            above = (self._upstream.get(it, frozenset()).union(self._found.get(it, ())) for it in inputs[name])
-            self._upstream[name] = frozenset[Stretch]().union(*above)
+            self._note_upstream(name)
             if name not in self._found:
                 self._found[name] = self._judge(name)
         return [stretch for name in wanted for stretch in self._found[name]]
@@ -64,22 +66,41 @@ class Judge:
         sample = self.readings.sample.get(dataset, [])
         found = self._follow(dataset, sample) if _may_be_unusual(sample) else []
         if found and len(every := self.readings.every(dataset)) > len(sample):
-            return self._follow(dataset, every)
+            lasting, found = found[-1], self._follow(dataset, every)
+            if lasting.until == NEVER and not (found and found[-1].until == NEVER):
+                self._look_upstream(dataset, every, lasting)
         return found
+
+    def _look_upstream(self, dataset: Dataset, every: list[Seen], lasting: Stretch) -> None:
+        """Some days were in step with the inputs when they were built, and are no longer: an input was wrong then."""
+        days = sorted({day for it in lasting.anomalies if it.rule == "ratio" for day in it.days})
+        builds = (next((it for it in every if day in it.measurement.places and it.is_over(day)), None) for day in days)
+        grown = self.readings.add_what_was_read((dataset, it.at) for it in builds if it)
+        self.readings.load_inputs(grown)
+        for name in _in_order(self.readings.lineage(grown)):
+            if name in grown:
+                self._note_upstream(name)
+                self._found[name] = self._judge(name)
+
+    def _note_upstream(self, dataset: Dataset) -> None:
+        inputs = self.readings.inputs[dataset]
+        above = (self._upstream.get(it, frozenset()).union(self._found.get(it, ())) for it in inputs)
+        self._upstream[dataset] = frozenset[Stretch]().union(*above)
 
     def _follow(self, dataset: Dataset, readings: list[Seen]) -> list[Stretch]:
         monitor = Monitor(from_the_start=self.readings.is_first(dataset, readings[0]))
         accepted, found = sorted(self._accepted.get(dataset, ())), list[Stretch]()
-        built = readings[0]
+        built, earlier = readings[0], list[Step]()
         for n, seen in enumerate(readings):
             before, following = readings[n - 1] if n else None, readings[n + 1].at if readings[n + 1 :] else NEVER
-            step = Step(before, seen, self._inputs(dataset, before, seen), earlier=readings[max(0, n - 8) : n])
+            step = Step(before, seen, self._inputs(dataset, before, seen), earlier=earlier[-8:])
             figures = seen.measurement.figures
             # A full refresh applies to old rows every change of code since the last one.
             step.find_code = partial(self._code, built if figures and figures.full_refresh else before, seen)
             step.find_siblings = partial(self._siblings, dataset, before, seen, following)
             was_unusual = monitor.is_unusual
             monitor.take(step, partial(self._is_effect, dataset, step))
+            earlier += [step] if step.advance or not before else []
             built = built if figures and figures.keeps_old_rows else seen
             if monitor.is_unusual and not was_unusual:
                 found.append(Stretch(dataset, self._changed_at(dataset, before, seen), NEVER, seen.run_id, []))
@@ -97,7 +118,11 @@ class Judge:
         """A table that is measured when it is read has had those figures since it was written."""
         window = Window(dataset, before.at + TICK if before else DAWN, seen.at)
         write = self._history.versions.last([window])[window]
-        return write.at if write else seen.at
+        if write:
+            return write.at
+        # A source is measured once for a whole build, whose threads may all have begun to read it.
+        start = self._history.measurements.parent_start(seen.run_id) or seen.at
+        return start if window.since <= start and seen.at - _SAME_BUILD < start < seen.at else seen.at
 
     def _inputs(self, dataset: Dataset, before: Seen | None, seen: Seen) -> list[Other]:
         if seen.measurement.figures is None:

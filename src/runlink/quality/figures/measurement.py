@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 from runlink.core.facets import Json
@@ -40,13 +40,20 @@ class Measurement:
     @cached_property
     def grain(self) -> int:
         """The days that one value of the time column stands for: 28 in a table of months."""
-        least = min((later - earlier).days for earlier, later in pairwise(self.days[-8:])) if self.days[2:] else 1
+        if len(self.days) < 3 or (self.days[-1] - self.days[-2]).days < 7:
+            return 1
+        least = min((later - earlier).days for earlier, later in pairwise(self.days[-8:]))
         return least if least >= 7 else 1
 
     @property
     def count(self) -> float | None:
         """The rows that it has, or else those that were written."""
         return self.totals.get(ROWS, self.totals.get(WRITTEN))
+
+    @property
+    def is_of_model(self) -> bool:
+        """With a time column."""
+        return bool(self.days) and self.figures is not None and self.figures.kind not in ("source", "seed")
 
     @property
     def time_column(self) -> str | None:
@@ -117,29 +124,34 @@ class Measurement:
         return {figure.column for figure in (*self.totals, *self.daily) if figure.measure == "share"}
 
 
+@lru_cache(maxsize=1 << 16)
+def _figure(measure: str, column: str, category: str = "") -> Figure:
+    return Figure(measure, column.lower(), category)
+
+
 def from_figures(figures: Figures) -> Measurement:
     totals: dict[Figure, float] = {} if figures.rows is None else {ROWS: figures.rows}
     for name, column in figures.columns.items():
         if column.nulls is not None:
-            totals[Figure("nulls", name.lower())] = column.nulls
+            totals[_figure("nulls", name)] = column.nulls
         if column.sum is not None and _is_plain(column.sum):
-            totals[Figure("sum", name.lower())] = column.sum
+            totals[_figure("sum", name)] = column.sum
         for key, rows in (column.categories or {}).items():
-            totals[Figure("share", name.lower(), key)] = rows
+            totals[_figure("share", name, key)] = rows
     days = figures.days
     if not days or not figures.time_column:
         return Measurement(totals, figures)
     daily: dict[Figure, Series] = {ROWS: list(days.rows)}
-    daily |= {Figure("nulls", name.lower()): list(counts) for name, counts in days.nulls.items()}
+    daily |= {_figure("nulls", name): list(counts) for name, counts in days.nulls.items()}
     for name, sums in days.sums.items():
         if None in sums and name in days.nulls:  # A sum of nothing but nulls is not withheld.
             sums = [
                 0 if nulls == rows else it for it, nulls, rows in zip(sums, days.nulls[name], days.rows, strict=True)
             ]
         if _is_plain(sum(map(abs, filter(None, sums)))):
-            daily[Figure("sum", name.lower())] = sums
+            daily[_figure("sum", name)] = sums
     for name, categories in days.categories.items():
-        daily |= {Figure("share", name.lower(), key): list(counts) for key, counts in categories.items()}
+        daily |= {_figure("share", name, key): list(counts) for key, counts in categories.items()}
     return Measurement(totals, figures, days.day, daily)
 
 

@@ -94,7 +94,8 @@ class Monitor:
             is_first = before is None and self._judges_first
             over = [day for day in seen.days[-2:] if day <= newest and step.after.is_over(day)]
             return {newest, *over[-1:]} if is_first else set()
-        days = {day for day in seen.days[-40:] if day <= newest and (day > before.newest or not before.is_over(day))}
+        judged = min(before.newest, before.last_over)
+        days = {day for day in seen.days[-40:] if judged < day <= newest}
         if seen.grain == 1:  # A day that was passed over has no rows.
             days.update(newest - timedelta(days=n) for n in range(min(step.advance, 35)))
         if seen is before.measurement:
@@ -158,7 +159,8 @@ def _is_still_retyped(figure: Figure, old: str, seen: Measurement) -> bool:
 def _anomaly(cells: list[Cell], seen: Measurement) -> Anomaly:
     cells.sort(key=lambda cell: cell.day or date.min)
     restated = [cell for cell in cells if cell.rule == "restated"]
-    first, days = (restated or cells)[0], tuple(cell.day for cell in cells if cell.day)
+    worst = max(cells, key=lambda cell: abs(cell.value - cell.expected) * (cell.rule != "stopped"))
+    first, days = restated[0] if restated else worst, tuple(cell.day for cell in cells if cell.day)
     if restated:
         then, now = sum(it.expected for it in restated), sum(it.value for it in restated)
         compared = tuple(it.day for it in restated if it.day)
@@ -186,4 +188,11 @@ def _rank(anomaly: Anomaly, seen: Measurement) -> tuple[object, ...]:
         if figure.measure in SHARES
         else 2
     )
-    return place, get_args(Rule).index(anomaly.rule), -round(relative(before, after), 2), -abs(after), figure
+    return (
+        anomaly.rule != "restated",
+        place,
+        get_args(Rule).index(anomaly.rule),
+        -round(relative(before, after), 2),
+        -abs(after),
+        figure,
+    )

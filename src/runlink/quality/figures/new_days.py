@@ -168,7 +168,7 @@ def _siblings(day: Day, miss: float) -> tuple[list[Ratio], list[Ratio]]:
         if _miss_of(theirs, best.figure, day) / miss > 0.5:
             alike.append(best)
         elif best.spread < LOOSE and best.miss / miss > 0.5 and len(day.baseline) >= 14:
-            apart += [best] if has_moved(day, best, day.step.siblings, floor) else []
+            apart += [best] if has_moved(day, best, floor) else []
     return alike, sorted(apart, key=lambda it: it.spread)
 
 

@@ -19,6 +19,7 @@ FLOOR = 0.03
 LOOSE = 0.12
 """Two series whose ratio usually varies by more than this do not track each other."""
 _DAYS = 28
+_EXACT = 1e-4
 
 
 class Ratio(NamedTuple):
@@ -54,35 +55,43 @@ def ratios(day: Day, other: Dataset | None, theirs: Measurement, figures: Sequen
 
 def by_inputs(day: Day, inputs: Sequence[Other]) -> tuple[Cell | None, Ratio | None]:
     """The verdict, and the steadiest ratio."""
-    found = [it for name, _, after in inputs if after for it in ratios(day, name, after, _partners(day, after))]
+    found = []
+    for ratio in (it for name, _, after in inputs if after for it in ratios(day, name, after, _partners(day, after))):
+        if ratio.spread < _EXACT and abs(ratio.miss) < FLOOR:
+            return None, ratio
+        found.append(ratio)
     if day.figure != ROWS:
         found += ratios(day, None, day.seen, [ROWS])
     if not found:
         return None, None
     best = min(found, key=lambda it: (round(it.spread, 6), it.other is None))
-    close = [it for it in found if it.spread <= 1.3 * best.spread + 1e-4]
-    if not all(has_moved(day, it, inputs, FLOOR) for it in close):
+    close = [it for it in found if it.spread <= 1.3 * best.spread + _EXACT]
+    if not all(has_moved(day, it, FLOOR) for it in close):
         return None, best
     if not day.step.code.changed:
         # A mean such as a price follows the business. So does what a filter lets through, as the input's mix changes.
         follows = best.other is None or best.spread > LOOSE
-        allowed = math.log(8) if follows else best.margin + 1.5 * _change_of_mix(day, inputs) * (best.spread > 1e-4)
-        is_young = not day.can_tell_settling and best.miss < 0 and day.step.after.age(day.date) == 0
+        allowed = math.log(8) if follows else best.margin + 1.5 * _change_of_mix(day, inputs) * (best.spread > _EXACT)
+        is_young = not day.can_tell_settling and (best.miss < 0 or best.figure.measure not in ("rows", "sum"))
         if is_young or abs(best.miss) <= allowed or (follows and best.spread > 0.5):
             return None, best
     return ratio_cell(day, best), best
 
 
-def has_moved(day: Day, ratio: Ratio, others: Sequence[Other], floor: float) -> bool:
-    """Where both sides settle together, as they do when rows come late, the ratio needs no allowance for that."""
+def has_moved(day: Day, ratio: Ratio, floor: float) -> bool:
+    """By more than the ratio was off when earlier days were as young, since rows come late and statuses change."""
     margin = max(floor, ratio.margin * day.sampling, 2.5 / max(1, ratio.expected) * (day.figure == ROWS))
-    before, other = day.step.before, next((it for it in others if it.dataset == ratio.other), None)
-    if abs(ratio.miss) > margin and before and other and other.before and other.after:
-        sides = (before.measurement, day.figure), (other.before, ratio.figure)
-        young = [[seen.on(figure, it) for seen, figure in sides] for it in day.as_young_in(before)]
-        if young and all(a and b and abs(log_ratio(a / b, ratio.usual)) <= ratio.spread + 0.005 for a, b in young):
-            return True
-    return day.exceeds(ratio.miss, margin)
+    misses = [0.0]
+    for then in day.step.earlier if abs(ratio.miss) > margin else ():
+        ours = then.after.measurement
+        others = (it.after for it in then.inputs or then.siblings if it.dataset == ratio.other)
+        theirs = next(others, None) if ratio.other else ours
+        for young in day.as_young_in(then.after) if theirs else ():
+            value, divisor = ours.on(day.figure, young), theirs and theirs.on(ratio.figure, young)
+            if value and divisor == 0:
+                return False
+            misses += [log_ratio(value, ratio.usual * divisor)] if value is not None and divisor else []
+    return not 1.5 * min(misses) - margin <= ratio.miss <= 1.5 * max(misses) + margin
 
 
 def _partners(day: Day, theirs: Measurement) -> list[Figure]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -18,6 +19,7 @@ from runlink.store.reads.windows import DAWN, TICK, Window
 LOOK_BACK = timedelta(days=35)
 MAX_READINGS = 1000
 _NEWEST = 4
+_FEW = 10
 _EVERY_DAY = tuple(range(1, LOOK_BACK.days + 1))
 # Runlink's own figures are large, and each holds the days before it.
 _AGES: dict[Kind, tuple[int, ...]] = {
@@ -96,6 +98,21 @@ class Readings:
         measured = (name for name in datasets if self._kinds.get(name) == "figures")
         self._load_as_read((it, seen.at) for name in measured for it in self.inputs[name] for seen in self.sample[name])
 
+    def add_what_was_read(self, moments: Iterable[Moment]) -> set[Dataset]:
+        """Adds to the samples upstream the measurements that went into these. Returns those whose samples grew."""
+        grown, level = set[Dataset](), set(moments)
+        while level:
+            read = self.at(
+                (it, time) for name, time in level for it in self.inputs[name] if self._kinds.get(it) == "figures"
+            )
+            level = set()
+            for (name, _), seen in read.items():
+                if seen and seen.at > self.sample[name][0].at and all(it.at != seen.at for it in self.sample[name]):
+                    insort(self.sample[name], seen, key=lambda it: it.at)
+                    level.add((name, seen.at))
+            grown.update(name for name, _ in level)
+        return grown
+
     def as_read(self, dataset: Dataset, time: datetime, since: datetime = DAWN) -> Measurement | None:
         """Runlink's figures of an input at a time. None if they may be out of date, as a source's before `since`."""
         seen = self._moments.get((dataset, time))
@@ -147,6 +164,10 @@ class Readings:
         short = (Window(name, DAWN, reports[name][0].at) for name in longer if reports[name][0].at > starts[name])
         for (name, _, _), found in self._store.oldest(kind, short).items():
             reports[name] = sorted({*found, *reports[name]})
+        if kind == "figures":
+            last = self._seen({name: found[-1:] for name, found in reports.items() if len(found) > _FEW})
+            models = (name for name, it in last.items() if it and it[0].measurement.is_of_model)
+            reports |= {name: _ends(reports[name]) for name in models}
         for name, seen in self._seen(reports).items():
             if seen:
                 self.sample[name], self._kinds[name] = seen, kind
@@ -162,6 +183,11 @@ class Readings:
             key: [Seen(it.at, it.run_id, measured) for it in found if (measured := decoded[it.kind, it.value])]
             for key, found in reports.items()
         }
+
+
+def _ends(reports: list[Report]) -> list[Report]:
+    """A wrong day of a model stays out of step with its inputs, so most of the builds in between add nothing."""
+    return [*reports[:3], *reports[-3:]]
 
 
 def _decode(kind: Kind, value: int, body: bytes | None) -> Measurement | None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import date, timedelta
 from statistics import median
 
 from runlink.quality.figures.measurement import ROWS, SHARES, Measurement
 from runlink.quality.figures.model import Figure
-from runlink.quality.figures.step import Cell, Step, relative
+from runlink.quality.figures.step import Cell, Changes, Step, relative
 
 _EXACT = 0.01
 _FLOOR = 0.02
@@ -34,7 +35,7 @@ class Settling:
     ) -> None:
         assert step.before is not None
         self._steps += step.advance > 0
-        for figure, changes in step.changes.items():
+        for figure, changes in _of_ended_days(step).items():
             most = self._most.setdefault(figure, {})
             sizes = {step.before.age(day): _size(step, figure, day) for day in changes}
             sizes = {age: size for age, size in sizes.items() if age >= 0}
@@ -46,18 +47,20 @@ class Settling:
     def never_settles(self, figure: Figure) -> bool:
         return self._most.get(figure, {}).get(_ALL_DAYS, 0) > _EXACT / 5
 
-    def restated(self, step: Step) -> Iterator[Cell]:
-        if step.before is None or self._is_expected(step):
-            return
-        for figure, changes in step.changes.items():
+    def restated(self, step: Step) -> list[Cell]:
+        assert step.before is not None
+        found = []
+        for figure, changes in _of_ended_days(step).items():
             days = [day for day in _comparable(step, changes) if self._is_off(step, figure, day)]
+            days = sorted({*days, *self._changed_with_the_code(step, figure, changes)})
             settled = _unexplained(step, figure)
-            if _total_size(step, figure, settled) > self._allowed_in_all(step, figure) or len(days) > 2:
+            if len(days) > 2 or (settled and _total_size(step, figure, settled) > self._allowed_in_all(step, figure)):
                 days = sorted({*days, *(day for day in settled if _size(step, figure, day) > _EXACT / 5)})
             runs_on = len(days) > 2 and step.before.age(days[-1]) <= _YOUNG + 1
-            yield from (Cell("restated", figure, day, *changes[day], runs_on=runs_on) for day in days)
-        if not step.knows_inputs or step.should_be_same or step.code.changed:
-            yield from _older_rows(step)
+            found += (Cell("restated", figure, day, *changes[day], runs_on=runs_on) for day in days)
+        older = list(_older_rows(step))
+        found += older if older and (not step.knows_inputs or step.should_be_same or step.code.changed) else ()
+        return [] if found and self._is_expected(step) else found
 
     def _is_expected(self, step: Step) -> bool:
         """Whether a table such as this restates its past as a matter of course."""
@@ -89,12 +92,24 @@ class Settling:
         allowed = _FLOOR + 3 * learnt * (max(1, step.advance) if age > 2 * _YOUNG else 1)
         allowed += self._prior(step, figure, day, age) + min(0.3, (10 if figure.measure == "share" else 3) / rows)
         if figure != ROWS and day in step.changes.get(ROWS, ()):
-            allowed += 3 * _size(step, ROWS, day)
+            allowed += 2 * _size(step, ROWS, day)
         if size <= allowed or size <= allowed + 3 * step.input_changes.get(day, 0):
             return False
         if step.knows_inputs and self._steps < _LEARNT_AFTER and step.input_growth and size < 0.5:
             return False
         return not _has_become_ordinary(step, figure, day)
+
+    def _changed_with_the_code(self, step: Step, figure: Figure, changes: Changes) -> list[date]:
+        """An incremental model builds only young days again, so a change of its code shows only among late rows."""
+        assert step.before is not None
+        learnt, days = self._most.get(figure, {}), []
+        for day in filter(step.before.is_over, _comparable(step, changes)):
+            age, rows = step.before.age(day), max(1, step.before.measurement.rows(day))
+            allowed = _FLOOR + 2.5 * max(learnt.get(it, 0) for it in (age - 1, age, age + 1) if it > 0 or it == age)
+            if self._steps < _LEARNT_AFTER or rows < 30:
+                allowed += 3 * step.input_changes.get(day, 0)
+            days += [day] if _size(step, figure, day) > allowed + 2 / rows * (rows >= 30) else []
+        return days if days[1:] and step.knows_inputs and step.code.changed else []
 
     def _prior(self, step: Step, figure: Figure, day: date, age: int) -> float:
         """What late rows and updates may do to any table."""
@@ -124,7 +139,18 @@ class Settling:
         return allowed + 3 / max(1, sum(map(old.rows, old.days))) * (figure.measure != "sum")
 
 
-def _comparable(step: Step, days: dict[date, tuple[float, float]]) -> list[date]:
+def _of_ended_days(step: Step) -> dict[Figure, Changes]:
+    """The changes, less those of figures that changed only as a day went on."""
+    assert step.before is not None
+    last_over = step.before.last_over
+    return {
+        figure: changes
+        for figure, changes in step.changes.items()
+        if next(iter(changes)) <= last_over or (figure == ROWS and any(new < old for old, new in changes.values()))
+    }
+
+
+def _comparable(step: Step, days: Changes) -> list[date]:
     """Without the oldest days of a table that keeps a fixed number, and without the future."""
     assert step.before is not None
     old, new = step.before, step.after
@@ -136,7 +162,7 @@ def _comparable(step: Step, days: dict[date, tuple[float, float]]) -> list[date]
 def _unexplained(step: Step, figure: Figure) -> list[date]:
     """The changed days that should have been still: not young, and not changed in an input."""
     assert step.before is not None
-    days = _comparable(step, step.changes[figure])
+    days = _comparable(step, step.changes.get(figure, {}))
     if step.should_be_same:
         return days
     young = min(_YOUNG, len(step.before.measurement.days) // 3)
@@ -150,7 +176,11 @@ def _size(step: Step, figure: Figure, day: date) -> float:
     old, new = step.changes[figure][day]
     if figure.measure in SHARES:
         return abs(new - old) / max(1, step.before.measurement.rows(day), step.after.measurement.rows(day))
-    return relative(old, new)
+    size = relative(old, new)
+    if figure != ROWS and day in step.changes.get(ROWS, ()):  # Late rows move a sum, and leave the mean.
+        means = [it.measurement.level(figure, day) for it in (step.before, step.after)]
+        return min(size, relative(*(it or 0 for it in means)) if all(means) else size)
+    return size
 
 
 def _total_size(step: Step, figure: Figure, days: list[date]) -> float:
@@ -186,14 +216,14 @@ def _older_rows(step: Step) -> Iterator[Cell]:
     start = max(old.days[0], new.days[0])
     if old.covers(start - timedelta(days=1)):
         return
-    for figure in old.totals.keys() & new.totals.keys() & old.daily.keys() & new.daily.keys():
+    for figure in (it for it in new.daily if it.measure not in SHARES and it in old.daily):
         before, after = (_before_day(it, figure, start) for it in (old, new))
-        if figure.measure not in SHARES and before is not None and after is not None:
+        if before is not None and after is not None and (change := abs(after - before)) > _FLOOR * abs(before):
             allowed = 2 * _FLOOR + step.advance / len(old.days) + step.input_growth
-            if abs(after - before) > allowed * abs(old.totals[figure]) and not step.changes.get(figure):
+            if change > allowed * abs(old.totals[figure]) and not _unexplained(step, figure):
                 yield Cell("restated", figure, None, old.totals[figure], old.totals[figure] + after - before)
 
 
 def _before_day(seen: Measurement, figure: Figure, start: date) -> float | None:
-    values = [value for day, value in zip(seen.days, seen.daily[figure], strict=True) if day >= start]
-    return None if None in values else seen.totals[figure] - sum(filter(None, values))
+    values = seen.daily[figure][bisect_left(seen.days, start) :]
+    return None if None in values or figure not in seen.totals else seen.totals[figure] - sum(filter(None, values))

@@ -67,13 +67,14 @@ def _is_judged_elsewhere(day: Day) -> bool:
     values = [it for it in seen.daily if it.measure == "share" and it.column == figure.column]
     levels = [{seen.level(it, each) for each in day.baseline} for it in values]
     by_calendar = all(it <= {0, 1} for it in levels) and sum(1 in it for it in levels) > 1
-    is_copied = any(it.has(figure) for it in others) and not day.step.code.changed
+    theirs_too = [it.level(figure, day.date) or 0 for it in others if it.has(figure)]
+    is_copied = any(abs(it - day.value / day.rows) < 3 * LEAST_SHARE or not day.step.code.changed for it in theirs_too)
     return by_calendar or is_copied or _CALENDAR.search(figure.column) is not None
 
 
 def _may_have_been_too_rare(day: Day) -> bool:
     """A category is counted only once enough rows share it, so one that only young days have may come and go."""
-    for then in (it.measurement for it in day.step.earlier):
+    for then in (it.after.measurement for it in day.step.earlier):
         counted = [it for it in then.daily if it.measure in SHARES and it.column == day.figure.column]
         if any(
             then.rows(each) - sum(then.on(it, each) or 0 for it in counted) > day.value / 4 for each in then.days[-4:]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,24 +18,33 @@ NOISE = 1e-6
 """Sums of floats differ by less than this from run to run."""
 
 
-class Seen(NamedTuple):
+Changes = dict[date, tuple[float, float]]
+"""The old and the new value of a figure, by day, in order."""
+
+
+@dataclass(slots=True)
+class Seen:
+    """A measurement, and when it was made."""
+
     at: datetime
     run_id: str
     measurement: Measurement
+    newest: date | None = field(init=False, default=None)
+    """Rows dated in the future do not count."""
+    last_over: date = field(init=False)
+    """The last day, or start of a week or month, that had ended."""
 
-    @property
-    def newest(self) -> date | None:
-        """Rows dated in the future do not count."""
-        today = self.at.date()
-        return next((day for day in reversed(self.measurement.days) if day <= today), None)
+    def __post_init__(self) -> None:
+        days, grain, today = self.measurement.days, self.measurement.grain, self.at.date()
+        self.newest = days[place - 1] if (place := bisect_right(days, today)) else None
+        self.last_over = date.fromordinal(max(1, today.toordinal() - (31 if grain >= 28 else grain)))
 
     def age(self, day: date) -> int:
         """In days, or in months for a table of months. The newest is 0."""
         return ((self.newest or day) - day).days // self.measurement.grain
 
     def is_over(self, day: date) -> bool:
-        grain = self.measurement.grain
-        return self.at.date() >= day + timedelta(days=31 if grain >= 28 else grain)
+        return day <= self.last_over
 
 
 class Other(NamedTuple):
@@ -71,11 +81,11 @@ class Step:
     inputs: Sequence[Other] = ()
     find_code: Callable[[], Code] = lambda: Code(changed=False)
     find_siblings: Callable[[], Sequence[Other]] = tuple
-    earlier: Sequence[Seen] = ()
-    """The last few measurements, ending with `before`."""
+    earlier: Sequence[Step] = ()
+    """The last few steps that each brought a new day."""
     repaired: Collection[date] = ()
     """Days that were once wrong, and so say nothing of how days settle."""
-    changes: dict[Figure, dict[date, tuple[float, float]]] = field(init=False)
+    changes: dict[Figure, Changes] = field(init=False)
     """Of the days that both measurements have."""
 
     def __post_init__(self) -> None:
@@ -122,7 +132,7 @@ class Step:
                     most[day] = max(most.get(day, 0), relative(old, new))
         return most
 
-    @property
+    @cached_property
     def advance(self) -> int:
         """By how many days its newest day has moved on."""
         old, new = self.before and self.before.newest, self.after.newest
@@ -133,7 +143,7 @@ def relative(old: float, new: float) -> float:
     return abs(new - old) / max(abs(old), abs(new)) if old != new else 0
 
 
-def day_changes(before: Measurement, after: Measurement) -> dict[Figure, dict[date, tuple[float, float]]]:
+def day_changes(before: Measurement, after: Measurement) -> dict[Figure, Changes]:
     """The old and the new value of each figure that differs, on the days up to the newest that `before` has."""
     if before is after or not before.days or before.time_column != after.time_column:
         return {}
@@ -153,7 +163,8 @@ def day_changes(before: Measurement, after: Measurement) -> dict[Figure, dict[da
         else:
             continue
         if old != new:
-            pairs = zip(days, old, new, strict=True)
+            start = -3 if old[:-3] == new[:-3] else 0
+            pairs = zip(days[start:], old[start:], new[start:], strict=True)
             differing = {day: (a, b) for day, a, b in pairs if a != b and a is not None and b is not None}
             if changed := {day: pair for day, pair in differing.items() if relative(*pair) > NOISE}:
                 found[figure] = changed

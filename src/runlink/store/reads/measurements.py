@@ -45,6 +45,10 @@ _OLDEST = """SELECT asked.n, at, {value}, run_id FROM asked CROSS JOIN {table} W
     AND at = (SELECT at FROM {table} WHERE dataset_id = asked.id AND {which} ORDER BY at LIMIT 1)"""
 _HOLDERS = sa.select(latest.c.owner_id, latest.c.name).where(latest.c.name.in_([sa.literal(it) for it in _FACETS]))
 _HOLDERS_AMONG = _HOLDERS.where(among(latest.c.owner_id))
+_PARENT_START = sa.text(
+    """SELECT p.started_at FROM runlink_runs r JOIN runlink_runs p ON p.run_id = r.parent_run_id
+    WHERE r.run_id = :run_id"""
+)
 _STATES = sa.select(runs.c.run_id, runs.c.state).where(among(runs.c.run_id))
 
 
@@ -88,6 +92,10 @@ class Measurements:
     def sampled(self, kind: Kind, windows: Iterable[Window], ages: tuple[int, ...]) -> dict[Window, list[Report]]:
         """The last report as of each of these numbers of days before a window's end."""
         return self._reports(kind, _sampled(kind, ages), windows)
+
+    def parent_start(self, run_id: str) -> datetime | None:
+        found = self._connection.execute(_PARENT_START, {"run_id": run_id}).scalar()
+        return None if found is None else from_micros(found)
 
     def job_facet_keys(self, run_ids: Collection[str]) -> dict[str, dict[str, int]]:
         """Whoever is asking, since a verdict is the same for all."""
