@@ -129,11 +129,11 @@ def build_files(number, sql="select 1"):
     run = RUN._replace(run_id=f"{RUN.run_id[:-1]}{number}")
     origin = Origin(RunContext(run), None, "postgres://db:5432").to_env()["DBT_ENV_CUSTOM_ENV_RUNLINK_ORIGIN"]
     metadata = {"dbt_schema_version": "/dbt/manifest/v12", "generated_at": f"2027-01-0{number}T00:00:00Z"}
-    metadata |= {"invocation_id": str(number), "env": {"RUNLINK_ORIGIN": origin}}
+    metadata |= {"invocation_id": str(number)}
     node = {"unique_id": "model.shop.a", "name": "a", "compiled_code": sql, "created_at": number}
     files = {
         "manifest.json": {"metadata": metadata, "nodes": {"model.shop.a": node | {"build_path": f"/tmp/{number}"}}},
-        "run_results.json": {"results": [{"unique_id": "model.shop.a", "compiled_code": sql}]},
+        "run_results.json": {"metadata": {"env": {"RUNLINK_ORIGIN": origin}}, "results": [node]},
     }
     return {name: json.dumps(content).encode() for name, content in files.items()}, run
 

@@ -54,8 +54,12 @@ def disposable_runs(history: History, before: datetime) -> list[OldRun]:
     moments += [(named[key], from_micros(at)) for key, at in anchors.spanning_versions()]
     states = set(tracer.states(moments).values())
     states |= _turning_points(history, tracer, {s.dataset for s in states if s.status != "good"}, before)
+    states = _with_upstream(states)
     decided = (run.run_id for run in history.runs.recent([decisions.JOB]))
-    for run_id in anchors.run_ids().union(decided, _runs_behind(history, _with_upstream(states), before)):
+    for run_id in anchors.run_ids().union(decided, _writers(states)):
+        old.pop(run_id, None)
+    checked = {named.get(key) for key in anchors.checked_by(old)}  # No other dataset's checks are still at stake.
+    for run_id in _checkers(history, [state for state in states if state.dataset in checked], before):
         old.pop(run_id, None)
     _spare_dependencies(old, _dependencies(history, anchors, named))
     return sorted(old.values())
@@ -97,19 +101,23 @@ def _with_upstream(states: set[State]) -> set[State]:
     return states
 
 
-def _runs_behind(history: History, states: Collection[State], before: datetime) -> Iterator[str]:
-    """The runs that wrote these states or spoiled them, and the first and last to give each result of each check."""
+def _writers(states: Collection[State]) -> Iterator[str]:
+    """The runs that wrote these states or spoiled them."""
+    yield from (state.version.run_id for state in states if state.version)
+    for fault in filter(None, (state.fault for state in states)):
+        yield from fault.failures.values()
+        yield from [fault.write.run_id] if fault.write else ()
+
+
+def _checkers(history: History, states: Collection[State], before: datetime) -> Iterator[str]:
+    """The first and last run to give each result of each check of these states."""
     ends = history.versions.replaced((s.dataset, s.version.at) for s in states if s.version and s.is_table)
-    windows = []
+    windows = set()
     for state in states:
         start, end = lapse_before(state.reads_at), state.reads_at
         if state.version:
-            yield state.version.run_id
             start, end = state.version.at, ends[state.dataset, state.version.at] - TICK if state.is_table else end
-        if state.fault:
-            yield from state.fault.failures.values()
-            yield from [state.fault.write.run_id] if state.fault.write else ()
-        windows.append(Window(state.dataset, start, min(end, before)))
+        windows.add(Window(state.dataset, start, min(end, before)))
     for observations in history.versions.observations(windows).values():
         results: list[tuple[object, str]] = [("metrics", seen.run_id) for seen in observations if seen.metrics]
         results += [((identity(check), check.outcome), seen.run_id) for seen in observations for check in seen.checks]

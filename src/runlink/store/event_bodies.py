@@ -63,8 +63,9 @@ class EventRows:
         body, position, searches = event.body, 0, 0
         spans = []
         for name, raw in _large_facets(event.frame):
-            start = body.find(memoryview(raw), position)
-            if start < 0:  # Its producer writes the keys in another order.
+            key = b'"%s":' % name.encode(errors="replace")  # Searching for the facet itself takes ten times as long.
+            start = body.find(key, position) + len(key)
+            if not body.startswith(memoryview(raw), start):  # Its producer writes the keys in another order.
                 if (searches := searches + 1) > _MOST_SEARCHES:
                     break
                 start = body.find(memoryview(raw))

@@ -142,5 +142,5 @@ def _delete(doomed: Sequence[OldRun], start: int, connection: Connection, most: 
 
 def _column(connection: Connection, column: Any) -> Iterator[Any]:
     with closing(connection.execute(sa.select(column).execution_options(stream_results=True))) as result:
-        for rows in result.partitions(10_000):
-            yield from (row[0] for row in rows)
+        for rows in result.scalars().partitions(10_000):
+            yield from rows

@@ -16,6 +16,7 @@ from runlink.dbt.origin import recorded_origin
 from runlink.dbt.storage import replace_file
 
 SHARED = ".memory/manifests"
+_RESULTS = ("run_results.json", "sources.json")
 # When and in which scratch folder dbt parsed or compiled a node.
 _INCIDENTAL = ("created_at", "compiled_path", "build_path", "root_path")
 
@@ -23,13 +24,15 @@ _INCIDENTAL = ("created_at", "compiled_path", "build_path", "root_path")
 def share_previous(root: Path, job: str) -> None:
     """Call it before `latest` is replaced."""
     try:
-        manifest = msgspec.json.decode((root / job / "latest/manifest.json").read_bytes())
-        metadata = manifest.pop("metadata")
-        if origin := recorded_origin(metadata.get("env")):
+        # After a partial parse, a manifest names an earlier run, and only results name their own.
+        results = max(filter(Path.exists, (root / job / "latest" / name for name in _RESULTS)), key=os.path.getmtime)
+        if origin := recorded_origin(msgspec.json.decode(results.read_bytes())["metadata"].get("env")):
             folder = root / job / origin.context.run.run_id
+            manifest = msgspec.json.decode((folder / "manifest.json").read_bytes())
+            metadata = manifest.pop("metadata")
             _drop_repeated_code(folder / "run_results.json", manifest["nodes"])
             _share(folder / "manifest.json", root / SHARED / f"{_digest(manifest)}.json", metadata)
-    except (OSError, msgspec.DecodeError, KeyError):  # There is no previous run, or the disk has no hard links.
+    except (OSError, ValueError, msgspec.DecodeError, KeyError):  # No previous run, or no hard links.
         return
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from datetime import datetime
 from itertools import chain
 from typing import Any, NamedTuple
@@ -71,6 +71,7 @@ _FAILURES = sa.text("SELECT run_id, dataset_id, at FROM runlink_observations WHE
 _SCRATCH_USERS = sa.select(runs.c.run_id, runs.c.state).where(
     runs.c.run_id.in_(sa.select(scratch.c.run_id)), among(runs.c.run_id)
 )
+_OBSERVERS = sa.text("SELECT run_id, dataset_id FROM runlink_observations WHERE at < :before")
 _DATASETS = sa.text("SELECT id FROM runlink_datasets")
 
 
@@ -106,6 +107,10 @@ class Anchors:
     def failures(self) -> list[tuple[str, int, int]]:
         """The run, dataset and time of each failed check before the cut."""
         return [(run_id, dataset_id, at) for run_id, dataset_id, at in self._rows(_FAILURES)]
+
+    def checked_by(self, run_ids: Container[str]) -> set[int]:
+        """The keys of the datasets that these runs checked or measured."""
+        return {dataset_id for run_id, dataset_id in self._rows(_OBSERVERS) if run_id in run_ids}
 
     def dataset_keys(self) -> list[int]:
         return [key for (key,) in self._rows(_DATASETS)]
