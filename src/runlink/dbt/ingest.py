@@ -18,6 +18,7 @@ from runlink.dbt.checks import tests_by_subject
 from runlink.dbt.column_lineage import trace_project
 from runlink.dbt.events import Events, has_run, is_declared
 from runlink.dbt.execution import Execution, read_execution, read_variables
+from runlink.dbt.node_list import listed_nodes, node_list_events
 from runlink.dbt.origin import Origin, invocation_job, recorded_origin
 from runlink.dbt.outcomes import is_failure
 from runlink.dbt.project import Columns, Project, load_project, target_folder
@@ -69,6 +70,7 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
     if execution:
         for key, tests in tests_by_subject(project, execution.command).items():
             yield from events.checks(project.nodes[key], tests, results, execution.ended_at)
+    yield from node_list_events(project, listed_nodes(project))
     yield from closing
 
 

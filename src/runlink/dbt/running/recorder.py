@@ -14,6 +14,7 @@ from runlink.dbt.checks import tests_by_subject
 from runlink.dbt.column_lineage import ModelLineage, trace_project
 from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.events import Events, has_run, is_declared
+from runlink.dbt.node_list import listed_nodes, node_list_events
 from runlink.dbt.origin import Origin
 from runlink.dbt.outcomes import ending
 from runlink.dbt.project import Columns, Project
@@ -40,6 +41,7 @@ class Recorder:
     ) -> None:
         """`deferred` are the nodes of the manifest that `--defer` resolves unbuilt parents to."""
         self.project = project
+        project.apply_flags(site.project_dir)
         self.lineage: dict[str, ColumnLineage] = {}
         """Of the nodes recorded so far."""
         self._site = site
@@ -58,6 +60,9 @@ class Recorder:
         self._declarable = [] if deferred else [node for node in project.nodes.values() if is_declared(node)]
         self._news = {node.unique_id for node in self._declarable if memory.is_news(node, self._essence(node))}
         self._news.update(project.columns)
+        listed = [] if deferred else listed_nodes(project)
+        is_new_list = memory.is_news(Node("project", project.name), (listed, settings.store, settings.transport))
+        self._node_list = node_list_events(project, listed) if is_new_list else []
         project.columns = memory.columns_of_all(project.nodes.values()) | self._current
 
     def catch_up(self, started: Mapping[str, datetime], finished: Mapping[str, Result]) -> None:
@@ -171,7 +176,7 @@ class Recorder:
         unexecuted = (node for node in self._declarable if node.unique_id not in self._closed)
         due = [node for node in unexecuted if node.unique_id in self._news or node.code]
         traced = self._trace([node for node in due if node.code])
-        emit([self.events.declaration(node, traced.get(node.unique_id)) for node in due])
+        emit([self.events.declaration(node, traced.get(node.unique_id)) for node in due] + self._node_list)
 
     def _essence(self, node: Node) -> object:
         """What a declaration says, and to whom. A new commit alone is no news."""
