@@ -17,7 +17,7 @@ from runlink.quality.taint.states import State, Tracer
 from runlink.store.database import Store
 from runlink.store.keys import from_micros
 from runlink.store.prune import delete_runs, sweep
-from runlink.store.reads.anchors import Anchors, OldRun
+from runlink.store.reads.old_runs import OldRun, OldRuns
 from runlink.store.reads.windows import TICK, Window
 
 
@@ -31,12 +31,12 @@ def prune_store(
     """`show` is told of the progress."""
     show("Finding what must stay")
     with read_history(store, settings) as history:
-        doomed = disposable_runs(history, before)
+        disposable = disposable_runs(history, before)
     if dry_run:
-        return Pruned(len(doomed))
+        return Pruned(len(disposable))
     dropped = 0
-    for dropped in delete_runs(store, doomed):
-        show(f"Dropped {dropped:,} of {len(doomed):,} runs")
+    for dropped in delete_runs(store, disposable):
+        show(f"Dropped {dropped:,} of {len(disposable):,} runs")
     show("Freeing space")
     sweep(store)
     return Pruned(dropped)
@@ -44,24 +44,24 @@ def prune_store(
 
 def disposable_runs(history: History, before: datetime) -> list[OldRun]:
     """Oldest first."""
-    anchors = Anchors(history.connection, before)
-    old = anchors.old_runs()
+    old_runs = OldRuns(history.connection, before)
+    old = old_runs.spans()
     if not old:
         return []
-    named = history.names.of_keys(anchors.dataset_keys())
+    named = history.names.of_keys(old_runs.dataset_keys())
     tracer = Tracer(history)
     moments = [(dataset, before - TICK) for dataset in named.values()]
-    moments += [(named[key], from_micros(at)) for key, at in anchors.spanning_versions()]
+    moments += [(named[key], from_micros(at)) for key, at in old_runs.spanning_versions()]
     states = set(tracer.states(moments).values())
     states |= _turning_points(history, tracer, {s.dataset for s in states if s.status != "good"}, before)
     states = _with_upstream(states)
     decided = (run.run_id for run in history.runs.recent([decisions.JOB]))
-    for run_id in anchors.run_ids().union(decided, _writers(states)):
+    for run_id in old_runs.needed().union(decided, _writers(states)):
         old.pop(run_id, None)
-    checked = {named.get(key) for key in anchors.checked_by(old)}  # No other dataset's checks are still at stake.
+    checked = {named.get(key) for key in old_runs.checked_by(old)}  # No other dataset's checks are still at stake.
     for run_id in _checkers(history, [state for state in states if state.dataset in checked], before):
         old.pop(run_id, None)
-    _spare_dependencies(old, _dependencies(history, anchors, named))
+    _spare_dependencies(old, _dependencies(history, old_runs, named))
     return sorted(old.values())
 
 
@@ -125,10 +125,10 @@ def _checkers(history: History, states: Collection[State], before: datetime) -> 
         yield from dict(reversed(results)).values()
 
 
-def _dependencies(history: History, anchors: Anchors, named: dict[int, Dataset]) -> dict[str, list[str]]:
+def _dependencies(history: History, old_runs: OldRuns, named: dict[int, Dataset]) -> dict[str, list[str]]:
     """What each run needs: its parent, and the versions that it failed, or older ones would take the blame."""
-    needs = {child: [parent] for child, parent in anchors.old_parents().items()}
-    failures = [(run_id, Window(named[key], until=from_micros(at))) for run_id, key, at in anchors.failures()]
+    needs = {child: [parent] for child, parent in old_runs.parents().items()}
+    failures = [(run_id, Window(named[key], until=from_micros(at))) for run_id, key, at in old_runs.failures()]
     versions = history.versions.last(window for _, window in failures)
     for run_id, window in failures:
         if version := versions[window]:

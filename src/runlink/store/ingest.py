@@ -11,20 +11,20 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.store import tables
-from runlink.store.apply_event import fold, fold_stored
-from runlink.store.batch import Batch
 from runlink.store.bulk import among, delete, insert, replace_rest, rows_for
 from runlink.store.database import Store
 from runlink.store.dataset_cache import outdate_cache
 from runlink.store.decode import BadEvent, decode
+from runlink.store.derive.apply_event import apply_event, apply_stored
+from runlink.store.derive.batch import Batch
+from runlink.store.derive.run_rows import RunRows
+from runlink.store.derive.scratch import bridge
 from runlink.store.event_bodies import EventRows
 from runlink.store.facet_models import search_words
 from runlink.store.feed import note_feed
 from runlink.store.keys import codecs
 from runlink.store.parts import Parts
-from runlink.store.run_rows import RunRows
 from runlink.store.run_state import RunState, pack, unpack
-from runlink.store.scratch import bridge
 
 _T = TypeVar("_T")
 _BATCH_EVENTS = 10_000
@@ -56,7 +56,7 @@ def ingest(store: Store, events: Iterable[bytes], *, live: bool | None = None) -
         batch, accepted = Batch(parts), 0
         for position, raw in numbered:
             try:
-                fold(batch, decode(raw))
+                apply_event(batch, decode(raw))
                 accepted += 1
             except BadEvent as error:
                 report.rejected.append((position, str(error)))
@@ -88,7 +88,7 @@ def _commit(store: Store, batch: Batch, live: bool | None) -> tuple[int, Parts]:
     with store.writing() as connection:
         parts = Parts.stored(connection)
         if parts.rules != batch.parts.rules:
-            batch = fold_stored((event.body for _, event in batch.events.values()), parts)
+            batch = apply_stored((event.body for _, event in batch.events.values()), parts)
         if stored := rows.write(connection):
             derive(connection, batch)
         if stored and live is not None:

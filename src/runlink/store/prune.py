@@ -11,17 +11,17 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.store import tables
-from runlink.store.apply_event import fold_stored
 from runlink.store.bulk import among, delete, insert, rows_for
 from runlink.store.database import Store
 from runlink.store.dataset_cache import outdate_cache, renew_cache
+from runlink.store.derive.apply_event import apply_stored
+from runlink.store.derive.run_rows import RunRows
+from runlink.store.derive.scratch import scratch_rows
 from runlink.store.errors import StoreFull
 from runlink.store.event_bodies import COLUMNS, facets_of, load_events
 from runlink.store.parts import Parts
-from runlink.store.reads.anchors import OldRun
-from runlink.store.run_rows import RunRows
+from runlink.store.reads.old_runs import OldRun
 from runlink.store.run_state import unpack
-from runlink.store.scratch import scratch_rows
 from runlink.store.tables import (
     events,
     facets,
@@ -50,12 +50,12 @@ _FACET_COLUMNS = (
 )
 
 
-def delete_runs(store: Store, doomed: Sequence[OldRun]) -> Iterator[int]:
+def delete_runs(store: Store, old_runs: Sequence[OldRun]) -> Iterator[int]:
     """Yields how many have gone so far. Each step is a short transaction, so it can be stopped, and writers get in."""
     count = done = 0
     steps = _Steps(store, _RUNS_IN_A_TRANSACTION)
-    while done < len(doomed):
-        count += steps.take(partial(_delete, doomed, done))
+    while done < len(old_runs):
+        count += steps.take(partial(_delete, old_runs, done))
         done += steps.size
         yield count
 
@@ -96,7 +96,7 @@ def _sweep(connection: Connection, most: int) -> int:
     connection.execute(_UNUSED_RECIPES)
     connection.execute(_UNUSED_INPUTS)
     unused = set(_column(connection, templates.c.id)).difference(_column(connection, events.c.template_id))
-    delete(connection, templates, doomed := [(key,) for key in sorted(unused)[:most]])
+    delete(connection, templates, gone := [(key,) for key in sorted(unused)[:most]])
     unused = set(_column(connection, facets.c.id))
     for column in _FACET_COLUMNS:
         unused.difference_update(_column(connection, column))
@@ -104,10 +104,10 @@ def _sweep(connection: Connection, most: int) -> int:
         unused.difference_update(facets_of(template))
     for state in map(unpack, _column(connection, runs.c.state)) if unused else ():
         unused.difference_update(key for _, key in (*state.run_facets.values(), *state.job_facets.values()))
-    keys = [(key,) for key in sorted(unused)[: most - len(doomed)]]
+    keys = [(key,) for key in sorted(unused)[: most - len(gone)]]
     for table in (facets, tables.terms):
         delete(connection, table, keys)
-    return len(doomed) + len(keys)
+    return len(gone) + len(keys)
 
 
 def _still_idle(connection: Connection, chunk: Sequence[OldRun]) -> list[OldRun]:
@@ -117,13 +117,13 @@ def _still_idle(connection: Connection, chunk: Sequence[OldRun]) -> list[OldRun]
     return [run for run in chunk if spans.get(run.run_id, run[:2]) == run[:2]]
 
 
-def _delete(doomed: Sequence[OldRun], start: int, connection: Connection, most: int) -> int:
-    if not (chunk := _still_idle(connection, doomed[start : start + most])):
+def _delete(old_runs: Sequence[OldRun], start: int, connection: Connection, most: int) -> int:
+    if not (chunk := _still_idle(connection, old_runs[start : start + most])):
         return 0
     span = events.c.at.between(min(run.first_at for run in chunk), max(run.last_at for run in chunk))
     of_runs = sa.select(*COLUMNS).where(span, events.c.run_id.in_([run.run_id for run in chunk]))
     parts = Parts.stored(connection)
-    batch = fold_stored(load_events(connection, connection.execute(of_runs).all()), parts)
+    batch = apply_stored(load_events(connection, connection.execute(of_runs).all()), parts)
     rows = RunRows()
     for run_id, state in batch.runs.items():
         rows.add(run_id, state)
@@ -136,7 +136,7 @@ def _delete(doomed: Sequence[OldRun], start: int, connection: Connection, most: 
     delete(connection, schemas, batch.schemas)
     # Another run may have reported the same schema at the same instant.
     others = rows_for(connection, _AT_TIMES, {at for _, at, _ in batch.schemas})
-    insert(connection, schemas, fold_stored(load_events(connection, others), parts).schemas)
+    insert(connection, schemas, apply_stored(load_events(connection, others), parts).schemas)
     return len(batch.runs)
 
 

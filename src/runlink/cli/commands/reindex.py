@@ -5,9 +5,9 @@ import click
 from runlink.catalog.file import load_catalog
 from runlink.cli.progress import progress
 from runlink.core.settings import load_settings
-from runlink.store import reindex as reindexing
 from runlink.store.database import Store
 from runlink.store.dataset_cache import renew_cache
+from runlink.store.derive import reindex as reindexing
 
 
 @click.command()

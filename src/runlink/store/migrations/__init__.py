@@ -52,8 +52,8 @@ def refuse_newer(connection: Connection) -> None:
 
 def _rename_datasets(connection: Connection) -> None:
     """After the scripts, since this release's code needs this release's tables."""
+    from runlink.store.derive.reindex import has_outdated_names, reindex
     from runlink.store.parts import Parts
-    from runlink.store.reindex import has_outdated_names, reindex
 
     if has_outdated_names(connection):
         reindex(connection, Parts.stored(connection).rules)

@@ -6,8 +6,8 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
-from runlink.store.batch import DECLARATION
 from runlink.store.bulk import among, rows_for
+from runlink.store.derive.batch import DECLARATION
 from runlink.store.reads.edge_rows import CurrentWrite
 from runlink.store.reads.names import Names
 from runlink.store.tables import input_sets, writes

@@ -17,8 +17,8 @@ from runlink.core.column_index import ColumnIndex, Direction
 from runlink.core.columns import ColumnLineage
 from runlink.core.names import Dataset
 from runlink.core.times import now
-from runlink.store.batch import DECLARATION
 from runlink.store.bulk import tuples_for
+from runlink.store.derive.batch import DECLARATION
 from runlink.store.keys import Job, job_key, until
 from runlink.store.reads import edge_queries as queries
 from runlink.store.reads.cached_edge_rows import CachedEdgeRows

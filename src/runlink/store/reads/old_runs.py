@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from runlink.store.apply_event import fold_stored
-from runlink.store.batch import DECLARATION
 from runlink.store.bulk import among, chunks, rows_for
+from runlink.store.derive.apply_event import apply_stored
+from runlink.store.derive.batch import DECLARATION
 from runlink.store.event_bodies import load_events
 from runlink.store.keys import to_micros
 from runlink.store.parts import Parts
@@ -49,7 +49,7 @@ _BEFORE_DROPS = f"""
         SELECT max(at) FROM runlink_writes WHERE dataset_id = d.dataset_id
         AND written = 1 AND at < d.at - {LONGEST_LIFE}
     ), 0)"""
-_ANCHORS = sa.text(f"{_LAST_WRITES} UNION {_LAST_SUCCESSES} UNION {_BEFORE_DROPS}")
+_NEEDED = sa.text(f"{_LAST_WRITES} UNION {_LAST_SUCCESSES} UNION {_BEFORE_DROPS}")
 # The shifts undo `keys.stamp_of`.
 _LAST_SEEN = sa.text("SELECT id, last_at FROM runlink_seen WHERE last_at < :before")
 _NEWEST_FACETS = sa.text("SELECT owner_id, stamp FROM runlink_latest WHERE stamp >> 2 < :before")
@@ -81,23 +81,23 @@ class OldRun(NamedTuple):
     run_id: str
 
 
-class Anchors:
+class OldRuns:
     def __init__(self, connection: Connection, before: datetime) -> None:
         self._connection = connection
         self._bound = {"before": to_micros(before)}
 
-    def old_runs(self) -> dict[str, OldRun]:
+    def spans(self) -> dict[str, OldRun]:
         """Runs and declarations with no event since the cut."""
         return {run_id: OldRun(first, last, run_id) for run_id, first, last in self._rows(_OLD_RUNS)}
 
-    def run_ids(self) -> set[str]:
+    def needed(self) -> set[str]:
         """The runs behind the graph as it was at the cut, and behind each name, link and newest facet."""
-        found = {run_id for (run_id,) in self._rows(_ANCHORS)}
+        found = {run_id for (run_id,) in self._rows(_NEEDED)}
         found |= self._last_mentions(besides=found)
         found.update(*(unpack(state).steps for _, state in rows_for(self._connection, _SCRATCH_USERS, found)))
         return found | {run_id.removeprefix(DECLARATION) for run_id in found}  # A stream declares its own edges.
 
-    def old_parents(self) -> dict[str, str]:
+    def parents(self) -> dict[str, str]:
         return dict(map(tuple, self._rows(_OLD_PARENTS)))
 
     def spanning_versions(self) -> list[tuple[int, int]]:
@@ -122,7 +122,7 @@ class Anchors:
         pages = chunks((row for row in self._rows(_AT_THOSE_TIMES) if row.run_id not in besides), 200)
         loaded = (zip(rows, load_events(self._connection, rows), strict=True) for rows in pages)
         for (run_id, *_), body in chain.from_iterable(loaded):
-            said = fold_stored([body], parts)
+            said = apply_stored([body], parts)
             names = ((key, last_at) for key, (_, last_at) in said.seen.items())
             facets = ((owner, stamp) for (owner, _), (stamp, _) in said.latest.items())
             if said.nodes or not (seen.isdisjoint(names) and newest.isdisjoint(facets)):

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import msgspec
 
 from runlink.store import facet_models
-from runlink.store.batch import DECLARATION, Batch, Filed
 from runlink.store.decode import MAX_JOB_NAME, DatasetEntry, Event, Facets, JobEntry, decode
+from runlink.store.derive.batch import DECLARATION, Batch, Filed
 from runlink.store.keys import Job, digest, stamp_of
 from runlink.store.parts import Parts
 from runlink.store.run_state import CHECKED, ENDINGS, READ, Observation, Part, RunState, keep_newest
@@ -19,15 +19,15 @@ _OF_A_WRITE = ("schema", "columnLineage", "runlink_untraced")
 _NO_FACETS: Facets = {}
 
 
-def fold_stored(bodies: Iterable[bytes], parts: Parts) -> Batch:
+def apply_stored(bodies: Iterable[bytes], parts: Parts) -> Batch:
     """What these stored events say."""
     batch = Batch(parts)
     for body in bodies:
-        fold(batch, decode(body))
+        apply_event(batch, decode(body))
     return batch
 
 
-def fold(batch: Batch, event: Event) -> None:
+def apply_event(batch: Batch, event: Event) -> None:
     body, frame, at, kind = event
     key = digest(body)
     run_id = frame.run.run_id.lower() if frame.run else f"{DECLARATION}{at}:{key}"
@@ -59,37 +59,37 @@ class _EventReader:
         self._stamp = stamp_of(at, 0 if kind == "START" else 2 if kind in _CLOSING else 1)
 
     def add_run(self, facets: Facets) -> None:
-        state, meaning = self._state, self._batch.meaning
+        state, parsed = self._state, self._batch.parsed
         ids = self._keep_facets(state.run_facets, facets)
-        if parent := meaning(ids.get("parent", ids.get("parentRun")), facet_models.Parent):
+        if parent := parsed(ids.get("parent", ids.get("parentRun")), facet_models.Parent):
             keep_newest(state.facts, "parent", (self._stamp, parent.run.run_id.lower()))
             if parent.root:
                 keep_newest(state.facts, "root", (self._stamp, parent.root.run.run_id.lower()))
-        if airflow := meaning(ids.get("runlink_airflow"), facet_models.AirflowRun):
+        if airflow := parsed(ids.get("runlink_airflow"), facet_models.AirflowRun):
             keep_newest(state.facts, "dag", (self._stamp, airflow.dag_id))
         if self._kind == "START":
             state.start_at = min(state.start_at, self._at)
         elif self._kind in _CLOSING:
-            detail = meaning(ids.get("runlink_outcome"), facet_models.Ending)
+            detail = parsed(ids.get("runlink_outcome"), facet_models.Ending)
             state.endings.add((self._at, ENDINGS.index(_ending(self._kind, detail))))
 
     def add_job(self, entry: JobEntry) -> None:
-        state, meaning = self._state, self._batch.meaning
+        state, parsed = self._state, self._batch.parsed
         key = self._batch.job(Job(entry.namespace, entry.name), self._at)
         state.job = max(state.job, (self._stamp, key))
         ids = self._keep_facets(state.job_facets, entry.facets or _NO_FACETS)
         for name, facet_id in ids.items():
             keep_newest(self._batch.latest, (key, name), (self._stamp, facet_id))
-        if (code := meaning(ids.get("sourceCodeLocation"), facet_models.SourceCode)) and code.version:
+        if (code := parsed(ids.get("sourceCodeLocation"), facet_models.SourceCode)) and code.version:
             keep_newest(state.facts, "sha", (self._stamp, code.version))
-        if kind := meaning(ids.get("jobType"), facet_models.JobType):
+        if kind := parsed(ids.get("jobType"), facet_models.JobType):
             if kind.processing_type.upper() == "STREAMING":
                 keep_newest(state.facts, "streaming", (0, "yes"))
             if kind.integration == "AIRFLOW" and kind.job_type == "DAG":
                 keep_newest(state.facts, "dag", (0, entry.name))
-        if lineage := meaning(ids.get("lineage"), facet_models.JobLineage):
+        if lineage := parsed(ids.get("lineage"), facet_models.JobLineage):
             self._add_job_lineage(lineage)
-        if listed := meaning(ids.get("runlink_project"), facet_models.NodeList):
+        if listed := parsed(ids.get("runlink_project"), facet_models.NodeList):
             self._batch.list_nodes(key, listed.nodes, self._at)
 
     def add_input(self, entry: DatasetEntry) -> None:
@@ -111,7 +111,7 @@ class _EventReader:
         if filed.is_scratch or self._removes_part(entry):
             return
         ids = self._add_facets(filed, entry)
-        change = self._batch.meaning(ids.get("lifecycleStateChange"), facet_models.Lifecycle)
+        change = self._batch.parsed(ids.get("lifecycleStateChange"), facet_models.Lifecycle)
         if "lineage" in ids or (change and change.lifecycle_state_change in ("DROP", "RENAME")):
             _, namespace, name, _ = self._batch.datasets[filed.key]
             self.add_job(JobEntry(namespace, name[-MAX_JOB_NAME:]))  # An edge needs a job.
@@ -141,11 +141,11 @@ class _EventReader:
                 elif name in _QUALITY:
                     self._state.observations.add(Observation(key, facet_id, batch.worst_outcome(facet_id), seen_at))
                 elif name == _FIGURES:
-                    if (figures := batch.meaning(facet_id, facet_models.Figures)) and not figures.not_measured:
+                    if (figures := batch.parsed(facet_id, facet_models.Figures)) and not figures.not_measured:
                         self._state.observations.add(Observation(key, facet_id, "figures", None))
                 elif name == "schema":
                     batch.schemas.add((key, self._at, facet_id))
-                elif name == "symlinks" and (symlinks := batch.meaning(facet_id, facet_models.Symlinks)):
+                elif name == "symlinks" and (symlinks := batch.parsed(facet_id, facet_models.Symlinks)):
                     others = (batch.dataset(link.namespace, link.name, self._at) for link in symlinks.identifiers)
                     for other in {it.key for it in others if not it.is_scratch} - {key}:
                         batch.link(key, other, self._at)
@@ -153,19 +153,19 @@ class _EventReader:
 
     def _add_write(self, filed: Filed, ids: dict[str, int]) -> None:
         key = filed.key
-        details, meaning = self._state.outputs.setdefault(key, {}), self._batch.meaning
+        details, parsed = self._state.outputs.setdefault(key, {}), self._batch.parsed
         if not ids:
             return
         for name in _OF_A_WRITE:
             if name in ids:
                 keep_newest(details, name, (self._stamp, ids[name]))
-        if (counts := meaning(ids.get("outputStatistics"), facet_models.Statistics)) and counts.row_count is not None:
+        if (counts := parsed(ids.get("outputStatistics"), facet_models.Statistics)) and counts.row_count is not None:
             keep_newest(details, f"rows {filed.part}" if filed.part else "rows", (self._stamp, counts.row_count))
-        if (how := meaning(ids.get("runlink_write"), facet_models.WriteMode)) and how.keeps_rows:
+        if (how := parsed(ids.get("runlink_write"), facet_models.WriteMode)) and how.keeps_rows:
             keep_newest(details, "keeps", (self._stamp, 1))
-        if stated := meaning(ids.get("lineage"), facet_models.LineageEntry):
+        if stated := parsed(ids.get("lineage"), facet_models.LineageEntry):
             self._add_stated_lineage(key, stated)
-        if change := meaning(ids.get("lifecycleStateChange"), facet_models.Lifecycle):
+        if change := parsed(ids.get("lifecycleStateChange"), facet_models.Lifecycle):
             keep_newest(details, "dropped", (self._stamp, int(change.lifecycle_state_change == "DROP")))
             # An edge, not a second name: the old name is often used again, as when tables are swapped.
             if change.lifecycle_state_change == "RENAME" and (old := change.previous_identifier):

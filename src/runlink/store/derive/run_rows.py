@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from runlink.store.batch import DECLARATION
+from runlink.store.derive.batch import DECLARATION
 from runlink.store.keys import NOTHING, digest
 from runlink.store.run_state import RunState, encode, outcome_of, rows_written
 

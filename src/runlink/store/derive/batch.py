@@ -41,7 +41,7 @@ class Batch:
         self.nodes: dict[tuple[int, str, int], int] = {}
         self.node_lists: set[tuple[int, int]] = set()
         self._filed: dict[tuple[str, str], Filed] = {}
-        self._meanings: dict[tuple[int, type], Any] = {}
+        self._parsed: dict[tuple[int, type], Any] = {}
         self._worst_outcomes: dict[int, str] = {}
 
     def dataset(self, namespace: str, name: str, at: int) -> Filed:
@@ -78,12 +78,12 @@ class Batch:
             self.facets[facet_id] = (name, raw)
         return facet_id
 
-    def meaning(self, facet_id: int | None, shape: type[facet_models.T]) -> facet_models.T | None:
+    def parsed(self, facet_id: int | None, shape: type[facet_models.T]) -> facet_models.T | None:
         if facet_id is None:
             return None
-        if (facet_id, shape) not in self._meanings:
-            self._meanings[facet_id, shape] = facet_models.read(self.facets[facet_id][1], shape)
-        found: facet_models.T | None = self._meanings[facet_id, shape]
+        if (facet_id, shape) not in self._parsed:
+            self._parsed[facet_id, shape] = facet_models.read(self.facets[facet_id][1], shape)
+        found: facet_models.T | None = self._parsed[facet_id, shape]
         return found
 
     def worst_outcome(self, facet_id: int) -> str:

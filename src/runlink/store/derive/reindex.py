@@ -9,8 +9,8 @@ from sqlalchemy.engine import Connection
 
 from runlink.core.names import dataset
 from runlink.store import tables
-from runlink.store.apply_event import fold_stored
 from runlink.store.bulk import insert
+from runlink.store.derive.apply_event import apply_stored
 from runlink.store.event_bodies import COLUMNS, load_events
 from runlink.store.ingest import derive
 from runlink.store.parts import PartRule, Parts
@@ -37,7 +37,7 @@ def reindex(connection: Connection, rules: Sequence[PartRule] = ()) -> None:
     insert(connection, tables.part_rules, [(position, *rule) for position, rule in enumerate(rules)])
     parts = Parts(rules)
     for bodies in _event_bodies(connection):
-        derive(connection, fold_stored(bodies, parts))
+        derive(connection, apply_stored(bodies, parts))
     connection.execute(dataset_cache.delete().where(~sa.exists().where(datasets.c.id == dataset_cache.c.id)))
 
 
