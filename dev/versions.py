@@ -62,7 +62,7 @@ def airflow_environment(row: Row, wheel: Path, official: str | None) -> Path:
     folder = peer_environment(*pins, DUCKDB, *TEST_TOOLS, python=row.python)
     # With the pins repeated, a range in pyproject.toml that excludes one of them fails here.
     anew = ["--reinstall-package", "airflow-provider-runlink", "--compile-bytecode"]
-    _uv("pip", "install", "--python", folder.parent, *anew, f"{wheel}[gx,postgres]", *pins)
+    _uv("pip", "install", "--python", folder.parent, *anew, f"{wheel}[airflow,gx,postgres]", *pins)
     return folder
 
 

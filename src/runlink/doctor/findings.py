@@ -168,6 +168,7 @@ def _git_sha(settings: Settings) -> Iterator[Finding]:
 
 def _host(settings: Settings) -> Iterator[Finding]:
     yield from (Finding(check, "warning", *rest) for check, *rest in host.default_store_risks(settings))
+    yield from (Finding(check, "warning", *rest) for check, *rest in host.unknown_cosmos())
     yield from (Finding(check, "problem", *rest) for check, *rest in host.missing_private_names())
 
 

@@ -8,9 +8,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 
 from runlink.core.settings import AIRFLOWS_STORE, Settings
+from runlink.dbt.observing import cosmos
 from runlink.store.database import StoreError
 from runlink.store.default_store import SCHEMA, locate, store_file
 
@@ -40,6 +42,14 @@ def missing_private_names() -> Iterator[Fault]:
     for missing, loss in _losses() if find_spec("airflow") else ():
         fix = "Upgrade Runlink, or use a version of Airflow that it is tested with."
         yield "Airflow", f"This Airflow is not as Runlink expects: {missing}. {loss}", fix
+
+
+def unknown_cosmos() -> Iterator[Fault]:
+    with suppress(PackageNotFoundError):
+        if not cosmos.is_understood(found := version(cosmos.PACKAGE)):
+            known = " to ".join(".".join(map(str, release)) for release in (cosmos.OLDEST, cosmos.NEWEST))
+            problem = f"Runlink understands Cosmos {known}, and this is {found}. Tables may be recorded twice."
+            yield "Cosmos", problem, "Upgrade Runlink, or use one of those versions."
 
 
 @cache

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+import runlink.airflow._compat  # noqa: F401 - It says so if Airflow is missing or too old.
+
 _MODULES = {
     "CheckpointLineageOperator": "checkpoint",
     "DbtLineageOperator": "dbt",
