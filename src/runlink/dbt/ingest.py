@@ -22,7 +22,7 @@ from runlink.dbt.node_list import listed_nodes, node_list_events
 from runlink.dbt.origin import Origin, invocation_job, recorded_origin
 from runlink.dbt.outcomes import is_failure
 from runlink.dbt.project import Columns, Project, load_project, target_folder
-from runlink.dbt.project_cache import ProjectCache, memory_name
+from runlink.dbt.project_cache import ProjectCache, cache_name
 from runlink.dbt.secrets import Secrets
 from runlink.dbt.storage import Storage
 
@@ -77,7 +77,7 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
 def _learnt_by_the_run(project: Project, settings: Settings) -> dict[str, Columns]:
     """Without these columns, the events would say less than those of the run itself, and might replace them."""
     try:
-        saved = Storage(settings.artifacts).read(memory_name(project.name, project.namespace))
+        saved = Storage(settings.artifacts).read(cache_name(project.name, project.namespace))
     except RunlinkError as error:
         log.warning("Column lineage goes without the source columns that dbt's run found. %s", error)
         return {}

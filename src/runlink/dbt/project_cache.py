@@ -50,11 +50,11 @@ class ProjectCache(msgspec.Struct):
     def columns_of_all(self, nodes: Iterable[Node]) -> dict[str, Columns]:
         return {node.unique_id: columns for node in nodes if (columns := self.columns_of(node))}
 
-    def remember_columns(self, node: Node, columns: Columns) -> None:
+    def save_columns(self, node: Node, columns: Columns) -> None:
         expires = time.time() + (COLUMNS_LAST if columns else DAY)
         self.columns[_table(node)] = _Entry(_definition(node), expires, columns)
 
-    def is_news(self, node: Node, declaration: Any) -> bool:
+    def is_changed(self, node: Node, declaration: Any) -> bool:
         """Whether the declaration differs from the last one, which it now replaces."""
         text, entry = digest(declaration), self.declarations.get(node.unique_id)
         if entry and entry.digest == text:
@@ -63,7 +63,7 @@ class ProjectCache(msgspec.Struct):
         return True
 
 
-def memory_name(project_name: str, namespace: str) -> str:
+def cache_name(project_name: str, namespace: str) -> str:
     return f".memory/{folder_name(project_name)}-{digest(namespace)}.json"
 
 

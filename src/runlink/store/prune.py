@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -142,5 +143,4 @@ def _delete(old_runs: Sequence[OldRun], start: int, connection: Connection, most
 
 def _column(connection: Connection, column: Any) -> Iterator[Any]:
     with closing(connection.execute(sa.select(column).execution_options(stream_results=True))) as result:
-        for rows in result.scalars().partitions(10_000):
-            yield from rows
+        yield from chain.from_iterable(result.scalars().partitions(10_000))

@@ -18,8 +18,8 @@ from runlink.core.redaction import redact
 from runlink.core.settings import Settings
 from runlink.dbt.artifacts import Node, Result
 from runlink.dbt.events import Events, has_run
+from runlink.dbt.measuring.cache import MeasuringCache
 from runlink.dbt.measuring.connection import CLOSING_SECONDS, Channel, Connection, Dbt
-from runlink.dbt.measuring.memory import Memory
 from runlink.dbt.measuring.tables import Tables, seed_hash, spelled_out
 from runlink.dbt.outcomes import ending
 from runlink.dbt.project import Project
@@ -69,12 +69,12 @@ def measure_invocation(
         return {}
     deadline = began + _seconds(finished, settings) - CLOSING_SECONDS - len(carriers) / 1000
     has_time = deadline > began
-    memory = Memory(storage, project)
+    cache = MeasuringCache(storage, project)
     with Connection(finished.dbt, is_stopped) as connection:
         if has_time and not _is_cut_short(finished):
             connection.start()  # dbt takes seconds to start, so the planning goes on meanwhile.
         catalogued = Tables(project, finished.lineage, load_catalog(settings.catalog))
-        known, private = memory.read(catalogued.pii_digest)
+        known, private = cache.read(catalogued.pii_digest)
         private = catalogued.private_columns(private)
         tables = catalogued.to_measure(carriers, private)
         for table in tables:
@@ -82,7 +82,7 @@ def measure_invocation(
             table.omitted = table.omitted or (None if has_time else "time")
         figures = _measure(finished, tables, known, connection, deadline)
     emit(list(_events(finished, events, carriers, figures)))
-    memory.update(carriers, known, private, catalogued.pii_digest)
+    cache.update(carriers, known, private, catalogued.pii_digest)
     _report(figures, time.monotonic() - began)
     return figures
 

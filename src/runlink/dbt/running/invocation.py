@@ -27,7 +27,7 @@ from runlink.dbt.origin import Origin, invocation_job
 from runlink.dbt.outcomes import EXECUTING_COMMANDS
 from runlink.dbt.profiles import namespace_of
 from runlink.dbt.project import Columns, Project
-from runlink.dbt.project_cache import ProjectCache, memory_name
+from runlink.dbt.project_cache import ProjectCache, cache_name
 from runlink.dbt.running.command import Command, Site
 from runlink.dbt.running.process import Runner
 from runlink.dbt.running.progress import LOG_SETTINGS, Echo, Progress
@@ -88,8 +88,8 @@ class Invocation:
             as_json=command.option("log-format") == "json",
         )
         self._target = TargetFolder(site.target_dir, site.project_dir, self.secrets)
-        self._memory_name = memory_name(site.project_name, namespace)
-        self._memory = ProjectCache()
+        self._cache_name = cache_name(site.project_name, namespace)
+        self._cache = ProjectCache()
         self._recorder: Recorder | None = None
         self._flags: Mapping[str, Any] = {}
         self._began = time.monotonic()
@@ -118,7 +118,7 @@ class Invocation:
         if self._settings.disabled:
             return
         with _harmless("read what earlier runs left"):
-            self._memory = ProjectCache.from_bytes(self._storage.read(self._memory_name))
+            self._cache = ProjectCache.from_bytes(self._storage.read(self._cache_name))
         pause, is_over = _PAUSE_SECONDS, False
         with _harmless("record nodes as they finish"):
             while not is_over:
@@ -185,7 +185,7 @@ class Invocation:
             spare = spare_storage(self._settings)
             summary.artifacts = upload(self.files, self._origin.context.run, self._storage, spare, latest=is_whole)
         if self._recorder and any(url.startswith(self._storage.url_of("")) for url in summary.artifacts.values()):
-            self._storage.write({self._memory_name: self._memory.to_bytes()})
+            self._storage.write({self._cache_name: self._cache.to_bytes()})
 
     def _measure(self, summary: Summary, seconds: float) -> None:
         """The summary is settled, so an interruption now ends only the measuring."""
@@ -235,7 +235,7 @@ class Invocation:
             with suppress(RunlinkError):  # dbt will explain.
                 deferred = read_manifest(self.site.project_dir / state / "manifest.json").nodes
         self._recorder = Recorder(
-            project, self.site, self._origin, command.name, self._settings, self._memory, deferred, self.secrets
+            project, self.site, self._origin, command.name, self._settings, self._cache, deferred, self.secrets
         )
         return self._recorder
 

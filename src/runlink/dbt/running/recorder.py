@@ -35,7 +35,7 @@ class Recorder:
         origin: Origin,
         command: str,
         settings: Settings,
-        memory: ProjectCache,
+        cache: ProjectCache,
         deferred: Mapping[str, Node],
         secrets: Secrets,
     ) -> None:
@@ -46,7 +46,7 @@ class Recorder:
         """Of the nodes recorded so far."""
         self._site = site
         self._settings = settings
-        self._memory = memory
+        self._cache = cache
         self._deferred = deferred
         self._current = project.columns | self._seed_columns()
         self.events = Events(
@@ -58,12 +58,14 @@ class Recorder:
         self._held: set[str] = set()
         # A deferring target lacks most tables, and dashboards do not read it.
         self._declarable = [] if deferred else [node for node in project.nodes.values() if is_declared(node)]
-        self._news = {node.unique_id for node in self._declarable if memory.is_news(node, self._essence(node))}
-        self._news.update(project.columns)
+        self._changed = {
+            node.unique_id for node in self._declarable if cache.is_changed(node, self._declared_content(node))
+        }
+        self._changed.update(project.columns)
         listed = [] if deferred else listed_nodes(project)
-        is_new_list = memory.is_news(Node("project", project.name), (listed, settings.store, settings.transport))
+        is_new_list = cache.is_changed(Node("project", project.name), (listed, settings.store, settings.transport))
         self._node_list = node_list_events(project, listed) if is_new_list else []
-        project.columns = memory.columns_of_all(project.nodes.values()) | self._current
+        project.columns = cache.columns_of_all(project.nodes.values()) | self._current
 
     def catch_up(self, started: Mapping[str, datetime], finished: Mapping[str, Result]) -> None:
         """Record what the log has shown so far, but hold back nodes of which more will be known at the end."""
@@ -94,11 +96,11 @@ class Recorder:
         if ask and (wanted := self._worth_asking(results, traced)):
             answer = ask(self.project, wanted)
             for node in wanted:
-                self._memory.remember_columns(node, answer.get(node.unique_id, {}))
+                self._cache.save_columns(node, answer.get(node.unique_id, {}))
             learnt = {node.unique_id: answer[node.unique_id] for node in wanted if node.unique_id in answer}
             self.project.columns |= learnt
             self._current |= learnt
-            self._news.update(key for key in learnt if key.startswith("source."))
+            self._changed.update(key for key in learnt if key.startswith("source."))
             traced = self._trace(ready)
         self._close(ready, results, traced, at)
         self._check(list(self._unchecked), results, at)
@@ -149,7 +151,7 @@ class Recorder:
         return list(wanted.values())
 
     def _is_unknown(self, node: Node) -> bool:
-        return node.unique_id not in self.project.columns and self._memory.columns_of(node) is None
+        return node.unique_id not in self.project.columns and self._cache.columns_of(node) is None
 
     def _close(
         self, nodes: list[Node], results: Mapping[str, Result], traced: Mapping[str, ModelLineage], at: datetime
@@ -160,10 +162,10 @@ class Recorder:
             batch.append(self.events.closed(node, result, found, (result.span() or (at, at))[1]))
             if found and "*" not in found.lineage.unknown and ending(result).wrote:
                 self.project.columns[node.unique_id] = found.columns
-                self._memory.remember_columns(node, found.columns)
+                self._cache.save_columns(node, found.columns)
                 node.compiled_code = node.compiled_sql = None  # Its descendants need only its columns.
             elif node.kind == "seed" and node.unique_id in self._current:
-                self._memory.remember_columns(node, self._current[node.unique_id])
+                self._cache.save_columns(node, self._current[node.unique_id])
         emit(batch)
         self.lineage |= {node.unique_id: traced[node.unique_id].lineage for node in nodes if node.unique_id in traced}
         self._closed.update(node.unique_id for node in nodes)
@@ -174,12 +176,12 @@ class Recorder:
 
     def _declare(self) -> None:
         unexecuted = (node for node in self._declarable if node.unique_id not in self._closed)
-        due = [node for node in unexecuted if node.unique_id in self._news or node.code]
+        due = [node for node in unexecuted if node.unique_id in self._changed or node.code]
         traced = self._trace([node for node in due if node.code])
         emit([self.events.declaration(node, traced.get(node.unique_id)) for node in due] + self._node_list)
 
-    def _essence(self, node: Node) -> object:
-        """What a declaration says, and to whom. A new commit alone is no news."""
+    def _declared_content(self, node: Node) -> object:
+        """What a declaration says, and to whom. A new commit alone is no change."""
         datasets = [self.project.dataset(each) for each in (node, *self.project.parents(node))]
         about = dataset_facets(self.project, node, None)
         defined = self.events.semantic_layer.sql(node)
@@ -206,7 +208,7 @@ class Recorder:
             if other and other.relation_name and other.relation_name in code and str(parent.relation_name) not in code:
                 self.project.relocate(parent, other)
                 self.project.columns.pop(parent.unique_id, None)
-                if columns := self._memory.columns_of(other):
+                if columns := self._cache.columns_of(other):
                     self.project.columns[parent.unique_id] = columns
                 else:
                     parent.compiled_code = other.code

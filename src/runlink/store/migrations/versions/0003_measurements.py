@@ -37,7 +37,7 @@ def _index_descriptions() -> None:
     searched = "name IN ('schema', 'ownership', 'tags', 'documentation')"
     op.execute(f"CREATE INDEX runlink_latest_searched ON runlink_latest (facet_id) WHERE {searched}")
     newest = sa.text("SELECT facet_id, name FROM runlink_latest WHERE name IN ('schema', 'documentation')")
-    names: dict[int, str] = dict(map(tuple, connection.execute(newest)))
+    names: dict[int, str] = {row.facet_id: row.name for row in connection.execute(newest)}
     for keys in chunks(names, 1000):
         found = ((key, search_words(names[key], body)) for key, body in facet_bodies(connection, keys).items())
         insert(connection, tables.terms, [row for row in found if row[1]], replace_rest(tables.terms))

@@ -9,7 +9,7 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.dbt.measuring.tables import Marks
 from runlink.dbt.project import Project
-from runlink.dbt.project_cache import memory_name
+from runlink.dbt.project_cache import cache_name
 from runlink.dbt.storage import Storage
 from runlink.measure.tables import Remembered
 
@@ -24,11 +24,11 @@ class _Saved(msgspec.Struct):
     private: dict[str, Marks] = {}
 
 
-class Memory:
+class MeasuringCache:
     def __init__(self, storage: Storage, project: Project) -> None:
         self._storage = storage
         self._nodes = project.nodes
-        self._name = memory_name(f"{project.name}-measured", project.target_name)
+        self._name = cache_name(f"{project.name}-measured", project.target_name)
 
     def read(self, pii_digest: str) -> tuple[dict[str, Remembered], dict[str, Marks]]:
         """What is known of each table, and its private columns unless the PII tags have changed."""
