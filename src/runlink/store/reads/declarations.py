@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
@@ -32,7 +35,8 @@ class DeletedNodes:
 
     def __init__(self, connection: Connection, until: int) -> None:
         self._deleted: dict[int, list[tuple[str, str, int]]] = {}
-        for job_name, key, target, since in connection.execute(_UNLISTED, {"until": until}):
+        rows: Iterable[Any] = connection.execute(_UNLISTED, {"until": until})
+        for job_name, key, target, since in rows:
             self._deleted.setdefault(key, []).append((job_name, target, since))
 
     def keys(self) -> set[int]:

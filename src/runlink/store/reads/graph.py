@@ -43,6 +43,7 @@ _QUERIES_BEFORE_LOOKING_AHEAD = 12
 _NARROW = 64
 _MOST_AHEAD = 5000
 _NO_NAME = ("", "")
+_NO_SOURCE: Sequence[Dataset | None] = (None,)
 
 
 class Edge(msgspec.Struct, frozen=True, gc=False):
@@ -104,7 +105,7 @@ class Graph:
 
     def dropped(self) -> set[Dataset]:
         """The datasets that were dropped and not written since, or that left their dbt project and have no edge."""
-        found = self._connection.execute(queries.dropped(self._until)).scalars().all()
+        found: Sequence[int] = self._connection.execute(queries.dropped(self._until)).scalars().all()
         deleted = set(self._names.of_keys(self._deleted.keys()).values())
         in_use = {name for edge in (*self.edges_into(deleted), *self.edges_from(deleted)) for name in edge.ends}
         return set(self._names.of_keys(found).values()) | (deleted - in_use)
@@ -141,7 +142,7 @@ class Graph:
             msgspec.structs.replace(edge, source=None if source == edge.target else source, lineage_key=None)
             for edge in edges
             if edge.source in self._staged
-            for source in sorted(self._staged[edge.source]) or [edge.target]
+            for source in sorted(self._staged[edge.source]) or _NO_SOURCE
         ]
         return _distinct([*(edge for edge in edges if edge.source not in self._staged), *passing])
 
@@ -229,7 +230,7 @@ class Graph:
             else:
                 evidence = "declared"
             job = shown_job(write.job, rights[write.run_id]) if rights else write.job
-            lineage_key = write.lineage_key
+            lineage_key: Hashable | None = write.lineage_key
             if lineage_key is None and evidence == "declared":  # Another job may have said more of the same step.
                 lineage_key = traced.get((write.inputs_id, write.target_id))
             ends = shown.get(write.target_id), job, evidence, run_id, lineage_key

@@ -31,7 +31,7 @@ def staged_rows(connection: Connection, until: int = FOREVER) -> list[tuple[int,
     """The keys of each staging table that is dropped at this time, and of each of its inputs."""
     if connection.execute(_ANY_DROP).first() is None:
         return []
-    return [(key, source) for key, source in connection.execute(_STAGED, {"until": until})]
+    return [(row[0], row[1]) for row in connection.execute(_STAGED, {"until": until})]
 
 
 def staged_from(connection: Connection, names: Names, until: int) -> dict[Dataset, set[Dataset]]:
