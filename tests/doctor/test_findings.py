@@ -49,6 +49,7 @@ def test_problem_exits_1_and_shows_its_fix_but_no_password(monkeypatch):
         ({"RUNLINK_TRANSPOT": "{}"}, "Rename it to `transport`"),
         ({"RUNLINK_DISABLED": "true"}, "problem settings: Runlink is disabled"),
         ({"RUNLINK_OUTBOX_LIMIT_MB": "1GB"}, "whole number of megabytes"),
+        ({"RUNLINK_MEASURE_SECONDS": "1m"}, "whole number of seconds"),
         ({"RUNLINK_STORE": "none"}, "problem store: Events go nowhere"),
         ({"RUNLINK_STORE": "mysql://db/lineage"}, "not a database URL"),
         ({"RUNLINK_TRANSPORT": "http://marquez:5000"}, "problem transport: The `transport` setting is not JSON"),

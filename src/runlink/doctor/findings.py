@@ -24,7 +24,11 @@ from runlink.store.database import store_exists
 from runlink.store.errors import StoreUnwritable
 
 _KEYS = {*Settings.__dataclass_fields__, "outbox_limit_mb"} - {"outbox_limit"}
-_WHOLE_NUMBERS = {"outbox_limit_mb": "megabytes, like 1024", "keep_days": "days, like 90"}
+_WHOLE_NUMBERS = {
+    "outbox_limit_mb": "megabytes, like 1024",
+    "keep_days": "days, like 90",
+    "measure_seconds": "seconds, like 60",
+}
 _SLOW_SECONDS = 300
 _TRUE = ("true", "t", "1")
 
