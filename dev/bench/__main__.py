@@ -18,6 +18,7 @@ BENCHMARKS = (
     "check",
     "why",
     "figures",
+    "alerts",
     "explain",
     "pages",
     "wide",

@@ -9,12 +9,15 @@ from apprise.plugins import opsgenie, pagerduty, slack
 
 from runlink.alerts import alerts
 from runlink.alerts.channels import Channels
+from runlink.alerts.schedule import Passes
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 from runlink.store.alerts import AlertLog
+from tests.quality.figures.test_judge import HALF
 from tests.support.cli import runlink
 from tests.support.history import Story, at, entry
 from tests.support.incident import BAD, BROKEN_STG, Shop
+from tests.support.measured import MeasuredShop
 from tests.support.receiver import running_receiver
 
 CATALOG = """
@@ -282,3 +285,63 @@ def test_recovery_waits_until_the_failed_check_has_passed(sqlite_store, receiver
     assert send(sqlite_store, shop, at(5, days=4)) == []
     shop.check_revenue("passed", day=4)
     assert [it.kind for it in send(sqlite_store, shop, at(6, days=4))] == ["recovery"]
+
+
+def test_a_failed_build_above_tier_0_is_told_and_is_over_when_new_data_gets_there(sqlite_store, receiver, home):
+    (home / "catalog.yml").write_text(CATALOG.partition("datasets:")[0])
+    shop = Shop()
+    shop.night(None, ends={"customers": "failed"})
+    assert send(sqlite_store, shop, at(9, days=3)) == []
+    shop.night(None, ends={"stg": "failed", "orders": None, "revenue": None})
+    assert [it.title for it in send(sqlite_store, shop, at(9, days=4))] == ["revenue is held up by a failed build"]
+    shop.run("stg", at(10, days=4), ["raw"], ["stg"])
+    assert send(sqlite_store, shop, at(11, days=4)) == []
+    shop.night()
+    assert [it.kind for it in send(sqlite_store, shop, at(9, days=5))] == ["recovery"]
+
+
+def test_tier_0_that_is_skipped_for_a_failed_check_is_told(sqlite_store, receiver):
+    shop = Shop()
+    shop.night(None, ends=dict.fromkeys(["orders", "customers", "revenue"], "skipped"))
+    shop.check("stg", at(2, days=3, minutes=5), "failed")
+    (notice,) = send(sqlite_store, shop, at(9, days=3))
+    assert (notice.title, notice.body[:24]) == ("revenue is held up by a failed build", "stg: not_null(id) failed")
+
+
+def test_a_second_cause_is_told_and_recovers_while_the_first_stays(sqlite_store, receiver, home):
+    (home / "catalog.yml").write_text(CATALOG.partition("datasets:")[0])
+    story, revenue = Story(), entry("revenue", owner="finance", tags={"tier": 0})
+    for day, outcome in enumerate(["passed", "failed", "passed"]):
+        story.run("load", at(1, days=day), [], ["noisy", "raw"])
+        story.check("noisy", at(2, days=day), "failed")
+        story.check("raw", at(2, days=day), outcome)
+        story.run("build", at(3, days=day), ["noisy", "raw"], [revenue])
+        send(sqlite_store, story, at(5, days=day))
+    told = [(body["type"], body["message"].partition(":")[0]) for _, body in receiver.take()]
+    assert told == [("failure", "noisy"), ("failure", "raw"), ("success", "raw")]
+
+
+@pytest.mark.parametrize(
+    ("more", "tier", "told"), [("", 1, []), ("", 0, ["revenue"]), (", notify_unusual: true", 1, ["revenue"])]
+)
+def test_unusual_figures_are_told_for_tier_0_or_on_request_and_miss_no_deadline(
+    sqlite_store, receiver, home, monkeypatch, more, tier, told
+):
+    (home / "catalog.yml").write_text(
+        f"owners: {{finance: {{notify: [{{env: FINANCE_URL}}]{more}}}}}\n"
+        f"datasets: [{{match: revenue, owner: finance, tier: {tier}, sla: {{ready_by: '0 6 * * *'}}}}]"
+    )
+    monkeypatch.setenv("RUNLINK_PAGES_URL", "https://lineage.example.com/")
+    notices = send(sqlite_store, MeasuredShop().build(HALF), at(7, days=4))
+    assert [it.title for it in notices] == [f"{name} has unusual figures" for name in told]
+    assert all("\nhttps://lineage.example.com/incident?id=" in it.body for it in notices)
+
+
+def test_the_scheduler_and_the_operator_do_not_both_tell(sqlite_store, receiver, home):
+    (home / "catalog.yml").write_text("owners: {finance: {notify: [{conn: chat}]}}")
+    broken_shop().save(sqlite_store)
+    asked, settings = [], load_settings()
+    passes = Passes(settings, lambda conn_id: asked.append(conn_id) or receiver.url(conn_id))
+    assert [passes.step() < 60 for _ in range(2)] == [True, True]
+    assert alerts(settings, Channels(home, receiver.url)) == []
+    assert (titles(receiver), set(asked)) == ([("chat", "revenue is bad")], {"chat"})

@@ -116,7 +116,12 @@ def test_every_question_route_and_page_answers(sqlite_store, home, seed):
     runs = [event["run"]["runId"] for event in story.events if "run" in event]
     answered = set()
     with app_client() as client:
-        for path, query in requests(rng, client.app, runs, []):
+        incidents = [it["id"] for it in client.get("/api/v1/incidents?ended=true").json()]
+        for key in incidents:
+            assert client.get("/api/v1/answers/incident", params={"incident": key}).is_success
+        for key, action in zip(incidents, ["accept", "ack"], strict=False):
+            assert client.post(f"/api/v1/incidents/{key}/{action}").status_code < 500
+        for path, query in requests(rng, client.app, runs, incidents):
             response = client.get(path, params=query)
             assert response.status_code < 500, (path, query, response.text)
             answered |= {path} if response.is_success else set()

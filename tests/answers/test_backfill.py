@@ -5,9 +5,11 @@ from datetime import timedelta
 import pytest
 
 from runlink.answers.backfill import backfill
+from runlink.answers.backfill.commands import FULL_REFRESH, Build, batch_flags, dbt_commands
 from runlink.core import facets
+from runlink.core.events import dataset_entry
 from tests.support.cli import runlink
-from tests.support.history import Story, at, entry, reading
+from tests.support.history import Story, at, entry, reading, table
 from tests.support.incident import Shop
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -172,3 +174,48 @@ def test_it_does_not_end_at_a_version_that_passed_only_other_checks(sqlite_store
     assert ask(sqlite_store, shop, "revenue", at(days=3)).until is None
     shop.check_revenue("passed", day=4)
     assert ask(sqlite_store, shop, "revenue", at(days=3)).until == at(2, days=4, minutes=46)
+
+
+def dbt_night(story, day, models, *, failing=None):
+    """`models` are in a chain, each with how dbt can rebuild it."""
+    date = at(days=day)
+    about = facets.custom("runlink_airflow", dagId="shop", dagRunId=f"r{day}", logicalDate=date.isoformat())
+    dag = story.run("shop", date, run_facets=about, outcome="failed" if failing else "succeeded")
+    build = story.run("shop.build", at(1, days=day), run_facets=task("shop", "build", date), parent=dag)
+    for n, (name, rebuild) in enumerate(models.items()):
+        node = facets.custom("runlink_dbt", project="shop", selector=name, rebuild=rebuild)
+        wrote = dataset_entry(table(name), wrote=rebuild and facets.custom("runlink_write", keepsRows=True))
+        story.run(name, at(2 + n, days=day), list(models)[n - 1 : n], [wrote], parent=build, run_facets=node)
+    story.check("stg", at(9, days=day), "failed" if failing else "passed", parent=build)
+
+
+def test_weeks_of_wrong_tables_take_one_build_and_one_clearing_of_what_failed(sqlite_store):
+    story = Story()
+    for day in range(23):
+        dbt_night(story, day, {"stg": None, "mart": None}, failing=day)
+    dates = "--start-date 2026-03-{}T00:00:00+00:00 --end-date 2026-03-24T00:00:00+00:00"
+    assert ask(sqlite_store, story, "stg", None).commands == [
+        f"airflow tasks clear shop --task-regex build {dates.format(24)} --yes",
+        f"airflow tasks clear shop {dates.format('03')} --only-failed --yes",
+    ]
+
+
+def test_only_the_models_that_keep_wrong_rows_are_rebuilt_after_the_fix(sqlite_store):
+    story = Story()
+    for day in range(3):
+        dbt_night(story, day, {"stg": None, "facts": "full_refresh", "mart": None, "log": "never"}, failing=day == 1)
+    plan = ask(sqlite_store, story, "stg", None)
+    assert plan.commands[:2] == [
+        "runlink dbt run -- build --select facts mart --full-refresh",
+        "runlink dbt run -- build --select log",
+    ]
+    assert plan.cannot_rebuild == [str(table("log"))]
+
+
+def test_batches_are_rebuilt_by_their_days_and_never_with_a_full_refresh():
+    days = batch_flags([at(days=2).date(), at(days=4).date()])
+    builds = [Build("p", "a", None), Build("p", "b", days), Build("p", "c", None), Build("p", "d", FULL_REFRESH)]
+    assert dbt_commands(builds) == [
+        "dbt build --select a b c --event-time-start 2026-03-04 --event-time-end 2026-03-07",
+        "dbt build --select d --full-refresh",
+    ]

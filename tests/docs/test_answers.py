@@ -31,6 +31,10 @@ def test_why_names_the_commit(incident):
     example("incidents", "Find the cause").run()
 
 
+def test_incidents_lists_the_failed_check(incident):
+    example("incidents", "Handle an incident").run()
+
+
 def test_why_shows_unusual_figures(sqlite_store):
     MeasuredShop().build(HALF).save(sqlite_store)
     example("unusual", "Unusual figures").run()
@@ -67,7 +71,7 @@ def test_an_alert_goes_where_the_catalog_says(incident, catalog, monkeypatch):
         sent, refused = runlink_json("alert", code=1)
         assert [(channel, message["title"]) for channel, message in receiver.take()] == [("finance", "revenue is bad")]
     assert (sent["to"], refused["to"]) == ("env:FINANCE_URL", "conn:finance_pager")
-    assert "Only LineageAlertOperator" in refused["error"]
+    assert "Only the scheduler and LineageAlertOperator" in refused["error"]
 
 
 def test_the_catalog_adds_owners_assets_edges_and_aliases(sqlite_store, catalog):

@@ -43,7 +43,7 @@ class Alert(NamedTuple):
     concerns: frozenset[str]
     """What must be well again for it to be over."""
     subject: Dataset
-    """The most urgent of the datasets that it concerns."""
+    """The one to ask `why` about: the cause of wrong data, or the most urgent dataset that is late."""
     audience: list[Dataset]
     """Those whose owners are told."""
     reach: list[Affected] | None = None
@@ -51,6 +51,8 @@ class Alert(NamedTuple):
     only_asking: bool = False
     """Whether to tell only the owners who ask for all unusual figures."""
     failed_build: bool = False
+    good_at: datetime | None = None
+    """Known for unusual figures. It keeps an older fault upstream out of the suspects."""
 
     @property
     def gravest(self) -> frozenset[str]:
@@ -66,11 +68,16 @@ class _Schema(NamedTuple):
 
 def current_alerts(history: History, at: datetime) -> list[Alert]:
     asking = {owner.name for owner in history.catalog.owners.values() if owner.notify_unusual}
-    found = [_alert(incident, asking) for incident in incidents(history, at=at, limit=None)]
+    listed = incidents(history, at=at, limit=None)
+    unusual = (it for it in listed if it.evidence and it.evidence[0].anomalies)
+    before = {it.id: Window(Dataset(it.namespace, it.name), until=it.began - TICK) for it in unusual}
+    versions = history.versions.last(before.values())
+    good = {key: window.until for key, window in before.items() if versions[window]}
+    found = [_alert(it, asking, good.get(it.id)) for it in listed]
     return [*found, *_schema_breaks(history, at)]
 
 
-def _alert(incident: Incident, asking: set[str]) -> Alert:
+def _alert(incident: Incident, asking: set[str], good_at: datetime | None) -> Alert:
     cause = Dataset(incident.namespace, incident.name)
     is_unusual = incident.kind == "unusual"
     watched = [
@@ -94,9 +101,10 @@ def _alert(incident: Incident, asking: set[str]) -> Alert:
         detail=incident.detail,
         since=incident.began,
         concerns=frozenset(concerns),
-        subject=first.key if first else cause,
+        subject=first.key if first and not incident.evidence else cause,
         audience=[cause, *(it.key for it, _ in found)],
         only_asking=not missed and not any(it.is_critical for it, _ in found),
+        good_at=good_at,
         failed_build=any(word == "blocked" for _, word in found),
     )
 
