@@ -1,6 +1,9 @@
-"""Task runs on real Airflow, while the backend flaps and the scheduler, the sender and the store's server are killed.
+"""Task runs on real Airflow, while the backend flaps and the scheduler and the sender are killed.
 
-    python -m dev.soak [--tasks 2000]
+    python -m dev.soak [--tasks 2000] [--local]
+
+Tasks run on a Celery worker with a disk of its own, and Runlink's only setting is the backend. With --local they run
+beside the scheduler, and the store is a Runlink server that is killed too.
 
 Exits 1 if a run that Airflow has a record of is missing, open, doubled or wrong, or if a process grows. The scheduler
 and the sender are killed only in the first half, so that the second half can show growth.
@@ -23,7 +26,7 @@ from typing import Any, NamedTuple
 import psutil
 import psycopg
 
-from dev.cluster import BIN, Cluster, free_port, running_airflow
+from dev.cluster import BIN, Cluster, celery_broker, free_port, running_airflow
 from tests.support.backend import Backend, Reply
 from tests.support.cli import exported
 from tests.support.postgres import running_postgres
@@ -48,11 +51,11 @@ with DAG("soak", max_active_runs=2):
     Work(task_id="flaky", retries=1, retry_delay=timedelta())
     Work(task_id="killed") >> Work(task_id="after_killed")
 """
-# Tasks are forked from the scheduler, so what it has loaded they need not load again.
+# Tasks are forked from the scheduler or the worker, so what it has loaded they need not load again.
 WARM_UP = """
 import sys
 
-if sys.argv[1:2] == ["scheduler"]:
+if sys.argv[1:2] in (["scheduler"], ["celery"]):
     import airflow.dag_processing.bundles.local, airflow.dag_processing.dagbag, airflow.sdk.execution_time.task_runner
 """
 SETTINGS = {
@@ -121,7 +124,9 @@ class Store:
 
 
 class Soak:
-    def __init__(self, airflow: Cluster, database: psycopg.Connection[Any], backend: Backend, store: Store) -> None:
+    def __init__(
+        self, airflow: Cluster, database: psycopg.Connection[Any], backend: Backend, store: Store | None
+    ) -> None:
         self.airflow, self.database, self.backend, self.store = airflow, database, backend, store
         self.usage: dict[str, list[Usage]] = defaultdict(list)
 
@@ -151,7 +156,8 @@ class Soak:
 
     def _kills(self, tasks: int) -> list[tuple[float, str, Callable[[psutil.Process], None]]]:
         """Each with the share of the tasks that must be done first."""
-        store = ("store", lambda _: self.store.restart())
+        server = self.store
+        store = ("store", lambda _: server.restart()) if server else ("store's connections", self._cut_connections)
         victims = [("sender", psutil.Process.kill), store, ("scheduler", lambda _: self._restart_scheduler())]
         turns = victims * min(3, 1 + tasks // 500)
         early = [(0.45 * number / len(turns), *victim) for number, victim in enumerate(turns, 1)]
@@ -179,6 +185,11 @@ class Soak:
         self.airflow.stop("scheduler")
         self.airflow.start_scheduler()
 
+    def _cut_connections(self, sender: psutil.Process) -> None:
+        ports = [each.laddr.port for each in sender.net_connections()]
+        cut = "select pg_terminate_backend(pid) from pg_stat_activity where client_port = any(%s)"
+        self.database.execute(cut, [ports])
+
     def _scheduler(self) -> psutil.Process:
         return psutil.Process(self.airflow.processes["scheduler"].pid)
 
@@ -196,7 +207,7 @@ class Soak:
         records = {(run, task, number): state for run, task, number, state in self.database.execute(RECORDS)}
         print(f"Airflow has {len(records):,} runs, of which {sum(bool(number) for *_, number in records):,} are tries.")
         sound = True
-        sources = {"backend": self.backend.events.copy, "store": lambda: exported(env=self.store.env)}
+        sources = {"backend": self.backend.events.copy, "store": lambda: exported(env=(self.store or self.airflow).env)}
         for name, events in sources.items():
             with suppress(TimeoutError):
                 self.airflow.until(lambda events=events: _all_closed(records, events()), name, SETTLE_SECONDS)
@@ -206,7 +217,11 @@ class Soak:
                 for place in places[:5]:
                     print(f"  {kind}: {place}, which Airflow has as {records.get(place)}")
             sound &= not any(faults.values())
-        return all([sound, *(_is_flat(name, self.usage[name]) for name in ("scheduler", "sender"))])
+        batches = "variable where key like '%runlink.outbox.%'"
+        with suppress(TimeoutError):
+            self.airflow.until(lambda: not self._count(batches), "the removal of relayed batches", SETTLE_SECONDS)
+        print(f"{(left := self._count(batches))} relayed batches are left in Airflow's database.")
+        return all([sound, not left, *(_is_flat(name, self.usage[name]) for name in ("scheduler", "sender"))])
 
 
 def compare(records: dict[Place, str], events: list[dict[str, Any]]) -> dict[str, list[Place]]:
@@ -243,7 +258,8 @@ def _is_flat(name: str, samples: list[Usage]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tasks", type=int, default=2000, help="How many tries to run.")
-    parser.add_argument("--minutes", type=float, default=20, help="Give up on the tasks after this long.")
+    parser.add_argument("--minutes", type=float, default=90, help="Give up on the tasks after this long.")
+    parser.add_argument("--local", action="store_true", help="Use LocalExecutor and a Runlink server.")
     parser.add_argument("--folder", type=Path, help="A new folder in which to keep the logs and the store.")
     options, began = parser.parse_args(), time.monotonic()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))
@@ -253,13 +269,16 @@ def main() -> None:
             (folder / path).parent.mkdir(parents=True)
             (folder / path).write_text(text)
         url = stack.enter_context(running_postgres()).url()
-        backend, store = stack.enter_context(Backend()), stack.enter_context(closing(Store(folder / "store")))
+        backend = stack.enter_context(Backend())
+        store = stack.enter_context(closing(Store(folder / "store"))) if options.local else None
         env = SETTINGS | {
             "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url.replace(":", "+psycopg:", 1),
-            "RUNLINK_STORE": store.url,
             "RUNLINK_TRANSPORT": backend.transport(),
         }
+        env |= {"RUNLINK_STORE": store.url} if store else stack.enter_context(celery_broker())
         airflow = stack.enter_context(running_airflow(folder / "airflow", folder / "dags", env))
+        if not store:
+            airflow.start_worker(folder / "worker", concurrency=4)
         soak = Soak(airflow, stack.enter_context(psycopg.connect(url, autocommit=True)), backend, store)
         soak.run(options.tasks, options.minutes * 60)
         passed = soak.report()

@@ -74,7 +74,7 @@ class Store:
         self.close()
 
     def __str__(self) -> str:
-        shown = self._url.difference_update_query(self._url.query.keys() - {"schema"})
+        shown = self._url.difference_update_query(set(self._url.query) - {"schema"})
         return str(self._file.path) if self._file else shown.render_as_string(hide_password=True)
 
     def close(self) -> None:
