@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
 
+from runlink.answers.dag_runs import DagRun, dag_runs_named, describe_dag_runs
 from runlink.core.checks import Check, read_checks
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
+from runlink.core.times import as_utc
 from runlink.lineage.history import History
 from runlink.store.reads.facets import text
-from runlink.store.reads.runs import Run, RunDetail
+from runlink.store.reads.runs import Run, RunDetail, UnknownRun
 
 MAX_TREE_DEPTH = 50
+_MOST_CHOICES = 10
 _SHOWN_FACETS = {
     "errorMessage",
     "runlink_airflow",
@@ -45,7 +49,12 @@ class CheckedDataset(msgspec.Struct):
     checks: list[Check]
 
 
-class RunTree(Run):
+class ListedRun(Run):
+    airflow: DagRun | msgspec.UnsetType = msgspec.UNSET
+    """Of a DAG run."""
+
+
+class RunTree(ListedRun):
     children: list[RunTree] = []
     message: str | None = None
     """The error of a failed run, or the reason for a skipped or aborted one."""
@@ -65,28 +74,69 @@ class RunTree(Run):
             yield from child.walk()
 
 
-def runs(history: History, job: str | None = None, limit: int | None = None, at: datetime | None = None) -> list[Run]:
-    """Runs, newest first: all, or those of one job."""
-    jobs = None if job is None else history.runs.jobs_named(job)
-    if jobs == []:
-        raise RunlinkError(f"No job is named {job!r}. A task is `dag.task`, and a dbt node `model.project.name`.")
+def runs(
+    history: History,
+    job: str | None = None,
+    limit: int | None = None,
+    at: datetime | None = None,
+    dag_run: str | None = None,
+) -> list[ListedRun]:
+    """Runs, newest first: all, or those of one job.
+
+    `dag_run` is Airflow's ID or logical date, and keeps the runs within those DAG runs. Alone, it may stand for `job`.
+    """
     if limit is not None and not 0 < limit < 2**62:
         raise RunlinkError("The limit must be a positive number.")
-    return history.runs.recent(jobs, limit, at)
+    jobs = None if job is None else history.runs.jobs_named(job)
+    name = dag_run or (job if jobs == [] else None)
+    named = dag_runs_named(history, name) if name else []
+    if jobs == [] and (dag_run or not named):
+        raise RunlinkError(f"No job is named {job!r}. A task is `dag.task`, and a dbt node `model.project.name`.")
+    if name and not named:
+        raise UnknownRun(f"No DAG run has the ID or logical date {name!r}. `runlink runs DAG` lists them.")
+    if named and jobs:
+        named = [run for run in _with_descendants(history, named).values() if (run.namespace, run.job) in jobs]
+    named = sorted((run for run in named if not at or run.started_at <= as_utc(at)), key=lambda run: run.started_at)
+    found = named[::-1][:limit] if name else history.runs.recent(jobs, limit, at)
+    words = describe_dag_runs(history, found)
+    return [ListedRun(*msgspec.structs.astuple(run), words.get(run.run_id, msgspec.UNSET)) for run in found]
 
 
-def show(history: History, run_id: str) -> RunTree:
-    """A run, with every run under it."""
-    top = history.runs.resolve(run_id)
-    found, level = {top.run_id: top}, [top]
-    for _ in range(MAX_TREE_DEPTH):
-        level = [run for run in history.runs.children(run.run_id for run in level) if run.run_id not in found]
-        found |= {run.run_id: run for run in level}
-    details = history.runs.details(found, _SHOWN_FACETS)
+def show(history: History, run_id: str, dag: str | None = None) -> RunTree:
+    """A run, with every run under it. A DAG run is also found by Airflow's ID or logical date, within `dag`."""
+    top = _resolve(history, run_id, dag)
+    found = _with_descendants(history, [top])
+    details, words = history.runs.details(found, _SHOWN_FACETS), describe_dag_runs(history, found.values())
     nodes = {key: _node(run, details[key]) for key, run in found.items()}
+    for key, described in words.items():
+        nodes[key].airflow = described
     for node in list(nodes.values())[1:]:
         nodes[node.parent_run_id or ""].children.append(node)
     return nodes[top.run_id]
+
+
+def _resolve(history: History, name: str, dag: str | None) -> Run:
+    """Of a DAG run that was cleared and ran again, the last time."""
+    if not dag:
+        with suppress(UnknownRun):
+            return history.runs.resolve(name)
+    found = dag_runs_named(history, name, dag)
+    if not found:
+        whose = f" of {dag!r}" if dag else ""
+        raise UnknownRun(f"No run{whose} has the ID {name!r}, or that logical date. `runlink runs` lists them.")
+    words = describe_dag_runs(history, found)
+    if len(choices := sorted({f"{run.job} {words[run.run_id].dag_run_id}" for run in found})) > 1:
+        listing = "".join(f"\n  {choice}" for choice in choices[:_MOST_CHOICES])
+        raise RunlinkError(f"{name!r} matches {len(choices)} DAG runs. Use one such as:{listing}")
+    return found[0]
+
+
+def _with_descendants(history: History, level: list[Run]) -> dict[str, Run]:
+    found = {run.run_id: run for run in level}
+    for _ in range(MAX_TREE_DEPTH):
+        level = [run for run in history.runs.children(run.run_id for run in level) if run.run_id not in found]
+        found |= {run.run_id: run for run in level}
+    return found
 
 
 def _node(run: Run, detail: RunDetail) -> RunTree:

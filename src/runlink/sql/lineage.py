@@ -21,14 +21,16 @@ def trace(sql: str, dialect: str | None, schema_of: SchemaOf) -> Trace:
 
 
 def walk_query(sql: str, dialect: str | None, schema_of: SchemaOf) -> tuple[Relation, Walk]:
-    walk = Walk(find_dialect(dialect), habits_of(dialect), schema_of, relation_of)
-    queries = [
-        statement for statement in parse(sql, walk.dialect) if isinstance(statement, exp.Query | exp.Pivot | exp.Values)
-    ]
+    queries = [it for it in parse(sql, find_dialect(dialect)) if isinstance(it, exp.Query | exp.Pivot | exp.Values)]
     if not queries:
         raise UnreadableSqlError("The SQL is not a query.")
+    return walk_tree(queries[-1], dialect, schema_of)
+
+
+def walk_tree(query: exp.Expr, dialect: str | None, schema_of: SchemaOf) -> tuple[Relation, Walk]:
+    walk = Walk(find_dialect(dialect), habits_of(dialect), schema_of, relation_of)
     try:
-        return relation_of(queries[-1], Scope(walk, None, {})), walk
+        return relation_of(query, Scope(walk, None, {})), walk
     except (RecursionError, AttributeError, LookupError, TypeError, ValueError) as error:
         # sqlglot accepts much that no warehouse would, in trees of shapes that it does not document.
         raise UnreadableSqlError(f"The SQL has a form that cannot be traced ({type(error).__name__}).") from error

@@ -78,9 +78,14 @@ def dag_code(dag: Any, task_instance: Any) -> DagCode:
 
 def describe_dag_run(settings: Settings, dag_run: Any, owners: str | None, source: Json) -> Run:
     """`source` is the `sourceCodeLocation` facet."""
+    trigger = {
+        "runType": _word(dag_run.run_type),
+        "triggeredBy": _word(getattr(dag_run, "triggered_by", None)),
+        "triggeringUser": getattr(dag_run, "triggering_user_name", None),
+    }
     return Run(
         dag_context(settings.namespace, dag_run),
-        _run_facets(settings, dag_run),
+        _run_facets(settings, dag_run, "", **trigger),
         facets.job_type("AIRFLOW", "DAG") | facets.job_owners(_owners(owners)) | source,
     )
 
@@ -116,6 +121,10 @@ def _run_facets(settings: Settings, dag_run: Any, page: str = "", **place: Any) 
             **place,
         )
     )
+
+
+def _word(choice: Any) -> str | None:
+    return str(getattr(choice, "value", choice)).lower() if choice else None
 
 
 def _owners(text: str | None) -> Iterable[str]:

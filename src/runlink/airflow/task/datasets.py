@@ -39,6 +39,8 @@ def with_datasets(run: Run, task_instance: Any, phase: Phase) -> Run:
         sources["hook lineage"] = lambda: _hook_files(hooks)
         # An operator that has described its SQL ran the same statements through its hook.
         sources["hook SQL"] = lambda: Found() if "sql" in run.job_facets | found.job_facets else _hook_sql(hooks)
+        # Apart, since it may wait for the warehouse, and the tables must not be lost to that.
+        sources["columns of hook SQL"] = lambda: _hook_writes(hooks, _merged(found.outputs))
     if not sources:
         return run
     errors = []
@@ -50,13 +52,19 @@ def with_datasets(run: Run, task_instance: Any, phase: Phase) -> Run:
         else:
             dag_run = internals.server_context(task_instance).dag_run
             errors.append((name, describe_error(result, task, dag_run) or ""))
-    return replace(
+    run = replace(
         run,
         run_facets=found.run_facets | run.run_facets | _extraction_error(errors, len(sources)),
         job_facets=found.job_facets | run.job_facets,
         inputs=_merged(found.inputs),
         outputs=_merged(found.outputs),
     )
+    if isinstance(results := getattr(task, "check_results", None), list) and results:
+        from runlink.airflow.task.sql_checks import with_checks
+
+        with suppress(AttributeError):  # Some other operator's attribute of that name.
+            return with_checks(run, results)
+    return run
 
 
 def asset_dataset(uri: str) -> Dataset:
@@ -124,9 +132,20 @@ def _assets(reports: Iterable[Any]) -> list[Json]:
     return [dataset_entry(asset_dataset(report.asset.uri)) for report in reports if isinstance(report.asset, Asset)]
 
 
+def _queries(hooks: Any) -> list[Any]:
+    return [extra for extra in getattr(hooks, "extra", ()) if extra.key == "sql_job"]
+
+
+def _hook_writes(hooks: Any, outputs: list[Json]) -> Found:
+    if not (outputs and (queries := _queries(hooks))):
+        return Found()
+    from runlink.airflow.task.hook_sql import describe_writes
+
+    return describe_writes(queries, outputs)
+
+
 def _hook_sql(hooks: Any) -> Found:
-    queries = [extra for extra in getattr(hooks, "extra", ()) if extra.key == "sql_job"]
-    if not queries:
+    if not (queries := _queries(hooks)):
         return Found()
     from runlink.airflow.task.hook_sql import trace_queries  # Only tasks that run SQL pay for a parser.
 

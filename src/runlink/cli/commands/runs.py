@@ -8,7 +8,7 @@ import click
 
 from runlink.answers import runs as answers
 from runlink.answers.ask import ask
-from runlink.answers.runs import RunTree
+from runlink.answers.runs import ListedRun, RunTree
 from runlink.cli.output import at_option, json_option, plain, print_json
 from runlink.core.checks import Check
 from runlink.core.wording import listing, one_line, span
@@ -30,18 +30,19 @@ _MARKS = {
 
 @click.command()
 @click.argument("job", required=False)
+@click.argument("dag_run", required=False)
 @click.option("--limit", type=click.IntRange(1), help=f"How many. Default: {_SCREENFUL}; all with --json.")
 @at_option
 @json_option
-def runs(job: str | None, limit: int | None, at: datetime | None, as_json: bool) -> None:
+def runs(job: str | None, dag_run: str | None, limit: int | None, at: datetime | None, as_json: bool) -> None:
     """List runs, newest first.
 
-    JOB is a DAG, `dag.task`, or a dbt node's name.
+    JOB is a DAG, `dag.task`, or a dbt node's name. DAG_RUN is Airflow's run ID or a logical date, and may stand alone.
     """
     if as_json:
-        return print_json(ask(answers.runs, job, limit, at))
+        return print_json(ask(answers.runs, job, limit, at, dag_run))
     shown = limit or _SCREENFUL
-    found = ask(answers.runs, job, shown + 1, at)
+    found = ask(answers.runs, job, shown + 1, at, dag_run)
     if not found:
         return print(
             "No runs yet. Run a DAG, or load events with `runlink ingest`; `runlink doctor` checks the set-up."
@@ -52,6 +53,7 @@ def runs(job: str | None, limit: int | None, at: datetime | None, as_json: bool)
         f"{one_line(run.run_id):<36}  {run.started_at:%Y-%m-%d %H:%M:%S}  {_duration(run):>8}  "
         + _coloured(f"{run.outcome:<9}", run.outcome)
         + one_line(f"  {(run.git_sha or '')[:7]:<7}  {run.job}")
+        + _airflows_words(run)
         for run in found[:shown]
     ]
     if len(found) > shown:
@@ -60,14 +62,17 @@ def runs(job: str | None, limit: int | None, at: datetime | None, as_json: bool)
 
 
 @click.command()
+@click.argument("dag", nargs=-1, metavar="[DAG]")
 @click.argument("run_id")
 @json_option
-def show(run_id: str, as_json: bool) -> None:
+def show(dag: tuple[str, ...], run_id: str, as_json: bool) -> None:
     """Show a run as a tree of tasks, models and commits, then the checks on each table.
 
-    RUN_ID is a run's ID, or the start of it.
+    RUN_ID is a run's ID, or the start of it. For a DAG run it may be Airflow's ID, or the logical date.
     """
-    top = ask(answers.show, run_id)
+    if len(dag) > 1:
+        raise click.UsageError("Give one run, after at most one DAG. Quote a date that holds a space.")
+    top = ask(answers.show, run_id, dag[0] if dag else None)
     if as_json:
         return print_json(top)
     lines = [_headline(top) + _dim(f"  {top.started_at:%Y-%m-%d %H:%M:%S} UTC  {top.run_id}"), *_branches(top, "")]
@@ -89,6 +94,8 @@ def _branches(run: RunTree, indent: str) -> Iterator[str]:
 
 
 def _notes(run: RunTree) -> Iterator[list[str]]:
+    if words := _airflows_words(run):
+        yield [_dim("Airflow:") + words]
     if run.message:
         yield [_coloured(line, run.outcome) for line in plain(_first_lines(run.message)).split("\n")]
     for output in run.outputs:
@@ -100,6 +107,14 @@ def _notes(run: RunTree) -> Iterator[list[str]]:
         yield [_dim(f"log: {run.links['log']}")]
     for folder in sorted({url.rpartition("/")[0] or url for label, url in run.links.items() if label != "log"}):
         yield [_dim(f"artifacts: {folder}")]
+
+
+def _airflows_words(run: ListedRun) -> str:
+    if not (found := run.airflow):
+        return ""
+    date = found.logical_date and f"for {found.logical_date:%Y-%m-%d %H:%M:%S}"
+    trigger = " by ".join(filter(None, [found.run_type, listing(found.triggered_by)]))
+    return "".join(f"  {_dim(words)}" for words in (found.dag_run_id, date, trigger) if words)
 
 
 def _dim(text: str) -> str:

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.checks import Check, read_checks
+from runlink.core.context import derive_run_id
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
@@ -121,6 +122,21 @@ class Runs:
                 if limit is not None and len(found) >= limit:
                     break
         return found[:limit]
+
+    def dag_ids(self) -> set[str]:
+        """The jobs whose newest run is a DAG run."""
+        newest = sa.select(runs.c.dag_id).where(runs.c.job_id == jobs.c.id).order_by(runs.c.started_at.desc()).limit(1)
+        return set(self._connection.scalars(sa.select(jobs.c.name).where(jobs.c.name == newest.scalar_subquery())))
+
+    def of_dags(self, dag: str | None, dated: tuple[datetime, datetime] | None, limit: int) -> list[Run]:
+        """DAG runs, newest first. `dated` bounds the time in their IDs, which are version 7 UUIDs."""
+        statement = _RUNS.where(runs.c.dag_id == jobs.c.name).order_by(runs.c.started_at.desc(), runs.c.run_id.desc())
+        if dag:
+            statement = statement.where(jobs.c.name == dag)
+        if dated:
+            first, last = (derive_run_id(time, "")[:13] for time in dated)
+            statement = statement.where(runs.c.run_id.between(first, f"{last}~"))
+        return self._visible(self._connection.execute(statement.limit(limit)).all())
 
     def children(self, run_ids: Iterable[str]) -> list[Run]:
         """In the order in which they started."""
