@@ -27,7 +27,7 @@ _DERIVED = (
 def has_outdated_names(connection: Connection) -> bool:
     """Whether this release would file any stored dataset under another name."""
     parts, names = Parts.stored(connection), connection.execute(sa.select(datasets.c.namespace, datasets.c.name)).all()
-    return any(parts.whole(dataset(space, name)) != (space, name) for space, name in names)
+    return any(parts.whole(dataset(row.namespace, row.name)) != tuple(row) for row in names)
 
 
 def reindex(connection: Connection, rules: Sequence[PartRule] = ()) -> None:
