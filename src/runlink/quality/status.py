@@ -74,7 +74,7 @@ class Status(msgspec.Struct):
     not_rechecked: list[str] = []
     """Checks that failed on an earlier version, and have not run since."""
     measured_at: datetime | None = None
-    """When Runlink measured this version. None if it has not."""
+    """When Runlink measured this version. None if it has not, or had no earlier figures to judge it by."""
 
 
 class Viewer:
@@ -168,7 +168,8 @@ def _measured(tracer: Tracer, states: Mapping[Moment, State]) -> dict[Moment, da
     return {
         moment: it.at
         for moment, state in states.items()
-        if (it := seen[moment]) and it.measurement.figures and (not state.version or it.at >= state.version.at)
+        if (it := seen[moment]) and (not state.version or it.at >= state.version.at)
+        if tracer.judge.readings.has_baseline(state.dataset, it)
     }
 
 

@@ -62,8 +62,8 @@ class _Code:
         """With no `differences`, the commit has left the code alone."""
         place = self.facet(new, "sourceCodeLocation")
         repository = text(place, "repoUrl") or text(place, "url")
-        recorded = (self.facet(it, "runlink_code") for it in (old, new))
-        commits = [] if differences is None else commits_between(*recorded, differences)
+        good, bad = (self.facet(it, "runlink_code") for it in (old, new))
+        commits = [] if differences is None else commits_between(good, bad, differences)
         commit_url, compare_url = commit_links(repository, old.git_sha, new.git_sha)
         commit_url = commit_links(repository, None, commits[0].sha)[0] if commits else commit_url
         diff = None if differences is None else unified_diff(self.sql(old), self.sql(new)) or None

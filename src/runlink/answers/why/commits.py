@@ -26,9 +26,9 @@ def commits_between(good: Json | None, bad: Json | None, differences: Collection
 def _showing(commits: list[Json], differences: Collection[Difference]) -> list[Json]:
     """A commit that only renamed or moved things shares no word with what the query now does differently."""
     marks = [set((text(it, "marks") or "").split()) for it in commits]
-    left = {mark for it in differences for mark in edit_marks(it.before, it.after)}
+    left = {mark for one in differences for mark in edit_marks(one.before, one.after)}
     chosen: set[int] = set()
-    while left and max(len(it & left) for it in marks):
+    while left and any(it & left for it in marks):
         best = max(range(len(marks)), key=lambda n: len(marks[n] & left) ** 2 / max(1, len(marks[n])))
         # Brackets and keywords that the parser spells its own way may be left over, and any large edit has some.
         if chosen and len(marks[best] & left) < len(marks[best]) / 3:

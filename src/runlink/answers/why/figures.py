@@ -82,10 +82,15 @@ class Figures:
         old, new = self.seen[name]
         figures = new.measurement.figures
         # An incremental model leaves its old days alone, whatever its code now does.
-        if is_identical(old, new) and not (figures and figures.keeps_old_rows):
+        if figures is None or figures.keeps_old_rows:
+            return edit
+        if is_identical(old, new):
             same = "its settled days are identical" if new.measurement.days else "its figures are identical"
-            return replace(edit, strength=_CLEARED, detail=f"{edit.detail}; cleared, since {same}")
-        return edit
+        elif not is_wrong and not self.moves(name):
+            same = "its figures moved no more than they do in other builds"
+        else:
+            return edit
+        return replace(edit, strength=_CLEARED, detail=f"{edit.detail}; cleared, since {same}")
 
     def steady(self) -> set[Dataset]:
         counts = {name: [it.measurement.count for it in both] for name, both in self.seen.items()}

@@ -72,7 +72,7 @@ def why(
     status = describe(history, tracer, [(name, tracer.at)])[name, tracer.at]
     cause = ranked[0].finding if ranked and ranked[0].weight != "weak" else None
     reached, cut = blast_radius(history, cause.dataset if cause else name, at, cause.columns if cause else None)
-    gaps = [*_baseline_gaps(history, tracer, bad, baseline, good_at), *_graph_gaps(comparison, narrowed)]
+    gaps = [*_baseline_gaps(history, tracer, bad, baseline, good_at), *_graph_gaps(comparison, narrowed, figures)]
     if hidden := len({write.run_id for write in writes} - viewer.visible):
         gaps.append(f"You may not read {hidden} of the runs upstream, so their code and errors were not compared.")
     if cut:
@@ -249,10 +249,10 @@ def _how_to_ask(history: History, wrong: State, at: datetime) -> str:
     return f" For its cause, ask with --at {exact(known)}."
 
 
-def _graph_gaps(comparison: Comparison, narrowed: Walk | None) -> Iterator[str]:
+def _graph_gaps(comparison: Comparison, narrowed: Walk | None, figures: Figures) -> Iterator[str]:
     pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
     unwritten = {pair.dataset for pair in pairs if not (pair.bad.version or pair.bad.inputs or pair.attempts)}
-    if unwritten:
+    if unwritten := {name for name in unwritten if not figures.is_judged(name)}:
         yield f"No recorded run writes {listing(sorted(map(short, unwritten)))}, so a change there may not show."
     if narrowed and (untraced := {step.edge.target for step in narrowed.steps if step.gap and step.edge.target}):
         yield f"{listing(sorted(map(short, untraced)))}: column lineage is missing, so every input was considered."

@@ -53,7 +53,7 @@ def _report(answer: Why) -> Iterator[str]:
         yield f"And {len(answer.suspects) - _SUSPECTS} lesser ones, which --json lists."
     ending = [f"Not known: {gap}" for gap in answer.gaps]
     if answer.cause or answer.status.cause:
-        parts = {
+        parts: dict[str, list[str]] = {
             "Kind of cause": [answer.cause.nature] if answer.cause and answer.cause.nature else [],
             "Also affected": [it.label for it in answer.affected],
             "Tell": list(map(contact_in_words, answer.tell)),

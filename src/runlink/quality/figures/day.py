@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from datetime import date, timedelta
 from functools import cached_property
 from statistics import median
 
@@ -20,9 +20,9 @@ LEAST_DAYS = 5
 class Day:
     step: Step
     figure: Figure
-    date: date
+    date: datetime.date
     value: float
-    wrong: Collection[date]
+    wrong: Collection[datetime.date]
     """Days that are no part of any baseline."""
 
     @property
@@ -38,13 +38,13 @@ class Day:
         return self.step.after.is_over(self.date)
 
     @cached_property
-    def baseline(self) -> list[date]:
+    def baseline(self) -> list[datetime.date]:
         earlier = [it for it in self.seen.days if it < self.date]
         # A table's first day is often a part of one.
         return [it for it in earlier[len(earlier) > LEAST_DAYS :] if it not in self.wrong]
 
     @cached_property
-    def levels(self) -> dict[date, float]:
+    def levels(self) -> dict[datetime.date, float]:
         """Of the baseline."""
         levels, places = self.seen.levels(self.figure), self.seen.places
         return {it: level for it in self.baseline if (level := levels[places[it]]) is not None}
@@ -76,10 +76,10 @@ class Day:
                     shifts.append(of_level(young) - of_level(settled) if of_level else log_ratio(young, settled))
         return not 1.5 * min(shifts) - margin <= miss <= 1.5 * max(shifts) + margin
 
-    def as_young_in(self, then: Seen) -> list[date]:
+    def as_young_in(self, then: Seen) -> list[datetime.date]:
         """The days that were as old then as this one is now. Ages shift by one with the hour of the build."""
         age, newest = self.step.after.age(self.date), then.newest
-        days = [newest - timedelta(days=n * self.seen.grain) for n in {age, max(0, age - 1)}] if newest else []
+        days = [newest - datetime.timedelta(days=n * self.seen.grain) for n in {age, max(0, age - 1)}] if newest else []
         if self.is_over and self.figure.measure not in SHARES:
             days = [it for it in days if then.is_over(it)]
         return [it for it in days if it < self.date and it not in self.wrong and it not in self.step.repaired]

@@ -127,21 +127,24 @@ class Judge:
     def _inputs(self, dataset: Dataset, before: Seen | None, seen: Seen) -> list[Other]:
         if seen.measurement.figures is None:
             return []
-        as_read = self.readings.as_read
+        as_read, since = self.readings.as_read, before.at if before else DAWN
         return [
-            Other(name, before and as_read(name, before.at), as_read(name, seen.at, before.at if before else DAWN))
-            for name in self.readings.inputs[dataset]
+            Other(name, as_read(name, since), as_read(name, seen.at, since)) for name in self.readings.inputs[dataset]
         ]
 
     def _siblings(self, dataset: Dataset, before: Seen | None, seen: Seen, following: datetime) -> list[Other]:
         """As the same builds found them, though each was measured when it was first read."""
         half_way = (seen.at - before.at) / 2 if before else _SAME_BUILD
-        then = before and before.at + min(_SAME_BUILD, half_way)
+        then = before.at + min(_SAME_BUILD, half_way) if before else None
         now = min(self._at, seen.at + min(_SAME_BUILD, (following - seen.at) / 2))
         names = self.readings.siblings(dataset)
         found = self.readings.at((name, time) for name in names for time in (then, now) if time)
-        pairs = ((name, then and found[name, then], found[name, now]) for name in names)
-        return [Other(name, old and old.measurement, new.measurement) for name, old, new in pairs if new and new != old]
+        pairs = ((name, found[name, then] if then else None, found[name, now]) for name in names)
+        return [
+            Other(name, old.measurement if old else None, new.measurement)
+            for name, old, new in pairs
+            if new and new != old
+        ]
 
     def _code(self, before: Seen | None, seen: Seen) -> Code:
         if before is None or seen.measurement.figures is None or seen.measurement.figures.kind in ("source", "seed"):
@@ -155,7 +158,7 @@ class Judge:
         if all(digests) and (digests[0] != digests[1] or seen.measurement.figures.kind == "incremental"):
             changed = digests[0] != digests[1]
         else:
-            changed = sql[0] != sql[1] and compare(*sql).kind in ("logic", "additive")
+            changed = sql[0] != sql[1] and compare(sql[0], sql[1]).kind in ("logic", "additive")
         return Code(changed, not changed and (sql[0] != sql[1] or _CLOCK.search(sql[1]) is not None))
 
     def _is_effect(self, dataset: Dataset, step: Step, cells: list[Cell]) -> bool:

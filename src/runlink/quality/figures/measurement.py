@@ -174,7 +174,7 @@ def from_metrics(facet: Json) -> Measurement:
 def _numbers(holder: object) -> Iterator[tuple[str, float]]:
     for name, value in holder.items() if isinstance(holder, dict) else ():
         if type(value) in (int, float) and _is_plain(value):
-            yield _NAMES.get(name, name), float(value)
+            yield _NAMES.get(name) or str(name), float(value)
 
 
 def _is_plain(value: float) -> bool:

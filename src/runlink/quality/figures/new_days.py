@@ -21,7 +21,7 @@ from runlink.quality.figures.step import Cell, Step, relative
 _ROWS_ALONE, _ROWS_BESIDE, _ROWS_TOGETHER = math.log(1.45), 0.1, math.log(3.3)
 _MEAN = 0.05
 _ANOTHER_UNIT = 8
-"""A mean that wanders, as the weather does, counts only when it is this many times too large or too small."""
+"""A mean that wanders, as the weather does, counts only when it is this many times too large."""
 
 
 @dataclass
@@ -52,6 +52,7 @@ class NewDays:
                 day, cell = Day(step, figure, each, value, left_out), None
                 if len(day.baseline) >= LEAST_DAYS and by_ratio:
                     cell, best = by_inputs(day, dated)
+                    cell = cell or (_by_history(day) if _is_mean_of_undated(day, best) else None)
                     self._tracked |= {figure: best} if best else {}
                 elif len(day.baseline) >= LEAST_DAYS:
                     cell = by_share(day) if figure.measure in SHARES else _by_history(day)
@@ -69,6 +70,14 @@ class NewDays:
     def _was_accepted(self, cell: Cell) -> bool:
         factors = self.accepted.get(cell.figure, ())
         return any(not cell.expected or _is_alike(cell.value / cell.expected, it) for it in factors)
+
+
+def _is_mean_of_undated(day: Day, best: Ratio | None) -> bool:
+    """Such as the items of each order, where the items have no time column. Their days show here first."""
+    if best is None or (best.other and best.figure.measure == "sum") or abs(best.miss) <= best.margin:
+        return False
+    undated = (it for it in day.step.inputs if it.after and not it.after.days and it.after is not it.before)
+    return day.figure != ROWS and day.rows >= 30 and any(undated)
 
 
 def _is_alike(factor: float, accepted: float) -> bool:
@@ -92,7 +101,7 @@ def _is_in_range(seen: Measurement, figure: Figure, day: date, wrong: Collection
     if figure == ROWS:
         weeks = (day - timedelta(weeks=n) for n in (1, 2, 3))
         rows = [seen.rows(it) for it in weeks if it not in wrong and it >= seen.days[0]]
-        return bool(rows) and relative(median(rows), seen.rows(day)) < 0.8 * _ROWS_BESIDE
+        return bool(rows) and relative(median(rows), seen.rows(day)) < 0.9 * _ROWS_BESIDE
     place = seen.places[day]
     *earlier, level = seen.levels(figure)[max(0, place - 21) : place + 1]
     if wrong:
@@ -105,6 +114,8 @@ def _is_in_range(seen: Measurement, figure: Figure, day: date, wrong: Collection
 
 
 def _by_history(day: Day) -> Cell | None:
+    if day.figure == ROWS and not day.is_over and day.rows <= max(map(day.seen.rows, day.baseline[-7:])):
+        return None
     level, levels, is_rows = day.seen.level(day.figure, day.date), day.levels, day.figure == ROWS
     if level is None or len(levels) < LEAST_DAYS:
         return None
@@ -139,14 +150,13 @@ def _by_history(day: Day) -> Cell | None:
 
 def _margin_of_mean(day: Day, level: float, margin: float) -> float:
     """Real means have long tails, and a short history has not shown them."""
-    levels = list(day.levels.values())
-    low, high = min(levels), max(levels)
-    if low * high > 0 and relative(low, high) < 0.5:
-        return max(1.25 * margin * day.sampling, math.log(2) * (len(levels) < 14), 1.5 * abs(math.log(high / low)))
-    sizes = [abs(it) for it in levels]
-    is_mostly_zero = median(sizes) < max(sizes) / 20
-    too_small = low * high > 0 and abs(level) < min(sizes) / _ANOTHER_UNIT
-    return 0 if not is_mostly_zero and (too_small or abs(level) > _ANOTHER_UNIT * max(sizes)) else math.inf
+    levels = day.levels.values()
+    low, high = sorted((abs(min(levels)), abs(max(levels))))
+    if min(levels) * max(levels) > 0 and high < 4 * low:
+        usual = max(1.25 * margin * day.sampling, 1.5 * math.log(high / low), math.log(4) * (len(levels) < 14))
+        return min(usual, math.log(_ANOTHER_UNIT * high / low))
+    is_mostly_zero = median(map(abs, levels)) < high / 20
+    return 0 if not is_mostly_zero and abs(level) > _ANOTHER_UNIT * high else math.inf
 
 
 def _rows_can_be_judged(day: Day, miss: float) -> bool:

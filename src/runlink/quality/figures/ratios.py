@@ -97,7 +97,8 @@ def has_moved(day: Day, ratio: Ratio, floor: float) -> bool:
 def _partners(day: Day, theirs: Measurement) -> list[Figure]:
     """A filter often drops the rows of one category, or those with a null."""
     dropped = (it for it in theirs.daily if it.measure in SHARES and not day.seen.daily.get(it))
-    return [*theirs.daily, *(it._replace(measure=NOT + it.measure) for it in dropped)]
+    namesake = [it for it in (day.figure,) if it in theirs.daily]  # Often the one, which ends the search.
+    return [*dict.fromkeys([*namesake, *theirs.daily]), *(it._replace(measure=NOT + it.measure) for it in dropped)]
 
 
 def ratio_cell(day: Day, ratio: Ratio) -> Cell:
@@ -111,10 +112,12 @@ def ratio_cell(day: Day, ratio: Ratio) -> Cell:
 def _change_of_mix(day: Day, inputs: Sequence[Other]) -> float:
     """The most that a share of an input's rows is beyond its usual, as a logarithm of the rows that remain."""
     most = 0.0
-    for theirs in (it.after for it in inputs if it.after and day.date in it.after.places):
+    for name, theirs in ((it.dataset, it.after) for it in inputs if it.after and day.date in it.after.places):
         place = theirs.places[day.date]
+        then = [(it.after, step.after) for step in day.step.earlier for it in step.inputs if it.dataset == name]
         for figure in (it for it in theirs.daily if it.measure in SHARES and place):
             *earlier, share = (it or 0 for it in theirs.levels(figure)[max(0, place - _DAYS) : place + 1])
+            young = [seen.level(figure, it) or 0 for seen, ours in then if seen for it in day.as_young_in(ours)]
             if max(earlier) > min(earlier):  # A value that has never varied is no part of the business.
-                most = max(most, abs(share - median(earlier)))
+                most = max(most, min(abs(share - usual) for usual in (median(earlier), *young)))
     return -math.log(1 - min(0.9, most))

@@ -49,7 +49,7 @@ class Settling:
 
     def restated(self, step: Step) -> list[Cell]:
         assert step.before is not None
-        found = []
+        found: list[Cell] = []
         for figure, changes in _of_ended_days(step).items():
             days = [day for day in _comparable(step, changes) if self._is_off(step, figure, day)]
             days = sorted({*days, *self._changed_with_the_code(step, figure, changes)})

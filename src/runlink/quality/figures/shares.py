@@ -26,7 +26,7 @@ def by_share(day: Day) -> Cell | None:
     if abs(share - usual) * day.rows < _LEAST_ROWS or min(shares) - LEAST_SHARE <= share <= max(shares) + LEAST_SHARE:
         return None
     # Fewer nulls are no harm, and the mix of a day's first hours is not that of the whole.
-    if (not day.is_over and not is_new) if is_category else share < usual:
+    if (not day.is_over and not is_new and not (is_gone and usual * day.rows >= 15)) if is_category else share < usual:
         return None
     if _is_judged_elsewhere(day) or (not day.can_tell_settling and _may_be_settling(day, shares)):
         return None
@@ -48,13 +48,22 @@ def _is_far(day: Day, share: float, shares: list[float]) -> bool:
         return scale.of(1 - level if usual > 0.5 else level)
 
     chance = math.sqrt(max(usual * (1 - usual), 1 / day.rows) / day.rows)
+    # Where days differ by no more than chance, chance is all that need be allowed for.
+    surprises = [_surprise(it, usual, day.seen.rows(each)) for each, it in day.levels.items()]
+    if len(shares) >= 14 and max(surprises) < 3.7:
+        least = 5 * max(1, math.hypot(*surprises) / math.sqrt(len(surprises)))
+        return _surprise(share, usual, day.rows) > least and day.exceeds(share - usual, 4 * chance, float)
     own = forecast([(each.toordinal(), scaled(it)) for each, it in day.levels.items()], day.date.toordinal())
     miss = abs(scaled(share) - own.value)
-    # Where days differ by no more than chance, chance is all that need be allowed for.
-    if len(shares) >= 14 and max(abs(it - usual) for it in shares) < 4 * chance:
-        return day.exceeds(share - usual, 6.5 * chance, float)
     reach = max(map(scaled, shares)) - min(map(scaled, shares))
     return miss > max(own.margin * day.sampling, 1.5 * reach) and day.exceeds(share - usual, 6.5 * chance, float)
+
+
+def _surprise(share: float, usual: float, rows: float) -> float:
+    """In standard deviations of a binomial count, by its deviance, which holds for small counts too."""
+    usual = min(max(usual, 0.5 / rows), 1 - 0.5 / rows)
+    sides = ((share, usual), (1 - share, 1 - usual))
+    return math.sqrt(max(0, 2 * rows * sum(it * math.log(it / expected) for it, expected in sides if it > 0)))
 
 
 def _is_judged_elsewhere(day: Day) -> bool:

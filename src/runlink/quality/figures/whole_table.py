@@ -68,7 +68,7 @@ class WholeTable:
 
     def _judge(self, step: Step, figure: Figure, level: float, *, closely: bool) -> Cell | None:
         seen = step.after.measurement
-        old, new = step.before and step.before.measurement.total(figure), seen.total(figure)
+        old, new = step.before.measurement.total(figure) if step.before else None, seen.total(figure)
         if new is None:
             return None
         if step.before and old is not None:
@@ -100,7 +100,10 @@ class WholeTable:
             + 2 * max(self._strays.get(figure, [step.input_growth / 2])[-4:]) * max(1, _days_taken(step))
             + few_rows
         )
-        return _stray(step, figure) > allowed and step.code.changed
+        if (stray := _stray(step, figure)) <= allowed:
+            return False
+        is_learnt = len(self._strays.get(figure, ())) >= 3 and stray > 2 * allowed
+        return step.code.changed or (is_learnt and not step.code.reads_clock)
 
 
 def _stray(step: Step, figure: Figure) -> float:
@@ -119,9 +122,12 @@ def _left_its_history(step: Step, figure: Figure, points: list[Point], level: fl
     levels, rows = [it for _, it in points[-28:]], seen.total(ROWS)
     is_share = figure.measure in SHARES
     floor = _floor(figure, points, time, is_own=seen.figures is not None)
+    if seen.figures and len(levels) >= 3 and _is_out_of_character(figure, levels, level):
+        floor = min(floor, 2 * _EXACT + _SHARE)
     floor = min(floor, _STEADY) if closely and figure.measure not in _EXTREMES else floor
     distance = (lambda it: abs(level - it)) if is_share else (lambda it: relative(it, level))
-    few_rows = 5 / max(1, rows) if rows is not None and (is_share or figure.measure == "sum") else 0
+    added = abs((rows or 0) - ((step.before.measurement.total(ROWS) if step.before else 0) or 0))
+    few_rows = min(5, 1 + 2 * added) / max(1, rows) if rows is not None and (is_share or figure.measure == "sum") else 0
     if distance(levels[-1]) <= max(floor, few_rows) or (
         not is_share and figure.measure != "sum" and _is_few(level, levels)
     ):
@@ -139,10 +145,19 @@ def _left_its_history(step: Step, figure: Figure, points: list[Point], level: fl
         return None
     if min(alike) <= level <= max(alike) or min(map(distance, alike)) <= floor / 2:
         return None
+    if step.inputs and step.code.reads_clock and not step.code.changed:  # Such as a total for the month so far.
+        return None
     text = f"has {sentences.level_amount(figure, level, seen)}; it usually has {sentences.level_text(figure, usual)}"
     per_level = (seen.total(figure) or 0) / level if level else rows or 1 if figure.measure in (*SHARES, "sum") else 1
     text += "" if is_share else sentences.change_text(usual, level)
     return Cell("history", figure, None, usual * per_level, level * per_level, text)
+
+
+def _is_out_of_character(figure: Figure, levels: list[float], level: float) -> bool:
+    """A table that has never lost a row has lost some, or a mean that has never moved has."""
+    if figure == ROWS:
+        return levels == sorted(levels) and level < levels[-1]
+    return figure.measure == "sum" and relative(min(levels), max(levels)) < _EXACT
 
 
 def _is_few(count: float, earlier: list[float]) -> bool:

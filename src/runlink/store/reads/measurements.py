@@ -102,7 +102,7 @@ class Measurements:
         found = tuples_for(self._connection, _STATES, run_ids)
         return {run_id: {name: key for name, (_, key) in unpack(it).job_facets.items()} for run_id, it in found}
 
-    def _reports(self, kind: Kind, sql: str, windows: Iterable[Window], **more: int) -> dict[Window, list[Report]]:
+    def _reports(self, kind: Kind, sql: str, windows: Iterable[Window], **more: Any) -> dict[Window, list[Report]]:
         return {
             window: [Report(from_micros(at), value, run_id, kind) for _, at, value, run_id in sorted(set(rows))]
             for window, rows in self._windows.rows(sql, windows, **more).items()
