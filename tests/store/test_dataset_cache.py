@@ -12,10 +12,9 @@ from runlink.core import facets
 from runlink.core.checks import Check
 from runlink.delivery.destinations import store as destination
 from runlink.delivery.emit import emit
-from runlink.store import dataset_cache, tables
+from runlink.store import dataset_cache, event_bodies, tables
 from runlink.store.database import Store
 from runlink.store.dataset_cache import renew_cache
-from runlink.store.event_bodies import COLUMNS, load_events
 from runlink.store.ingest import ingest
 from runlink.store.prune import delete_runs, sweep
 from runlink.web import backend
@@ -219,8 +218,8 @@ def test_server_makes_the_cache_entries_that_it_finds_outdated_and_those_of_post
 def test_store_from_before_cache_entries_answers_the_same_at_once_and_when_they_are_made(store):
     expected = walks(busy_story(1).save(store))
     with store.writing() as connection:
-        rows = connection.execute(sa.select(tables.events.c.digest, *COLUMNS)).all()
-        for row, whole in zip(rows, list(load_events(connection, rows)), strict=True):
+        rows = connection.execute(sa.select(tables.events.c.digest, *event_bodies.COLUMNS)).all()
+        for row, whole in zip(rows, list(event_bodies.load_events(connection, rows)), strict=True):
             its_row = tables.events.update().where(tables.events.c.digest == row.digest)
             connection.execute(its_row.values(body=zstandard.compress(whole)))
         connection.exec_driver_sql("ALTER TABLE runlink_events DROP COLUMN template_id")
