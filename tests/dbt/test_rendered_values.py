@@ -97,14 +97,18 @@ def test_latest_is_an_unmodified_state(vault, tmp_path):
 
 
 def test_check_against_latest_sees_only_a_changed_value(vault, tmp_path):
-    def changes(head):
-        return runlink_json("check", "--base", vault.latest, "--head", head)["changes"]
+    def changes(head, base=vault.latest):
+        report = runlink_json("check", "--base", base, "--head", head)
+        assert_no_value(json.dumps(report))
+        return report["changes"]
 
     assert changes(vault.project / "target") == []
     manifest = shutil.copytree(vault.project / "target", tmp_path / "target") / "manifest.json"
     manifest.write_text(manifest.read_text().replace("canary-project", "canary-rotated"))
     [change] = changes(manifest.parent)
     assert (change["node"], change["column"]) == ("model.vault.peppered", "pepper")
+    manifest.write_text(manifest.read_text().replace("canary-var", "canary-other"))
+    assert "salt" in [change["column"] for change in changes(manifest.parent, vault.project / "target")]
 
 
 def test_why_can_tell_that_a_value_changed(vault):

@@ -6,7 +6,7 @@ result is the same on a machine that lacks the environment, and for a value that
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 
 import msgspec
@@ -46,16 +46,17 @@ class RenderedValues:
     def mask(self, node: Node, sql: str, mask_known: Callable[[str], str]) -> str:
         """`mask_known` is given each string and comment that the author did not write, and that remains."""
         source = self._source(node)
-        reads_outside = "env_var" in source or (
-            bool(self._variables) and any(name in self._variables or not name for name in _VARIABLE.findall(source))
-        )
+        reads_outside = self._reads_outside(source)
         if not reads_outside and mask_known(sql) == sql:
             return sql
         return self._without_unwritten(sql, source + self._project_file, reads_outside, mask_known)
 
-    def mask_like(self, node: Node, masked_sql: str) -> str:
-        """A node's SQL, with no more of it in the clear than in the masked SQL of another build."""
-        return self._without_unwritten(node.code or "", self._source(node) + masked_sql, True, str)
+    def mask_beside(self, node: Node, masked_sql: str) -> str:
+        """A node's SQL, where what another build's masked SQL shows may be shown too."""
+        source, sql = self._source(node), node.code or ""
+        if self._reads_outside(source) or _MASKED.search(masked_sql):
+            return self._without_unwritten(sql, source + masked_sql, True, str)
+        return sql
 
     def is_public(self, value: str) -> bool:
         """Short values, dates, and the names of tables and of the invocation."""
@@ -68,6 +69,10 @@ class RenderedValues:
         names = {name for node in nodes for name in (node.name, *self._project.parts(node))}
         names |= {self._project.name, str(self._project.manifest.metadata.invocation_id), "false"}
         return set(_WORD.findall(" ".join(names).lower()))
+
+    def _reads_outside(self, source: str) -> bool:
+        used = _VARIABLE.findall(source) if self._variables else ()
+        return "env_var" in source or any(name in self._variables or not name for name in used)
 
     def _source(self, node: Node) -> str:
         parts = self._templates.inlined(node)
@@ -97,24 +102,28 @@ def is_masked(project: Project) -> bool:
     return IS_MASKED in (project.manifest.metadata.env or {})
 
 
-def mask_alike(one: Project, other: Project, pairs: Iterable[tuple[Node, Node]]) -> None:
-    """Where just one of two builds was masked, make each pair of their nodes differ by real changes alone."""
-    if is_masked(one) == is_masked(other):
-        return
-    values = RenderedValues(other if is_masked(one) else one)
+def mask_alike(projects: Sequence[Project], pairs: Iterable[tuple[Node, Node]], variables: Collection[str]) -> None:
+    """Mask two builds where their SQL differs, so that only real changes remain, and a report of them shows no value.
+
+    Either may have been masked already. `variables` are the names in the `--vars` of both.
+    """
+    sides = [None if is_masked(project) else RenderedValues(project, variables) for project in projects]
     for pair in pairs:
-        masked, clear = pair if is_masked(one) else pair[::-1]
-        if clear.code and _MASKED.search(masked.code or ""):
-            clear.compiled_code = values.mask_like(clear, masked.code or "")
-        for key, setting in (masked.config or {}).items():
-            pieces = msgspec.json.encode(setting).split(MASK.encode())
-            if clear.config and len(pieces) > 1 and _has_in_order(msgspec.json.encode(clear.setting(key)), pieces):
-                clear.config[key] = setting
+        differ = bool(pair[0].sql and pair[1].sql) and pair[0].sql != pair[1].sql
+        for values, node, its_values, other in zip(sides, pair, sides[::-1], pair[::-1], strict=True):
+            if values and differ:
+                node.compiled_code = values.mask_beside(node, "" if its_values else other.sql or "")
+            if values and not its_values and node.config:
+                node.config |= {key: it for key, it in (other.config or {}).items() if _fits(it, node.setting(key))}
 
 
-def _has_in_order(text: bytes, pieces: list[bytes]) -> bool:
-    first, *middle, last = map(re.escape, pieces)
-    return bool(re.fullmatch(first + b"".join(b"(?>.+?%s)" % piece for piece in middle) + b".+" + last, text))
+def _fits(masked: object, setting: object) -> bool:
+    """Whether one setting could be the other with parts of it masked."""
+    if MASK.encode() not in (text := msgspec.json.encode(masked)):
+        return False
+    first, *middle, last = map(re.escape, text.split(MASK.encode()))
+    pattern = first + b"".join(b"(?>.+?%s)" % piece for piece in middle) + b".+" + last
+    return bool(re.fullmatch(pattern, msgspec.json.encode(setting)))
 
 
 def _split(token: str, source: str) -> tuple[str, str, str]:

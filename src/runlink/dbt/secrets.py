@@ -12,8 +12,10 @@ from typing import Any
 
 import msgspec
 
+from runlink.core.errors import RunlinkError
 from runlink.core.redaction import MASK, redact
 from runlink.dbt.artifacts import Node
+from runlink.dbt.execution import read_variables
 from runlink.dbt.project import Project
 from runlink.dbt.rendered_values import IS_MASKED, MIN_LENGTH, RenderedValues, fingerprint, is_masked
 from runlink.dbt.templating.templates import raw_code
@@ -166,6 +168,14 @@ class Secrets:
 
     def _usable(self, texts: Iterable[str]) -> set[str]:
         return {text for text in texts if len(text) >= MIN_LENGTH and text not in self._public}
+
+
+def outside_variables(target_dir: Path) -> set[str]:
+    """The names of the variables whose values a build took from `--vars` or the environment, as far as files tell."""
+    names = set(_variables_from_env(target_dir.resolve().parent))
+    with suppress(RunlinkError):
+        names.update(read_variables(target_dir))
+    return names
 
 
 def _variables_from_env(project_dir: Path) -> Iterator[str]:

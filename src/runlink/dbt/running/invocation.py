@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -70,7 +71,8 @@ class Invocation:
         """`task` is the run that the nodes go under. Without one, the invocation is a run of its own."""
         self.command = command
         self.site = site
-        self.secrets = Secrets(command.env, command.variables(), site.target)
+        # The site's, since `dbt retry` has the variables of the run that it retries.
+        self.secrets = Secrets(command.env, replace(command, arguments=site.arguments).variables(), site.target)
         add_masker(self.secrets.mask)
         self.files: dict[str, bytes] = {}
         """Its artifacts, without secrets, once it has run."""

@@ -21,6 +21,7 @@ from runlink.dbt.column_schemas import Schemas
 from runlink.dbt.origin import recorded_origin
 from runlink.dbt.project import Columns, Project, load_project, name_key, target_folder
 from runlink.dbt.rendered_values import mask_alike
+from runlink.dbt.secrets import outside_variables
 from runlink.dbt.templating.branches import branch_edit, live_branches
 from runlink.dbt.templating.jinja import changed_keys
 from runlink.dbt.templating.templates import Templates, raw_code
@@ -156,7 +157,9 @@ class ProjectPair:
         self.base.variables, self.head.variables = self.variables.values
         self.renaming = lru_cache(self._renaming)
         self._move_head()
-        mask_alike(self.base.project, self.head.project, [(old, self.head.tables[k]) for k, old in self.before.items()])
+        pairs = [(old, self.head.tables[key]) for key, old in self.before.items()]
+        given = outside_variables(self.base.folder) | outside_variables(self.head.folder)
+        mask_alike([self.base.project, self.head.project], pairs, given)
         # A catalog describes the warehouse and not the change, so both versions get the same one.
         listed = self.base.project.columns | self.head.project.columns
         for version in (self.base, self.head):
