@@ -22,6 +22,7 @@ NOT_RUN = {
     ("limits", "Versions", "dev.versions"): "It installs three versions of Airflow.",
     ("producers", "Spark", "properties"): "It needs Spark.",
     ("producers", "Spark", "yaml"): "It needs Flink.",
+    ("producers", "Dagster", "yaml"): "It needs Dagster. `python -m dev.record_dagster` runs it.",
     ("architecture", "Architecture", "text"): "It is a drawing.",
 }
 PARSERS = {

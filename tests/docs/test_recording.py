@@ -1,21 +1,27 @@
 """The examples of `track`, Great Expectations, column lineage and query logs that need no Airflow."""
 
+import os
 import re
 import shutil
 from pathlib import Path
 
+import duckdb
 import great_expectations as gx
 import pandas as pd
 import psycopg
 import pytest
 
+from dev import four_ways
 from dev.story import CHECKOUT
+from runlink.core.context import RunContext, RunRef, new_run_id
+from runlink.core.times import now
 from runlink.gx import LineageAction
 from tests.docs.manual import PAGES, example
 from tests.support import checkpoints
-from tests.support.cli import runlink, runlink_json
-from tests.support.dbt import column_inputs, printed, take_events
+from tests.support.cli import exported, runlink, runlink_json
+from tests.support.dbt import Seen, column_inputs, printed, recorded, take_events, write_files
 from tests.support.manifests import write_target
+from tests.support.server import serving
 
 
 @pytest.fixture
@@ -84,3 +90,20 @@ def test_the_query_exports_postgres_own_log(postgres):
     runlink("querylog", "log.csv", "--namespace", "postgres://db:5432")
     (node,) = runlink_json("impact", f"{database}.public.orders")["datasets"]
     assert (node["name"], node["evidence"]) == (f"{database}.public.recent", "inferred")
+
+
+def test_dbt_in_a_pod_lands_under_its_task_and_leaves_nothing_behind(home, tmp_path):
+    profile = "shop: {target: pod, outputs: {pod: {type: duckdb, path: shop.duckdb}}}"
+    pod = write_files(tmp_path / "pod", four_ways.PROJECT | {"profiles.yml": profile})
+    with duckdb.connect(pod / "shop.duckdb") as database:
+        database.execute(four_ways.LOAD)
+    task = RunContext(RunRef("default", "shop.pod", new_run_id(now())))
+    env = task.to_env() | {"PATH": os.environ["PATH"], "HOME": str(pod), "DO_NOT_TRACK": "1"}
+    with serving(token="TOKEN") as server:
+        line = example("dbt", "In a pod").using({"http://runlink:5000": server.url})
+        line.run(cwd=pod, env=env | {"RUNLINK_MEASURE_SECONDS": "200"})
+        shutil.rmtree(pod)
+    found = recorded(Seen(exported()).under("shop.pod"))
+    assert ("revenue", "total", "orders", "amount") in found["columns"]
+    assert ("revenue", "unique_revenue_total", "passed") in found["checks"]
+    assert ("revenue", 30) in found["rows"]

@@ -8,6 +8,7 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.core.times import parse_time
 from runlink.store.keys import to_micros
+from runlink.store.producers import dagster
 
 MAX_EVENT_BYTES = 32 * 2**20
 MAX_NESTING = 200
@@ -66,7 +67,7 @@ class Frame(msgspec.Struct, rename="camel", gc=False):
 
 class Event(NamedTuple):
     body: bytes
-    """The event as sent, on one line, with the passwords in its URLs masked."""
+    """The event as sent, on one line, with the passwords in its URLs masked and Dagster's runs told apart."""
     frame: Frame
     at: int
     kind: str
@@ -82,6 +83,7 @@ def decode(raw: bytes) -> Event:
         raw.decode()  # The frame's decoder does not look inside facets.
         body = _without_passwords(msgspec.json.format(raw, indent=-1))
         _check_nesting(body)
+        body = dagster.repaired(body) if dagster.CUE in body else body
         frame = _decode_frame(body)
         at = to_micros(parse_time(frame.event_time))
     except RecursionError:

@@ -1,0 +1,1 @@
+"""Repairs to the events of producers that depart from the spec."""
