@@ -130,7 +130,9 @@ def decision(it: Incident, action: Action, by: str | None, note: str | None) -> 
         raise RunlinkError(f"Incident {it.id} is about missing data, so there is nothing to accept. Use `ack`.")
     if len(note := (note or "").strip()) > MAX_NOTE:
         raise RunlinkError(f"A note holds at most {MAX_NOTE:,} characters.")
-    subjects = dict.fromkeys(Identifier(found.namespace, found.name) for found in (it, *it.evidence))
+    subjects = dict.fromkeys(
+        [Identifier(it.namespace, it.name), *(Identifier(c.namespace, c.name) for c in it.evidence)]
+    )
     text = redact(note.encode(errors="replace").decode())
     return Decision(action, it.id, list(subjects), it.began, now(), by, text or None, it.fixed and it.fixed - TICK)
 

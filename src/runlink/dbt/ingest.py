@@ -54,7 +54,8 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
                 secrets.sql(node, node.code)
     traced = trace_project(project, known=_learnt_by_the_run(project, settings) if recorded else None)
     command, checkout = execution and execution.command, None if recorded else _project_dir(folder)
-    events = Events(project, origin, command, settings.environment, project.columns, secrets, checkout)
+    flags = execution.flags if execution else None
+    events = Events(project, origin, command, settings.environment, project.columns, secrets, checkout, flags=flags)
 
     opening, closing = (
         _invocation_run(origin, metadata, execution, settings.environment) if execution and not recorded else ([], [])

@@ -156,7 +156,7 @@ def _began(history: History, tracer: Tracer, states: Iterable[State]) -> dict[Fa
     """The first wrong version of each state's cause, and not the newest."""
     faults = {fault for state in states if (fault := state.cause) and not fault.unusual}
     horizons = {it.dataset: it.since for it in sorted(faults, key=lambda it: it.since, reverse=True)}
-    episodes = find_episodes(history, tracer.mirrors, horizons, tracer.at) if faults else []
+    episodes = find_episodes(history, tracer.virtual, horizons, tracer.at) if faults else []
     return {
         f: it.since for it in episodes for f in faults if it.dataset == f.dataset and it.since <= f.since < it.until
     }
@@ -214,8 +214,8 @@ def awaited_checks(history: History, dataset: Dataset, at: datetime) -> list[str
 
 
 def _status(state: State, checks: list[Check], owed: list[str], attempt: Write | None, viewer: Viewer) -> Status:
-    worst = min((check.outcome for check in checks), key=WORST_FIRST.index, default="skipped")
-    checked: Checked = "unchecked" if worst == "skipped" else worst
+    outcomes = {check.outcome for check in checks}
+    checked: Checked = next((it for it in WORST_FIRST if it in outcomes and it != "skipped"), "unchecked")
     fault, written = state.cause, state.written_at
     known = fault or written or checked != "unchecked"
     if fault and fault.unusual:

@@ -106,7 +106,7 @@ def _narrow(history: History, tracer: Tracer, comparison: Comparison, column: st
     known = sorted({field["name"] for facet in schemas.values() for field in schema_fields(facet)})
     if known and not {column.lower(), column.lower().partition(".")[0]} & {name.lower() for name in known}:
         raise RunlinkError(f"{top.dataset.name} has no column {column!r}. It has {listing(known, 30)}.")
-    return feeding(history, tracer.mirrors, comparison, {top.dataset: [column]})
+    return feeding(history, tracer.virtual, comparison, {top.dataset: [column]})
 
 
 def _findings(
@@ -139,7 +139,7 @@ def _ranked(
         if finding.shows_harm and finding.kind != "drift":
             known = failed.get(finding.dataset, frozenset())
             failed[finding.dataset] = None if known is None or finding.columns is None else known | finding.columns
-    fed = feeding(history, tracer.mirrors, comparison, failed) if failed else None
+    fed = feeding(history, tracer.virtual, comparison, failed) if failed else None
 
     def could_fail_a_check(finding: Finding) -> bool:
         return fed is None or bears_on(finding, fed)

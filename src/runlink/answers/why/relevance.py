@@ -27,7 +27,7 @@ class _Compared(ListedGraph):
 
 
 def feeding(
-    history: History, mirrors: VirtualDatasets, comparison: Comparison, starts: Mapping[Dataset, Collection[str] | None]
+    history: History, virtual: VirtualDatasets, comparison: Comparison, starts: Mapping[Dataset, Collection[str] | None]
 ) -> Walk:
     # The good version's lineage counts too: the fault may be that a column is no longer used.
     writes = {write for pair in comparison.pairs for write in (pair.bad.version, pair.old) if write}
@@ -36,11 +36,11 @@ def feeding(
         for write, sources in history.versions.inputs(writes).items()
         for source in sources
     ]
-    declared = mirrors.graph.edges_into({pair.dataset for pair in comparison.pairs if not pair.bad.version})
+    declared = virtual.graph.edges_into({pair.dataset for pair in comparison.pairs if not pair.bad.version})
     edges += [edge for edge in declared if edge.source]
     by_column = any(columns is not None for columns in starts.values())
     indexes = (
-        mirrors.graph.column_indexes({edge.lineage_key for edge in edges} - {None}, "upstream") if by_column else {}
+        virtual.graph.column_indexes({edge.lineage_key for edge in edges} - {None}, "upstream") if by_column else {}
     )
     return walk(_Compared(edges, indexes), starts, "upstream")
 

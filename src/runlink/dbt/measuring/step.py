@@ -17,6 +17,7 @@ from runlink.core.figures import OMISSIONS, Figures, figures_facet, metrics_face
 from runlink.core.redaction import redact
 from runlink.core.settings import Settings
 from runlink.dbt.artifacts import Node, Result
+from runlink.dbt.build_flags import is_cut_short, is_refreshed
 from runlink.dbt.events import Events, has_run
 from runlink.dbt.measuring.cache import MeasuringCache
 from runlink.dbt.measuring.connection import CLOSING_SECONDS, Channel, Connection, Dbt
@@ -71,7 +72,7 @@ def measure_invocation(
     has_time = deadline > began
     cache = MeasuringCache(storage, project)
     with Connection(finished.dbt, is_stopped) as connection:
-        if has_time and not _is_cut_short(finished):
+        if has_time and not is_cut_short(finished.flags):
             connection.start()  # dbt takes seconds to start, so the planning goes on meanwhile.
         catalogued = Tables(project, finished.lineage, load_catalog(settings.catalog))
         known, private = cache.read(catalogued.pii_digest)
@@ -98,25 +99,18 @@ def _carriers(finished: Finished) -> dict[str, Node]:
         if ending(result).wrote:
             found[key] = node
         for parent in project.parents(node):
-            if parent.kind in ("source", "seed") and not _is_cut_short(finished):
+            if parent.kind in ("source", "seed") and not is_cut_short(finished.flags):
                 found.setdefault(parent.unique_id, node)
     return found
 
 
-def _is_cut_short(finished: Finished) -> bool:
-    return bool(finished.flags.get("empty") or finished.flags.get("sample"))
-
-
 def _add_build_facts(table: Table, finished: Finished, *, was_built: bool) -> None:
     node = finished.project.nodes[table.key]
-    if _is_cut_short(finished):
+    if is_cut_short(finished.flags):
         table.omitted = "empty"
     if was_built and node.kind == "seed":
         table.seed_hash = seed_hash(node, finished.project_dir)
-    own = node.setting("full_refresh")
-    table.full_refresh = table.kind == "incremental" and bool(
-        finished.flags.get("full_refresh") if own is None else own
-    )
+    table.full_refresh = is_refreshed(node, finished.flags)
 
 
 def allowed_seconds(least: float, building: float) -> float:

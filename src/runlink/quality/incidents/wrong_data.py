@@ -20,62 +20,59 @@ def wrong_data(history: History, damage: Damage, dropped: Collection[Dataset], a
     """Oldest first, with those that have ended."""
     own = damage.bad | damage.unusual
     episodes = sorted(own, key=lambda it: (it.since, not it.unusual, it.dataset))
+    effects = _effects(history, downstream(taint for found in own.values() for taint in found), episodes)
+    homes: dict[Episode, Incident] = {}
+    reached: dict[Incident, set[Taint]] = {}
+    for episode in episodes:
+        name, since = episode.dataset, episode.since
+        incident = homes.setdefault(episode, Incident(incident_id(name, since), "unusual", name, since))
+        incident.episodes.append(episode)
+        incident.kind = incident.kind if episode.unusual else "bad"
+        for taint in downstream(own[episode], reached.setdefault(incident, set())):
+            incident.taints.append(taint)
+            for effect in effects.get(taint, ()):
+                homes.setdefault(effect, incident)
+    for incident in reached:
+        incident.symptoms = {
+            name: [word] for name, word in _symptoms(incident, damage, at).items() if name not in dropped
+        }
+    return list(reached)
+
+
+def _effects(history: History, taints: list[Taint], episodes: list[Episode]) -> dict[Taint, list[Episode]]:
+    """The episodes that began on data that was already wrong, and for that reason."""
     starts: dict[Dataset, list[Episode]] = {}
     for episode in episodes:
         starts.setdefault(episode.dataset, []).append(episode)
-    reach = {episode: downstream(own[episode]) for episode in episodes}
-    meetings = [
-        (earlier, taint, later)
-        for earlier in episodes
-        for taint in reach[earlier]
+    between = {
+        (taint, later): Window(taint.dataset, taint.since, later.since - TICK)
+        for taint in taints
         for later in starts.get(taint.dataset, ())
-        if later is not earlier and taint.covers(later.since)
-    ]
-    between = {it: Window(it[1].dataset, it[1].since, it[2].since - TICK) for it in meetings}
-    checked = history.versions.last_checked(between.values())
-    causes: dict[Episode, Episode] = {}
-    for meeting, window in between.items():
-        earlier, taint, later = meeting
-        if later not in causes and _root(earlier, causes) is not later:
-            causes |= {later: earlier} if _explains(earlier, taint, later, bool(checked[window])) else {}
-
-    found = {
-        it: Incident(incident_id(it.dataset, it.since), "unusual", it.dataset, it.since, episodes=[it])
-        for it in episodes
-        if it not in causes
+        if taint.covers(later.since)
     }
-    for episode in episodes:
-        if episode in causes:
-            found[_root(episode, causes)].episodes.append(episode)
-    for incident in found.values():
-        _describe(incident, reach, damage, dropped, at)
-    return list(found.values())
+    checked = history.versions.last_checked(between.values())
+    found: dict[Taint, list[Episode]] = {}
+    for (taint, later), window in between.items():
+        if _explains(taint, later, was_checked=bool(checked[window])):
+            found.setdefault(taint, []).append(later)
+    return found
 
 
-def _explains(earlier: Episode, taint: Taint, later: Episode, was_checked: bool) -> bool:
-    """Whether a fault on data that was already wrong is the same one. An old fault must not hide every new one."""
+def _explains(taint: Taint, later: Episode, *, was_checked: bool) -> bool:
+    """An old fault must not hide every new one downstream."""
     if later.unusual:  # The judge has already put down to their inputs the figures that it could.
-        return not earlier.unusual and taint.since == later.since
-    return not was_checked or (earlier.unusual and later.since - taint.since < LAPSE)
+        return not taint.fault.unusual and taint.since == later.since
+    return not was_checked or (taint.fault.unusual and later.since - taint.since < LAPSE)
 
 
-def _root(episode: Episode, causes: dict[Episode, Episode]) -> Episode:
-    while episode in causes:
-        episode = causes[episode]
-    return episode
-
-
-def _describe(
-    incident: Incident, reach: dict[Episode, list[Taint]], damage: Damage, dropped: Collection[Dataset], at: datetime
-) -> None:
-    symptoms: dict[Dataset, HealthState] = {it.dataset: "unproven" for it in incident.episodes if it.until > at}
-    for episode in sorted(incident.episodes, key=lambda it: not it.unusual):
-        incident.kind = "unusual" if episode.unusual else "bad"
-        for name in (taint.dataset for taint in reach[episode] if taint.covers(at)):
-            is_own = not episode.unusual and any(it.parent is None for it in damage.covering(name, at))
-            symptoms[name] = "unusual" if episode.unusual else "bad" if is_own else "tainted"
-    incident.taints = list(dict.fromkeys(taint for episode in incident.episodes for taint in reach[episode]))
-    incident.symptoms = {name: [word] for name, word in symptoms.items() if name not in dropped}
+def _symptoms(incident: Incident, damage: Damage, at: datetime) -> dict[Dataset, HealthState]:
+    """The worst for each dataset."""
+    found: dict[Dataset, HealthState] = {it.dataset: "unproven" for it in incident.episodes if it.until > at}
+    lasting = [taint for taint in incident.taints if taint.covers(at)]
+    found |= {taint.dataset: "unusual" for taint in lasting if taint.fault.unusual}
+    for name in (taint.dataset for taint in lasting if not taint.fault.unusual):
+        found[name] = "bad" if any(it.parent is None for it in damage.covering(name, at)) else "tainted"
+    return found
 
 
 def end_of(incident: Incident) -> datetime:

@@ -43,12 +43,12 @@ class Taint:
         return self.since <= time and (time < self.until or self.until == NEVER)
 
 
-def downstream(taints: Iterable[Taint]) -> list[Taint]:
-    """These and all that they reached, nearest first."""
-    found = list(taints)
-    seen = set(found)
+def downstream(taints: Iterable[Taint], seen: set[Taint] | None = None) -> list[Taint]:
+    """These and all that they reached, nearest first. Those already in `seen` are left out, and the others added."""
+    found, seen = list(taints), set() if seen is None else seen
+    seen.update(found)
     for taint in found:
-        new = [it for it in taint.children if it not in seen]
+        new = [it for it in dict.fromkeys(taint.children) if it not in seen]
         seen.update(new)
         found += new
     return found

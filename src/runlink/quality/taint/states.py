@@ -78,7 +78,7 @@ class Tracer:
 
     def __init__(self, history: History, at: datetime | None = None) -> None:
         self.at = at or NEVER
-        self.mirrors = VirtualDatasets(history, self.at)
+        self.virtual = VirtualDatasets(history, self.at)
         self.judge = Judge(history, self.at)
         self._history = history
         self._unusual: dict[Dataset, list[Fault]] = {}
@@ -107,7 +107,7 @@ class Tracer:
     def _reads_of(self, states: list[State]) -> list[_Read]:
         versions = self._history.versions
         versions.load_inputs([state.version for state in states if state.version])
-        declared = self.mirrors.inputs({state.dataset for state in states if not state.version})
+        declared = self.virtual.inputs({state.dataset for state in states if not state.version})
         return [
             _Read(state, source, state.reads_at)
             for state in states
@@ -121,7 +121,7 @@ class Tracer:
             self._load_ahead(ahead, {read.at for read in reads})
         windows = [Window(dataset, DAWN, at) for _, dataset, at in reads]
         versions = self._history.versions.last(windows)
-        views = self.mirrors.views(datasets)
+        views = self.virtual.views(datasets)
         self._load_faults(versions)
         self._load_unusual(datasets | ahead)
         found, new = [], []
@@ -144,7 +144,7 @@ class Tracer:
     def _load_ahead(self, datasets: set[Dataset], times: set[datetime]) -> None:
         versions = self._history.versions.preload(datasets, max(times), len(times) + 1)
         self._history.versions.load_inputs(versions)
-        self.mirrors.views(datasets)
+        self.virtual.views(datasets)
         self._load_faults_since({version.dataset: version.at for version in versions})
 
     def _load_faults(self, versions: dict[Window, Write | None]) -> None:
@@ -159,7 +159,7 @@ class Tracer:
     def _load_faults_since(self, starts: dict[Dataset, datetime]) -> None:
         known = self._faults
         if starts := {name: start for name, start in starts.items() if name not in known or start < known[name][0]}:
-            for dataset, faults in find_faults(self._history, self.mirrors, starts, self.at).items():
+            for dataset, faults in find_faults(self._history, self.virtual, starts, self.at).items():
                 known[dataset] = starts[dataset], faults
 
     def _load_unusual(self, datasets: set[Dataset]) -> None:

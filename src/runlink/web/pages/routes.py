@@ -6,8 +6,9 @@ from typing import Annotated, Literal, NamedTuple
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from runlink.answers.coverage import Coverage, coverage
-from runlink.answers.health import Case, diagnose, worded
+from runlink.answers.health import worded
 from runlink.answers.impact import DEFAULT_LIMIT, impact, upstream
+from runlink.answers.incidents import Case, diagnose
 from runlink.answers.neighbourhood import BOTH, neighbourhood
 from runlink.answers.overview import overview
 from runlink.answers.run_report import errors, run_report
