@@ -84,6 +84,15 @@ def test_of_two_commits_to_one_model_the_one_that_changed_its_meaning_is_named(p
     assert [it.subject for it in commits_between(good, facet(project), change.differences)] == ["Break it"]
 
 
+def test_an_edit_inside_a_variable_s_text_is_told_from_a_rewrite_of_the_model(project):
+    commit(project, "List", "dbt_project.yml", "rate: 1", """rate: "'a', 'b'" """)
+    good = facet(project)
+    commit(project, "Break it", "dbt_project.yml", "'a'", "'c'")
+    commit(project, "Use an alias", "models/orders.sql", "from raw", "from raw as source")
+    change = compare("select n from raw where k in ('a', 'b')", "select n from raw as source where k in ('c', 'b')")
+    assert [it.subject for it in commits_between(good, facet(project), change.differences)] == ["Break it"]
+
+
 def test_a_shallow_checkout_blames_no_commit_but_shows_the_change(project, tmp_path):
     good = facet(project)
     commit(project, "Break it", "models/orders.sql", "* 2", "* 3")

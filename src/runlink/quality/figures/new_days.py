@@ -13,7 +13,7 @@ from runlink.quality.figures.day import LEAST_DAYS, Day, log_ratio
 from runlink.quality.figures.forecast import Scale, forecast, scale_for
 from runlink.quality.figures.measurement import ROWS, SHARES, Measurement
 from runlink.quality.figures.model import Figure
-from runlink.quality.figures.ratios import FLOOR, LOOSE, Ratio, by_inputs, has_moved, ratio_cell, ratios
+from runlink.quality.figures.ratios import FLOOR, LOOSE, Ratio, by_inputs, has_moved, miss_of, ratio_cell, ratios
 from runlink.quality.figures.shares import LEAST_SHARE, by_share
 from runlink.quality.figures.step import Cell, Step, relative
 
@@ -34,7 +34,7 @@ class NewDays:
     def unusual(self, step: Step, days: Collection[date], wrong: set[date]) -> Iterator[Cell]:
         """Days that are `wrong` are no part of any baseline."""
         seen, copied = step.after.measurement, _copied(step, days)
-        dated = [it for it in step.inputs if it.after and it.after.days] if step.knows_inputs else []
+        dated = [it for it in step.inputs if it.after and it.after.days]
         for figure in seen.daily | (step.before.measurement.daily if step.before else {}):
             if figure in copied or not seen.has(figure):
                 continue
@@ -110,11 +110,15 @@ def _is_in_range(seen: Measurement, figure: Figure, day: date, wrong: Collection
     if level is None or not known:
         return True
     slack = LEAST_SHARE if figure.measure in SHARES else 0
-    return min(known) - slack <= level <= max(known) + slack or relative(known[-1], level) < _MEAN / 2
+    return min(known) - slack <= level <= max(known) + slack or (
+        not slack and relative(median(known[-7:]), level) < _MEAN
+    )
 
 
 def _by_history(day: Day) -> Cell | None:
     if day.figure == ROWS and not day.is_over and day.rows <= max(map(day.seen.rows, day.baseline[-7:])):
+        return None
+    if day.figure != ROWS and not day.is_over and day.rows < 30:
         return None
     level, levels, is_rows = day.seen.level(day.figure, day.date), day.levels, day.figure == ROWS
     if level is None or len(levels) < LEAST_DAYS:
@@ -128,7 +132,8 @@ def _by_history(day: Day) -> Cell | None:
         floor = _ROWS_ALONE
         margin = max(own.margin, floor, 4 / math.sqrt(max(1, scale.back(own.value))) * (own.spread > 0))
     else:
-        floor = _MEAN * (1 if day.is_over else 5)
+        # The one row of a table of daily totals moves as the rows behind it do.
+        floor = _ROWS_ALONE if day.rows < 5 else _MEAN * (1 if day.is_over else 5)
         margin = max(_margin_of_mean(day, level, own.margin), floor)
     is_off = day.exceeds(miss, margin, scale.of)
     is_off = is_off and not min(own.alike) - floor / 2 <= scale.of(level) <= max(own.alike) + floor / 2
@@ -175,14 +180,12 @@ def _siblings(day: Day, miss: float) -> tuple[list[Ratio], list[Ratio]]:
         if not theirs or not best:
             continue
         floor = _ROWS_BESIDE if day.figure == ROWS else _MEAN
-        if _miss_of(theirs, best.figure, day) / miss > 0.5:
+        if miss_of(theirs, best.figure, day) / miss > 0.5:
             alike.append(best)
-        elif best.spread < LOOSE and best.miss / miss > 0.5 and len(day.baseline) >= 14:
+        elif (
+            best.spread < (LOOSE if day.figure == ROWS else FLOOR)
+            and best.miss / miss > 0.5
+            and len(day.baseline) >= 14
+        ):
             apart += [best] if has_moved(day, best, floor) else []
     return alike, sorted(apart, key=lambda it: it.spread)
-
-
-def _miss_of(theirs: Measurement, figure: Figure, day: Day) -> float:
-    same = [it for it in day.baseline if (day.date - it).days % 7 == 0][-3:] if figure == ROWS else []
-    levels = [level for it in same or day.baseline[-7:] if (level := theirs.level(figure, it))]
-    return log_ratio(theirs.level(figure, day.date) or 0, median(levels)) if levels else 0

@@ -73,6 +73,9 @@ def by_inputs(day: Day, inputs: Sequence[Other]) -> tuple[Cell | None, Ratio | N
         follows = best.other is None or best.spread > LOOSE
         allowed = math.log(8) if follows else best.margin + 1.5 * _change_of_mix(day, inputs) * (best.spread > _EXACT)
         is_young = not day.can_tell_settling and (best.miss < 0 or best.figure.measure not in ("rows", "sum"))
+        namesakes = (it.after for it in inputs if it.after and day.figure != ROWS and day.figure in it.after.daily)
+        if any(miss_of(it, day.figure, day) / best.miss > 0.5 for it in namesakes) and best.spread > _EXACT:
+            return None, best
         if is_young or abs(best.miss) <= allowed or (follows and best.spread > 0.5):
             return None, best
     return ratio_cell(day, best), best
@@ -80,8 +83,9 @@ def by_inputs(day: Day, inputs: Sequence[Other]) -> tuple[Cell | None, Ratio | N
 
 def has_moved(day: Day, ratio: Ratio, floor: float) -> bool:
     """By more than the ratio was off when earlier days were as young, since rows come late and statuses change."""
-    margin = max(floor, ratio.margin * day.sampling, 2.5 / max(1, ratio.expected) * (day.figure == ROWS))
-    misses = [0.0]
+    if day.value == round(day.value) and abs(day.value - ratio.expected) <= 3:
+        return False
+    margin, misses = max(floor, ratio.margin * day.sampling), [0.0]
     for then in day.step.earlier if abs(ratio.miss) > margin else ():
         ours = then.after.measurement
         others = (it.after for it in then.inputs or then.siblings if it.dataset == ratio.other)
@@ -121,3 +125,10 @@ def _change_of_mix(day: Day, inputs: Sequence[Other]) -> float:
             if max(earlier) > min(earlier):  # A value that has never varied is no part of the business.
                 most = max(most, min(abs(share - usual) for usual in (median(earlier), *young)))
     return -math.log(1 - min(0.9, most))
+
+
+def miss_of(theirs: Measurement, figure: Figure, day: Day) -> float:
+    """How far another table is from its own recent days, as a logarithm."""
+    same = [it for it in day.baseline if (day.date - it).days % 7 == 0][-3:] if figure == ROWS else []
+    levels = [level for it in same or day.baseline[-7:] if (level := theirs.level(figure, it))]
+    return log_ratio(theirs.level(figure, day.date) or 0, median(levels)) if levels else 0

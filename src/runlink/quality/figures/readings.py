@@ -54,7 +54,9 @@ class Readings:
         """Takes the sample of each. Returns those that have any measurement."""
         wanted = None if datasets is None else list(dict.fromkeys(datasets))
         new = None if wanted is None else [name for name in wanted if name not in self._kinds]
-        reported = self._store.kinds(new) if new != [] else {}
+        if wanted is not None and not new:
+            return [name for name in wanted if name in self.sample]
+        reported = self._store.kinds(new)
         pending = {name: kinds for name, kinds in reported.items() if name not in self._kinds}
         self._kinds |= dict.fromkeys(new or pending)
         for kind in ("figures", "metrics", "written"):
