@@ -116,7 +116,7 @@ def main():
             harmed = set(expected) if it.is_broken else it.changed
             for mode, blocked in it.blocked.items():
                 missed, needless = harmed - blocked, blocked - harmed
-                totals[mode].update(edits=1, broken=it.is_broken, verdicts=len(expected), harmful=len(harmed))
+                totals[mode].update(edits=1, broken=int(it.is_broken), verdicts=len(expected), harmful=len(harmed))
                 totals[mode].update(missed=len(missed), blocks=len(blocked), needless=len(needless))
                 if missed or options.verbose:
                     print(f"{seed} {mode}: {it.edit}; {it.is_broken=} {missed=} {needless=}", flush=True)

@@ -117,6 +117,17 @@ def test_an_error_in_the_heads_own_build_blocks(judged, tmp_path):
     assert reasons(judged({"stage": STAGE}, {})) == ["dbt gave an error for it in the head's build"]
 
 
+@pytest.mark.parametrize("reader", [contracted("total"), model(materialized="incremental", on_schema_change="fail")])
+@pytest.mark.parametrize(("total", "fails"), [("amount * 2", True), ("cast(amount * 2 as int)", False)])
+def test_a_new_type_passes_through_a_computed_column_up_to_the_next_cast(judged, reader, total, fails):
+    project = {
+        "stage": STAGE,
+        "sums": f"select {total} as total from {{stage}}",
+        "m": reader | {"sql": "select * from {sums}"},
+    }
+    assert any(it.what == "build" for it in judged(project, {"stage": STAGE.replace("int", "double")}).changes) == fails
+
+
 def test_a_broken_build_is_named_as_such_in_the_headline(judged):
     verdict = judged({"stage": STAGE, "m": "select amount from {stage}"}, {"stage": "select id from {raw_t}"})
     assert headline(verdict) == "Blocked: 1 of 1 change would break a build."

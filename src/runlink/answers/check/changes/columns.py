@@ -12,7 +12,7 @@ from runlink.dbt.column_lineage import TracedModel
 from runlink.dbt.templating.jinja import NAME
 from runlink.dbt.templating.templates import raw_code
 from runlink.sql.comparison import Difference
-from runlink.sql.traces import IDENTITY
+from runlink.sql.traces import DIRECT, IDENTITY
 
 LOST = ("drop", "rename")
 
@@ -29,6 +29,9 @@ class NewShape:
     unwritten: set[str] = field(default_factory=set)
     """Added ones that the table gets only at a full refresh."""
     retyped: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    """The casts before and after. Neither is known of a column that is computed from a retyped one."""
+    cast: set[str] = field(default_factory=set)
+    """Those whose type the model's own last cast fixes."""
     is_reordered: bool = False
 
     def __bool__(self) -> bool:
@@ -105,13 +108,14 @@ class ColumnChanges:
         return None
 
     def inherit(self, model: TracedModel) -> None:
-        """A copied column keeps its new type, and a `*` over a partly known table gains and loses what that does."""
+        """A new type is passed on, and a `*` over a partly known table gains and loses what that does."""
         own, shape = self._head.dataset(model.node), self.of(model.node)
         named = {column.name.lower() for column in model.trace.columns}
         for column in model.trace.columns:
             for at, name, use in column.inputs:
-                if use == IDENTITY and (types := self.shapes[model.tables[at]].retyped.get(name.lower())):
-                    shape.retyped.setdefault(column.name.lower(), types)
+                types = self.shapes[model.tables[at]].retyped.get(name.lower())
+                if types and use in DIRECT and column.name.lower() not in shape.cast:
+                    shape.retyped.setdefault(column.name.lower(), types if use == IDENTITY else (None, None))
         for place in model.trace.unnamed:
             table = own if place.table is None else model.tables[place.table]
             parent = self.shapes[table]

@@ -89,8 +89,8 @@ def _breaches(model: TracedModel, shape: NewShape) -> set[str]:
     found = {f"does not list {name}" for name in (named | shape.added) - declared.keys()}
     found |= {f"lists {name}, which it does not select" for name in missing}
     for name, (_, cast) in shape.retyped.items():
-        if cast and name in declared and _type(cast) != _type(declared[name]):
-            found.add(f"has {name} as {declared[name]}, not {cast}")
+        if name in declared and (not cast or _type(cast) != _type(declared[name])):
+            found.add(f"has {name} as {declared[name]}, " + (f"not {cast}" if cast else "and no cast keeps it so"))
     return found
 
 
