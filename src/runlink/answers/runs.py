@@ -99,7 +99,7 @@ def runs(
     named = sorted((run for run in named if not at or run.started_at <= as_utc(at)), key=lambda run: run.started_at)
     found = named[::-1][:limit] if name else history.runs.recent(jobs, limit, at)
     words = describe_dag_runs(history, found)
-    return [ListedRun(*msgspec.structs.astuple(run), words.get(run.run_id, msgspec.UNSET)) for run in found]
+    return [ListedRun(**msgspec.structs.asdict(run), airflow=words.get(run.run_id, msgspec.UNSET)) for run in found]
 
 
 def show(history: History, run_id: str, dag: str | None = None) -> RunTree:

@@ -54,10 +54,11 @@ def trace_queries(queries: Sequence[Any]) -> Found:
     found, statements = Found(), dict[str, None]()
     for ran in _ran(queries):
         try:
-            touched = Found(*map(ran.entries, statement_tables(ran.sql, ran.dialect)))
+            read, written = statement_tables(ran.sql, ran.dialect)
         except UnreadableSqlError as error:
             found.problems.append(str(error))
             continue
+        touched = Found(ran.entries(read), ran.entries(written))
         if touched.inputs or touched.outputs:
             found.add(touched)
             statements[without_values(ran.sql, ran.dialect).rstrip("; \n")] = None
@@ -80,9 +81,9 @@ def describe_writes(queries: Sequence[Any], outputs: Sequence[Json]) -> Found:
                 counts[ran.dataset(name)].append(None if _is_cut(queries) else rows)
     found = Found()
     for table in (Dataset(entry["namespace"], entry["name"]) for entry in outputs):
-        rows = [count for count in counts[table] if count is not None]
-        is_known = rows and rows == counts[table]
-        wrote = facets.standard("OutputStatisticsOutputDatasetFacet", rowCount=sum(rows)) if is_known else None
+        known = [count for count in counts[table] if count is not None]
+        is_known = known and known == counts[table]
+        wrote = facets.standard("OutputStatisticsOutputDatasetFacet", rowCount=sum(known)) if is_known else None
         about = lineage_facets(united(traced[table])) if traced[table] else None
         found.outputs.append(dataset_entry(table, about, wrote=wrote))
     return found

@@ -126,6 +126,7 @@ class TaskTry:
         def additions(env: Mapping[str, str]) -> dict[str, str]:
             """For a command that inherits nothing, and so would not find the outbox either."""
             settings = {f"RUNLINK_{key.upper()}": getattr(self._settings, key) for key in _CHILD_SETTINGS}
+            settings["RUNLINK_ARTIFACTS_CONN_ID"] = setting("artifacts_conn_id")
             given = {name: str(value) for name, value in settings.items() if value is not None} | inherited
             return {name: given[name] for name in given if name not in env} | (watch.to_env(env) if watch else {})
 

@@ -24,18 +24,20 @@ from runlink.core.events import Run
 from runlink.core.figures import Figures
 from runlink.core.git import DagCode, project_source
 from runlink.core.redaction import redact
-from runlink.core.settings import Settings, load_settings
+from runlink.core.settings import Settings, load_settings, setting
+from runlink.core.wording import count
 from runlink.dbt.artifacts import Node
 from runlink.dbt.events import Events
 from runlink.dbt.measuring.connection import Channel, Connection
 from runlink.dbt.measuring.step import Finished
 from runlink.dbt.observing.budget import Budget
-from runlink.dbt.observing.watch import Watch
+from runlink.dbt.observing.watch import RECORDED, Watch
 from runlink.dbt.project import Columns, Project
 from runlink.dbt.running.command import Command, locate
 from runlink.dbt.running.invocation import Invocation
 from runlink.dbt.running.process import Runner
 from runlink.dbt.running.summary import Summary
+from runlink.dbt.running.uploads import spare_storage
 from runlink.measure.reader import NotRead
 
 log = logging.getLogger("runlink.dbt.observing")
@@ -93,7 +95,9 @@ class Observed(Invocation):
         # A run has one set of artifacts, so a task's later commands are runs of their own under it.
         task = Run(context) if greeting.is_first and (context := current_run()) else None
         site = site._replace(project_dir=real)
-        super().__init__(command, site, dbt, lambda level, text: None, settings, source=source, task=task)
+        # Only the task's own process can open an Airflow connection.
+        storage = spare_storage(settings) if setting("artifacts_conn_id") else None
+        super().__init__(command, site, dbt, lambda *_: None, settings, source=source, storage=storage, task=task)
         self._dbt = dbt
         self._deadline = watch.deadline or math.inf
         self._budget = Budget(self._storage, watch.dag_run_id, settings.measure_seconds)
@@ -133,7 +137,7 @@ def main() -> None:
     try:
         observed = Observed(greeting, RunningDbt(sys.stdin.buffer, outgoing), watch, load_settings())
         summary = observed.run()
-        log.info("Runlink recorded dbt %s, with %d results.", summary.command, len(summary.results))
+        log.info("%s %s, with %s.", RECORDED, summary.command, count(len(summary.results), "result"))
     except RunlinkError as error:
         log.warning("Runlink could not record dbt: %s", redact(str(error)))
     finally:

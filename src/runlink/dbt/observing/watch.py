@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 RECORDING_SECONDS = 300
 """How long dbt waits for its observer at most, apart from measuring."""
+RECORDED = "Runlink recorded dbt"
+"""How an observer's last message begins, if all went well."""
 
 
 class Watch(NamedTuple):
@@ -44,15 +46,17 @@ class Watch(NamedTuple):
             sys.path.append(FOLDER)
 
     def report(self) -> bool:
-        """Log what the observers said, and return whether there was one."""
+        """Log what the observers said, and return whether one recorded a command."""
         if not os.access(self.log_file, os.R_OK):
             return False
+        has_recorded = False
         with open(self.log_file, encoding="utf-8", errors="replace") as file:  # noqa: PTH123
             os.unlink(self.log_file)  # noqa: PTH108
             for line in file:
                 level, _, text = line.rstrip().partition(" ")
+                has_recorded |= text.startswith(RECORDED)
                 if level == "INFO":
                     log.info("%s", text)
                 else:
                     log.warning("%s", text if level == "WARNING" else line.rstrip())
-        return True
+        return has_recorded

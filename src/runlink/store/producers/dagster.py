@@ -34,7 +34,7 @@ def _own_run(event: Json) -> Json:
     """One failed step makes all waiting assets FAIL, though some go on to succeed. So each ending is a run."""
     run, job = event["run"], event["job"]
     own_id = uuid5(UUID(run["runId"]), f"{job['namespace']}/{job['name']}/{event['eventType']}")
-    parent = {"run": {"runId": run["runId"]}, "job": {"namespace": job["namespace"], "name": "dagster"}}
+    parent: Json = {"run": {"runId": run["runId"]}, "job": {"namespace": job["namespace"], "name": "dagster"}}
     parent |= {"_producer": event["producer"], "_schemaURL": _PARENT_SCHEMA}
     return event | {
         "run": {"runId": str(own_id), "facets": (run.get("facets") or {}) | {"parent": parent}},

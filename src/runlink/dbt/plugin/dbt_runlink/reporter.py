@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -63,6 +64,9 @@ class Observer:
             while line := self._incoming.get(timeout=max(0, limit - time.monotonic())):
                 yield line
             self._incoming.put("")
+
+    def has_exited(self) -> bool:
+        return self._process.returncode is not None
 
     def _write(self) -> None:
         assert self._process.stdin is not None
@@ -153,6 +157,8 @@ class Reporter:
                 self._answer_queries()
         finally:
             self._observer.outgoing.put("")
+            if self._observer.has_exited():  # One that gave up early has not removed what came after.
+                shutil.rmtree(self._copies, ignore_errors=True)
             for name in self._stamps:
                 get_metadata_vars().pop(name, None)
 
