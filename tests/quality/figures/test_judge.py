@@ -12,7 +12,7 @@ from runlink.quality.figures.judge import Judge
 from runlink.quality.status import statuses
 from runlink.store.reads.windows import NEVER
 from tests.support.history import Story, at, reading, table
-from tests.support.measured import MeasuredShop
+from tests.support.measured import MODELS, MeasuredShop, figures_of
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -69,7 +69,10 @@ def unusual(store, story):
         ),
         ({"edits": [DISCOUNT]}, "stg has * as the sum of amount for * (-6%)"),
         ({"edits": [("sales", ", 'completed'", ", 'completed', 'cancelled'")]}, "sales has * rows for * (+9%)"),
-        ({"edits": [("sales", "using (order_id)", "on p.order_id = -s.order_id")]}, "sales has * nulls in paid for *; it had 0"),
+        (
+            {"edits": [("sales", "using (order_id)", "on p.order_id = -s.order_id")]},
+            "sales has * nulls in paid for *; it had 0",
+        ),
         ({"edits": [("revenue", "sum(paid)", "avg(paid)")]}, "revenue has * as the sum of paid for * (-99%)"),
         ({"edits": [("regions", "sum(amount)", "sum(amount) * 0.9")]}, "regions has 256,704 as the sum of total"),
     ],
@@ -182,3 +185,12 @@ def loads(kind, factor, days=27):
 def test_another_producer_s_growth_and_weekends_raise_no_alarm_and_hide_none(sqlite_store, kind, factor):
     found = stretches(sqlite_store, loads(kind, factor))
     assert [(it.since.date(), it.until) for it in found] == [(date(2026, 3, 26), NEVER)] * (factor != 1)
+
+
+def test_a_brief_fault_is_not_forgotten_while_a_table_that_is_built_less_often_holds_it(sqlite_store):
+    shop = MeasuredShop().build(edits=[DISCOUNT], days=0)
+    for n in range(12):
+        shop.record(at(12 + n / 2, days=3), MODELS[:1], figures_of(MODELS, 3, 0, "", "1", 200))
+    with reading(shop.save(sqlite_store)) as history:
+        found = statuses(history, [table("stg"), table("revenue")])
+    assert [it.label for it in found.values()] == ["good, unchecked", "unusual through stg"]

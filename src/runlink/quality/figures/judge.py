@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from functools import cached_property, partial
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
@@ -64,23 +64,30 @@ class Judge:
 
     def _judge(self, dataset: Dataset) -> list[Stretch]:
         sample = self.readings.sample.get(dataset, [])
-        found = self._follow(dataset, sample) if _may_be_unusual(sample) else []
-        if found and len(every := self.readings.every(dataset)) > len(sample):
-            lasting, found = found[-1], self._follow(dataset, every)
-            if lasting.until == NEVER and not (found and found[-1].until == NEVER):
-                self._look_upstream(dataset, every, lasting)
+        first = self._follow(dataset, sample) if _may_be_unusual(sample) else []
+        if not first:
+            return []
+        every = self.readings.every(dataset)
+        found = self._follow(dataset, every) if len(every) > len(sample) else first
+        # The samples upstream may have passed over a fault that began these stretches, or that these days still hold.
+        starts = (pair for it in found for pair in pairwise(every) if pair[1].run_id == it.run_id)
+        days = {day for it in first[-1].anomalies if it.rule == "ratio" for day in it.days}
+        arrivals = (
+            next((it for it in every if day in it.measurement.places and it.is_over(day)), None) for day in days
+        )
+        if self._look_upstream(dataset, [*chain.from_iterable(starts), *filter(None, arrivals)]) and found:
+            return self._follow(dataset, every)
         return found
 
-    def _look_upstream(self, dataset: Dataset, every: list[Seen], lasting: Stretch) -> None:
-        """Some days were in step with the inputs when they were built, and are no longer: an input was wrong then."""
-        days = sorted({day for it in lasting.anomalies if it.rule == "ratio" for day in it.days})
-        builds = (next((it for it in every if day in it.measurement.places and it.is_over(day)), None) for day in days)
-        grown = self.readings.add_what_was_read((dataset, it.at) for it in builds if it)
+    def _look_upstream(self, dataset: Dataset, builds: list[Seen]) -> bool:
+        """Judges again with what these builds read. Returns whether that was new."""
+        grown = self.readings.add_what_was_read((dataset, it.at) for it in builds)
         self.readings.load_inputs(grown)
-        for name in _in_order(self.readings.lineage(grown)):
-            if name in grown:
-                self._note_upstream(name)
+        for name in _in_order(self.readings.lineage([dataset])) if grown else ():
+            self._note_upstream(name)
+            if name in grown and name != dataset:
                 self._found[name] = self._judge(name)
+        return bool(grown)
 
     def _note_upstream(self, dataset: Dataset) -> None:
         inputs = self.readings.inputs[dataset]

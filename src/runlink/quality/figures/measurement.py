@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from operator import le
 
 from runlink.core.facets import Json
-from runlink.core.figures import Figures
+from runlink.core.figures import Days, Figures
 from runlink.quality.figures.model import Figure
 
 ROWS, WRITTEN = Figure("rows"), Figure("rows written")
@@ -19,6 +21,9 @@ SHARES = ("nulls", "share")
 NOT = "not "
 
 _NAMES = {"nullCount": "nulls", "distinctCount": "distinct count", "fileCount": "file count", "rowCount": "rows"}
+
+_CALENDAR = date(1000, 1, 1), date(9000, 1, 1)
+_MOST = 1e50
 
 Series = list[float | None]
 
@@ -139,7 +144,8 @@ def from_figures(figures: Figures) -> Measurement:
         for key, rows in (column.categories or {}).items():
             totals[_figure("share", name, key)] = rows
     days = figures.days
-    if not days or not figures.time_column:
+    totals = totals if all(abs(it) < _MOST for it in totals.values()) else {}
+    if not days or not figures.time_column or not _are_counts(days):
         return Measurement(totals, figures)
     daily: dict[Figure, Series] = {ROWS: list(days.rows)}
     daily |= {_figure("nulls", name): list(counts) for name, counts in days.nulls.items()}
@@ -148,11 +154,22 @@ def from_figures(figures: Figures) -> Measurement:
             sums = [
                 0 if nulls == rows else it for it, nulls, rows in zip(sums, days.nulls[name], days.rows, strict=True)
             ]
-        if _is_plain(sum(map(abs, filter(None, sums)))):
+        sizes = list(map(abs, filter(None, sums))) or [0]
+        if _is_plain(min(sizes)) and _is_plain(max(sizes)):
             daily[_figure("sum", name)] = sums
     for name, categories in days.categories.items():
         daily |= {_figure("share", name, key): list(counts) for key, counts in categories.items()}
-    return Measurement(totals, figures, days.day, daily)
+    # A default such as 0001-01-01 is no day, and there is no counting back from it.
+    start, end = (bisect_left(days.day, it) for it in _CALENDAR)
+    if (start, end) != (0, len(days.day)):
+        daily = {figure: series[start:end] for figure, series in daily.items()}
+    return Measurement(totals, figures, days.day[start:end], daily)
+
+
+def _are_counts(days: Days) -> bool:
+    counts = [*days.nulls.values(), *(it for column in days.categories.values() for it in column.values())]
+    in_range = all(min(it) >= 0 and all(map(le, it, days.rows)) for it in counts) if days.rows else True
+    return in_range and min(days.rows, default=1) > 0 and max(days.rows, default=1) < _MOST
 
 
 def from_metrics(facet: Json) -> Measurement:
@@ -179,4 +196,4 @@ def _numbers(holder: object) -> Iterator[tuple[str, float]]:
 
 def _is_plain(value: float) -> bool:
     """Whether arithmetic on it is safe."""
-    return value == 0 or 1e-50 < abs(value) < 1e50
+    return value == 0 or 1e-50 < abs(value) < _MOST

@@ -27,7 +27,7 @@ _ANOTHER_UNIT = 8
 @dataclass
 class NewDays:
     accepted: dict[Figure, list[float]] = field(default_factory=dict)
-    """By what factors figures were off, when they were found to be right."""
+    """By what factors figures were off, when they were found to be right. Each holds until an ordinary day comes."""
     _tracked: dict[Figure, Ratio] = field(default_factory=dict)
     """The series that each figure was last found to follow."""
 
@@ -35,6 +35,7 @@ class NewDays:
         """Days that are `wrong` are no part of any baseline."""
         seen, copied = step.after.measurement, _copied(step, days)
         dated = [it for it in step.inputs if it.after and it.after.days]
+        still_off: set[Figure] = set()
         for figure in seen.daily | (step.before.measurement.daily if step.before else {}):
             if figure in copied or not seen.has(figure):
                 continue
@@ -56,9 +57,13 @@ class NewDays:
                     self._tracked |= {figure: best} if best else {}
                 elif len(day.baseline) >= LEAST_DAYS:
                     cell = by_share(day) if figure.measure in SHARES else _by_history(day)
-                if cell and not self._was_accepted(cell):
+                if cell and self._was_accepted(cell):
+                    still_off.add(figure)
+                elif cell:
                     left_out = left_out | {each}
                     yield cell
+        if any(step.before and step.before.last_over < it <= step.after.last_over for it in days):
+            self.accepted = {figure: factors for figure, factors in self.accepted.items() if figure in still_off}
 
     def _keeps_ratio(self, step: Step, figure: Figure, day: date, value: float) -> bool:
         if (ratio := self._tracked.get(figure)) is None:
@@ -158,7 +163,12 @@ def _margin_of_mean(day: Day, level: float, margin: float) -> float:
     levels = day.levels.values()
     low, high = sorted((abs(min(levels)), abs(max(levels))))
     if min(levels) * max(levels) > 0 and high < 4 * low:
-        usual = max(1.25 * margin * day.sampling, 1.5 * math.log(high / low), math.log(4) * (len(levels) < 14))
+        middle = median(levels)
+        is_skewed = high - low > 12 * median(abs(it - middle) for it in levels)
+        reach = (3 if is_skewed else 1.5) * math.log(high / low)
+        usual = max(1.25 * margin * day.sampling, reach, math.log(4) * (len(levels) < 14))
+        # Rows that are missing or extra, as on a holiday, are seldom like the others.
+        usual += abs(miss_of(day.seen, ROWS, day)) * day.is_over
         return min(usual, math.log(_ANOTHER_UNIT * high / low))
     is_mostly_zero = median(map(abs, levels)) < high / 20
     return 0 if not is_mostly_zero and abs(level) > _ANOTHER_UNIT * high else math.inf

@@ -14,6 +14,8 @@ from runlink.quality.figures.step import Cell
 
 LEAST_SHARE = 0.03
 _LEAST_ROWS = 5
+_LEAST_IN_A_MODEL = 0.05
+"""A join misses a few rows now and then."""
 _CALENDAR = re.compile("month|quarter|year|week|season|period")
 
 
@@ -29,6 +31,8 @@ def by_share(day: Day) -> Cell | None:
     if (not day.is_over and not is_new and not (is_gone and usual * day.rows >= 15)) if is_category else share < usual:
         return None
     if _is_judged_elsewhere(day) or (not day.can_tell_settling and _may_be_settling(day, shares)):
+        return None
+    if day.step.inputs and abs(share - usual) < _LEAST_IN_A_MODEL and not day.step.code.changed:
         return None
     if is_new and is_category and _may_have_been_too_rare(day):
         return None
