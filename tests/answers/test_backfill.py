@@ -181,7 +181,8 @@ def dbt_night(story, day, models, *, failing=None):
     date = at(days=day)
     about = facets.custom("runlink_airflow", dagId="shop", dagRunId=f"r{day}", logicalDate=date.isoformat())
     dag = story.run("shop", date, run_facets=about, outcome="failed" if failing else "succeeded")
-    build = story.run("shop.build", at(1, days=day), run_facets=task("shop", "build", date), parent=dag)
+    of_task = {"runlink_airflow": about["runlink_airflow"] | {"taskId": "build"}}
+    build = story.run("shop.build", at(1, days=day), run_facets=of_task, parent=dag)
     for n, (name, rebuild) in enumerate(models.items()):
         node = facets.custom("runlink_dbt", project="shop", selector=name, rebuild=rebuild)
         wrote = dataset_entry(table(name), wrote=rebuild and facets.custom("runlink_write", keepsRows=True))
@@ -219,3 +220,13 @@ def test_batches_are_rebuilt_by_their_days_and_never_with_a_full_refresh():
         "dbt build --select a b c --event-time-start 2026-03-04 --event-time-end 2026-03-07",
         "dbt build --select d --full-refresh",
     ]
+
+
+def test_nothing_is_left_once_the_tables_are_rebuilt_and_the_failed_run_has_succeeded(sqlite_store):
+    story, models = Story(), {"stg": None, "mart": None}
+    for day in range(3):
+        dbt_night(story, day, models, failing=day == 1)
+    plan = ask(sqlite_store, story, "stg", None)
+    assert (plan.jobs, ["--only-failed" in it for it in plan.commands]) == ([], [True])
+    story.run("shop", at(days=4), run_facets=facets.custom("runlink_airflow", dagId="shop", dagRunId="r1"))
+    assert ask(sqlite_store, story, "stg", None).commands == []

@@ -51,6 +51,8 @@ class Alert(NamedTuple):
     only_asking: bool = False
     """Whether to tell only the owners who ask for all unusual figures."""
     failed_build: bool = False
+    wrong_at: datetime | None = None
+    """The time to ask `why` about, when that is past."""
     good_at: datetime | None = None
     """Known for unusual figures. It keeps an older fault upstream out of the suspects."""
 
@@ -104,6 +106,7 @@ def _alert(incident: Incident, asking: set[str], good_at: datetime | None) -> Al
         subject=first.key if first and not incident.evidence else cause,
         audience=[cause, *(it.key for it, _ in found)],
         only_asking=not missed and not any(it.is_critical for it, _ in found),
+        wrong_at=incident.fixed and incident.fixed - TICK,
         good_at=good_at,
         failed_build=any(word == "blocked" for _, word in found),
     )
@@ -119,7 +122,9 @@ def _schema_breaks(history: History, at: datetime) -> Iterator[Alert]:
                 key = f"schema {dataset} {' '.join(sorted(change.broken))}"
                 title = f"{short(dataset)} broke {listing(change.broken)}"
                 audience = [it.key for it in reach if it.owners]
-                yield Alert(key, title, dataset, str(change), when, frozenset([key]), dataset, audience, reach)
+                yield Alert(
+                    key, title, dataset, str(change), when, frozenset([key]), dataset, audience, reach, wrong_at=when
+                )
 
 
 def _schemas(history: History, dataset: Dataset, since: datetime, at: datetime) -> list[_Schema]:

@@ -36,7 +36,7 @@ def _lines(history: History, alert: Alert, at: datetime, pages: str | None) -> I
     yield f"{alert.cause.name}: {detail} ({moment(alert.since)})."
     yield from link(pages, alert.key, alert.cause)
     try:
-        answer = why(history, str(alert.subject), None, at if alert.reach is None else alert.since, alert.good_at)
+        answer = why(history, str(alert.subject), None, alert.wrong_at or at, alert.good_at)
     except UnknownDataset:
         yield "No event has named it. If its job does run, check the name in the catalog."
         return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, partial
@@ -16,6 +16,7 @@ from runlink.store.reads.listings import Listings
 from runlink.store.reads.search import jobs_named
 
 _MAX_ANCESTORS = 10
+_MAX_DAG_RUNS = 2000
 _MAX_JOBS = 100_000
 # Where each fact stands in a run's facets: Runlink's own, then the official provider's, then the standard one.
 _PLACES: dict[str, list[tuple[str, ...]]] = {
@@ -78,6 +79,16 @@ def origins(history: History, run_ids: Collection[str]) -> dict[str, Origin]:
         failed = ("task_failed" in known, "task_failed" in known or "dag_failed" in known)
         found[run_id] = Origin(dag, task, date, project, selector, dag_run, *how, *failed, runs[run_id].started_at)
     return found
+
+
+def still_failed(history: History, places: Iterable[Origin]) -> list[Origin]:
+    """Those whose DAG run failed, and has not succeeded since. A DAG run that is cleared is recorded as a new run."""
+    failed = [it for it in places if it.dag and it.dag_failed]
+    jobs = [job for dag in {it.dag or "" for it in failed} for job in history.runs.jobs_named(dag) if job.name == dag]
+    runs = history.runs.recent(jobs, _MAX_DAG_RUNS) if jobs else []
+    facts = history.runs.run_facets((run.run_id for run in runs), _FACETS)
+    outcomes = {(run.job, dict(_facts(facts[run.run_id])).get("run")): run.outcome for run in reversed(runs)}
+    return [it for it in failed if outcomes.get((it.dag or "", it.dag_run)) != "succeeded"]
 
 
 def _tasks_of(history: History, dag: str) -> set[str]:

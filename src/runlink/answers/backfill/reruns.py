@@ -18,9 +18,10 @@ from runlink.answers.backfill.commands import (
 )
 from runlink.answers.backfill.model import Rerun
 from runlink.answers.backfill.order import in_order
-from runlink.answers.backfill.origins import Origin, origins
+from runlink.answers.backfill.origins import Origin, origins, still_failed
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
+from runlink.quality.status import statuses
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.keys import Job
 from runlink.store.reads.versions import Write
@@ -58,6 +59,10 @@ class Reruns:
                 by_job[write.job] = [write]
         rebuilt = (self.places[write.run_id] for found in by_job.values() for write in found)
         checkers, check_places = to_repeat(history, checked, by_job, rebuilt)
+        if not by_job:  # Nothing changes, so only a check that has yet to pass is worth running.
+            found = statuses(history, {it.dataset for it in checked if it.failed}, at)
+            owed = {name for name, it in found.items() if it.not_rechecked or it.checked == "failed"}
+            checkers = {job: its for job, its in checkers.items() if any(it.dataset in owed for it in its)}
         past = history.versions.writes((Window(it[0].dataset, until=at) for it in by_job.values()), _TIMED_RUNS)
         self.jobs: list[Rerun] = []
         self._steps: list[tuple[list[Origin], Build | None]] = []
@@ -66,8 +71,7 @@ class Reruns:
                 self._add_checks(job, checkers[job], check_places)
             else:
                 self._add_build(by_job[job], past[Window(by_job[job][0].dataset, until=at)])
-        involved = [*self.places.values(), *check_places.values()] if self.jobs else []
-        self._failed = clear_failed(it for it in involved if it.dag_failed)
+        self._failed = clear_failed(still_failed(history, [*self.places.values(), *check_places.values()]))
 
     @property
     def airflow(self) -> list[str]:

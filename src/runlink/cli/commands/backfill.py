@@ -67,7 +67,7 @@ def _report(answer: Backfill, is_by_hand: bool) -> Iterator[str]:
 
 def _commands(answer: Backfill) -> Iterator[str]:
     if answer.commands:
-        yield from ("", "Fix the cause, then run these, letting each finish first:")
+        yield from ("", f"{'Run' if answer.until else 'Fix the cause, then run'} these, letting each finish first:")
     elif not answer.jobs:
         yield "Nothing is left to rebuild."
     yield from (f"  {command}" for command in answer.commands)
