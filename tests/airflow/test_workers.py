@@ -5,7 +5,6 @@ The worker and the API server each have a home of their own, as they would on ot
 
 import json
 import shutil
-import subprocess
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -14,7 +13,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from dev.cluster import Cluster, free_port, run_path
+from dev.cluster import Cluster, celery_broker, run_path
 from tests.support.backend import Backend
 from tests.support.cli import exported
 from tests.support.needs import program
@@ -40,27 +39,33 @@ class Plugin(AirflowPlugin):
     name = "wipe"
     listeners = [Wipe()]
 """
+SECRETS_BACKEND = """
+import pathlib
+from airflow.secrets import BaseSecretsBackend
+
+class Backend(BaseSecretsBackend):
+    def get_conn_value(self, conn_id, team_name=None):
+        return None
+
+    def get_variable(self, key, team_name=None):
+        with pathlib.Path(__file__).with_name("asked").open("a") as asked:
+            print(key, file=asked)
+"""
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, postgres):
-    folder, port = tmp_path_factory.mktemp("workers"), free_port()
+    folder = tmp_path_factory.mktemp("workers")
+    (folder / "counting.py").write_text(SECRETS_BACKEND)
     dags = shutil.copytree(Path(__file__).parent / "dags/workers", folder / "dags")
     sha = commit(dags)
     bundle = {"repo_url": dags.as_uri(), "tracking_ref": "main"}
     with ExitStack() as stack:
-        redis = subprocess.Popen(
-            [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--loglevel", "warning"]
-        )
-        stack.callback(redis.wait)
-        stack.callback(redis.kill)
         backend = stack.enter_context(Backend())
         env = {
-            "AIRFLOW__CORE__EXECUTOR": "CeleryExecutor",
-            "AIRFLOW__CELERY__BROKER_URL": f"redis://127.0.0.1:{port}/0",
-            "AIRFLOW__CELERY__RESULT_BACKEND": f"redis://127.0.0.1:{port}/1",
-            "AIRFLOW__CELERY__OPERATION_TIMEOUT": "60",
-            "AIRFLOW__CELERY__SYNC_PARALLELISM": "1",
+            **stack.enter_context(celery_broker(program("redis-server"))),
+            "AIRFLOW__SECRETS__BACKEND": "counting.Backend",
+            "PYTHONPATH": str(folder),
             "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": postgres.url(postgres.new_database()).replace(":", "+psycopg2:", 1),
             "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH": str(folder / "bundles"),
             "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(
@@ -78,8 +83,7 @@ def site(tmp_path_factory, postgres):
         airflow.start("api-server", "-H", "127.0.0.1", "-p", str(airflow.port), env={"RUNLINK_HOME": f"{folder}/api"})
         airflow.start("dag-processor")
         airflow.start_scheduler()
-        worker = ["worker", "--concurrency", "1", "--skip-serve-logs", "--without-mingle", "--without-gossip"]
-        airflow.start("celery", *worker, env={"RUNLINK_HOME": str(folder / "worker"), "C_FORCE_ROOT": "1"})
+        airflow.start_worker(folder / "worker")
         airflow.until(airflow.is_up, "the API server")
         airflow.api("POST", "variables", {"key": "answer", "value": "42"})
         for dag_id in ("midway", "fleet"):
@@ -183,18 +187,44 @@ def test_every_event_reaches_the_schedulers_store_and_nothing_stays_behind(site)
     site.runs("fleet"), site.runs("fleet.killed"), site.runs("fleet.after_failure"), site.runs("triggered.work")
     site.airflow.until(lambda: all(run.closing for run in runs_of(site.sent_by("urn:runlink"))), "every run's end")
     stored = runs_of(exported(env=site.airflow.env))
-    assert len([run for run in stored if not run.job.startswith(("marked", "asking"))]) == 24
+    assert len([run for run in stored if not run.job.startswith(("marked", "asking"))]) == 25
     assert [(run.job, run.types) for run in stored if len(run.types) != 2] == []
     assert "lineage.db" not in (site.folder / "worker.seen").read_text()
     assert not (site.folder / "api").exists()
     site.airflow.until(lambda: not batches(site), "the removal of every batch")
 
 
+def test_no_secrets_backend_is_asked_about_runlinks_variables(site):
+    site.runs("fleet")
+    assert set((site.folder / "asked").read_text().split()) == {"answer"}
+
+
+def test_api_server_on_another_machine_has_the_history_and_a_task_says_that_it_has_not(site):
+    site.runs("fleet")
+
+    def jobs():
+        runs = site.airflow.request("GET", "/runlink/api/v1/answers/runs")
+        return {run["job"] for run in runs.raise_for_status().json()}
+
+    site.airflow.until(lambda: "fleet.flaky" in jobs(), "the runs in the API server")
+    assert not list(site.airflow.home.glob("lineage.db*"))
+    outcome, _, error = site.runs("midway.alerts")[0].ending
+    assert (outcome, "cannot reach the scheduler's store" in error) == ("failed", True)
+
+
 def test_workers_make_no_variables_once_no_scheduler_has_collected_for_an_hour(site):
     airflow, sidecar = site.airflow, sidecar_of(site.airflow)
-    sidecar.suspend()
+    long_ago = {"key": PRESENCE, "value": str(int(time.time()) - 3601)}
+
+    def is_suspended_for_long():
+        """In this order, since a suspended sidecar may hold the lock on that row."""
+        sidecar.resume()
+        airflow.api("PATCH", f"variables/{PRESENCE}", long_ago)
+        sidecar.suspend()
+        return airflow.api("GET", f"variables/{PRESENCE}")["value"] == long_ago["value"]
+
     try:
-        airflow.api("PATCH", f"variables/{PRESENCE}", {"key": PRESENCE, "value": str(int(time.time()) - 3601)})
+        airflow.until(is_suspended_for_long, "an hour without the sidecar")
         run_id = airflow.trigger("uncollected")
         assert airflow.wait("uncollected", run_id) == "success"
         assert batches(site) == []

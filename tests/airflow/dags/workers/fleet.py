@@ -16,6 +16,7 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.sdk import DAG, Asset, BaseOperator, Variable, get_parsing_context, task
 
 from runlink import track
+from runlink.airflow.operators import LineageAlertOperator
 from runlink.airflow.task.relay import relay_emitted
 
 if get_parsing_context().task_id == "unwritable":
@@ -112,7 +113,7 @@ with DAG("midway"):
         assert os.waitpid(fork, 0)[1] == 0
         ask_while_emitting()
 
-    evicted(), asks()
+    evicted(), asks(), LineageAlertOperator(task_id="alerts")
     ExternalPythonOperator(
         task_id="asks_from_another_python", python=sys.executable, python_callable=ask_while_emitting
     )
