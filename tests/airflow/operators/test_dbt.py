@@ -17,7 +17,7 @@ from runlink.airflow.operators.dbt_task import project_source
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 from tests.support.cli import exported
-from tests.support.dbt import ROOT, Seen, column_inputs, commit_all, names, take_events, write_files
+from tests.support.dbt import CLOSING, ROOT, Seen, column_inputs, commit_all, names, take_events, write_files
 
 PROJECT = {
     "dbt_project.yml": "{name: small, profile: small, models: {small: {+materialized: table}}}",
@@ -62,6 +62,7 @@ def scheduled(warehouse, tmp_path_factory):
     env = {
         "AIRFLOW_CONN_WAREHOUSE": warehouse.connection,
         "RUNLINK_GIT_SHA": "d" * 40,
+        "RUNLINK_MEASURE_SECONDS": "200",
         "TEST_PROJECT": str(warehouse.project),
         "TEST_TABLES": f"{warehouse.namespace}/{warehouse.database}/public",
     }
@@ -103,6 +104,14 @@ def test_models_are_runs_under_the_task_with_the_projects_own_commit(scheduled, 
     assert model["outputs"][0]["outputFacets"]["outputStatistics"]["rowCount"] == 1
 
 
+def test_tables_are_measured_by_default_through_the_tasks_connection(scheduled):
+    noted = (event for event in scheduled.events if event.get("eventType") == "OTHER")
+    entries = (entry for event in noted for entry in event["inputs"] + event["outputs"])
+    rows = {it["name"].rpartition(".")[2]: it["facets"]["dataQualityMetrics"]["rowCount"] for it in entries}
+
+    assert rows == dict.fromkeys(["raw_orders", "orders", "totals", "base", "ratio"], 1)
+
+
 def test_sql_operator_and_dbt_name_one_table_alike(scheduled, warehouse):
     (written,) = scheduled.events.closing("build.load")["outputs"]
     (read,) = scheduled.events.closing("model.small.orders")["inputs"]
@@ -130,7 +139,7 @@ def test_dag_can_be_scheduled_on_models_by_uri_or_under_its_own_name(scheduled):
 
 def test_airflow_retry_resumes_from_the_failed_node(scheduled):
     def endings(job):
-        return [event["eventType"] for event in scheduled.events.of(job) if event.get("eventType", "START") != "START"]
+        return [event["eventType"] for event in scheduled.events.of(job) if event.get("eventType") in CLOSING]
 
     assert endings("model.small.base") == ["COMPLETE"]
     assert endings("model.small.ratio") == ["FAIL", "COMPLETE"]
@@ -261,3 +270,12 @@ def test_project_in_a_bundle_with_no_checkout_has_the_bundles_version(duck, home
 def test_bad_set_up_is_one_clear_error(execute, duck, options, message):
     with pytest.raises(RunlinkError, match=message):
         execute(**{"project_dir": duck} | options)
+
+
+def test_measuring_gives_way_to_the_tasks_timeout(execute, duck, home, monkeypatch):
+    monkeypatch.delenv("RUNLINK_MEASURE")
+    monkeypatch.setattr(signal, "getitimer", lambda _: (3.0, 0.0))  # pytest-timeout has the real timer.
+
+    assert execute(project_dir=duck, select="base")["nodes"]["succeeded"] == 1
+    (noted,) = (event for event in take_events(home).of("model.small.base") if event["eventType"] == "OTHER")
+    assert noted["outputs"][0]["outputFacets"]["runlink_figures"]["notMeasured"] == "time"
