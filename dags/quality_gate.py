@@ -18,6 +18,7 @@ with DAG("quality_gate"):
         dataset="daily_revenue",
         max_age=timedelta(hours=6),
         require_checks=True,
+        wait_on_unusual=True,
         timeout=timedelta(hours=2),
     )
     gate >> publish()

@@ -39,14 +39,21 @@ class Shop:
         for repository in (self.dags, self.project):
             porcelain.init(repository).close()
             porcelain.remote_add(repository, "origin", f"https://github.com/example/{repository.name}.git")
-        self.dag_sha = commit(self.dags, "Add the shop's DAG")
-        self.good_sha = commit(self.project, "Add the shop's models")
+        self.dag_sha = _commit(self.dags, "Add the shop's DAG")
+        self.good_sha = _commit(self.project, "Add the shop's models")
+
+    def bound_revenue(self) -> None:
+        """Commit an expectation that the broken revenue fails. The demo itself has none."""
+        bound = 'gx.expectations.ExpectColumnSumToBeBetween(column="revenue", min_value=240_000, max_value=270_000),'
+        dag = (self.dags / "shop.py").read_text().replace("expectations = [", f"expectations = [{bound}")
+        (self.dags / "shop.py").write_text(dag.replace('task_id="validate",', 'task_id="validate", fail_on="never",'))
+        self.dag_sha = _commit(self.dags, "Bound the revenue")
 
     def break_revenue(self) -> str:
         """Commit a change that every dbt test and expectation lets through, and return its SHA."""
         model = self.project / "models" / "staging" / "stg_orders.sql"
         model.write_text(model.read_text().replace("gross_amount - discount_amount as", "gross_amount as"))
-        return commit(self.project, "Simplify net_amount")
+        return _commit(self.project, "Simplify net_amount")
 
 
 def run_dag(airflow: Cluster) -> str:
@@ -94,7 +101,7 @@ def main() -> None:
                     time.sleep(3600)
 
 
-def commit(repository: Path, message: str) -> str:
+def _commit(repository: Path, message: str) -> str:
     porcelain.add(repository)
     return porcelain.commit(repository, message, _AUTHOR, committer=_AUTHOR, sign=False, no_verify=True).decode()
 

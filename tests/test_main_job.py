@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from dev.cluster import running_airflow
-from dev.story import Shop, commit, run_dag
+from dev.story import Shop, run_dag
 from tests.support.cli import exported, runlink, runlink_json
 
 
@@ -16,7 +16,7 @@ from tests.support.cli import exported, runlink, runlink_json
 def incident(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     shop = Shop(folder)
-    add_a_bound(shop)
+    shop.bound_revenue()  # The same two runs then also show what a failed expectation does.
     env = shop.env | {"RUNLINK_ENVIRONMENT": "staging", "RUNLINK_MEASURE_SECONDS": "200"}
     with running_airflow(folder / "airflow", shop.dags, env) as airflow:
         run_dag(airflow)
@@ -27,14 +27,6 @@ def incident(tmp_path_factory):
     runs = {run["job"]: run for run in runlink_json("runs", env=env) if run["root_run_id"] == root}
     events = exported(env=env)
     return SimpleNamespace(shop=shop, bad_sha=bad_sha, root=root, env=env, runs=runs, events=events, pages=pages)
-
-
-def add_a_bound(shop):
-    """The demo has none. With one, the same two runs also show what a failed expectation does."""
-    bound = 'gx.expectations.ExpectColumnSumToBeBetween(column="revenue", min_value=240_000, max_value=270_000),'
-    dag = (shop.dags / "shop.py").read_text().replace("expectations = [", f"expectations = [{bound}")
-    (shop.dags / "shop.py").write_text(dag.replace('task_id="validate",', 'task_id="validate", fail_on="never",'))
-    shop.dag_sha = commit(shop.dags, "Bound the revenue")
 
 
 def open_run_page(airflow, run_id, user):

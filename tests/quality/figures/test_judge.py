@@ -194,3 +194,15 @@ def test_a_brief_fault_is_not_forgotten_while_a_table_that_is_built_less_often_h
     with reading(shop.save(sqlite_store)) as history:
         found = statuses(history, [table("stg"), table("revenue")])
     assert [it.label for it in found.values()] == ["good, unchecked", "unusual through stg"]
+
+
+def test_a_rare_category_that_comes_to_be_counted_has_not_changed_old_days(sqlite_store):
+    rare = "update orders set channel = 'phone' where order_id in (select order_id from orders order by 1 limit {})"
+    assert stretches(sqlite_store, MeasuredShop(0, 4).build(rare.format(9)).build(rare.format(10), days=0)) == []
+
+
+def test_a_source_that_has_rightly_stopped_is_accepted_once(sqlite_store):
+    stopped = "delete from orders where ordered_at >= '2026-03-05'"
+    shop = MeasuredShop().build(stopped)
+    shop.accept("orders", at(5, days=4))
+    assert [it.accepted for it in stretches(sqlite_store, shop.build(stopped)) if it.dataset.name == "orders"] == [True]

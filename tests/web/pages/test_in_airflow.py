@@ -49,6 +49,7 @@ class PrefixedCluster(Cluster):
 def incident(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     shop = Shop(folder)
+    shop.bound_revenue()
     (shop.dags / "other.py").write_text("from airflow.sdk import DAG\ndag = DAG('other')\n")
     (folder / "one_dag.py").write_text(ONE_DAG)
     settings = shop.env | {"PYTHONPATH": str(folder), "AIRFLOW__CORE__AUTH_MANAGER": "one_dag.Manager"}

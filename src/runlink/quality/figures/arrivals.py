@@ -19,6 +19,11 @@ class Arrivals:
     def __init__(self) -> None:
         self._moved_at: datetime | None = None
         self._is_live = False
+        self._is_awaited = True
+
+    def accept(self) -> None:
+        """A source that has rightly stopped is not waited for until it moves again."""
+        self._is_awaited = False
 
     def missing(self, step: Step) -> Iterator[Cell]:
         seen, newest = step.after.measurement, step.after.newest
@@ -26,9 +31,14 @@ class Arrivals:
             return
         if self._moved_at is None or step.advance > 0:
             self._is_live = step.advance > 0 or (step.after.at.date() - newest).days <= _LIVE
-            self._moved_at = step.after.at
+            self._moved_at, self._is_awaited = step.after.at, True
             return
-        if len(seen.days) < 8 or seen.grain > 1 or (seen.figures and seen.figures.kind == "seed"):
+        if (
+            not self._is_awaited
+            or len(seen.days) < 8
+            or seen.grain > 1
+            or (seen.figures and seen.figures.kind == "seed")
+        ):
             return
         for day in (newest + n * _DAY for n in range(1, self._days_due(step, newest) + 1)):
             if (usual := _usual_rows(seen, day)) and day <= step.after.at.date():
@@ -54,7 +64,17 @@ def _usual_rows(seen: Measurement, day: date) -> float | None:
     weeks = (day - 7 * n * _DAY for n in range(1, 13))
     rows = [seen.rows(it) for it in weeks if first <= it <= seen.days[-1]][:4]
     every_day = set(seen.daily[ROWS][-28:-1])
-    return median(rows) if rows and min(rows) > 0 and (median(rows) >= 10 or len(every_day) == 1) else None
+    is_steady = bool(rows) and min(rows) >= max(5, median(rows) / 3) and median(rows) >= 10
+    is_regular = bool(rows) and min(rows) > 0 and len(every_day) == 1
+    return median(rows) if (is_steady or is_regular) and not _has_gaps(seen) else None
+
+
+def _has_gaps(seen: Measurement) -> bool:
+    """Whether it has lately gone without rows, more than once, on a weekday that has had some."""
+    last = seen.days[-1]
+    recent = [day for n in range(42) if (day := last - n * _DAY) >= seen.days[0]]
+    weekdays = {day.weekday() for day in recent if day in seen.places}
+    return sum(day not in seen.places and day.weekday() in weekdays for day in recent) > 1
 
 
 def _sentence(newest: date, day: date, usual: float) -> str:

@@ -80,6 +80,8 @@ class Day:
         """The days that were as old then as this one is now. Ages shift by one with the hour of the build."""
         age, newest = self.step.after.age(self.date), then.newest
         days = [newest - datetime.timedelta(days=n * self.seen.grain) for n in {age, max(0, age - 1)}] if newest else []
+        if not self.step.advance:  # The days of a table that has stopped still grow older.
+            days.append(self.date - (self.step.after.at.date() - then.at.date()))
         if self.is_over and self.figure.measure not in SHARES:
             days = [it for it in days if then.is_over(it)]
         return [it for it in days if it < self.date and it not in self.wrong and it not in self.step.repaired]

@@ -57,6 +57,8 @@ class Monitor:
         self._repaired |= {cell.day for cell in released if cell.day}
 
     def accept(self) -> None:
+        if any(cell.rule == "stopped" for cell in self._held.get(ROWS, {}).values()):
+            self._arrivals.accept()
         self._take_as_right(cell for cells in self._held.values() for cell in cells.values())
         self._held, self._types = {}, {}
 

@@ -70,7 +70,7 @@ def by_inputs(day: Day, inputs: Sequence[Other]) -> tuple[Cell | None, Ratio | N
         return None, best
     if not day.step.code.changed:
         # A mean such as a price follows the business. So does what a filter lets through, as the input's mix changes.
-        follows = best.other is None or best.spread > LOOSE
+        follows = best.other is None or best.spread > (LOOSE if len(day.baseline) >= 14 else _EXACT)
         allowed = math.log(8) if follows else best.margin + 1.5 * _change_of_mix(day, inputs) * (best.spread > _EXACT)
         is_young = not day.can_tell_settling and (best.miss < 0 or best.figure.measure not in ("rows", "sum"))
         namesakes = (it.after for it in inputs if it.after and day.figure != ROWS and day.figure in it.after.daily)

@@ -13,7 +13,7 @@ from runlink.quality.figures.measurement import SHARES
 from runlink.quality.figures.step import Cell
 
 LEAST_SHARE = 0.03
-_LEAST_ROWS = 5
+_LEAST_ROWS, _MANY_ROWS = 5, 50
 _LEAST_IN_A_MODEL = 0.05
 """A join misses a few rows now and then."""
 _CALENDAR = re.compile("month|quarter|year|week|season|period")
@@ -60,7 +60,11 @@ def _is_far(day: Day, share: float, shares: list[float]) -> bool:
     own = forecast([(each.toordinal(), scaled(it)) for each, it in day.levels.items()], day.date.toordinal())
     miss = abs(scaled(share) - own.value)
     reach = max(map(scaled, shares)) - min(map(scaled, shares))
-    return miss > max(own.margin * day.sampling, 1.5 * reach) and day.exceeds(share - usual, 6.5 * chance, float)
+    return (
+        day.rows >= _MANY_ROWS
+        and miss > max(own.margin * day.sampling, 1.5 * reach)
+        and day.exceeds(share - usual, 6.5 * chance, float)
+    )
 
 
 def _surprise(share: float, usual: float, rows: float) -> float:

@@ -10,6 +10,7 @@ from datetime import date, datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from runlink.core.figures import MIN_CATEGORY_ROWS
 from runlink.core.names import Dataset
 from runlink.quality.figures.measurement import ROWS, Measurement
 from runlink.quality.figures.model import Figure, Rule
@@ -158,7 +159,7 @@ def day_changes(before: Measurement, after: Measurement) -> dict[Figure, Changes
     for figure in after.daily | before.daily:
         if aligned and figure in before.daily and figure in after.daily:
             old, new = before.daily[figure][first:], after.daily[figure][:length]
-        elif before.has(figure) and after.has(figure):
+        elif before.has(figure) and after.has(figure) and not _is_rare(figure, before, after):
             old, new = ([it.on(figure, day) for day in days] for it in (before, after))
         else:
             continue
@@ -169,6 +170,13 @@ def day_changes(before: Measurement, after: Measurement) -> dict[Figure, Changes
             if changed := {day: pair for day, pair in differing.items() if relative(*pair) > NOISE}:
                 found[figure] = changed
     return found
+
+
+def _is_rare(figure: Figure, before: Measurement, after: Measurement) -> bool:
+    """A category is counted only while enough rows share it, so a rare one may appear on days that always had it."""
+    is_in_both = figure in before.daily and figure in after.daily
+    rows = sum(filter(None, before.daily.get(figure) or after.daily[figure]))
+    return figure.measure == "share" and not is_in_both and rows < 2 * MIN_CATEGORY_ROWS
 
 
 def _is_same(before: Measurement | None, after: Measurement | None) -> bool:
