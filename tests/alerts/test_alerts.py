@@ -228,12 +228,14 @@ def test_pagers_close_on_recovery_and_slack_gets_names_as_text(sqlite_store, rec
 def test_teams_gets_a_card(sqlite_store, receiver, monkeypatch):
     post = requests.post  # Apprise knows Teams only over TLS, which the receiver does not speak.
     monkeypatch.setattr(requests, "post", lambda url, **options: post(url.replace("https:", "http:"), **options))
-    monkeypatch.setenv("FINANCE_URL", f"workflows://{receiver.address}/flow1/signature")
+    monkeypatch.setenv("FINANCE_URL", f"workflows://{receiver.address}/flow1/signature?pa=yes")
     story = Story()
     story.run("load", at(1), [], [entry("[a](b)", owner="finance", tags={"tier": 0})])
     story.check("[a](b)", at(2), "failed")
     send(sqlite_store, story, at(3))
-    (card,) = (body["attachments"][0]["content"] for channel, body in receiver.take() if "workflows/flow1" in channel)
+    (card,) = (
+        body["attachments"][0]["content"] for channel, body in receiver.take() if "direct/workflows/flow1" in channel
+    )
     texts = [block["text"] for block in card["body"] if "text" in block]
     assert (card["type"], len(texts)) == ("AdaptiveCard", 2)
     assert "is bad" in texts[0]
