@@ -20,7 +20,7 @@ from tests.support.cli import exported, runlink, runlink_json
 from tests.support.dbt import Seen, write_files
 from tests.support.receiver import running_receiver
 
-IDS_AND_TIMES = rf"{RUN_ID}|\b[0-9a-f]{{40}}\b|\b[0-9a-f]{{7}}\b|\d+\.\ds|\d+m \d+s|[\d-]{{10}} [\d:]+ UTC"
+IDS_AND_TIMES = rf"{RUN_ID}|\b[0-9a-f]{{40}}\b|\b[0-9a-f]{{7}}\b|[\d.]+ ?(m?s|min)\b|[\d-]{{10}} [\d:]+ UTC"
 IMPORTS = "from airflow.sdk import DAG, Asset\nfrom runlink.airflow.operators import DbtLineageOperator\n"
 # In place of a pod and a Spark job: an operator that returns what it would hand over.
 ELSEWHERE = """
@@ -235,8 +235,8 @@ def test_work_that_runs_elsewhere_is_handed_its_tasks_run(site, ran):
 
 
 def test_the_bad_revenue_is_told_and_holds_the_gate_shut(site, ran):
-    assert [message["title"] for _, message in site.receiver.take()] == ["daily_revenue is bad"]
-    assert "it is bad" in site.airflow.task_log("quality_gate", ran["quality_gate"], "revenue_is_good")
+    assert [message["title"] for _, message in site.receiver.take()] == ["daily_revenue has unusual figures"]
+    assert "it is unusual" in site.airflow.task_log("quality_gate", ran["quality_gate"], "revenue_is_good")
 
 
 def test_dbt_is_recorded_outside_airflow(tmp_path):
