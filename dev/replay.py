@@ -1,7 +1,7 @@
 """Replays a year of real data, a day and a build at a time, and counts the builds that raise an alarm.
 
     python -m dev.replay flights    # nycflights13: the rules were tuned on it
-    python -m dev.replay retail     # The Complete Journey: they were not
+    python -m dev.replay retail     # The Complete Journey: held out once, then used to mend what it showed
 
 Nothing is planted, so every alarm counts as false, though some are real storms and closures. Each is accepted before
 the next build, as its owner would. The tables are measured with Runlink's own SQL on DuckDB, without starting dbt.

@@ -206,3 +206,13 @@ def test_a_source_that_has_rightly_stopped_is_accepted_once(sqlite_store):
     shop = MeasuredShop().build(stopped)
     shop.accept("orders", at(5, days=4))
     assert [it.accepted for it in stretches(sqlite_store, shop.build(stopped)) if it.dataset.name == "orders"] == [True]
+
+
+def test_an_accepted_change_does_not_come_back_as_its_start_leaves_the_look_back(sqlite_store):
+    story = loads("written", 1.6, days=66)
+    accepted = MeasuredShop(0)
+    accepted.accept("raw", at(5, days=24))
+    story.events += accepted.events
+    with reading(story.save(sqlite_store)) as history:
+        for day in range(55, 66):
+            assert [it for it in Judge(history, at(6, days=day)).stretches() if not it.accepted] == []

@@ -27,6 +27,7 @@ from runlink.store.reads.facets import text
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
 
 _SAME_BUILD = timedelta(hours=1)
+_LAPSING = timedelta(hours=36)
 _CLOCK = re.compile(r"\b(current_(date|time)|localtime|sysdate|getdate|(now|today|rand|random)\s*\()", re.IGNORECASE)
 
 
@@ -95,7 +96,8 @@ class Judge:
         self._upstream[dataset] = frozenset[Stretch]().union(*above)
 
     def _follow(self, dataset: Dataset, readings: list[Seen]) -> list[Stretch]:
-        monitor = Monitor(from_the_start=self.readings.is_first(dataset, readings[0]))
+        is_whole = self.readings.is_first(dataset, readings[0])
+        monitor = Monitor(from_the_start=is_whole)
         accepted, found = sorted(self._accepted.get(dataset, ())), list[Stretch]()
         built, earlier = readings[0], list[Step]()
         for n, seen in enumerate(readings):
@@ -109,6 +111,9 @@ class Judge:
             monitor.take(step, partial(self._is_effect, dataset, step))
             earlier += [step] if step.advance or not before else []
             built = built if figures and figures.keeps_old_rows else seen
+            # What is off as the look back begins is the rest of something older, which was accepted or has lapsed.
+            if monitor.is_unusual and not is_whole and seen.at - readings[0].at < _LAPSING:
+                monitor.accept()
             if monitor.is_unusual and not was_unusual:
                 found.append(Stretch(dataset, self._changed_at(dataset, before, seen), NEVER, seen.run_id, []))
             elif was_unusual and not monitor.is_unusual:
