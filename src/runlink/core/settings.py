@@ -81,7 +81,7 @@ def setting(key: str) -> str | None:
 
 def has_remote_executor() -> bool:
     """Whether Airflow runs tasks on other machines than the scheduler's."""
-    executors = re.split("[,;]", airflow_setting("core", "executor") or "LocalExecutor")
+    executors = (airflow_setting("core", "executor") or "LocalExecutor").replace(";", ",").split(",")
     return not all(name.strip().endswith("LocalExecutor") for name in executors)
 
 
@@ -124,9 +124,12 @@ def _airflow_home() -> str:
 
 @lru_cache(maxsize=8)
 def _config_file(path: str, sections: str) -> dict[tuple[str, str], str]:
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
     try:
         text = "\n" + Path(path).expanduser().read_text(encoding="utf-8-sig")
+        # Most tasks would otherwise compile a pattern and make a parser, only to find nothing.
+        if not any(f"\n[{section}]" in text for section in sections.split("|")):
+            return {}
+        parser = configparser.ConfigParser(interpolation=None, strict=False)
         parser.read_string("".join(re.findall(_SECTIONS.format(sections), text)))
     except (FileNotFoundError, NotADirectoryError):
         return {}
