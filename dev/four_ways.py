@@ -1,23 +1,28 @@
 """One dbt project, built in each way that teams build one, on a real scheduler: `python -m dev.four_ways`.
 
 Every way builds twice, with a fault committed in between. All must give the same tables, columns, checks, figures and
-cause. The virtualenv of Cosmos installs dbt-duckdb, so it needs a package index.
+cause. It installs Cosmos, and dbt-duckdb in Cosmos's virtualenv, so it needs a package index.
 """
 
 import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
 
 import duckdb
 
+from dev.bench.harness import CACHE
 from dev.cluster import Cluster, running_airflow
+from dev.environment import CONSTRAINTS
 from tests.support.cli import exported, runlink, runlink_json
 from tests.support.dbt import Seen, commit_all, recorded, write_files
 
 WAYS = ("operator", "bash", "wrapper", "cosmos", "cosmos_virtualenv")
+COSMOS = ("astronomer-cosmos", "aenum")
 PROJECT = {
     "dbt_project.yml": "{name: shop, profile: shop, models: {shop: {+materialized: table}}}",
     ".gitignore": "target\nlogs\n.user.yml",
@@ -94,11 +99,29 @@ def prepare(root: Path) -> Path:
     return project
 
 
-def build(airflow: Cluster, expected: str) -> None:
-    for way, run in {way: airflow.trigger(way) for way in WAYS}.items():
+def cosmos_folder() -> Path:
+    """Apart from the other packages, or Cosmos's listeners would run in every test and benchmark."""
+    folder = CACHE / "cosmos"
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
+    subprocess.run([*install, "--target", folder, "-c", CONSTRAINTS, *COSMOS], check=True)
+    return folder
+
+
+def scheduler(root: Path) -> AbstractContextManager[Cluster]:
+    requirements = " ".join(f"{name}=={version(name)}" for name in ("dbt-core", "dbt-duckdb"))
+    env = {"WAYS_ROOT": str(root), "WAYS_REQUIREMENTS": requirements, "RUNLINK_MEASURE_SECONDS": "200"}
+    env["PYTHONPATH"] = str(cosmos_folder())
+    return running_airflow(root / "airflow", root / "dags", env)
+
+
+def build(airflow: Cluster, ways: Sequence[str], expected: str) -> Seen:
+    """Run each way's DAG, and return all events so far."""
+    for way, run in {way: airflow.trigger(way) for way in ways}.items():
         if (state := airflow.wait(way, run, timeout=1500)) != expected:
             tasks = [task["task_id"] for task in airflow.tasks(way, run) if task["state"] == "failed"]
-            raise SystemExit(f"{way} ended as {state}.\n" + "".join(airflow.task_log(way, run, it) for it in tasks))
+            raise RuntimeError(f"{way} ended as {state}.\n" + "".join(airflow.task_log(way, run, it) for it in tasks))
+    airflow.until(lambda: all(run["ended_at"] for run in runlink_json("runs", env=airflow.env)), "the last events")
+    return Seen(exported(env=airflow.env))
 
 
 def findings(root: Path, way: str, events: Seen) -> dict:
@@ -115,19 +138,10 @@ def findings(root: Path, way: str, events: Seen) -> dict:
 def main(root: Path) -> None:
     project = prepare(root)
     commit_all(project)
-    requirements = " ".join(f"{name}=={version(name)}" for name in ("dbt-core", "dbt-duckdb"))
-    env = {"WAYS_ROOT": str(root), "WAYS_REQUIREMENTS": requirements, "RUNLINK_MEASURE_SECONDS": "200"}
-    with running_airflow(root / "airflow", root / "dags", env) as airflow:
-        build(airflow, "success")
+    with scheduler(root) as airflow:
+        build(airflow, WAYS, "success")
         fault = commit_all(write_files(project, FAULT))
-        build(airflow, "failed")
-        airflow.until(
-            lambda: all(
-                sum(bool(it["ended_at"]) for it in runlink_json("runs", way, env=airflow.env)) == 2 for way in WAYS
-            ),
-            "the events",
-        )
-        events = Seen(exported(env=airflow.env))
+        events = build(airflow, WAYS, "failed")
     found = {way: findings(root, way, events) for way in WAYS}
     print(json.dumps(found["operator"], indent=1))
     differences = {way: {key: it for key, it in found[way].items() if it != found["operator"][key]} for way in WAYS}

@@ -11,7 +11,6 @@ from runlink.core.errors import RunlinkError
 
 # Parsing all of a generated airflow.cfg would cost a task more than both of its hooks.
 _OUR_SECTIONS = "runlink|openlineage"
-_SECTIONS = r"\n\[(?:{})\][^\n]*(?:\n(?!\[)[^\n]*)*"
 
 DEFAULT_OUTBOX_LIMIT = 1024 * 2**20
 STORE_FILE = "lineage.db"
@@ -126,11 +125,11 @@ def _airflow_home() -> str:
 def _config_file(path: str, sections: str) -> dict[tuple[str, str], str]:
     try:
         text = "\n" + Path(path).expanduser().read_text(encoding="utf-8-sig")
-        # Most tasks would otherwise compile a pattern and make a parser, only to find nothing.
-        if not any(f"\n[{section}]" in text for section in sections.split("|")):
-            return {}
+        wanted = (f"[{part}" for part in text.split("\n[")[1:] if part.partition("]")[0] in sections.split("|"))
+        # A generated file is nearly all comments, which the parser is slow to skip.
+        lines = [line for part in wanted for line in part.split("\n") if line and line[0] != "#"]
         parser = configparser.ConfigParser(interpolation=None, strict=False)
-        parser.read_string("".join(re.findall(_SECTIONS.format(sections), text)))
+        parser.read_file(lines)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, UnicodeDecodeError, configparser.Error) as error:
