@@ -278,7 +278,7 @@ def test_a_web_tag_reaches_the_dashboard(sqlite_store, catalog, home):
 
 
 def test_the_manuals_catalog_and_tracking_plan_are_walked(sqlite_store, home):
-    manual = (Path(__file__).parents[2] / "docs" / "catalog.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/catalog.md").read_text()
     *sections, plan = re.findall(r"^```(?:yaml|csv)\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)
     (home / "catalog.yml").write_text("".join(sections))
     (home / "plan.csv").write_text(plan)

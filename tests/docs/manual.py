@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 from dev.story import CHECKOUT
 
-PAGES = {path.stem: path for path in [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]}
+PAGES = {path.stem: path for path in [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]}
 BASH = ["bash", "-e", "-o", "pipefail", "-c"]
 RUN_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 

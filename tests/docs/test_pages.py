@@ -34,7 +34,8 @@ PARSERS = {
 
 
 def examples_in_tests(page):
-    trees = (ast.parse(path.read_text()) for path in Path(__file__).parent.glob("test_*.py") if path != Path(__file__))
+    sources = (path.read_text() for path in (CHECKOUT / "tests").rglob("test_*.py") if path != Path(__file__))
+    trees = (ast.parse(source) for source in sources if f'example("{page}"' in source and "docs.manual" in source)
     calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call))
     places = [tuple(map(ast.literal_eval, call.args)) for call in calls if ast.unparse(call.func) == "example"]
     return {example(*place) for place in [*places, *NOT_RUN] if place[0] == page}
@@ -43,13 +44,17 @@ def examples_in_tests(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_block_has_a_test(page):
     tested = examples_in_tests(page)
-    assert [block for block in blocks(page) if block not in tested] == [], "Run these from a test in tests/docs."
+    assert [block for block in blocks(page) if block not in tested] == [], "Run these from a test."
 
 
 @pytest.mark.parametrize("place", NOT_RUN, ids=" ".join)
 def test_a_block_that_cannot_run_here_parses(place):
     block = example(*place)
     assert PARSERS[block.language](block.text)
+
+
+def test_no_two_pages_share_a_name():
+    assert len(PAGES) == len([CHECKOUT / "README.md", *(CHECKOUT / "docs").rglob("*.md")])
 
 
 def anchors(page):
@@ -77,7 +82,7 @@ def test_commands_and_their_options_exist(page):
 
 
 def test_reference_lists_every_setting_command_and_facet():
-    listed = set(re.findall(r"`(\w+)[ `]", (CHECKOUT / "docs" / "reference.md").read_text()))
+    listed = set(re.findall(r"`(\w+)[ `]", PAGES["reference"].read_text()))
     facets = {path.stem for path in (CHECKOUT / "src/runlink/core/schemas").iterdir()}
     assert {*OPTIONS, *COMMANDS, *facets} <= listed
 

@@ -24,7 +24,7 @@ class StoreReadOnly(StoreUnwritable):
 
 
 class StoreDamaged(StoreUnwritable):
-    fix = "Restore a backup, or move it aside to start a new one. Recovery, in docs/store.md, has the steps."
+    fix = "Restore a backup, or move it aside to start a new one. Recovery, in docs/guides/store.md, has the steps."
 
 
 # By the start of SQLite's name for the error, or of PostgreSQL's code.
