@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from runlink.answers.incidents import Incident, incidents
 from runlink.core.names import Dataset
-from runlink.core.wording import listing, short
+from runlink.core.wording import listing
 from runlink.lineage.audience import Affected, blast_radius
 from runlink.lineage.history import History
 from runlink.quality.schema_change import SchemaChange, schema_change
@@ -75,11 +75,11 @@ def current_alerts(history: History, at: datetime) -> list[Alert]:
     before = {it.id: Window(Dataset(it.namespace, it.name), until=it.began - TICK) for it in unusual}
     versions = history.versions.last(before.values())
     good = {key: window.until for key, window in before.items() if versions[window]}
-    found = [_alert(it, asking, good.get(it.id)) for it in listed]
+    found = [_alert(history, it, asking, good.get(it.id)) for it in listed]
     return [*found, *_schema_breaks(history, at)]
 
 
-def _alert(incident: Incident, asking: set[str], good_at: datetime | None) -> Alert:
+def _alert(history: History, incident: Incident, asking: set[str], good_at: datetime | None) -> Alert:
     cause = Dataset(incident.namespace, incident.name)
     is_unusual = incident.kind == "unusual"
     watched = [
@@ -98,7 +98,7 @@ def _alert(incident: Incident, asking: set[str], good_at: datetime | None) -> Al
     )
     return Alert(
         key=incident.id,
-        title=f"{short(first.name)} {_HEADLINES[word]}" if first else None,
+        title=f"{history.names.short(first.key)} {_HEADLINES[word]}" if first else None,
         cause=cause,
         detail=incident.detail,
         since=incident.began,
@@ -120,7 +120,7 @@ def _schema_breaks(history: History, at: datetime) -> Iterator[Alert]:
             reached, _ = blast_radius(history, dataset, when - TICK, change.broken)
             if reach := [it for it in reached if it.key != dataset]:
                 key = f"schema {dataset} {' '.join(sorted(change.broken))}"
-                title = f"{short(dataset)} broke {listing(change.broken)}"
+                title = f"{history.names.short(dataset)} broke {listing(change.broken)}"
                 audience = [it.key for it in reach if it.owners]
                 yield Alert(
                     key, title, dataset, str(change), when, frozenset([key]), dataset, audience, reach, wrong_at=when

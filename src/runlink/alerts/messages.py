@@ -11,8 +11,8 @@ from runlink.alerts.incidents import Alert
 from runlink.answers.why import why
 from runlink.core.names import Dataset
 from runlink.core.redaction import redact
-from runlink.core.wording import count, listing, moment, one_line, short
-from runlink.lineage.audience import Affected, contacts
+from runlink.core.wording import count, listing, moment, one_line
+from runlink.lineage.audience import Affected, contacts, labels
 from runlink.lineage.history import History
 from runlink.store.reads.names import UnknownDataset
 
@@ -32,7 +32,7 @@ def body(history: History, alert: Alert, at: datetime, pages: str | None) -> str
 
 
 def _lines(history: History, alert: Alert, at: datetime, pages: str | None) -> Iterator[str]:
-    detail = alert.detail.removeprefix(f"{short(alert.cause)} ")
+    detail = alert.detail.removeprefix(f"{history.names.short(alert.cause)} ")
     yield f"{alert.cause.name}: {detail} ({moment(alert.since)})."
     yield from link(pages, alert.key, alert.cause)
     try:
@@ -41,7 +41,7 @@ def _lines(history: History, alert: Alert, at: datetime, pages: str | None) -> I
         yield "No event has named it. If its job does run, check the name in the catalog."
         return
     if suspect := answer.cause:
-        yield f"Top suspect: {short(suspect.name)}: {suspect.detail}."
+        yield f"Top suspect: {history.names.short(Dataset(suspect.namespace, suspect.name))}: {suspect.detail}."
         if suspect.code and (commit := suspect.code.compare_url or suspect.code.commit_url):
             yield commit
         if suspect.run_id:
@@ -65,4 +65,4 @@ def link(pages: str | None, key: str, dataset: Dataset) -> list[str]:
 def _reach(affected: list[Affected], truncated: bool) -> Iterator[str]:
     if affected:
         how_many = f"{'at least ' if truncated else ''}{count(len(affected), 'dataset')}"
-        yield f"Also affects {how_many}: {listing([it.label for it in affected], 5)}."
+        yield f"Also affects {how_many}: {listing(labels(affected), 5)}."

@@ -11,7 +11,7 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.core.redaction import redact
 from runlink.core.times import as_asked, now
-from runlink.core.wording import check_name, listing, moment, short
+from runlink.core.wording import check_name, listing, moment, short_names
 from runlink.lineage.audience import Affected, Contact, contacts, described, tier_order
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles
@@ -214,5 +214,6 @@ def _detail(it: model.Incident, evidence: list[Cause]) -> str:
     if words or it.state == "ended":
         return own.detail
     if all(found == ["unproven"] for found in it.symptoms.values()):
-        return f"{own.detail}; that data is gone, but {listing(sorted(map(short, it.symptoms)))} is not proven yet"
+        unproven = listing(sorted(short_names(it.symptoms).values()))
+        return f"{own.detail}; that data is gone, but {unproven} is not proven yet"
     return f"{own.detail}; that data is gone, but what was built from it is still wrong"

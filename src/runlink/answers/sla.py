@@ -11,7 +11,7 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.times import as_asked, now
-from runlink.core.wording import moment, short, span
+from runlink.core.wording import moment, span
 from runlink.lineage.audience import Affected, Contact, blast_radii, described
 from runlink.lineage.history import History
 from runlink.quality.deadlines.standings import Standing, promised, standings
@@ -77,7 +77,7 @@ def sla(
             it.rule,
             it.dataset.name,
             it.ready_at,
-            _detail(it, damage, periods[it].until, attempts[periods[it]]) if it in periods else "",
+            _detail(history, it, damage, periods[it].until, attempts[periods[it]]) if it in periods else "",
             known[it.dataset].tier,
             described(it.dataset, known[it.dataset]).owners,
             affected[it.dataset] if it.status == "missed" else [],
@@ -104,12 +104,12 @@ def _judged_at(standing: Standing, at: datetime, since: datetime | None) -> date
     return min(standing.deadline or at, at) if since else at
 
 
-def _detail(standing: Standing, damage: Damage, at: datetime, attempt: Write | None) -> str:
+def _detail(history: History, standing: Standing, damage: Damage, at: datetime, attempt: Write | None) -> str:
     if standing.ready_at and standing.deadline:
         return f"ready {span(standing.ready_at - standing.deadline)} late"
     if taints := damage.covering(standing.dataset, at):
         own = any(taint.parent is None for taint in taints)
-        return "its data is bad" if own else f"its data is tainted by {short(taints[0].fault.dataset)}"
+        return "its data is bad" if own else f"its data is tainted by {history.names.short(taints[0].fault.dataset)}"
     if attempt and attempt.state in _ATTEMPTS:
         return _ATTEMPTS[attempt.state]
     return f"last written {moment(standing.written_at)}" if standing.written_at else "no run has written it"

@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 
+_Name = TypeVar("_Name", Dataset, str)
 _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 _FILE_TYPE = re.compile(
     r"\.(avro|csv|json|jsonl|ndjson|orc|parquet|tsv|txt|xlsx?|xml|zip)(\.(gz|zst|bz2))?$", re.IGNORECASE
@@ -34,19 +36,19 @@ def span(length: timedelta) -> str:
 
 def short(dataset: Dataset | str) -> str:
     """A table's own name, or a file's. Where an answer names several datasets, use `short_names`."""
-    return _endings(dataset if isinstance(dataset, Dataset) else Dataset("", dataset))[0]
+    return _endings(dataset)[0]
 
 
-def short_names(datasets: Iterable[Dataset]) -> dict[Dataset, str]:
+def short_names(datasets: Iterable[_Name]) -> dict[_Name, str]:
     """The shortest ending of each name that none of the others has: `raw.orders` beside `shop.orders`."""
     endings = {dataset: _endings(dataset) for dataset in datasets}
     uses = Counter(ending for own in endings.values() for ending in {it.lower() for it in own})
     return {name: next((it for it in own if uses[it.lower()] == 1), own[-1]) for name, own in endings.items()}
 
 
-def _endings(dataset: Dataset) -> list[str]:
-    """Shortest first, up to NAMESPACE#NAME."""
-    name = dataset.name
+def _endings(dataset: Dataset | str) -> list[str]:
+    """Shortest first, up to the whole of it."""
+    name = dataset if isinstance(dataset, str) else dataset.name
     if "/" in name:
         return [name, str(dataset)]
     parts = name.split(".")

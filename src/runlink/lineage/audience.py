@@ -9,7 +9,7 @@ import msgspec
 
 from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
-from runlink.core.wording import short
+from runlink.core.wording import short_names
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles
 from runlink.lineage.traversal import Walk, walk
@@ -48,11 +48,6 @@ class Affected(msgspec.Struct):
         return self.tier == 0 or self.is_consumer
 
     @property
-    def label(self) -> str:
-        notes = [*([self.kind] if self.is_consumer else []), *([] if self.tier is None else [f"tier {self.tier}"])]
-        return short(self.name) + (f" ({', '.join(notes)})" if notes else "")
-
-    @property
     def urgency(self) -> tuple[int, bool]:
         """Tier 0 first, then dashboards, then the other tiers."""
         return (
@@ -60,6 +55,15 @@ class Affected(msgspec.Struct):
             if self.tier == 0
             else (1 if self.is_consumer else 1 + tier_order(self.tier), True)
         )
+
+
+def labels(affected: Collection[Affected], beside: Iterable[Dataset] = ()) -> list[str]:
+    """Each with its kind and tier, under the shortest name that tells it from the others and from those `beside`."""
+    names, found = short_names([*beside, *(it.key for it in affected)]), []
+    for it in affected:
+        notes = [*([it.kind] if it.is_consumer else []), *([] if it.tier is None else [f"tier {it.tier}"])]
+        found.append(names[it.key] + (f" ({', '.join(notes)})" if notes else ""))
+    return found
 
 
 def tier_order(tier: int | None) -> int:

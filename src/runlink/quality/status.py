@@ -10,7 +10,7 @@ import msgspec
 
 from runlink.core.checks import WORST_FIRST, Check
 from runlink.core.names import Dataset
-from runlink.core.wording import checks_text, count, short
+from runlink.core.wording import checks_text, count
 from runlink.lineage.history import History
 from runlink.quality.figures.model import Anomaly
 from runlink.quality.health_states import HealthState
@@ -84,6 +84,7 @@ class Viewer:
         found = [fault for fault in faults if fault]
         run_ids = {write.run_id for write in (*writes, *(fault.write for fault in found)) if write}
         run_ids.update(fault.stretch.run_id for fault in found if fault.stretch)
+        self.names = history.names
         self.visible = set(history.runs.get(run_ids.union(*(fault.failures.values() for fault in found))))
 
     def version(self, write: Write | None) -> Version | None:
@@ -95,7 +96,7 @@ class Viewer:
     def cause(self, fault: Fault) -> Cause:
         if fault.stretch:
             anomalies = fault.anomalies if fault.stretch.run_id in self.visible else []
-            detail = f"{short(fault.dataset)} {anomalies_text(anomalies)}"
+            detail = f"{self.names.short(fault.dataset)} {anomalies_text(anomalies)}"
             return Cause(*fault.dataset, fault.since, detail, self.version(fault.write), [], anomalies)
         checks = [shown_check(check, run_id in self.visible) for check, run_id in fault.failures.items()]
         detail = checks_text(checks) if checks else "a run failed after writing a part of it"
@@ -219,9 +220,9 @@ def _status(state: State, checks: list[Check], owed: list[str], attempt: Write |
     fault, written = state.cause, state.written_at
     known = fault or written or checked != "unchecked"
     if fault and fault.unusual:
-        label = "unusual" if fault is state.fault else f"unusual through {short(fault.dataset)}"
+        label = "unusual" if fault is state.fault else f"unusual through {viewer.names.short(fault.dataset)}"
     elif fault:
-        label = "bad" if fault is state.fault else f"tainted by {short(fault.dataset)}"
+        label = "bad" if fault is state.fault else f"tainted by {viewer.names.short(fault.dataset)}"
     else:
         remarks = {"unchecked": ", unchecked", "errored": ", checks errored", "warned": ", with warnings"}
         remarks["passed"] = ", not rechecked" if owed else ""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from runlink.answers.check.approvals import DEFAULT_PATH, blank_entry
 from runlink.answers.check.effects import Effect, Movement
 from runlink.answers.check.verdict import Judged, Verdict
-from runlink.core.wording import count, listing, one_line, short, some
+from runlink.core.wording import count, listing, one_line, short_names, some
 from runlink.render import impact
 from runlink.render.markup import code, escape, fenced, table
 
@@ -58,8 +58,8 @@ def diffs(verdict: Verdict) -> dict[str, str]:
 
 
 def effect_lines(verdict: Verdict) -> list[str]:
-    uses = Counter(short(effect.name) for effect in verdict.effects)
-    return [_effect(short(it.name) if uses[short(it.name)] == 1 else it.name, it) for it in verdict.effects]
+    names = short_names(effect.name for effect in verdict.effects)
+    return [_effect(names[it.name], it) for it in verdict.effects]
 
 
 def _effect(name: str, effect: Effect) -> str:

@@ -392,3 +392,15 @@ def test_the_first_and_last_times_in_range_are_answered(sqlite_store, home, time
         (problem,) = health(history, at=datetime.fromisoformat(time)).problems
         assert problem.kind == "late"
         assert "missed" in {it.status for it in sla(history, at=datetime.fromisoformat(time))}
+
+
+def test_two_tables_of_one_name_are_told_apart(sqlite_store):
+    story = Story()
+    for day, outcome in enumerate(["passed", "failed"]):
+        story.run("load", at(1, days=day), [], ["shop.raw.orders"])
+        story.check("shop.raw.orders", at(2, days=day), outcome)
+        story.run("build", at(3, days=day), ["shop.raw.orders"], ["shop.mart.orders"])
+    story.save(sqlite_store)
+    text = runlink("why", "mart.orders").stdout
+    assert text.startswith("mart.orders is tainted by raw.orders: ")
+    assert "path raw.orders → mart.orders" in text

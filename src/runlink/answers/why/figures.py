@@ -11,7 +11,7 @@ from runlink.answers.why.code_changes import SAME_SQL
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.model import Finding
 from runlink.core.names import Dataset
-from runlink.core.wording import listing, short
+from runlink.core.wording import listing, short_names
 from runlink.lineage.history import History
 from runlink.quality.figures import sentences
 from runlink.quality.figures.differences import before_and_after, is_identical, moves
@@ -171,7 +171,9 @@ class Figures:
             return
         name = max(changes, key=lambda it: (changes[it].before, it))
         finding = self._finding(name, [changes[name]], _BUSINESS)
-        others = sorted(short(it) for it in changes if it != name and changes[it].days == changes[name].days)
+        others = sorted(
+            text for it, text in short_names(changes).items() if it != name and changes[it].days == changes[name].days
+        )
         finding.detail += f"; {listing(others)} moved with it, and" if others else "; but"
         finding.detail += " every step kept its ratio, so this looks like a change in the business"
         finding.is_business = True

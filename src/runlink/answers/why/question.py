@@ -21,7 +21,7 @@ from runlink.answers.why.stale_inputs import holdup_findings
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.times import as_asked, now
-from runlink.core.wording import exact, listing, moment, short
+from runlink.core.wording import exact, listing, moment
 from runlink.lineage.audience import MAX_AFFECTED, blast_radius, contacts
 from runlink.lineage.history import History
 from runlink.lineage.traversal import Walk
@@ -72,7 +72,10 @@ def why(
     status = describe(history, tracer, [(name, tracer.at)])[name, tracer.at]
     cause = ranked[0].finding if ranked and ranked[0].weight != "weak" else None
     reached, cut = blast_radius(history, cause.dataset if cause else name, at, cause.columns if cause else None)
-    gaps = [*_baseline_gaps(history, tracer, bad, baseline, good_at), *_graph_gaps(comparison, narrowed, figures)]
+    gaps = [
+        *_baseline_gaps(history, tracer, bad, baseline, good_at),
+        *_graph_gaps(history, comparison, narrowed, figures),
+    ]
     if hidden := len({write.run_id for write in writes} - viewer.visible):
         gaps.append(f"You may not read {hidden} of the runs upstream, so their code and errors were not compared.")
     if cut:
@@ -87,7 +90,7 @@ def why(
     return Why(
         dataset=str(name),
         column=column,
-        summary=_summary(status),
+        summary=_summary(history.names.short(name), status),
         last_good=viewer.version(good),
         suspects=suspects,
         affected=[it for it in reached if it.key != name and not (cause and it.key == cause.dataset)],
@@ -203,8 +206,7 @@ def _suspect(ranked: Ranked, comparison: Comparison, viewer: Viewer) -> Suspect:
     )
 
 
-def _summary(status: Status) -> str:
-    name = short(status.name)
+def _summary(name: str, status: Status) -> str:
     if status.cause:
         return f"{name} is {status.label}: {status.cause.detail}"
     if status.status == "unknown":
@@ -220,6 +222,7 @@ def _summary(status: Status) -> str:
 def _baseline_gaps(
     history: History, tracer: Tracer, bad: State, baseline: Baseline, good_at: datetime | None
 ) -> Iterator[str]:
+    short = history.names.short
     if wrong := baseline.passed_over:
         yield f"The version before was {wrong.status}, and was passed over.{_how_to_ask(history, wrong, tracer.at)}"
     if not baseline.good:
@@ -249,7 +252,8 @@ def _how_to_ask(history: History, wrong: State, at: datetime) -> str:
     return f" For its cause, ask with --at {exact(known)}."
 
 
-def _graph_gaps(comparison: Comparison, narrowed: Walk | None, figures: Figures) -> Iterator[str]:
+def _graph_gaps(history: History, comparison: Comparison, narrowed: Walk | None, figures: Figures) -> Iterator[str]:
+    short = history.names.short
     pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
     unwritten = {pair.dataset for pair in pairs if not (pair.bad.version or pair.bad.inputs or pair.attempts)}
     if unwritten := {name for name in unwritten if not figures.is_judged(name)}:

@@ -93,7 +93,7 @@ def _check_finding(pair: Pair, found: dict[Check, str], *, stale: bool, failed: 
 
 
 def _was_written_once(pair: Pair) -> bool:
-    """It has no rhythm to go by, but it was new when the good version read it, and is no longer."""
+    """It has no schedule to go by, but it was new when the good version read it, and is no longer."""
     if not (pair.bad.is_table and pair.old and pair.good_read_at and len(pair.times) == 1):
         return False
     return pair.good_read_at - pair.old.at < pair.read_at - pair.good_read_at

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.model import Finding
-from runlink.core.wording import listing, short
+from runlink.core.wording import listing
 from runlink.lineage.history import History
 from runlink.quality.schema_change import SchemaChange, schema_change
 from runlink.store.reads.versions import Write
@@ -21,7 +21,9 @@ def input_findings(history: History, pairs: list[Pair]) -> Iterator[Finding]:
         if old == new:
             continue
         parts = {"now reads": new - old, "no longer reads": old - new}
-        detail = "; ".join(f"{how} {listing(sorted(map(short, names)))}" for how, names in parts.items() if names)
+        detail = "; ".join(
+            f"{how} {listing(sorted(map(history.names.short, names)))}" for how, names in parts.items() if names
+        )
         # A job that reads a new file or partition each time changes its inputs as a matter of course.
         routine = len({tuple(inputs[write]) for write in pair.before[-8:]}) > max(1, len(pair.before[-8:]) // 2)
         first = next(write for write in pair.after if set(inputs[write]) != old)

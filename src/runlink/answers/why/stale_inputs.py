@@ -1,4 +1,4 @@
-"""Findings for data that is only old, where no rhythm says so: its pipeline has just stopped, or ran only once."""
+"""Findings for data that is only old, where it has too little history to have a schedule."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from datetime import timedelta
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.model import Finding, Kind
 from runlink.answers.why.run_trouble import attempt_findings
-from runlink.core.wording import moment, short, span
+from runlink.core.wording import moment, span
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles
 from runlink.store.reads.windows import TICK, Window
@@ -38,7 +38,7 @@ def holdup_findings(history: History, top: Pair) -> Iterator[Finding]:
             continue
         kind: Kind = "missing_run" if any(it.version for it in state.inputs) else "stale_source"
         if newer := [it for it in state.inputs if it.is_table and it.version != written.get(it.dataset)]:
-            detail = f"not rebuilt since {moment(version.at)}, though {short(newer[0].dataset)} has been"
+            detail = f"not rebuilt since {moment(version.at)}, though {history.names.short(newer[0].dataset)} has been"
             yield Finding("missing_run", state.dataset, 0.4, detail, version)
         elif top.read_at - built > limit:
             yield Finding(kind, state.dataset, 0.25, f"not written for {span(top.read_at - version.at)}", version)

@@ -12,6 +12,7 @@ from runlink.answers.ask import ask
 from runlink.answers.backfill import Backfill
 from runlink.cli.output import at_option, json_option, print_json, time_option
 from runlink.core.wording import count, exact, listing, moment, one_line, span
+from runlink.lineage.audience import labels
 
 
 @click.command()
@@ -45,7 +46,7 @@ def _report(answer: Backfill, is_by_hand: bool) -> Iterator[str]:
         else:
             yield "If it has been fixed, give that time with --until."
     if answer.consumers:
-        yield f"Shown in: {listing([it.label for it in answer.consumers], 6)}"
+        yield f"Shown in: {listing(labels(answer.consumers), 6)}"
     if hidden := sum(version.run_id is None for version in answer.versions):
         yield f"{hidden} of them come from runs that you may not read, and are missing below."
     if answer.jobs:

@@ -14,6 +14,7 @@ from runlink.cli.output import at_option, json_option, print_json
 from runlink.core.settings import load_settings
 from runlink.core.wording import listing, moment, one_line
 from runlink.delivery.destinations.store import store_events
+from runlink.lineage.audience import labels
 from runlink.quality.decisions import Action, decision_events
 
 _COLOURS = {"open": "red", "acknowledged": "yellow", "ended": "green"}
@@ -77,7 +78,7 @@ def _in_words(it: answers.Incident) -> str:
 def _lines(it: answers.Incident) -> Iterator[str]:
     yield it.detail
     yield f"Began {moment(it.began)}" + (f", ended {moment(it.ended)}" if it.ended else "")
-    if others := [other.label for other in it.reached if other.symptoms and other.dataset != it.dataset]:
+    if others := labels([other for other in it.reached if other.symptoms and other.dataset != it.dataset]):
         yield f"Affects {listing(others, 5)}"
     yield from [f"Owner: {it.owner}"] if it.owner else ()
     for note in it.notes:

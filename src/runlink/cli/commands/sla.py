@@ -12,6 +12,7 @@ from runlink.answers.ask import ask
 from runlink.answers.sla import Deadline
 from runlink.cli.output import at_option, json_option, print_json, time_option
 from runlink.core.wording import listing, moment, one_line
+from runlink.lineage.audience import labels
 from runlink.render.impact import contact_in_words
 
 _COLOURS = {"missed": "red", "late": "yellow", "pending": "cyan", "met": "green"}
@@ -43,7 +44,7 @@ def _standings(found: list[Deadline]) -> Iterator[str]:
     for it in sorted(found, key=lambda it: (list(_COLOURS).index(it.status), it.tier != 0)):
         yield _line(it, f"{it.name:<{width}}  ")
         if it.affected:
-            yield one_line(f"{'':<9}affects {listing([consumer.label for consumer in it.affected], 6)}")
+            yield one_line(f"{'':<9}affects {listing(labels(it.affected), 6)}")
         if it.status == "missed" and it.owners:
             yield one_line(f"{'':<9}tell {', '.join(map(contact_in_words, it.owners))}")
 

@@ -9,7 +9,9 @@ from runlink.answers import why as answers
 from runlink.answers.ask import ask
 from runlink.answers.why.model import NOTHING_FOUND, Evidence, Suspect, Why
 from runlink.cli.output import Format, at_option, column_option, format_option, json_option, print_json, time_option
-from runlink.core.wording import listing, moment, one_line, short
+from runlink.core.names import Dataset
+from runlink.core.wording import listing, moment, one_line, short_names
+from runlink.lineage.audience import labels
 from runlink.render.impact import contact_in_words
 from runlink.render.postmortem import postmortem
 
@@ -55,7 +57,7 @@ def _report(answer: Why) -> Iterator[str]:
     if answer.cause or answer.status.cause:
         parts: dict[str, list[str]] = {
             "Kind of cause": [answer.cause.nature] if answer.cause and answer.cause.nature else [],
-            "Also affected": [it.label for it in answer.affected],
+            "Also affected": labels(answer.affected, (Dataset(it.namespace, it.name) for it in answer.suspects)),
             "Tell": list(map(contact_in_words, answer.tell)),
         }
         ending[:0] = [f"{title}: {listing(items, 6)}" for title, items in parts.items() if items]
@@ -63,8 +65,8 @@ def _report(answer: Why) -> Iterator[str]:
 
 
 def _suspect(number: int, suspect: Suspect, answer: Why) -> Iterator[str]:
-    namesakes = {it.dataset for it in answer.suspects if short(it.name) == short(suspect.name)}
-    name = suspect.name if len(namesakes) > 1 else short(suspect.name)
+    names = short_names({name for it in answer.suspects for name in (it.name, *it.path)})
+    name = names[suspect.name]
     said_above = suspect.kind == "check" and answer.summary.endswith(suspect.detail)
     headline = f"{number}. {suspect.weight:<8} {name}: {'the failed check' if said_above else suspect.detail}"
     yield click.style(one_line(headline), bold=suspect is answer.cause, dim=suspect.weight == "weak")
@@ -78,15 +80,15 @@ def _suspect(number: int, suspect: Suspect, answer: Why) -> Iterator[str]:
         yield "   " + click.style(one_line(f"{line[0]} {shown}"), fg=_DIFF_COLOURS[line[0]])
     facts = {
         "diff": len(changed) > _DIFF_LINES and f"{len(changed) - _DIFF_LINES} more lines with --format markdown",
-        "path": len(suspect.path) > 1 and " → ".join(map(short, suspect.path)),
+        "path": len(suspect.path) > 1 and " → ".join(names[step] for step in suspect.path),
         "run": suspect.run_id and f"{suspect.run_id}{f' at {moment(suspect.at)}' if suspect.at else ''}",
         "link": change and (change.compare_url or change.commit_url),
     }
     facts["rows"] = suspect.query
-    yield from (one_line(f"   {line}") for line in _evidence(suspect.evidence))
+    yield from (one_line(f"   {line}") for line in _evidence(suspect.evidence, names))
     yield from (click.style(one_line(f"   {label:<4} {value}"), dim=True) for label, value in facts.items() if value)
 
 
-def _evidence(steps: list[Evidence]) -> Iterator[str]:
-    width = max((len(short(it.name)) for it in steps), default=0)
-    yield from (f"{short(it.name):<{width}}  {it.text}" for it in steps)
+def _evidence(steps: list[Evidence], names: dict[str, str]) -> Iterator[str]:
+    width = max((len(names.get(it.name, it.name)) for it in steps), default=0)
+    yield from (f"{names.get(it.name, it.name):<{width}}  {it.text}" for it in steps)

@@ -14,6 +14,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset, parse_dataset
 from runlink.core.near_names import near_names
+from runlink.core.wording import short, short_names
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import ENDING_LENGTH, dataset_key, ending
 from runlink.store.parts import Parts
@@ -23,6 +24,7 @@ from runlink.warehouses.parts import whole_of
 
 _T = TypeVar("_T")
 _LISTED = 20
+_MOST_NAMESAKES = 200
 
 _NAME = (datasets.c.namespace, datasets.c.name)
 _KNOWN = sa.select(datasets.c.id, *_NAME).where(among(datasets.c.id))
@@ -57,6 +59,7 @@ class Names:
         self._shown: dict[Any, Dataset] = {}
         self._held: dict[Dataset, dict[int, Dataset]] = {}
         self._recorded: set[int] = set()
+        self._short: dict[Dataset, str] = {}
 
     @cached_property
     def parts(self) -> Parts:
@@ -125,6 +128,13 @@ class Names:
         if not candidates:
             raise UnknownDataset(f"No dataset is named {text!r}. {self._advice(text, also)}")
         return _only(text, sorted(set(self.shown(_closest(text, candidates)).values())))
+
+    def short(self, dataset: Dataset) -> str:
+        """For a sentence that may be read by itself: the shortest ending that no dataset of another name has."""
+        if dataset not in self._short:
+            namesakes = self.shown(self._ending_with(f".{short(dataset)}", _MOST_NAMESAKES)).values()
+            self._short[dataset] = short_names({dataset.name, *(it.name for it in namesakes)})[dataset.name]
+        return self._short[dataset]
 
     def like(self, pieces: Sequence[str]) -> list[Dataset]:
         """At least the names that hold these pieces of text and end with the last, in any letter case."""
