@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from runlink.core.names import Dataset, dataset
-from runlink.store.reads.joins import in_order, reachable
+from runlink.core.reach import reachable
+from runlink.store.reads.joins import in_order
 
 _T = TypeVar("_T")
 _SAMPLE = "No\0Name"
@@ -47,7 +48,7 @@ class Aliases:
         return name in self._hidden_names or name.namespace in self._hidden_namespaces
 
     def _closure(self, name: Dataset) -> tuple[Dataset, ...]:
-        return in_order(reachable(name, self.others), self)
+        return in_order(reachable([name], lambda level: (other for it in level for other in self.others(it))), self)
 
 
 def _both_ways(pairs: Iterable[tuple[_T, _T]]) -> dict[_T, list[_T]]:

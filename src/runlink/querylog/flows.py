@@ -13,6 +13,7 @@ from runlink.core.events import dataset_entry, job_event
 from runlink.core.facets import Json
 from runlink.core.figures import QUERY_COMMENT
 from runlink.core.names import Dataset
+from runlink.core.reach import reachable
 from runlink.querylog.entries import Entry, Record, TableName, source_of
 from runlink.querylog.exports import read_export
 from runlink.querylog.statements import MAX_QUERY_LENGTH, Statement, Statements
@@ -201,11 +202,7 @@ def _is_temporary(table: Dataset) -> bool:
 
 
 def _lasting_sources(reads: Tables, fed_by: dict[Dataset, set[Dataset]]) -> Tables:
-    seen, waiting = set(reads), list(reads)
-    while waiting:
-        new = fed_by.get(waiting.pop(), set()) - seen
-        seen |= new
-        waiting += new
+    seen = reachable(reads, lambda level: (source for table in level for source in fed_by.get(table, ())))
     return _wholes(table for table in seen if not _is_temporary(table))
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from runlink.core.names import Dataset
+from runlink.core.reach import reachable
 from runlink.lineage.graphs import ListedGraph
 from runlink.lineage.history import History, HistoryGraph
 from runlink.quality.taint.progress import Progress
@@ -76,19 +78,14 @@ class VirtualDatasets:
 
     def behind(self, datasets: Iterable[Dataset]) -> dict[Dataset, set[Dataset]]:
         """Each dataset with all that it shows, through any number of virtual datasets."""
-        found = {dataset: {dataset} for dataset in datasets}
-        level, met, progress = set(found), set(found), Progress(self._history.versions, "into")
-        while level:
+        wanted, progress = set(datasets), Progress(self._history.versions, "into")
+
+        def read_inputs(level: set[Dataset]) -> Iterable[Dataset]:
             self.inputs(progress.enter(level))
-            level = set[Dataset]().union(*self.inputs(level).values()) - met
-            met |= level
-        for dataset, shown in found.items():
-            pending = [dataset]
-            while pending:
-                new = [source for source in self._inputs[pending.pop()] if source not in shown]
-                shown.update(new)
-                pending += new
-        return found
+            return chain.from_iterable(self.inputs(level).values())
+
+        reachable(wanted, read_inputs)
+        return {it: reachable([it], lambda level: chain(*map(self._inputs.__getitem__, level))) for it in wanted}
 
 
 def lowest(inputs: Mapping[_T, Iterable[_T]], written: Collection[_T]) -> list[_T]:
@@ -97,9 +94,9 @@ def lowest(inputs: Mapping[_T, Iterable[_T]], written: Collection[_T]) -> list[_
     for reader, sources in inputs.items():
         for source in sources:
             readers.setdefault(source, []).append(reader)
-    above, pending = set[_T](), list(written)
-    while pending:
-        new = readers.pop(pending.pop(), ())
-        above.update(new)
-        pending += new
+
+    def showing(level: Iterable[_T]) -> Iterable[_T]:
+        return (reader for it in level for reader in readers.get(it, ()))
+
+    above = reachable(showing(written), showing)
     return [it for it in written if it not in above]

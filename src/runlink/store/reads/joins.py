@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Protocol
 
@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
+from runlink.core.reach import reachable
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import ending
 from runlink.store.tables import datasets, links
@@ -46,23 +47,21 @@ def linked(
 ) -> dict[Dataset, Group]:
     """The wider groups that the store makes of some of these, for each name in them. `keys` fills itself in."""
     neighbours: dict[Dataset, list[Dataset]] = defaultdict(list)
-    frontier = set(chain.from_iterable(groups.values()))
-    seen = set(frontier)
-    while frontier:
-        beyond: list[Dataset] = []
-        for name, other in chain(_symlinks(connection, frontier, keys), _other_cases(connection, frontier, aliases)):
+
+    def read_links(names: set[Dataset]) -> Iterator[Dataset]:
+        for name, other in chain(_symlinks(connection, names, keys), _other_cases(connection, names, aliases)):
             neighbours[name].append(other)
-            beyond += aliases.group(other) if aliases else (other,)
-        frontier = set(beyond) - seen
-        seen |= frontier
+            yield from aliases.group(other) if aliases else (other,)
 
-    def around(name: Dataset) -> Iterable[Dataset]:
-        return (*neighbours.get(name, ()), *aliases.group(name)) if aliases else neighbours[name]
+    def around(names: set[Dataset]) -> Iterator[Dataset]:
+        for name in names:
+            yield from chain(neighbours.get(name, ()), aliases.group(name) if aliases else ())
 
+    reachable(chain.from_iterable(groups.values()), read_links)
     found: dict[Dataset, Group] = {}
     for start in neighbours:
         if start not in found:
-            names = reachable(start, around)
+            names = reachable([start], around)
             spelled = _as_recorded(names, neighbours) if aliases and aliases.mixes_cases else names
             found |= dict.fromkeys(names, in_order(spelled, aliases))
     return found
@@ -88,15 +87,6 @@ def _as_recorded(names: set[Dataset], neighbours: Mapping[Dataset, list[Dataset]
     recorded = {other for name in names for other in neighbours.get(name, ())}
     spelled = {(name.namespace, name.name.lower()) for name in recorded}
     return recorded | {name for name in names if (name.namespace, name.name.lower()) not in spelled}
-
-
-def reachable(start: Dataset, around: Callable[[Dataset], Iterable[Dataset]]) -> set[Dataset]:
-    found, pending = {start}, [start]
-    while pending:
-        new = set(around(pending.pop())) - found
-        found |= new
-        pending += new
-    return found
 
 
 def in_order(names: Iterable[Dataset], aliases: Aliases | None) -> Group:
