@@ -119,6 +119,7 @@ def test_every_question_route_and_page_answers(sqlite_store, home, seed):
         incidents = [it["id"] for it in client.get("/api/v1/incidents?ended=true").json()]
         for key in incidents:
             assert client.get("/api/v1/answers/incident", params={"incident": key}).is_success
+            assert client.get("/incident", params={"id": key}).is_success
         for key, action in zip(incidents, ["accept", "ack"], strict=False):
             assert client.post(f"/api/v1/incidents/{key}/{action}").status_code < 500
         for path, query in requests(rng, client.app, runs, incidents):

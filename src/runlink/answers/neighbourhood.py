@@ -129,7 +129,7 @@ class _Path:
     def __init__(self, graph: HistoryGraph, start: Dataset, column: str | None, directions: Iterable[Direction]):
         self.columns: dict[Dataset, list[str]] = {}
         self.pairs: set[tuple[Dataset | None, Dataset]] = set()
-        walks = [walk(graph, {start: [column]}, way, limit=_MOST_TRACED) for way in directions] if column else []
+        walks = [walk(graph, {start: [column]}, way, limit=_MOST_TRACED, by_name=True) for way in directions if column]
         self._whole = bool(walks) and not any(walked.truncated for walked in walks)
         for walked in walks:
             self.pairs |= {(step.edge.source, _target(step.edge)) for step in walked.steps}

@@ -8,11 +8,12 @@ from itertools import pairwise
 
 import msgspec
 
+from runlink.answers.daily_trends import daily_trends
 from runlink.answers.explain.model import Column
 from runlink.answers.explain.question import columns_of
 from runlink.answers.neighbourhood import Neighbourhood, neighbourhood
 from runlink.answers.run_report import code_of
-from runlink.answers.trends import Trend, trends
+from runlink.answers.trends import PLOTTED_VERSIONS, Trend, trends
 from runlink.answers.why.suspicion import Suspicion, suspicion
 from runlink.catalog.model import Sla
 from runlink.lineage.audience import Affected, described
@@ -24,7 +25,6 @@ from runlink.quality.status import Version, Viewer, describe
 from runlink.quality.taint.states import Tracer
 
 LISTED_VERSIONS = 10
-PLOTTED_VERSIONS = 90
 
 
 class Entry(msgspec.Struct):
@@ -56,6 +56,7 @@ class Overview(msgspec.Struct):
     """Newest first, as are the reshapings."""
     reshapings: list[Reshaping]
     trends: list[Trend]
+    daily: list[Trend]
     commit_urls: dict[str, str]
     """By SHA."""
     suspicion: Suspicion | None = None
@@ -93,6 +94,7 @@ def overview(history: History, dataset: str, column: str | None = None, opened: 
         entries=entries,
         reshapings=[Reshaping(at, str(change)) for at, change in changes if change][::-1],
         trends=trends(history, name, list(filter(None, map(viewer.version, reversed(plotted))))),
+        daily=daily_trends(history, name, condition.status.cause),
         commit_urls=_commit_urls(history, [*(entry.version for entry in entries), condition.status.version]),
         suspicion=None if condition.status.cause else suspicion(history, tracer, name),
     )

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import Literal
 
 import msgspec
 
@@ -19,17 +18,24 @@ from runlink.quality.status import Version
 from runlink.store.reads.windows import Window
 
 MAX_NULL_RATES = 5
+PLOTTED_VERSIONS = 90
 _WITH_NO_VERSIONS = timedelta(days=90)
 _MOST_POINTS = 200
 
+Range = tuple[float, float]
+
 
 class Trend(msgspec.Struct):
-    measure: Literal["row count", "rows written", "null rate"]
+    measure: str
+    """`row count`, `rows written`, `null rate`, or a figure by day."""
     column: str | None
     points: list[tuple[datetime, float]]
     """Oldest first. A measure of a version stands at the time of its write."""
     commits: list[tuple[datetime, str]]
     """Each SHA that differs from that of the version before."""
+    usual: dict[datetime, Range] = {}
+    unusual: set[datetime] = set()
+    by_day: bool = False
 
 
 def trends(history: History, dataset: Dataset, versions: list[Version]) -> list[Trend]:
@@ -44,8 +50,7 @@ def trends(history: History, dataset: Dataset, versions: list[Version]) -> list[
         version = versions[bisect_right(times, seen.at) - 1] if versions else None
         for key, value in _values(seen.metrics, version.row_count if version else None):
             series.setdefault(key, {})[version.at if version and len(versions) > 1 else seen.at] = value
-    committed = [(version.at, version.git_sha) for version in versions if version.git_sha]
-    commits = [new for old, new in pairwise(committed) if new[1] != old[1]]
+    commits = new_commits(versions)
 
     def points(values: dict[datetime, float]) -> list[tuple[datetime, float]]:
         return sorted(values.items())[-_MOST_POINTS:]
@@ -60,6 +65,11 @@ def trends(history: History, dataset: Dataset, versions: list[Version]) -> list[
         *(Trend("null rate", column, points(rates[column]), commits) for column in moved[:MAX_NULL_RATES]),
     ]
     return [trend for trend in found if trend.points]
+
+
+def new_commits(versions: Iterable[Version]) -> list[tuple[datetime, str]]:
+    committed = [(version.at, version.git_sha) for version in versions if version.git_sha]
+    return [new for old, new in pairwise(committed) if new[1] != old[1]]
 
 
 def _values(facet: Json, written: int | None) -> Iterator[tuple[tuple[str, str], float]]:

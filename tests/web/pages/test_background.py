@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 
 from dev.cluster import wait_until
 from runlink.answers.coverage import coverage
-from runlink.answers.health import diagnose
+from runlink.answers.incidents import diagnose
 from runlink.core.settings import load_settings
 from runlink.web.access import Access, Viewer
 from runlink.web.app import create_app
@@ -42,7 +42,7 @@ def test_home_page_of_a_large_store_says_when_it_shows_an_earlier_look(sqlite_st
     story.run("build", at(1), [], ["orders"], outcome="failed")
     story.save(sqlite_store)
     with TestClient(create_app(load_settings(), Access(lambda: Viewer("anyone"), lambda: None))) as client:
-        wait_until(lambda: "1 problem" in client.get("/").text, "the first look")
+        wait_until(lambda: "1 incident" in client.get("/").text, "the first look")
         assert "This is how things stood" in client.get("/").text
         looks.release()
         wait_until(lambda: all(it.name != "runlink-background" for it in threading.enumerate()), "the second look")

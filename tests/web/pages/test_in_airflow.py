@@ -101,7 +101,7 @@ def test_navigation_and_dag_run_tab_show_the_pages_inside_airflow(admin, inciden
     opened.value.wait_for_url(f"{incident.airflow.url}/dags/shop/runs/*", wait_until="commit")
     opened.value.close()
     admin.locator('a[href$="/plugin/runlink"]').click()
-    expect(frame.get_by_role("heading", name="1 problem now")).to_be_visible()
+    expect(frame.get_by_role("heading", name="1 incident now")).to_be_visible()
 
 
 def test_task_links_to_its_run_with_no_xcom(admin, incident):

@@ -44,7 +44,7 @@ def explain(
         key = column.lower()
         columns = [it for it in columns if it.name.lower() == key] or [Column(column, None, None, False)]
         checks = [it for it in checks if not it.columns or key in map(str.lower, it.columns)]
-    measured_at, figures = _newest_figures(history, name, at)
+    measured_at, figures = newest_figures(history, name, at)
     measured = {key.lower(): it for key, it in figures.columns.items()} if figures else {}
     for it in columns:  # With no catalog, only measuring learns the types.
         it.type = it.type or measured.get(it.name.lower(), _UNMEASURED).type or None
@@ -85,7 +85,7 @@ def columns_of(history: History, name: Dataset, profile: Profile, at: datetime |
     ]
 
 
-def _newest_figures(history: History, name: Dataset, at: datetime | None) -> tuple[datetime, Figures | None]:
+def newest_figures(history: History, name: Dataset, at: datetime | None) -> tuple[datetime, Figures | None]:
     window = Window(name, DAWN, at or NEVER)
     for report in history.measurements.newest("figures", [window], 1)[window][-1:]:
         if history.runs.get([report.run_id]):

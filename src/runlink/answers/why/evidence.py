@@ -49,7 +49,7 @@ def evidence(
             near = [it for it in pairs if relative(*pairs[it]) >= 0.8 * most]
             figure = max(near, key=lambda it: (it == anomaly.figure, it != ROWS, abs(pairs[it][0]), it))
             pair = pairs[figure]
-        yield Evidence(name.name, figure_name(figure, new.measurement), *pair, list(days))
+        yield Evidence(name.name, figure_name(figure, new.measurement), *pair, list(days), str(name))
 
 
 def rows_query(dataset: Dataset, seen: Seen, anomaly: Anomaly) -> str | None:

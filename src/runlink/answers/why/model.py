@@ -56,6 +56,8 @@ class Evidence(msgspec.Struct):
     after: float
     days: list[date]
     """Empty for a figure of the whole table."""
+    dataset: str
+    """NAMESPACE#NAME."""
 
     @property
     def text(self) -> str:
@@ -98,6 +100,8 @@ class Suspect(msgspec.Struct):
     evidence: list[Evidence] = []
     query: str | None = None
     """For a source, SQL that shows the rows."""
+    path_datasets: list[str] = []
+    """`path`, as NAMESPACE#NAME."""
 
 
 class Why(msgspec.Struct):

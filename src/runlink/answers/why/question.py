@@ -203,6 +203,7 @@ def _suspect(ranked: Ranked, comparison: Comparison, viewer: Viewer) -> Suspect:
         path=[dataset.name for dataset in comparison.path(finding.dataset)],
         columns=sorted(finding.columns or ()),
         code=finding.code,
+        path_datasets=list(map(str, comparison.path(finding.dataset))),
     )
 
 

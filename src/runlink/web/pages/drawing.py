@@ -1,11 +1,11 @@
 """Sizes and labels a neighbourhood's boxes, and curves its lines between them. The template writes the SVG."""
 
-from collections import Counter
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from runlink.answers.neighbourhood import Fold, Line, Neighbourhood, Place
-from runlink.core.wording import short
+from runlink.core.names import Dataset
+from runlink.core.wording import short, short_names
 from runlink.web.pages.layers import Layers, Pair, layers
 
 _MARGIN = 20
@@ -41,8 +41,9 @@ class Drawing(NamedTuple):
 
 def draw(graph: Neighbourhood) -> Drawing:
     subjects: list[Place | Fold] = [*graph.places, *graph.folds]
-    namesakes = Counter(short(place.name) for place in graph.places)
-    labels = [_label(place, namesakes) for place in graph.places] + [(f"+{fold.count:,}", "") for fold in graph.folds]
+    names = short_names(map(_dataset, graph.places))
+    labels = [_label(place, names[_dataset(place)]) for place in graph.places]
+    labels += [(f"+{fold.count:,}", "") for fold in graph.folds]
     heights = (_HEIGHT,) * len(graph.places) + (_FOLD_HEIGHT,) * len(graph.folds)
     number = {place.id: index for index, place in enumerate(graph.places)}
     pairs = [
@@ -72,12 +73,18 @@ def draw(graph: Neighbourhood) -> Drawing:
     )
 
 
-def _label(place: Place, namesakes: Counter[str]) -> tuple[str, str]:
-    title = place.name if place.kind == "job" else short(place.name)
-    schema = place.name.removesuffix(title).rstrip(".").rpartition(".")[2]
+def _dataset(place: Place) -> Dataset:
+    return Dataset(place.id.partition("#")[0], place.name)
+
+
+def _label(place: Place, name: str) -> tuple[str, str]:
+    title = place.name if place.kind == "job" else name
+    schema = place.name.removesuffix(short(place.name)).rstrip(".").rpartition(".")[2]
+    if title == place.id:  # Another has the same name, and a long title would lose the part that differs.
+        title, schema = short(place.name), _dataset(place).namespace
     if place.columns:
         columns = ", ".join(_COLUMN_WORDS.get(name, name) for name in place.columns)
-        return _cut(f"{schema}.{title}" if schema and namesakes[title] > 1 else title), _cut(columns)
+        return _cut(name if name == place.id else title), _cut(columns)
     word = place.condition.word if place.condition else "unknown"
     facts = (
         word not in ("good", "unknown") and word,

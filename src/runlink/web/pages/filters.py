@@ -1,7 +1,7 @@
 """What templates use to word values and to make links."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -9,6 +9,7 @@ from urllib.parse import quote, urlencode
 from runlink.answers.impact import path_to
 from runlink.core import wording
 from runlink.core.checks import WORST_FIRST
+from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.render import impact as impact_views
 from runlink.web.pages.drawing import draw
@@ -17,11 +18,11 @@ from runlink.web.pages.timeline import timeline
 
 # Each tone has a colour and a shape of its own.
 _TONES = {
-    "bad": ("bad", "failed", "missed", "partial"),
+    "bad": ("bad", "failed", "missed", "partial", "open"),
     "warn": ("tainted", "unusual", "unproven", "warned", "errored", "aborted"),
     "late": ("late", "stale"),
-    "good": ("good", "passed", "succeeded", "met", "written"),
-    "busy": ("running", "pending"),
+    "good": ("good", "passed", "succeeded", "met", "written", "ended", "accepted"),
+    "busy": ("running", "pending", "acknowledged"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
 _WEB_ADDRESS = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
@@ -47,6 +48,13 @@ def name_of(dataset: str) -> str:
     return dataset.partition("#")[2] or dataset
 
 
+def short_names(datasets: Iterable[str]) -> dict[str, str]:
+    """By NAMESPACE#NAME."""
+    named = {it: Dataset(*it.partition("#")[::2]) for it in datasets}
+    found = wording.short_names(named.values())
+    return {key: found[name] for key, name in named.items()}
+
+
 def sentence(text: str) -> str:
     """A first word that may be a name keeps its letter case."""
     first = text.partition(" ")[0]
@@ -57,11 +65,13 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "ago": ago,
     "counted": wording.count,
     "duration": wording.span,
+    "exact": wording.exact,
     "moment": wording.moment,
     "name_of": name_of,
     "number": "{:,}".format,
     "sentence": sentence,
     "short": wording.short,
+    "short_names": short_names,
     "some": wording.some,
     "tone": lambda word: _TONE_OF.get(word, "none"),
     "worst_first": lambda checks: sorted(checks, key=lambda check: WORST_FIRST.index(check.outcome)),
@@ -73,6 +83,7 @@ GLOBALS: dict[str, Any] = {
     "is_web_address": is_web_address,
     "path_to": path_to,
     "plot": plot,
+    "seconds": lambda seconds: timedelta(seconds=seconds),
     "timeline": timeline,
     "url": url,
 }

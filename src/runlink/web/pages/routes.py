@@ -1,14 +1,17 @@
 """A route for each page."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Body, HTTPException, Query, Request, Response
+from fastapi.responses import RedirectResponse
 
 from runlink.answers.coverage import Coverage, coverage
-from runlink.answers.health import worded
+from runlink.answers.daily_trends import incident_trends
 from runlink.answers.impact import DEFAULT_LIMIT, impact, upstream
-from runlink.answers.incidents import Case, diagnose
+from runlink.answers.incident_report import case_report
+from runlink.answers.incidents import MAX_NOTE, Case, diagnose, find_case, worded
 from runlink.answers.neighbourhood import BOTH, neighbourhood
 from runlink.answers.overview import overview
 from runlink.answers.run_report import errors, run_report
@@ -17,17 +20,27 @@ from runlink.answers.search import browse, search
 from runlink.answers.sla import sla
 from runlink.answers.why import why
 from runlink.core.column_index import Direction
+from runlink.core.errors import RunlinkError
 from runlink.core.times import now, parse_time
+from runlink.lineage.history import History
+from runlink.quality.deadlines.present import silent_since
+from runlink.quality.decisions import Action
+from runlink.web.access import refuse_other_sites
+from runlink.web.api.incidents import decide, may_decide
 from runlink.web.dependencies import CurrentBackend, CurrentHistory, CurrentViewer
-from runlink.web.pages.background import BackgroundAnswers
+from runlink.web.pages.background import BackgroundAnswer, BackgroundAnswers
+from runlink.web.pages.filters import url
 from runlink.web.pages.rendering import ASSETS, HEADERS, PageRoute, asset, page
 
 ROWS = 100
+INCIDENTS = 30
+_ACTIONS: dict[str, Action] = {"ack": "ack", "accept": "accept"}
 QUICK_WALK = 2500
 
 Opened = Annotated[list[str], Query(alias="open", default_factory=list, max_length=100)]
 PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**7)]
 Skipped = Annotated[int, Query(ge=0, le=10**6)]
+Id = Annotated[str, Query(alias="id", min_length=1)]
 Everything = Annotated[bool, Query(alias="all")]
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
@@ -35,34 +48,93 @@ router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
 class _Background(NamedTuple):
     health: BackgroundAnswers[list[Case]]
+    ended: BackgroundAnswers[list[Case]]
     coverage: BackgroundAnswers[Coverage]
 
 
 def _background(request: Request) -> _Background:
     if not hasattr(request.app.state, "background"):
         health = BackgroundAnswers(lambda history: diagnose(history, now()), patience=3)
-        request.app.state.background = _Background(health, BackgroundAnswers(coverage, patience=0.2))
+        request.app.state.background = _Background(
+            health, BackgroundAnswers(_ended, patience=3), BackgroundAnswers(coverage, patience=0.2)
+        )
     background: _Background = request.app.state.background
     return background
 
 
+def _ended(history: History) -> list[Case]:
+    return [it for it in diagnose(history, now(), ended=True) if it.incident.state == "ended"]
+
+
+def _incidents(history: History, kept: BackgroundAnswer[list[Case]] | None, number: int) -> dict[str, Any]:
+    cases = kept.answer if kept else []
+    found = worded(history, cases[(number - 1) * INCIDENTS : number * INCIDENTS], 30)
+    failed = errors(history, (it.run_id for it in found if it.kind == "failed"))
+    return {
+        "kept": kept,
+        "incidents": found,
+        "errors": failed,
+        "total": len(cases),
+        "number": number,
+        "rows": INCIDENTS,
+    }
+
+
 @router.get("/")
-def home_page(request: Request, history: CurrentHistory, backend: CurrentBackend) -> Response:
+def home_page(request: Request, history: CurrentHistory, backend: CurrentBackend, number: PageNumber = 1) -> Response:
     latest = runs(history, limit=300)
-    tops = [run for run in latest if run.run_id == run.root_run_id] or latest
+    tops = ([run for run in latest if run.run_id == run.root_run_id] or latest)[:8]
     kept, updating = _background(request).health.latest(backend, history.visibility.rights)
-    answer = worded(history, kept.answer, kept.at, 30) if kept else None
-    failed = [problem.run_id for problem in answer.problems if problem.kind == "failed"] if answer else []
-    is_kept, extent = bool(kept and kept.keep_until), history.versions.extent()
     return page(
         "home",
-        health=answer,
-        errors=errors(history, failed),
-        runs=tops[:8],
-        extent=extent,
+        **_incidents(history, kept, number),
+        runs=tops,
+        extent=history.versions.extent(),
+        silent_since=silent_since(history, now()),
         updating=updating,
-        is_kept=is_kept,
     )
+
+
+@router.get("/ended")
+def ended_page(request: Request, history: CurrentHistory, backend: CurrentBackend, number: PageNumber = 1) -> Response:
+    kept, _ = _background(request).ended.latest(backend, history.visibility.rights)
+    return page("ended", **_incidents(history, kept, number))
+
+
+@router.get("/incident")
+def incident_page(history: CurrentHistory, viewer: CurrentViewer, key: Id, number: PageNumber = 1) -> Response:
+    when = now()
+    case = find_case(history, key, when)
+    report = case_report(history, case, when)
+    it = report.incident
+    return page(
+        "incident",
+        report=report,
+        trends=incident_trends(history, it),
+        error=errors(history, [it.run_id]).get(it.run_id or "") if it.kind == "failed" else None,
+        may_decide=may_decide(history, viewer, case.incident),
+        max_note=MAX_NOTE,
+        number=number,
+        rows=ROWS,
+    )
+
+
+@router.post("/incident")
+def decide_page(
+    request: Request,
+    history: CurrentHistory,
+    viewer: CurrentViewer,
+    backend: CurrentBackend,
+    key: Id,
+    form: Annotated[bytes, Body()] = b"",
+) -> Response:
+    refuse_other_sites(request)
+    # FastAPI's own forms need python-multipart.
+    fields = dict(parse_qsl(form.decode(errors="replace")))
+    if not (action := _ACTIONS.get(fields.get("action", ""))):
+        raise RunlinkError("`action` must be `ack` or `accept`.")
+    it = decide(history, viewer, backend, key, action, fields.get("note", "").replace("\r\n", "\n"))
+    return RedirectResponse(url("incident", id=it.id), 303)
 
 
 @router.get("/datasets")
@@ -77,9 +149,14 @@ def search_page(history: CurrentHistory, q: str = "") -> Response:
 
 
 @router.get("/dataset")
-def dataset_page(history: CurrentHistory, dataset: str, opened: Opened, column: str = "") -> Response:
+def dataset_page(
+    history: CurrentHistory, dataset: str, opened: Opened, column: str = "", at: str = "", good_at: str = ""
+) -> Response:
+    """The times are only handed on to the other tabs."""
     answer = overview(history, dataset, column or None, opened)
-    return page("dataset", it=answer, graph=answer.graph, opened=opened, direction=None)
+    return page(
+        "dataset", it=answer, graph=answer.graph, opened=opened, direction=None, at=_time(at), good_at=_time(good_at)
+    )
 
 
 @router.get("/graph")
@@ -105,12 +182,15 @@ def impact_page(
     column: str = "",
     direction: Direction = "downstream",
     at: str = "",
+    good_at: str = "",
     number: PageNumber = 1,
     everything: Everything = False,
 ) -> Response:
     question = impact if direction == "downstream" else upstream
     answer = question(history, dataset, column, _time(at), limit=DEFAULT_LIMIT if everything else QUICK_WALK)
-    return page("impact", it=answer, opened=opened, number=number, rows=ROWS, everything=everything)
+    return page(
+        "impact", it=answer, opened=opened, number=number, rows=ROWS, everything=everything, good_at=_time(good_at)
+    )
 
 
 @router.get("/runs")
@@ -123,9 +203,7 @@ def runs_page(history: CurrentHistory, job: str = "", before: str = "", skip: Sk
 
 
 @router.get("/run")
-def run_page(
-    history: CurrentHistory, run_id: Annotated[str, Query(alias="id", min_length=1)], everything: Everything = False
-) -> Response:
+def run_page(history: CurrentHistory, run_id: Id, everything: Everything = False) -> Response:
     return page("run", it=run_report(history, run_id), everything=everything)
 
 

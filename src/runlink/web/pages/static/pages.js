@@ -159,7 +159,14 @@ async function copyLink(button) {
   button.textContent = "Copied";
 }
 
+async function copyCommands(button) {
+  getSelection().selectAllChildren(button.previousElementSibling);
+  await navigator.clipboard?.writeText(button.previousElementSibling.textContent);
+  button.textContent = navigator.clipboard ? "Copied" : "Selected";
+}
+
 const ACTIONS = {
+  copyCommands,
   theme: switchTheme,
   copy: copyLink,
   in: () => view.zoom(1.25),
