@@ -224,7 +224,14 @@ def test_store_from_before_cache_entries_answers_the_same_at_once_and_when_they_
             connection.execute(its_row.values(body=zstandard.compress(whole)))
         connection.exec_driver_sql("ALTER TABLE runlink_events DROP COLUMN template_id")
         tables.templates.drop(connection)
-        for added in (tables.dataset_cache, tables.scratch, tables.drops, tables.node_lists, tables.nodes):
+        for added in (
+            tables.dataset_cache,
+            tables.scratch,
+            tables.drops,
+            tables.partitioned,
+            tables.node_lists,
+            tables.nodes,
+        ):
             added.drop(connection)
         tables.part_rules.drop(connection)
         connection.exec_driver_sql("DROP INDEX runlink_writes_traced")

@@ -10,10 +10,12 @@ from runlink.answers import incidents
 from runlink.answers.incidents import Case, Reached, diagnose
 from runlink.core.times import as_asked, now
 from runlink.lineage.history import History
-from runlink.lineage.parts import time_of_part
+from runlink.lineage.parts import part_asked
 from runlink.quality.deadlines.present import silent_since
 from runlink.quality.incidents.model import Kind, State
-from runlink.quality.status import Status, awaited_checks, statuses
+from runlink.quality.status import Status, awaited_checks, describe
+from runlink.quality.taint.states import Tracer
+from runlink.store.reads.partitions import WHOLE
 
 
 class Problem(msgspec.Struct):
@@ -53,12 +55,11 @@ def health(history: History, dataset: str | None = None, at: datetime | None = N
     when = as_asked(at) if at else now()
     if dataset is not None:
         name = history.resolve(dataset)
-        at = time_of_part(history, dataset, name, at)
-        status, awaited = (
-            statuses(history, [name], at)[name],
-            awaited_checks(history, name, as_asked(at) if at else when),
-        )
-        return Health(when, [], 0, status, awaited)
+        part = part_asked(history, dataset, name)
+        tracer = Tracer(history, at, {name: part})
+        status = describe(history, tracer, [(name, tracer.at)])[name, tracer.at]
+        is_last = not part or history.partitions.last(name, WHOLE, when) == tracer.state(name).version
+        return Health(when, [], 0, status, awaited_checks(history, name, when) if is_last else [])
     return worded(history, diagnose(history, when), when, limit)
 
 

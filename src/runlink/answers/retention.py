@@ -12,13 +12,14 @@ from runlink.core.names import Dataset
 from runlink.core.settings import Settings
 from runlink.lineage.history import History, read_history
 from runlink.quality import decisions
+from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.faults import identity, lapse_before
 from runlink.quality.taint.states import State, Tracer
 from runlink.store.database import Store
 from runlink.store.keys import from_micros
 from runlink.store.prune import delete_runs, sweep
 from runlink.store.reads.old_runs import OldRun, OldRuns
-from runlink.store.reads.windows import TICK, Window
+from runlink.store.reads.windows import NEVER, TICK, Window
 
 
 class Pruned(msgspec.Struct):
@@ -56,7 +57,7 @@ def disposable_runs(history: History, before: datetime) -> list[OldRun]:
     states |= _turning_points(history, tracer, {s.dataset for s in states if s.status != "good"}, before)
     states = _with_upstream(states)
     decided = (run.run_id for run in history.runs.recent([decisions.JOB]))
-    for run_id in old_runs.needed().union(decided, _writers(states)):
+    for run_id in old_runs.needed().union(decided, _writers(states), _of_wrong_parts(history, before)):
         old.pop(run_id, None)
     checked = {named.get(key) for key in old_runs.checked_by(old)}  # No other dataset's checks are still at stake.
     for run_id in _checkers(history, [state for state in states if state.dataset in checked], before):
@@ -107,6 +108,19 @@ def _writers(states: Collection[State]) -> Iterator[str]:
     for fault in filter(None, (state.fault for state in states)):
         yield from fault.failures.values()
         yield from [fault.write.run_id] if fault.write else ()
+
+
+def _of_wrong_parts(history: History, before: datetime) -> Iterator[str]:
+    """Any old write or check may have spoiled a part or mended it, so all stay from the time that it went wrong."""
+    if in_parts := history.partitions.datasets:
+        damage = Damage(history, before, NEVER, in_parts)
+        lasting = [it for name in in_parts for it in damage.taints.get(name, ()) if it.until >= before]
+        windows = []
+        while lasting:
+            windows += [Window(it.dataset, it.since, min(it.until, before)) for it in lasting]
+            lasting = list({it.parent for it in lasting if it.parent})
+        for found in (history.versions.writes(windows), history.versions.observations(windows, "checks")):
+            yield from (it.run_id for each in found.values() for it in each)
 
 
 def _checkers(history: History, states: Collection[State], before: datetime) -> Iterator[str]:

@@ -21,6 +21,7 @@ from runlink.store.reads.facets import Facets, schema_fields
 from runlink.store.reads.graph import Edge, Graph
 from runlink.store.reads.measurements import Measurements
 from runlink.store.reads.names import Names, UnknownDataset
+from runlink.store.reads.partitions import Partitions
 from runlink.store.reads.runs import Runs
 from runlink.store.reads.versions import Versions
 from runlink.store.reads.visibility import Rights, Visibility, restrict
@@ -41,6 +42,7 @@ class History:
         self.directory = StoreDirectory(connection, self.names, self.facets, self.catalog)
         self.runs = Runs(connection, self.names, self.facets)
         self.versions = Versions(connection, self.names, self.facets)
+        self.partitions = Partitions(connection, self.names, self.versions)
         self.measurements = Measurements(connection, self.names)
 
     def graph(self, at: datetime | None = None) -> HistoryGraph:

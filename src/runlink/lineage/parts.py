@@ -1,27 +1,16 @@
-"""A question about one partition, shard or file is about its dataset as the last write of that part left it."""
-
-from datetime import datetime
+"""A question may name one partition, shard or file of a dataset."""
 
 from runlink.core.names import Dataset, dataset
 from runlink.lineage.history import History
-from runlink.store.keys import from_micros
 from runlink.store.reads.names import whole_ending
-from runlink.store.reads.windows import TICK
-
-_VERSIONS_SEARCHED = 2000
+from runlink.warehouses.parts import part_name
 
 
-def time_of_part(history: History, text: str, name: Dataset, at: datetime | None) -> datetime | None:
-    """The time to ask of `name` for, when a user's `text` resolved to it. `at`, unless the text names a part."""
+def part_asked(history: History, text: str, name: Dataset) -> str:
+    """The full name of the part, when a user's `text` resolved to `name`. Empty if it asks about the whole."""
     part = dataset(name.namespace, text.strip().rpartition("#")[2]).name
-    is_part = name in history.names.parts.renamed([(name.namespace, part)]).values() or whole_ending(part) != part
-    if "*" in part or not is_part or name.name.endswith(part):
-        return at
-    versions = history.versions.history(name, at=at, limit=_VERSIONS_SEARCHED)
-    details = history.runs.details((write.run_id for write in versions), ())
-    for write in versions:
-        written = details[write.run_id].parts.get((name, True)) if write.run_id in details else []
-        if written is None or any(f"{part}/" in f"{each}/" or part.startswith(f"{each}/") for each in written):
-            return at
-        at = write.at - TICK
-    return from_micros(0)
+    if name.name.endswith(part) or name not in history.partitions.datasets:
+        return ""
+    if (whole := whole_ending(part)) != part and name.name.endswith(whole):
+        part = name.name.removesuffix(whole) + part
+    return part_name(part, name.name) if history.names.parts.renamed([(name.namespace, part)]) else ""

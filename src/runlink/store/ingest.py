@@ -102,6 +102,7 @@ def derive(connection: Connection, batch: Batch) -> None:
     insert(connection, tables.jobs, [(key, *job) for job, key in batch.jobs.items()])
     insert(connection, tables.datasets, batch.datasets.values())
     insert(connection, tables.links, batch.links)
+    insert(connection, tables.partitioned, [(key,) for key in batch.partitioned])
     insert(connection, tables.seen, [(key, *span) for key, span in batch.seen.items()], _WIDER)
     insert(connection, tables.schemas, sorted(batch.schemas))
     latest = sorted((*key, *value) for key, value in batch.latest.items())

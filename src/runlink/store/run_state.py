@@ -32,6 +32,7 @@ class Observation(NamedTuple):
     kind: str
     at: int | None
     """None when only a closing event told of it, so it saw what the run read."""
+    part: str = ""
 
 
 class Part(NamedTuple):

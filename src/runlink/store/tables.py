@@ -199,6 +199,9 @@ scratch = _table("scratch", _number("id", key=True), _text("run_id", key=True), 
 # The datasets that were ever dropped.
 drops = _table("drops", _number("id", key=True))
 
+# The datasets of which a part was ever written or checked.
+partitioned = _table("partitioned", _number("id", key=True))
+
 # When each target of a dbt project listed its nodes, and the last list that each node was in.
 node_lists = _table("node_lists", _number("project_id", key=True), _number("at", key=True), clustered=True)
 nodes = _table(

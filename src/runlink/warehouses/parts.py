@@ -24,6 +24,7 @@ _SCRATCH = (
     r"|^_(?:script)?[\da-f]{40}\."  # BigQuery's datasets for results and scripts.
 )
 _DBT_TEMPORARY = r"(?i)(?<=.)__dbt_(?:tmp|backup)[\dT_]*$"
+_BOOKKEEPING = r"/_(?:delta_log|temporary)\b"
 _SHARD = rf"(?<=[^\d.])(?:19|20)\d\d{_MONTH}{_DAY}$|(?<=_)\d+\*$"
 _PARTITION = r"(?!(?:table|dataset|entity|topic|stream|source|schema|database|db|env)(?:_?name)?=)[\w.-]+=.*"
 # As Spark, Hadoop, Dask, Hive, Redshift and Snowflake name them.
@@ -61,8 +62,21 @@ def scratch_name(namespace: str, name: str) -> str:
     return scratch_name(namespace, folder) if is_inside and whole_of(namespace, folder) is Scratch.TABLE else name
 
 
+def part_name(name: str, whole: str) -> str:
+    """Empty if the name stands for all of the dataset, as a pattern, a Delta log or a dbt temporary does."""
+    folder = folder_of_file(name).removesuffix("/") if "*" in name else name
+    is_whole = folder == whole or "*" in folder or re.search(_BOOKKEEPING, name) or re.search(_DBT_TEMPORARY, name)
+    return "" if is_whole else folder
+
+
+def folder_of_file(name: str) -> str:
+    """For one of the files that make up a folder's data, that folder with a slash. Any other name is unchanged."""
+    folder, slash, last = name.rpartition("/")
+    return folder + slash if slash and re.fullmatch(rf"{_PART_FILE}|(?:data|file|output)\.\w+", last) else name
+
+
 def _whole_path(name: str) -> str | Scratch:
-    path = re.split(r"/_(?:delta_log|temporary)\b", name)[0]
+    path = re.split(_BOOKKEEPING, name)[0]
     segments = re.sub(rf"(?<![^/=]){_ID}(?![^/])|{_DATE}", "*", path).split("/")
     while segments and _is_part(re.sub(_ID, "*", segments[-1]), segments[:-1]):
         segments.pop()

@@ -97,7 +97,8 @@ class Damage:
         after = versions.last(Window(name, self._horizon, self._at) for name in reached)
         keeping = {it.dataset for it in (*last.values(), *after.values()) if it and it.keeps_rows}
         whole = versions.last((Window(name, until=self._horizon) for name in keeping), "whole")
-        return {window.dataset: it.at if it else DAWN for window, it in whole.items()}
+        in_parts = dict.fromkeys(reached & self._history.partitions.datasets, DAWN)
+        return {window.dataset: it.at if it else DAWN for window, it in whole.items()} | in_parts
 
     @cached_property
     def _within(self) -> set[Dataset] | None:

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.quality.decisions import accepted_periods
-from runlink.quality.taint.faults import LAPSE, Fault, check_key, find_faults, outside
+from runlink.quality.taint.faults import LAPSE, Fault, check_key, find_faults, outside, part_faults
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.reads.failures import Failures, Streak
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
@@ -44,7 +44,9 @@ def find_episodes(
     """Those of each dataset whose data was still wrong after its horizon, however long before it they began."""
     failures = Failures(history.connection, history.names)
     accepted = accepted_periods(history, at)
-    windows = [part for name in horizons for part in outside(Window(name, until=at), accepted.get(name, ()))]
+    in_parts = part_faults(history, horizons.keys() & history.partitions.datasets, at)
+    whole = (Window(name, until=at) for name in horizons if name not in in_parts)
+    windows = [span for window in whole for span in outside(window, accepted.get(window.dataset, ()))]
     checked, partial = failures.streaks(windows, virtual.views(horizons)), failures.failed_writes(windows, partial=True)
     streaks: dict[Dataset, list[Streak]] = {}
     for window in windows:
@@ -56,7 +58,7 @@ def find_episodes(
         for name, found in streaks.items()
         if found and (found[-1].replaced or NEVER) > horizons[name]
     }
-    found: dict[Dataset, list[Episode]] = {}
+    found = {name: [Episode([it], it.until) for it in faults] for name, faults in in_parts.items()}
     while depths:
         found |= _episodes(history, virtual, {name: streaks[name][-depth:] for name, depth in depths.items()}, at)
         depths = {

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+
+from msgspec.structs import replace
 
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
@@ -12,6 +15,8 @@ from runlink.lineage.history import History
 from runlink.quality.decisions import accepted_periods
 from runlink.quality.figures.model import Anomaly, Stretch
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
+from runlink.quality.taint.wrong_parts import WrongPart, WrongParts, is_during
+from runlink.store.reads.partitions import WHOLE, ByPart
 from runlink.store.reads.versions import Observation, Write
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
 
@@ -34,6 +39,11 @@ class Fault:
     """Each failed check, with the run that made it. A partial write needs none."""
     stretch: Stretch | None = None
     """Set when it is only unusual. Such a fault lasts over any number of versions, and `write` is the first."""
+    parts: WrongParts | None = None
+    """Set when its dataset is written or checked in parts."""
+
+    def covers(self, time: datetime, parts: Iterable[str] = WHOLE) -> bool:
+        return self.parts.among(parts, time) if self.parts else is_during(self.since, self.until, time)
 
     @property
     def unusual(self) -> bool:
@@ -62,7 +72,8 @@ def find_faults(
     def parts(window: Window) -> list[Window]:
         return outside(window, [*accepted.get(window.dataset, ()), *(unread or {}).get(window.dataset, ())])
 
-    windows = [Window(dataset, start, at) for dataset, start in starts.items()]
+    in_parts = starts.keys() & history.partitions.datasets
+    windows = [Window(dataset, start, at) for dataset, start in starts.items() if dataset not in in_parts]
     read = versions.observations((part for window in windows for part in parts(window)), "failed")
     failed = [(window.dataset, seen) for window, found in read.items() for seen in found]
     unaccepted = (part for window in windows for part in outside(window, accepted.get(window.dataset, ())))
@@ -100,7 +111,69 @@ def find_faults(
     for fault in sorted(faults, key=lambda fault: fault.order):
         fault.until = fault.until if fault.until <= at else NEVER
         by_dataset[fault.dataset].append(fault)
-    return by_dataset
+    return by_dataset | part_faults(history, in_parts, at)
+
+
+def part_faults(history: History, datasets: Iterable[Dataset], at: datetime) -> dict[Dataset, list[Fault]]:
+    """A part is bad until it, or what it lies in, is written again or passes the check. Oldest first."""
+    windows = [Window(name, until=at) for name in datasets]
+    failed, partial = (
+        history.versions.observations(windows, "failed"),
+        history.versions.writes(windows, which="partial"),
+    )
+    accepted = accepted_periods(history, at) if windows else {}
+    found = {}
+    for window in windows:
+        name, faults = window.dataset, list[Fault]()
+        if failed[window]:
+            faults += _failing_parts(history, window._replace(since=failed[window][0].at), accepted.get(name, ()))
+        for write in (it for it in partial[window] if outside(Window(name, it.at, it.at), accepted.get(name, ()))):
+            parts = history.partitions.written(write)
+            wrong = WrongParts(
+                (WrongPart(it, write.at, history.partitions.rewritten(name, it, write.at)) for it in parts), at
+            )
+            faults.append(Fault(name, write, write.at, wrong.until, parts=wrong))
+        found[name] = sorted(faults, key=lambda fault: fault.order)
+    return found
+
+
+def _failing_parts(history: History, window: Window, accepted: Sequence[tuple[datetime, datetime]]) -> Iterator[Fault]:
+    """Failures with no pass of their checks in between are one fault, so that a daily failure is one incident."""
+    name, partitions = window.dataset, history.partitions
+    results = [(part, seen, check) for part, seen in partitions.checks(window) for check in seen.checks]
+    passes: dict[object, list[tuple[str, datetime]]] = {}
+    for part, seen, check in results:
+        if check.outcome in ("passed", "warned"):
+            passes.setdefault(check_key(check), []).append((part, seen.at))
+    passed = {key: ByPart(found) for key, found in passes.items()}
+    streaks: list[list[tuple[WrongPart, Check, str]]] = []
+    failed_at, ends_at = DAWN, DAWN
+    for part, seen, check in (it for it in results if it[2].outcome == "failed"):
+        write = None if seen.own else partitions.last(name, [part], seen.at)
+        since = write.at if write else seen.at
+        if not all(outside(Window(name, time, time), accepted) for time in (since, seen.at)):
+            continue
+        own = passed.get(check_key(check)) or ByPart(())
+        until = min(partitions.rewritten(name, part, seen.at), _first_after(own.holding(part), seen.at))
+        if since > ends_at or _first_after(own.overlapping(WHOLE), failed_at) < seen.at:
+            streaks.append([])
+            ends_at = until
+        streaks[-1].append(
+            (WrongPart(part, since, until), replace(check, batch=check.batch or part or None), seen.run_id)
+        )
+        failed_at, ends_at = seen.at, max(ends_at, until)
+    for streak in streaks:
+        wrong = WrongParts((span for span, _, _ in streak), window.until)
+        first = min(wrong.spans, key=lambda span: span.since)
+        latest = {
+            identity(it[1]): it[1:] for it, span in zip(streak, wrong.spans, strict=True) if span.until == wrong.until
+        }
+        write = partitions.last(name, [first.part], first.since)
+        yield Fault(name, write, first.since, wrong.until, dict(latest.values()), parts=wrong)
+
+
+def _first_after(lists: Iterable[list[datetime]], time: datetime) -> datetime:
+    return min((it[n] for it in lists if (n := bisect_right(it, time)) < len(it)), default=NEVER)
 
 
 def outside(window: Window, spans: Iterable[tuple[datetime, datetime]]) -> list[Window]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import groupby
 
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
@@ -13,6 +14,8 @@ from runlink.quality.taint.faults import Fault
 from runlink.quality.taint.kept_rows import KeptRows
 from runlink.quality.taint.progress import Progress
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
+from runlink.quality.taint.wrong_parts import WrongPart, WrongParts, is_during
+from runlink.store.reads.partitions import WHOLE
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import NEVER, TICK, Window
 
@@ -36,11 +39,13 @@ class Taint:
     """The last version that read the wrong data."""
     is_kept: bool = False
     """Whether later versions kept the wrong rows."""
+    parts: WrongParts | None = None
+    """Set when its dataset is written or checked in parts."""
     children: list[Taint] = field(default_factory=list)
     """What it reached directly. Two faults that meet share all that lies beyond."""
 
-    def covers(self, time: datetime) -> bool:
-        return self.since <= time and (time < self.until or self.until == NEVER)
+    def covers(self, time: datetime, parts: Iterable[str] = WHOLE) -> bool:
+        return self.parts.among(parts, time) if self.parts else is_during(self.since, self.until, time)
 
 
 def downstream(taints: Iterable[Taint], seen: set[Taint] | None = None) -> list[Taint]:
@@ -63,7 +68,10 @@ def spread(
     within: set[Dataset] | None = None,
 ) -> list[Taint]:
     """The faults themselves and all that they reached, nearest first."""
-    level = [Taint(f.dataset, f.write, f.since, f.until, f) for f in sorted(faults, key=lambda fault: fault.order)]
+    level = [
+        Taint(f.dataset, f.write, f.since, f.until, f, parts=f.parts)
+        for f in sorted(faults, key=lambda fault: fault.order)
+    ]
     found: list[Taint] = []
     seen: dict[object, Taint] = {}
     progress, readers = Progress(history.versions, "from"), _Readers(history, virtual, at, within)
@@ -76,17 +84,27 @@ def spread(
         for taint in sorted(reached, key=lambda taint: taint.fault.order):
             # A loop is followed once round, as it is upstream.
             if taint.parent and not progress.closes_loop(taint.dataset, taint.parent):
-                key = taint.dataset, taint.write and taint.write.run_id, taint.since, taint.until
+                key = (
+                    taint.dataset,
+                    taint.write and taint.write.run_id,
+                    taint.since,
+                    taint.until,
+                    taint.parts and taint.parts.spans,
+                )
                 level += [] if key in seen else [taint]
                 taint.parent.children.append(seen.setdefault(key, taint))
     return found
 
 
 class _Readers:
-    """For each job that read a dataset while it was wrong, the first and the last version that it made."""
+    """For each job that read a dataset while it was wrong, the versions that it made.
+
+    Only the first and the last are sure to be there, unless the dataset read or written is in parts.
+    """
 
     def __init__(self, history: History, virtual: VirtualDatasets, at: datetime, within: set[Dataset] | None) -> None:
         self._versions = history.versions
+        self._partitions = history.partitions
         self._virtual = virtual
         self._at = at
         self._within = within
@@ -96,12 +114,25 @@ class _Readers:
     def _newest(self) -> datetime:
         return (self._versions.extent(self._at) or (NEVER, NEVER))[1]
 
-    def of(self, taints: list[Taint]) -> dict[Taint, list[tuple[Write, Write]]]:
+    def of(self, taints: list[Taint]) -> dict[Taint, list[list[Write]]]:
         windows = {taint: Window(taint.dataset, taint.since, min(self._at, taint.until - TICK)) for taint in taints}
         known = {window: found for window in windows.values() if (found := self._foreseen(window)) is not None}
         unknown = (it for it in windows.values() if it not in known)
         known |= self._versions.readers(unknown, self._within, ends_by=self._at)
-        return {taint: _ends(it for it in known[window] if it.at <= self._at) for taint, window in windows.items()}
+        in_parts = self._partitions.datasets
+        every = [it for taint, it in windows.items() if taint.parts or any(w.dataset in in_parts for w in known[it])]
+        known |= self._versions.readers(every, self._within)
+        self._partitions.load(write.run_id for window in every for write in known[window])
+        return {taint: self._stretches(taint, known[window]) for taint, window in windows.items()}
+
+    def _stretches(self, taint: Taint, writes: list[Write]) -> list[list[Write]]:
+        def read_it(write: Write) -> bool:
+            return not taint.parts or taint.covers(write.started_at, self._partitions.read(write, taint.dataset))
+
+        by_job: dict[object, list[Write]] = {}
+        for write in sorted((it for it in writes if it.at <= self._at), key=lambda it: (it.started_at, it.at)):
+            by_job.setdefault((write.dataset, write.job, write.inputs_key), []).append(write)
+        return [list(found) for made in by_job.values() for did, found in groupby(made, read_it) if did]
 
     def load_ahead(self, datasets: set[Dataset], taints: list[Taint]) -> None:
         # A taint ends later with each step, since each job runs after the one before.
@@ -127,14 +158,6 @@ class _Readers:
         return None
 
 
-def _ends(writes: Iterable[Write]) -> list[tuple[Write, Write]]:
-    ends: dict[object, tuple[Write, Write]] = {}
-    for write in sorted(writes, key=lambda write: (write.started_at, write.at)):
-        key = write.dataset, write.job, write.inputs_key
-        ends[key] = ends.get(key, (write,))[0], write
-    return list(ends.values())
-
-
 def _merged(spans: Iterable[tuple[datetime, datetime]]) -> list[tuple[datetime, datetime]]:
     merged: list[tuple[datetime, datetime]] = []
     for since, until in sorted(spans):
@@ -149,19 +172,24 @@ def _built_from(
     history: History,
     virtual: VirtualDatasets,
     kept: KeptRows,
-    readers: dict[Taint, list[tuple[Write, Write]]],
+    readers: dict[Taint, list[list[Write]]],
     at: datetime,
 ) -> Iterator[Taint]:
-    moments = [(last.dataset, last.at) for found in readers.values() for _, last in found]
+    ends = [(writes[0], writes[-1]) for found in readers.values() for writes in found]
+    moments, partitions = [(last.dataset, last.at) for _, last in ends], history.partitions
     views = virtual.views({dataset for dataset, _ in moments})
     shown = virtual.inputs(views)
     replaced, rebuilt = history.versions.replaced(moments), history.versions.replaced(moments, "whole")
-    ends = (pair for found in readers.values() for pair in found)
     kept.load((a.dataset, a.at, b.at) for a, b in ends if rebuilt[b.dataset, b.at] > replaced[b.dataset, b.at])
     for taint, found in readers.items():
-        for first, last in found:
+        for writes in found:
+            first, last = writes[0], writes[-1]
             name, end = last.dataset, replaced[last.dataset, last.at]
-            if name not in views:
+            if name in partitions.datasets:
+                written = ((part, it.at) for it in writes for part in partitions.written(it))
+                wrong = WrongParts((WrongPart(*it, partitions.rewritten(name, *it)) for it in written), at)
+                yield Taint(name, first, first.at, wrong.until, taint.fault, taint, last, True, wrong)
+            elif name not in views:
                 until = end
                 if end <= at and (whole := rebuilt[name, last.at]) > end:
                     until = kept.rewritten(name, taint.fault, first.at, last.at, whole)

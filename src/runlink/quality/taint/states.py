@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from runlink.quality.taint.faults import Fault, find_faults, lapse_before, unusu
 from runlink.quality.taint.progress import Progress
 from runlink.quality.taint.spread import Taint, downstream
 from runlink.quality.taint.virtual_datasets import VirtualDatasets, lowest
+from runlink.store.reads.partitions import WHOLE
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, NEVER, Window
 
@@ -35,6 +36,8 @@ class State:
     fault: Fault | None
     parent: State | None
     """The reader through which it was found."""
+    parts: frozenset[str] = WHOLE
+    """Those that the reader read."""
     inputs: list[State] = field(default_factory=list)
     source: Fault | None = None
     """The first fault upstream, by `Fault.order`."""
@@ -71,12 +74,17 @@ class _Read(NamedTuple):
     reader: State | None
     dataset: Dataset
     at: datetime
+    parts: frozenset[str]
 
 
 class Tracer:
     """Knows only what had been recorded by `at`. A step upstream costs at most a few queries, however wide."""
 
-    def __init__(self, history: History, at: datetime | None = None) -> None:
+    def __init__(
+        self, history: History, at: datetime | None = None, parts: Mapping[Dataset, str] | None = None
+    ) -> None:
+        """With `parts`, a question about one of those datasets is about that part of it."""
+        self._asked = parts or {}
         self.at = at or NEVER
         self.virtual = VirtualDatasets(history, self.at)
         self.judge = Judge(history, self.at)
@@ -91,7 +99,7 @@ class Tracer:
 
     def states(self, moments: Iterable[Moment]) -> dict[Moment, State]:
         """Each dataset as it was at its time, with everything upstream."""
-        reads = [_Read(None, *moment) for moment in dict.fromkeys(moments)]
+        reads = [_Read(None, name, at, frozenset([self._asked.get(name, "")])) for name, at in dict.fromkeys(moments)]
         progress = Progress(self._history.versions, "into")
         roots, level = self._find(reads, progress)
         added: list[State] = []
@@ -105,11 +113,11 @@ class Tracer:
         return self.states([(dataset, at or self.at)])[dataset, at or self.at]
 
     def _reads_of(self, states: list[State]) -> list[_Read]:
-        versions = self._history.versions
+        versions, partitions = self._history.versions, self._history.partitions
         versions.load_inputs([state.version for state in states if state.version])
         declared = self.virtual.inputs({state.dataset for state in states if not state.version})
         return [
-            _Read(state, source, state.reads_at)
+            _Read(state, source, state.reads_at, partitions.read(state.version, source) if state.version else WHOLE)
             for state in states
             for source in (versions.inputs_of(state.version) if state.version else declared[state.dataset])
         ]
@@ -119,22 +127,23 @@ class Tracer:
         datasets = {read.dataset for read in reads}
         if ahead := progress.enter(datasets):
             self._load_ahead(ahead, {read.at for read in reads})
-        windows = [Window(dataset, DAWN, at) for _, dataset, at in reads]
+        windows = [Window(dataset, DAWN, at) for _, dataset, at, _ in reads]
         versions = self._history.versions.last(windows)
         views = self.virtual.views(datasets)
         self._load_faults(versions)
         self._load_unusual(datasets | ahead)
         found, new = [], []
-        for (reader, dataset, at), window in zip(reads, windows, strict=True):
-            version, fault = versions[window], self._fault(dataset, at)
+        for (reader, dataset, at, parts), window in zip(reads, windows, strict=True):
+            version = versions[window] if parts == WHOLE else self._history.partitions.last(dataset, parts, at)
+            fault = self._fault(dataset, at, parts)
             table = version if dataset not in views else None
-            key = (dataset, table.run_id, fault and fault.since) if table else (dataset, at)
+            key = (dataset, parts, table.run_id, fault and fault.since) if table else (dataset, parts, at)
             state = self._states.get(key)
             if state is None:
                 if progress.closes_loop(dataset, reader, levels_back=1):
                     continue  # A loop is followed once round, or one bad version would taint it for ever.
                 reads_at = table.started_at if table else at
-                state = self._states[key] = State(dataset, version, table is not None, reads_at, fault, reader)
+                state = self._states[key] = State(dataset, version, table is not None, reads_at, fault, reader, parts)
                 new.append(state)
             found.append(state)
             if reader:
@@ -170,7 +179,10 @@ class Tracer:
 
     def _kept_faults(self, states: list[State]) -> list[tuple[Fault, State]]:
         """Those that an earlier version took in, and whose rows are still there. The walk upstream cannot see them."""
-        keeping = [(state, state.version.at) for state in states if state.version and state.version.keeps_rows]
+        in_parts = self._history.partitions.datasets
+        keeping = [
+            (it, it.version.at) for it in states if it.version and (it.version.keeps_rows or it.dataset in in_parts)
+        ]
         known = self._kept
         if new := [(it.dataset, at) for it, at in keeping if it.dataset not in known or at < known[it.dataset][0]]:
             since = min(at for _, at in new)
@@ -179,13 +191,10 @@ class Tracer:
             for taint in downstream(it for own in (damage.bad | damage.unusual).values() for it in own):
                 if taint.is_kept and taint.dataset in wanted:
                     known[taint.dataset][1].append(taint)
-        return [(taint.fault, it) for it, at in keeping for taint in known[it.dataset][1] if taint.covers(at)]
+        return [(taint.fault, it) for it, at in keeping for taint in known[it.dataset][1] if taint.covers(at, it.parts)]
 
-    def _fault(self, dataset: Dataset, at: datetime) -> Fault | None:
-        for fault in (*self._faults[dataset][1], *self._unusual[dataset]):
-            if fault.since <= at and (at < fault.until or fault.until == NEVER):
-                return fault
-        return None
+    def _fault(self, dataset: Dataset, at: datetime, parts: frozenset[str]) -> Fault | None:
+        return next((it for it in (*self._faults[dataset][1], *self._unusual[dataset]) if it.covers(at, parts)), None)
 
 
 def _pass_on_faults(states: list[State], seeds: list[tuple[Fault, State]]) -> None:

@@ -139,7 +139,8 @@ class _EventReader:
                     if is_whole and not any(_FIGURES in it for it in groups if it):
                         self._state.observations.add(Observation(key, facet_id, "metrics", seen_at))
                 elif name in _QUALITY:
-                    self._state.observations.add(Observation(key, facet_id, batch.worst_outcome(facet_id), seen_at))
+                    worst = batch.worst_outcome(facet_id)
+                    self._state.observations.add(Observation(key, facet_id, worst, seen_at, batch.note_part(filed)))
                 elif name == _FIGURES:
                     if (figures := batch.parsed(facet_id, facet_models.Figures)) and not figures.not_measured:
                         self._state.observations.add(Observation(key, facet_id, "figures", None))
@@ -154,6 +155,8 @@ class _EventReader:
     def _add_write(self, filed: Filed, ids: dict[str, int]) -> None:
         key = filed.key
         details, parsed = self._state.outputs.setdefault(key, {}), self._batch.parsed
+        if filed.part:
+            self._batch.note_part(filed)
         if not ids:
             return
         for name in _OF_A_WRITE:

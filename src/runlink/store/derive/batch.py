@@ -11,7 +11,7 @@ from runlink.store.decode import Event
 from runlink.store.keys import Job, dataset_key, digest, ending, job_key
 from runlink.store.parts import Parts
 from runlink.store.run_state import RunState
-from runlink.warehouses.parts import scratch_name
+from runlink.warehouses.parts import part_name, scratch_name
 
 DECLARATION = "declared:"
 """Starts the made-up run ID of a job or dataset event."""
@@ -40,6 +40,7 @@ class Batch:
         self.runs: dict[str, RunState] = {}
         self.nodes: dict[tuple[int, str, int], int] = {}
         self.node_lists: set[tuple[int, int]] = set()
+        self.partitioned: set[int] = set()
         self._filed: dict[tuple[str, str], Filed] = {}
         self._parsed: dict[tuple[int, type], Any] = {}
         self._worst_outcomes: dict[int, str] = {}
@@ -57,6 +58,12 @@ class Batch:
         if not filed.is_scratch:
             self._see(filed.key, at)
         return filed
+
+    def note_part(self, filed: Filed) -> str:
+        """The part that a write or a check is of. Empty for the whole."""
+        if part := filed.part and part_name(filed.part, self.datasets[filed.key][2]):
+            self.partitioned.add(filed.key)
+        return part or ""
 
     def list_nodes(self, project_id: int, nodes: list[facet_models.Node], at: int) -> None:
         self.node_lists.add((project_id, at))

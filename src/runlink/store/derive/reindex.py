@@ -20,7 +20,7 @@ _AT_ONCE = 5000
 _DERIVED = (
     *(tables.datasets, tables.jobs, tables.links, tables.seen, tables.latest, tables.schemas, tables.runs),
     *(tables.writes, tables.input_sets, tables.recipes, tables.observations, tables.scratch),
-    *(tables.node_lists, tables.nodes, tables.drops),
+    *(tables.node_lists, tables.nodes, tables.drops, tables.partitioned),
 )
 
 

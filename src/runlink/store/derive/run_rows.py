@@ -34,7 +34,7 @@ class RunRows:
                 self._add_writes(DECLARATION + run_id, state, "declared", started_at, started_at)
                 ending = "written" if ending == "running" else ending
         self._add_writes(run_id, state, ending, at, started_at)
-        for dataset_id, facet_id, kind, seen_at in state.observations:
+        for dataset_id, facet_id, kind, seen_at, _ in state.observations:
             own = dataset_id in state.outputs and ending not in ("unchanged", "declared", "inferred")
             seen = at if own else started_at if seen_at is None else seen_at
             self.observations.add((dataset_id, seen, run_id, facet_id, kind, int(own)))

@@ -117,6 +117,7 @@ class Observation(NamedTuple):
     """It saw what its own run wrote, or tried to. Otherwise it saw the last version written up to `at`."""
     checks: list[Check]
     metrics: Json
+    facet_key: int
 
 
 class _Newest(NamedTuple):
@@ -270,7 +271,7 @@ class Versions:
             facet, right = FACET if kind == "figures" else "dataQualityMetrics", rights[run_id]
             measured = shown_metrics(metrics[key], facet, right) if kind in MEASURED else {}
             checks = [] if kind in MEASURED else shown_checks(self._checks.get(key, []), right)
-            return Observation(run_id, from_micros(at), bool(own), checks, measured)
+            return Observation(run_id, from_micros(at), bool(own), checks, measured, key)
 
         return {window: [observation(*row) for row in sorted(set(rows))] for window, rows in found.items()}
 

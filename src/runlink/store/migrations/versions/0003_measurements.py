@@ -75,6 +75,7 @@ def _add_parts_and_nodes() -> None:
     create("scratch", {"id": _NUMBER, "run_id": text}, {})
     create("drops", {"id": _NUMBER}, {}, clustered=False)
     op.execute("INSERT INTO runlink_drops SELECT DISTINCT dataset_id FROM runlink_writes WHERE state = 'dropped'")
+    create("partitioned", {"id": _NUMBER}, {}, clustered=False)
     create("node_lists", {"project_id": _NUMBER, "at": _NUMBER}, {})
     create("nodes", {"project_id": _NUMBER, "job_name": text, "dataset_id": _NUMBER}, {"listed_at": _NUMBER})
     rule = dict.fromkeys(("pattern", "kind", "namespace", "name"), text)

@@ -1,0 +1,115 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from runlink.answers.health import health
+from runlink.answers.retention import prune_store
+from runlink.answers.why import why
+from runlink.core.settings import load_settings
+from runlink.store.database import Store
+from tests.store.test_parts import PETS, partition
+from tests.support.history import Story, at, reading
+
+
+def status(store, *names, when=None):
+    with reading(store) as history:
+        return [health(history, str(name), when).dataset.status for name in names]
+
+
+def problems(store, when):
+    with reading(store) as history:
+        return [{it.name: it.symptoms for it in found.datasets} for found in health(history, at=when).problems]
+
+
+def exported(days=2):
+    """Day 0 fails its check. The others pass."""
+    story = Story()
+    for day in range(days):
+        story.run("export", at(1, days=day), ["raw"], [partition(day, "/part-00000.orc")])
+        story.check(partition(day), at(2, days=day), "passed" if day else "failed")
+    return story
+
+
+def test_a_failed_part_stays_bad_when_another_is_written_and_passes(store):
+    exported().save(store)
+    assert status(store, PETS, partition(0), partition(1), "pets/day=2026-03-02") == ["bad", "bad", "good", "bad"]
+    assert problems(store, at(days=2)) == [{PETS.name: ["bad"]}]
+    with reading(store) as history:
+        assert [it.batch for it in why(history, str(PETS)).status.cause.checks] == [partition(0).name]
+        assert [health(history, str(partition(day))).dataset.checked for day in (0, 1)] == ["failed", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("how", "name", "after"),
+    [
+        ("write", partition(0), "good"),
+        ("write", partition(0, "/part-00007.orc"), "good"),
+        ("write", PETS, "good"),
+        ("write", partition(0, "/hour=01"), "bad"),
+        ("pass", partition(0), "good"),
+        ("pass", PETS, "good"),
+        ("pass", partition(0, "/part-00000.orc"), "bad"),
+    ],
+)
+def test_only_the_same_part_or_the_whole_clears_it(sqlite_store, how, name, after):
+    story = exported()
+    if how == "write":
+        story.run("export", at(days=3), writes=[name])
+    else:
+        story.check(name, at(days=3), "passed")
+    assert status(story.save(sqlite_store), PETS, partition(0)) == [after] * 2
+    assert len(problems(sqlite_store, at(days=4))) == (after == "bad")
+    assert status(sqlite_store, PETS, when=at(days=2)) == ["bad"]
+
+
+def test_a_part_of_a_source_or_a_part_written_by_half_stays_bad(sqlite_store):
+    story = Story()
+    story.check(partition(0), at(1), "failed")
+    story.run("export", at(2), writes=[partition(1)], outcome="failed", partial=True)
+    story.check(partition(2), at(days=40), "passed")
+    assert status(story.save(sqlite_store), *map(partition, range(3))) == ["bad", "bad", "good"]
+
+
+def test_only_a_reader_of_the_bad_part_is_tainted(store):
+    story = exported()
+    for name, source in {"of_bad": partition(0), "of_good": partition(1), "of_all": PETS}.items():
+        story.run(name, at(3, days=1), [source], [name])
+    assert status(story.save(store), "of_bad", "of_good", "of_all") == ["tainted", "good", "tainted"]
+    assert problems(store, at(days=2)) == [{PETS.name: ["bad"], "of_bad": ["tainted"], "of_all": ["tainted"]}]
+
+
+@pytest.mark.parametrize("days", [2, 50])
+def test_taint_stays_in_its_part_until_that_is_written_again(sqlite_store, days):
+    story = Story()
+    for day in range(days):
+        story.run("load", at(days=day), writes=["raw"])
+        story.check("raw", at(1, days=day), "passed" if day else "failed")
+        story.run("export", at(2, days=day), ["raw"], [partition(day)])
+        story.run("daily", at(3, days=day), [partition(day)], ["daily"])
+        story.run("total", at(3, days=day), [PETS], ["total"])
+    names = PETS, "total", "daily"
+    assert status(story.save(sqlite_store), *names, partition(1)) == ["tainted", "tainted", "good", "good"]
+    prune_store(sqlite_store, load_settings(), at(days=days))
+    assert problems(sqlite_store, at(days=days)) == [{PETS.name: ["tainted"], "total": ["tainted"]}]
+    story.run("export", at(1, days=days), ["raw"], [partition(0)])
+    assert status(story.save(sqlite_store), *names) == ["good", "tainted", "good"]
+
+
+def test_a_check_that_fails_each_day_is_one_incident_until_it_has_passed(sqlite_store):
+    story = Story()
+    for day, outcome in enumerate(["failed", "failed", "failed", "passed", "failed"]):
+        story.run("export", at(1, days=day), writes=[partition(day)])
+        story.check(partition(day), at(2, days=day), outcome)
+    assert [len(problems(story.save(sqlite_store), at(days=day))) for day in (3, 5)] == [1, 2]
+
+
+def test_parts_written_under_the_last_release_are_told_apart(home, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((Path(__file__).parents[1] / "store/frozen/0002_names.sql").read_text())
+    story = Story()
+    story.check("shop.raw.pets", at(0), "failed")
+    story.check("shop.raw.pets", at(12), "passed")
+    with Store(f"sqlite:///{tmp_path}/old.db") as store:
+        assert status(story.save(store), PETS, partition(0), partition(1)) == ["tainted", "tainted", "good"]
