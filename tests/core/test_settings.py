@@ -17,6 +17,14 @@ def test_defaults_lie_under_airflows_home(tmp_path):
     assert (settings.namespace, settings.transport, settings.disabled) == ("default", None, False)
 
 
+def test_airflows_own_sections_are_read_only_to_find_the_store(config):
+    config.write_text("[core]\nnot a setting\n[runlink]\nenvironment = prod\n")
+    settings = load_settings()
+    assert settings.environment == "prod"
+    with pytest.raises(RunlinkError, match="Cannot read"):
+        assert settings.store
+
+
 def test_own_variable_beats_airflows_which_beats_the_file(config, monkeypatch):
     config.write_text("[runlink]\nenvironment = file\n")
     seen = [setting("environment")]

@@ -253,3 +253,17 @@ def test_the_page_does_not_vouch_for_a_version_that_the_failed_check_has_not_see
         refusal = server.client.get("/api/v1/answers/health", params={"at": "9999-12-31T23:59"})
     assert "It is not proven yet.</strong> sum_between(total) failed on an earlier version" in page
     assert (refusal.status_code, "out of range" in refusal.text) == (400, True)
+
+
+def test_an_emptied_table_is_bad_until_it_is_built_again_unless_it_never_had_rows(store):
+    story = Story()
+    story.run("build", at(1), writes=["orders"])
+    story.run("build", at(2), writes=["orders", "in_ci"], wrote=False, partial=True)
+    story.run("sum", at(3), ["orders"], ["revenue"])
+    story.run("build", at(5), writes=["orders"])
+    with reading(story.save(store)) as history:
+        names = [table(name) for name in ("orders", "revenue", "in_ci")]
+        found = [[it.status for it in statuses(history, names, at(hour)).values()] for hour in (4, 6)]
+        (problem,) = health(history, at=at(4)).problems
+    assert found == [["bad", "tainted", "unknown"], ["good", "tainted", "unknown"]]
+    assert [(it.name, it.symptoms) for it in problem.datasets] == [("orders", ["bad"]), ("revenue", ["tainted"])]

@@ -64,6 +64,15 @@ def test_only_the_same_part_or_the_whole_clears_it(sqlite_store, how, name, afte
     assert status(sqlite_store, PETS, when=at(days=2)) == ["bad"]
 
 
+def test_a_part_is_not_held_up_by_the_checks_and_runs_of_another(sqlite_store):
+    story = exported()
+    story.check(partition(0), at(days=2), "failed")
+    story.run("export", at(1, days=2), writes=[partition(2)], outcome="failed")
+    with reading(story.save(sqlite_store)) as history:
+        found = health(history, str(partition(1))).dataset
+    assert (found.label, found.checked, found.attempt) == ("good", "passed", None)
+
+
 def test_a_part_of_a_source_or_a_part_written_by_half_stays_bad(sqlite_store):
     story = Story()
     story.check(partition(0), at(1), "failed")

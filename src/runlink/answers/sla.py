@@ -24,6 +24,7 @@ from runlink.store.reads.windows import Window
 _ATTEMPTS = {
     "aborted": "its run was aborted",
     "dropped": "it was dropped",
+    "emptied": "it was built with --empty or --sample",
     "failed": "its run failed",
     "running": "its run is still going",
     "skipped": "its run was skipped",

@@ -4,7 +4,7 @@ import configparser
 import os
 import re
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from runlink.core.errors import RunlinkError
@@ -22,7 +22,8 @@ DEFAULT_MEASURE_SECONDS = 15
 @dataclass(frozen=True)
 class Settings:
     home: Path
-    store: str = field(repr=False)
+    chosen_store: str | None = field(repr=False)
+    """The setting `store`, if it is set."""
     transport: str | None = field(repr=False)
     namespace: str
     artifacts: str = field(repr=False)
@@ -39,6 +40,13 @@ class Settings:
     measure: bool = True
     measure_seconds: int = DEFAULT_MEASURE_SECONDS
 
+    @cached_property
+    def store(self) -> str:
+        """The default is worked out only when asked for, so that a task's hooks need not read Airflow's executor."""
+        if self.chosen_store:
+            return "none" if self.chosen_store.lower() == "none" else self.chosen_store
+        return f"{AIRFLOWS_STORE}{self.home}" if has_remote_executor() else f"sqlite:///{self.home / STORE_FILE}"
+
     @property
     def store_is_remote(self) -> bool:
         """Whether `store` names a Runlink server rather than a database."""
@@ -47,12 +55,9 @@ class Settings:
 
 def load_settings() -> Settings:
     home = Path(setting("home") or airflow_home() / "runlink").expanduser().absolute()
-    store = setting("store") or (
-        f"{AIRFLOWS_STORE}{home}" if has_remote_executor() else f"sqlite:///{home / STORE_FILE}"
-    )
     return Settings(
         home=home,
-        store="none" if store.lower() == "none" else store,
+        chosen_store=setting("store"),
         transport=setting("transport"),
         namespace=setting("namespace")
         or airflow_setting("openlineage", "namespace")

@@ -21,6 +21,10 @@ def is_refreshed(node: Node, flags: Flags) -> bool:
     return node.setting("materialized") == "incremental" and bool(flags.get("full_refresh") if own is None else own)
 
 
+def keeps_rows(node: Node, flags: Flags) -> bool:
+    return bool(rebuild_method(node)) and not is_refreshed(node, flags)
+
+
 def rebuild_method(node: Node) -> str | None:
     """How the old rows of a table that keeps them can be replaced. None for one that each build replaces."""
     if node.kind == "snapshot":

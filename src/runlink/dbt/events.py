@@ -16,7 +16,7 @@ from runlink.core.facets import Json
 from runlink.core.redaction import redact, without_credentials
 from runlink.core.times import as_utc
 from runlink.dbt.artifacts import Node, Result
-from runlink.dbt.build_flags import CUT_SHORT, Flags, is_cut_short, is_refreshed, rebuild_method
+from runlink.dbt.build_flags import CUT_SHORT, Flags, is_cut_short, keeps_rows, rebuild_method
 from runlink.dbt.checks import as_check
 from runlink.dbt.column_lineage import ModelLineage
 from runlink.dbt.commits.facet import CodeHistory
@@ -72,7 +72,9 @@ class Events:
     def closed(self, node: Node, result: Result, traced: ModelLineage | None, at: datetime) -> Json:
         end = ending(result)
         if end.wrote and node.kind != "seed" and is_cut_short(self._flags):
-            end, result = end._replace(wrote=False, reason=CUT_SHORT), replace(result, message=None)
+            # A microbatch model deletes each batch before it writes it.
+            is_emptied = node.is_table and (not keeps_rows(node, self._flags) or rebuild_method(node) == "batches")
+            end, result = end._replace(wrote=False, reason=CUT_SHORT, partial=is_emptied), replace(result, message=None)
         run = self._run(node, node.unique_id, node.kind, result.status)
         run.job_facets |= self._definition(node) | (self._code.facet(node) if self._code else {})
         run.run_facets |= self._query_id(result) | _tracing_error(traced)
@@ -186,8 +188,7 @@ class Events:
         return facets.standard("OutputStatisticsOutputDatasetFacet", rowCount=int(rows))
 
     def _write_mode(self, node: Node) -> Json:
-        keeps_rows = rebuild_method(node) and not is_refreshed(node, self._flags)
-        return facets.custom("runlink_write", keepsRows=True) if keeps_rows else {}
+        return facets.custom("runlink_write", keepsRows=True) if keeps_rows(node, self._flags) else {}
 
     def _query_id(self, result: Result) -> Json:
         response = result.adapter_response or {}

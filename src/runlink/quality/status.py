@@ -19,6 +19,7 @@ from runlink.quality.taint.episodes import find_episodes
 from runlink.quality.taint.faults import Fault, identity, lapse_before
 from runlink.quality.taint.states import Moment, State, Tracer
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
+from runlink.store.reads.partitions import WHOLE, overlap
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, TICK, Window
 
@@ -32,7 +33,7 @@ class Version(msgspec.Struct):
     """A write, or an attempt at one. Of a run that the viewer may not read, only what happened to the table is told."""
 
     state: str
-    """`written`; or `failed`, `partial`, `skipped`, `aborted`, `running`, `unchanged` or `dropped`."""
+    """`written`; or `failed`, `partial`, `emptied`, `skipped`, `aborted`, `running`, `unchanged` or `dropped`."""
     at: datetime
     row_count: int | None = None
     run_id: str | None = None
@@ -99,7 +100,9 @@ class Viewer:
             detail = f"{self.names.short(fault.dataset)} {anomalies_text(anomalies)}"
             return Cause(*fault.dataset, fault.since, detail, self.version(fault.write), [], anomalies)
         checks = [shown_check(check, run_id in self.visible) for check, run_id in fault.failures.items()]
-        detail = checks_text(checks) if checks else "a run failed after writing a part of it"
+        is_emptied = fault.write and fault.write.state == "emptied"
+        spoiled = "it was built with --empty or --sample" if is_emptied else "a run failed after writing a part of it"
+        detail = checks_text(checks) if checks else spoiled
         return Cause(*fault.dataset, fault.since, detail, self.version(fault.write), checks)
 
 
@@ -146,7 +149,9 @@ def describe(history: History, tracer: Tracer, moments: Collection[Moment]) -> d
     for it, state in states.items():
         checks = [shown_check(check, run_id in checkers) for check, run_id in results[state].items()]
         owed = unproven.get(state.version, []) if state.version else []
-        found[it] = _status(state, checks, owed, attempts[after[it]], viewer)
+        attempt = attempts[after[it]]
+        is_about_it = attempt and overlap(history.partitions.written(attempt), state.parts)
+        found[it] = _status(state, checks, owed, attempt if is_about_it else None, viewer)
         found[it].measured_at = measured.get(it)
         if (cause := found[it].cause) and state.cause in began:
             cause.since = began[state.cause]
@@ -189,9 +194,13 @@ def checks_of(history: History, states: Iterable[State], at: datetime) -> dict[S
     found = {}
     for state, window in windows.items():
         writer = state.version and state.version.run_id
+        saw_it, is_fixed = observations[window], state.is_table
+        if state.dataset in history.partitions.datasets:
+            by_part = history.partitions.checks(window if state.parts == WHOLE else window._replace(until=at))
+            saw_it, is_fixed = [seen for part, seen in by_part if overlap([part], state.parts)], False
         results = {
-            (identity(check), state.is_table and check.outcome == "failed"): (check, seen.run_id)
-            for seen in observations[window]
+            (identity(check), is_fixed and check.outcome == "failed"): (check, seen.run_id)
+            for seen in saw_it
             if not seen.own or seen.run_id == writer
             for check in seen.checks
         }

@@ -4,9 +4,12 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from runlink.core.facets import UNKNOWN_TYPE
 from runlink.store.decode import MAX_NAME, MAX_RUN_ID
 
 T = TypeVar("T")
+TYPED_SCHEMA = "typed schema"
+"""The name under which `latest` also holds a dataset's newest schema that gives each column's type."""
 _NO_NUL = r"^[^\x00]*$"
 _Word = Annotated[str, msgspec.Meta(max_length=500, pattern=_NO_NUL)]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME, pattern=_NO_NUL)]
@@ -42,6 +45,18 @@ class Fields(_Shape, frozen=True):
 
     fields: list[msgspec.Raw] | dict[str, msgspec.Raw] = []
     dataset: list[msgspec.Raw] = []
+
+
+class _Column(_Shape, frozen=True):
+    type: str | None = None
+
+
+class Schema(_Shape, frozen=True):
+    fields: list[_Column] = []
+
+    @property
+    def is_typed(self) -> bool:
+        return bool(self.fields) and all(it.type and it.type != UNKNOWN_TYPE for it in self.fields)
 
 
 class _RunId(_Shape, frozen=True):

@@ -15,15 +15,25 @@ _K = TypeVar("_K")
 _V = TypeVar("_V", int, str, tuple[int, ...])
 
 WriteState = Literal[
-    "written", "unchanged", "running", "failed", "partial", "skipped", "aborted", "dropped", "declared", "inferred"
+    "written",
+    "unchanged",
+    "running",
+    "failed",
+    "partial",
+    "emptied",
+    "skipped",
+    "aborted",
+    "dropped",
+    "declared",
+    "inferred",
 ]
 
 READ, CHECKED = 1, 2
 MEASURED = ("metrics", "figures")
 """The kinds of observation that hold no checks: the standard facet, and Runlink's own."""
 # Of two endings at one instant, the later in this list stands.
-ENDINGS = ["unchanged", "written", "skipped", "aborted", "failed", "partial"]
-_OUTCOMES = {"unchanged": "succeeded", "written": "succeeded", "partial": "failed"}
+ENDINGS = ["unchanged", "written", "skipped", "aborted", "failed", "partial", "emptied"]
+_OUTCOMES = {"unchanged": "succeeded", "written": "succeeded", "emptied": "succeeded", "partial": "failed"}
 
 
 class Observation(NamedTuple):

@@ -153,7 +153,8 @@ _partial_index(
     *(writes.c.dataset_id, writes.c.job_id, writes.c.at, writes.c.run_id),
 )
 _partial_index("runlink_writes_drops", "state = 'dropped'", writes.c.dataset_id, writes.c.at)
-_partial_index("runlink_writes_failed", "state IN ('failed', 'partial')", writes.c.dataset_id, writes.c.at)
+FAILED = "state IN ('failed', 'partial', 'emptied')"
+_partial_index("runlink_writes_failed", FAILED, writes.c.dataset_id, writes.c.at)
 
 # An edge is a member of an input set, joined to an output that a job has made from that set. Kept apart, a run with
 # many inputs and many outputs takes their sum in rows, not their product.

@@ -1,8 +1,10 @@
 import msgspec
+import pytest
 
 from runlink.core import facets
 from runlink.core.names import Dataset
 from runlink.store.export import export
+from runlink.store.reads.facets import schema_fields
 from runlink.store.reads.windows import Window
 from tests.support.history import WAREHOUSE, Story, at, entry, reading, table
 from tests.support.snapshot import STREAMING
@@ -159,3 +161,19 @@ def test_unknown_and_malformed_facets_are_kept_whole(store):
     assert [msgspec.json.decode(line) for line in export(story.save(store))] == story.events
     with reading(store) as history:
         assert history.runs.details([context.run.run_id])[context.run.run_id].run_facets["acme"] == odd["acme"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_untyped_schema_keeps_the_types_of_the_same_columns(sqlite_store, order):
+    story = Story()
+    for name, later in {"same": {"id": None, "paid": "text"}, "other": {"id": None}}.items():
+        story.describe(name, at(1), schema={"id": "integer", "paid": "boolean"})
+        story.describe(name, at(2), schema=dict.fromkeys(["id", "paid"]))
+        story.declare(name, at(3), writes=[entry(name, schema=later)])
+    story.events = story.events[::order]
+    with reading(story.save(sqlite_store)) as history:
+        found = history.facets.of_datasets([table("same"), table("other")])
+        changes = [when for when, _ in history.facets.schema_history(table("same"))]
+    types = {name.name: [field["type"] for field in schema_fields(it["schema"])] for name, it in found.items()}
+    assert (types, changes) == ({"same": ["integer", "text"], "other": [None]}, [at(1), at(3)])
+    assert {key for it in found.values() for key in it} == {"schema"}

@@ -88,7 +88,7 @@ def _settings() -> Settings:
     settings = load_settings()
     with create_session(scoped=False) as session:
         is_here = setting("store") or leader.is_on_this_host(session)
-    return settings if is_here else replace(settings, store=f"{AIRFLOWS_STORE}{settings.home}")
+    return settings if is_here else replace(settings, chosen_store=f"{AIRFLOWS_STORE}{settings.home}")
 
 
 def _root() -> str:

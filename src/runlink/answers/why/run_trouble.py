@@ -20,6 +20,7 @@ from runlink.store.reads.windows import DAWN
 
 _ATTEMPTS: dict[str, tuple[Kind, float, str]] = {
     "partial": ("failed_run", 0.95, "its run failed after writing a part of it"),
+    "emptied": ("failed_run", 0.95, "its run removed its rows"),
     "failed": ("failed_run", 0.9, "its run failed"),
     "dropped": ("failed_run", 0.9, "it was dropped"),
     "aborted": ("failed_run", 0.85, "its run was aborted"),

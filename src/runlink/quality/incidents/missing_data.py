@@ -24,9 +24,9 @@ def add_failures(
     replaced = versions.replaced(it for it in damage.failed_writes.items() if it[0] not in dropped)
     windows = [Window(name, time, at) for (name, time), end in sorted(replaced.items()) if end > at]
     # A run that succeeds with nothing to write ends a failure too.
-    endings = ("failed", "partial", "unchanged")
+    endings = ("failed", "partial", "unchanged", "emptied")
     attempts = versions.writes(windows, which="attempts").values()
-    failed = [it for found in attempts if (it := next(w for w in found if w.state in endings)).state != "unchanged"]
+    failed = [it for found in attempts if (it := next(w for w in found if w.state in endings)).state in endings[:2]]
     last = versions.last(Window(it.dataset, until=at) for it in failed)
     since = {it.dataset: Window(it.dataset, found.at if found else DAWN, at) for it, found in last.items()}
     times = Failures(history.connection, history.names).failed_writes(since.values())

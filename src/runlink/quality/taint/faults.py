@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from msgspec.structs import replace
-
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
@@ -158,9 +156,7 @@ def _failing_parts(history: History, window: Window, accepted: Sequence[tuple[da
         if since > ends_at or _first_after(own.overlapping(WHOLE), failed_at) < seen.at:
             streaks.append([])
             ends_at = until
-        streaks[-1].append(
-            (WrongPart(part, since, until), replace(check, batch=check.batch or part or None), seen.run_id)
-        )
+        streaks[-1].append((WrongPart(part, since, until), check, seen.run_id))
         failed_at, ends_at = seen.at, max(ends_at, until)
     for streak in streaks:
         wrong = WrongParts((span for span, _, _ in streak), window.until)

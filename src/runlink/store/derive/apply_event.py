@@ -146,6 +146,8 @@ class _EventReader:
                         self._state.observations.add(Observation(key, facet_id, "figures", None))
                 elif name == "schema":
                     batch.schemas.add((key, self._at, facet_id))
+                    if (schema := batch.parsed(facet_id, facet_models.Schema)) and schema.is_typed:
+                        keep_newest(batch.latest, (key, facet_models.TYPED_SCHEMA), (self._stamp, facet_id))
                 elif name == "symlinks" and (symlinks := batch.parsed(facet_id, facet_models.Symlinks)):
                     others = (batch.dataset(link.namespace, link.name, self._at) for link in symlinks.identifiers)
                     for other in {it.key for it in others if not it.is_scratch} - {key}:
@@ -226,7 +228,7 @@ def _is_empty(raw: msgspec.Raw) -> bool:
 def _ending(kind: str, detail: facet_models.Ending | None) -> str:
     if detail is not None:
         if kind == "COMPLETE" and not detail.wrote:
-            return "unchanged"
+            return "emptied" if detail.partial else "unchanged"
         if kind == "FAIL" and detail.partial:
             return "partial"
         if kind == "ABORT" and detail.outcome == "skipped":

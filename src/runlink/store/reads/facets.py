@@ -16,6 +16,7 @@ from runlink.core.facets import UNKNOWN_TYPE, Json
 from runlink.core.names import Dataset
 from runlink.store import facet_models
 from runlink.store.bulk import among, tuples_for
+from runlink.store.facet_models import TYPED_SCHEMA
 from runlink.store.keys import Job, codecs, from_micros, job_key
 from runlink.store.reads.dataset_cache import DESCRIBING, DatasetCache
 from runlink.store.reads.names import Names
@@ -63,14 +64,22 @@ class Facets:
     ) -> dict[Dataset, dict[str, Json]]:
         """The newest facet of each name, input and output facets included. A dataset with none is left out."""
         keys = self._names.keys(datasets)
-        newest = _newest(self._connection, keys, only)
+        newest = _newest(self._connection, keys, [*only, TYPED_SCHEMA] if only and "schema" in only else only)
+        typed = newest.pop(TYPED_SCHEMA, {})
+        typed = {name: key for name, key in typed.items() if key != newest["schema"].get(name)}
         if self._visibility.rights:
             spellings, shows = defaultdict(list), self._visibility.shows_dataset_facet
             for key, dataset in keys.items():
                 spellings[dataset].append(key)
             for name, found in newest.items():
                 newest[name] = {it: key for it, key in found.items() if shows(spellings[it], name, key)}
-        return self._by_owner(newest)
+        described, loaded = self._by_owner(newest), self.load(typed.values())
+        for name, key in typed.items():
+            if schema := described.get(name, {}).get("schema"):
+                described[name]["schema"] = schema | {
+                    "fields": _with_types(schema_fields(schema), schema_fields(loaded[key]))
+                }
+        return described
 
     def of_jobs(self, jobs: Iterable[Job], only: Collection[str] | None = None) -> dict[Job, dict[str, Json]]:
         found = self._by_owner(_newest(self._connection, {job_key(job): job for job in jobs}, only))
@@ -98,7 +107,7 @@ class Facets:
         loaded = self.load(key for _, key in sightings)
         history: list[tuple[datetime, list[Json]]] = []
         for at, key in sightings:
-            fields = schema_fields(loaded[key])
+            fields = _with_types(schema_fields(loaded[key]), history[-1][1] if history else [])
             if fields and (not history or _shape(fields) != _shape(history[-1][1])):
                 history.append((from_micros(at), fields))
         return history
@@ -162,6 +171,14 @@ def text(facet: Json | None, key: str) -> str | None:
 def schema_fields(facet: Json | None) -> list[Json]:
     fields = (field for field in entries(facet, "fields") if text(field, "name"))
     return [field | {"type": None} if field.get("type") == UNKNOWN_TYPE else field for field in fields]
+
+
+def _with_types(fields: list[Json], earlier: list[Json]) -> list[Json]:
+    """A schema that lists the same columns as an earlier one takes from it the types that it does not know."""
+    types = {name.lower(): kind for name, kind in _shape(earlier)}
+    if types.keys() != {field["name"].lower() for field in fields}:
+        return fields
+    return [field if field.get("type") else field | {"type": types[field["name"].lower()]} for field in fields]
 
 
 def _shape(fields: list[Json]) -> list[tuple[str, str | None]]:

@@ -12,8 +12,10 @@ from runlink.core.checks import Check, read_checks
 from runlink.store.keys import from_micros
 from runlink.store.reads.facets import facet_bodies
 from runlink.store.reads.names import Names
+from runlink.store.reads.versions import SPOILED
 from runlink.store.reads.windows import Window, Windows
 from runlink.store.run_state import MEASURED
+from runlink.store.tables import FAILED
 
 _IN_WINDOW = "dataset_id = asked.id AND at BETWEEN asked.low AND asked.high"
 _VERSIONS = "FROM runlink_writes WHERE dataset_id = asked.id AND written = 1"
@@ -23,8 +25,8 @@ _FAILURES = f"""SELECT asked.n, o.at, (SELECT max(at) {_VERSIONS} AND at <= o.at
     FROM asked CROSS JOIN runlink_observations o WHERE {_IN_WINDOW} AND kind = 'failed'"""
 _RESULTS = f"""SELECT asked.n, min(at), facet_id FROM asked CROSS JOIN runlink_observations
     WHERE {_IN_WINDOW} AND kind NOT IN {MEASURED} GROUP BY asked.n, facet_id"""
-_FAILED_WRITES = f"""SELECT asked.n, at FROM asked CROSS JOIN runlink_writes
-    WHERE {_IN_WINDOW} AND state IN ('failed', 'partial') AND {{}}"""
+_FAILED_WRITES = f"""SELECT asked.n, at FROM asked CROSS JOIN runlink_writes w
+    WHERE {_IN_WINDOW} AND {FAILED} AND {{}}"""
 
 
 class Streak(NamedTuple):
@@ -70,8 +72,8 @@ class Failures:
         }
 
     def failed_writes(self, windows: Iterable[Window], *, partial: bool = False) -> dict[Window, list[datetime]]:
-        """When runs failed to write, oldest first; or only those that wrote a part."""
-        found = self._windows.rows(_FAILED_WRITES.format("state = 'partial'" if partial else "1 = 1"), windows)
+        """When runs failed to write, oldest first; or only when they left the table incomplete."""
+        found = self._windows.rows(_FAILED_WRITES.format(SPOILED if partial else "state <> 'emptied'"), windows)
         return {window: list(map(from_micros, sorted(row[1] for row in rows))) for window, rows in found.items()}
 
 

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Generic, TypeVar
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
@@ -87,11 +88,14 @@ class Partitions:
         return min((_first_replacing(writes, after) for writes in found), default=NEVER)
 
     def checks(self, window: Window) -> list[tuple[str, Observation]]:
-        """Oldest first, each with the part that it saw."""
+        """Oldest first, each with the part that it saw, which is also its checks' `batch` if they have none."""
         found, keys = self._versions.observations([window], "checks")[window], self._names.keys([window.dataset])
         self.load(seen.run_id for seen in found)
         return [
-            (it.part, seen)
+            (
+                it.part,
+                seen._replace(checks=[replace(each, batch=each.batch or it.part or None) for each in seen.checks]),
+            )
             for seen in found
             for it in sorted(self._states[seen.run_id].observations, key=attrgetter("part"))
             if it.facet_id == seen.facet_key and it.dataset_id in keys
@@ -113,6 +117,10 @@ class Partitions:
             named = ((part, it) for it in versions for part in self.written(it))
             self._writes[dataset] = ByPart((name, it) for part, it in named for name in {part, folder_of_file(part)})
         return self._writes[dataset]
+
+
+def overlap(some: Iterable[str], others: Iterable[str]) -> bool:
+    return any(ByPart((part, True) for part in some).overlapping(others))
 
 
 def _first_replacing(writes: list[Write], after: datetime) -> datetime:

@@ -21,7 +21,7 @@ from runlink.store.reads.names import Names
 from runlink.store.reads.visibility import Right, Visibility, shown_checks, shown_job, shown_metrics
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window, Windows
 from runlink.store.run_state import MEASURED, WriteState
-from runlink.store.tables import datasets, input_sets
+from runlink.store.tables import FAILED, datasets, input_sets
 
 _WRITE = """SELECT asked.n, w.at, w.run_id, j.namespace, j.name, w.state, w.started_at, r.git_sha, w.row_count,
     w.inputs_id, w.schema_id, w.lineage_id, w.untraced_id, w.keeps_rows, w.dataset_id"""
@@ -32,11 +32,14 @@ _NTH_NEWEST = """coalesce((SELECT at FROM runlink_writes w WHERE dataset_id = as
     AND at BETWEEN asked.low AND asked.high ORDER BY at DESC LIMIT 1 OFFSET :skip), asked.low)"""
 Which = Literal["versions", "whole", "attempts", "partial"]
 
+SPOILED = """(w.state = 'partial' OR (w.state = 'emptied' AND EXISTS (
+    SELECT 1 FROM runlink_writes v WHERE v.dataset_id = w.dataset_id AND v.written = 1 AND v.at < w.at)))"""
+"""An attempt that left its table wrong. One that never had rows, as in CI, loses nothing by being emptied."""
 _WHICH = {
     "versions": "written = 1",
     "whole": "written = 1 AND keeps_rows IS NULL",
     "attempts": "written = 0 AND w.state NOT IN ('declared', 'inferred')",
-    "partial": "written = 0 AND w.state = 'partial'",
+    "partial": f"written = 0 AND {SPOILED}",
 }
 # `+ 0` keeps the index on time out of use. With `= 1`, PostgreSQL would expect few writes, and start from them all.
 _READERS = f"""{_WRITE} FROM asked CROSS JOIN runlink_input_sets i CROSS JOIN runlink_recipes p
@@ -69,8 +72,7 @@ _LAST_FAILURES = sa.text(
     "SELECT dataset_id, max(at) FROM runlink_observations WHERE kind = 'failed' AND at <= :until GROUP BY dataset_id"
 )
 _LAST_FAILED_WRITES = sa.text(
-    "SELECT dataset_id, max(at) FROM runlink_writes WHERE state IN ('failed', 'partial') AND at <= :until"
-    " GROUP BY dataset_id"
+    f"SELECT dataset_id, max(at) FROM runlink_writes WHERE {FAILED} AND at <= :until GROUP BY dataset_id"
 )
 _RESHAPED = sa.text(
     """SELECT s.dataset_id, max(s.at) FROM runlink_datasets d CROSS JOIN runlink_schemas s

@@ -17,6 +17,8 @@ def upgrade() -> None:
     _note_kept_rows()
     _index_descriptions()
     _add_parts_and_nodes()
+    _index_emptied_tables()
+    _note_typed_schemas()
 
 
 def _add_templates() -> None:
@@ -41,6 +43,26 @@ def _index_descriptions() -> None:
     for keys in chunks(names, 1000):
         found = ((key, search_words(names[key], body)) for key, body in facet_bodies(connection, keys).items())
         insert(connection, tables.terms, [row for row in found if row[1]], replace_rest(tables.terms))
+
+
+def _note_typed_schemas() -> None:
+    from runlink.store import facet_models, tables
+    from runlink.store.bulk import chunks, insert
+    from runlink.store.reads.facets import facet_bodies
+
+    connection = op.get_bind()
+    newest = connection.execute(sa.text("SELECT owner_id, stamp, facet_id FROM runlink_latest WHERE name = 'schema'"))
+    for rows in chunks(newest.all(), 1000):
+        bodies = facet_bodies(connection, {row.facet_id for row in rows})
+        typed = {key for key in bodies if (it := facet_models.read(bodies[key], facet_models.Schema)) and it.is_typed}
+        name = facet_models.TYPED_SCHEMA
+        insert(connection, tables.latest, [(owner, name, stamp, key) for owner, stamp, key in rows if key in typed])
+
+
+def _index_emptied_tables() -> None:
+    op.drop_index("runlink_writes_failed")
+    failed = "state IN ('failed', 'partial', 'emptied')"
+    op.execute(f"CREATE INDEX runlink_writes_failed ON runlink_writes (dataset_id, at) WHERE {failed}")
 
 
 def _note_kept_rows() -> None:
