@@ -207,7 +207,8 @@ def _detail(it: model.Incident, evidence: list[Cause]) -> str:
     if not evidence:
         late = f"no new version since {moment(it.written_at)}" if it.written_at else "no run has written it"
         return {"failed": "its last run failed", "accepted": "its data was accepted as right"}.get(it.kind, late)
-    own, words = evidence[0], it.symptoms.get(it.cause)
+    failed = (cause for cause in evidence if cause.checks and (cause.namespace, cause.name) == it.cause)
+    own, words = next(failed, evidence[0]), it.symptoms.get(it.cause)
     if words == ["unproven"]:
         checks = listing(sorted({check_name(check) for check in own.checks})) or "the failed check"
         return f"it was rebuilt, but {checks} has not passed since it failed"

@@ -102,6 +102,11 @@ class Figures(_Shape, frozen=True):
         return self.kind in ("incremental", "snapshot") and not self.full_refresh
 
     @property
+    def withholds_sums(self) -> bool:
+        """It has too few rows for any, so equal figures say nothing of its numbers."""
+        return 0 < (self.rows or 0) < MIN_SUM_ROWS and all(it.sum is None for it in self.columns.values())
+
+    @property
     def newest_day(self) -> date | None:
         return self.days.day[-1] if self.days and self.days.day else None
 

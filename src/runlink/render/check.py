@@ -69,8 +69,12 @@ def _effect(name: str, effect: Effect) -> str:
     parts += [f"{count(len(others) - _MOST_FIGURES, 'other figure')} moved"] * (len(others) > _MOST_FIGURES)
     if parts or rows:
         parts.append(("" if parts else f"{name}: ") + (_movement(rows[0], effect.days) if rows else "rows unchanged"))
+    elif effect.sums_withheld:
+        parts = [f"{name}: rows unchanged"]
     else:
         parts = [f"{name}: no figure moved" + (f" on {count(effect.days, 'day')}" if effect.days else "")]
+    if effect.sums_withheld:
+        parts.append("it has too few rows for sums to be compared")
     if effect.other_sources:
         parts.append(f"its sources differed between the builds: {listing(effect.other_sources)}")
     elif effect.moved and not effect.sources_known:

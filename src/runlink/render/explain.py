@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from runlink.answers.explain import Explanation, Source, Step
 from runlink.core.names import Dataset
-from runlink.core.wording import listing, moment, one_line, short_names, some
+from runlink.core.wording import count, listing, moment, one_line, short_names, some
 from runlink.render.markup import code, escape, fenced, table
 from runlink.sql.selects import Select
 
@@ -122,11 +122,11 @@ def _figures(answer: Explanation) -> str:
     if not (last := answer.figures):
         return ""
 
-    def words(*pairs: tuple[float | None, str]) -> str:
-        return ", ".join(form.format(f"{value:,.2f}".removesuffix(".00")) for value, form in pairs if value is not None)
+    def words(total: float | None, **counts: float | None) -> str:
+        counted = [count(int(value), noun) for noun, value in counts.items() if value is not None]
+        return ", ".join(counted if total is None else [*counted, f"sum {total:,.2f}".removesuffix(".00")])
 
-    whole = words((last.rows, "{} rows"), (last.nulls, "{} nulls"), (last.sum, "sum {}"))
-    newest = words((last.newest_rows, "{} rows"), (last.newest_sum, "sum {}"))
+    whole, newest = words(last.sum, row=last.rows, null=last.nulls), words(last.newest_sum, row=last.newest_rows)
     day = f"on {last.newest_day}: {newest}" if last.newest_day else ""
     return f"{'; '.join(filter(None, (whole, day)))} (measured {moment(last.at)})"
 

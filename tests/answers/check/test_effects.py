@@ -60,6 +60,15 @@ def test_a_change_that_moved_no_figure_says_so_and_still_needs_approval(built):
     assert "computed differently; it moved no figure" in markdown(verdict)
 
 
+def test_a_table_too_small_for_sums_is_not_said_to_be_unmoved(judged, tmp_path):
+    for version in ("base", "head"):
+        (target := tmp_path / version / "target").mkdir(parents=True, exist_ok=True)
+        save_figures(target, {"model.shop.kpi": Figures("table", 3, {"takings": ColumnFigures("int", 0)})})
+    verdict = judged(PROJECT, {"kpi": KPI | {"sql": KPI["sql"].replace("sum(", "max(")}})
+    assert effect_lines(verdict) == ["kpi: rows unchanged; it has too few rows for sums to be compared"]
+    assert verdict.changes[0].moved is None
+
+
 def test_the_comment_shows_the_expression_and_the_diff(judged):
     comment = markdown(judged(PROJECT, EDIT))
     assert "```diff\n@@ db.analytics.stage.net\n- amount - discount\n+ amount\n```" in comment

@@ -156,6 +156,7 @@ def test_the_text_gives_the_description_owner_checks_figures_and_commit(taxi):
     (changed,) = (line for line in text.splitlines() if line.startswith("Last changed"))
     assert all(part in changed for part in ("in stg_rides", f'{head} "Start" (test)', "cents / 100 became cents / 10"))
     assert "net = sum(rides.fee * 0.8)" in text
+    assert " 1 rows" not in text
 
 
 def test_an_edit_to_another_column_is_not_this_ones_last_change(taxi):

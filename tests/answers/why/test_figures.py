@@ -57,6 +57,18 @@ def test_a_changed_key_is_not_cleared_by_figures_that_cannot_show_it(sqlite_stor
     )
 
 
+def test_a_table_too_small_for_sums_is_not_cleared(sqlite_store):
+    small = ("regions", "customer_id % 4 as band_id, ", "")
+    shop = MeasuredShop(healthy=0).build(edits=[small]).build(edits=[small, ("regions", "sum(", "max(")], sha=BAD)
+    assert leading(ask(sqlite_store, shop, "regions")) == [("possible", "code", "regions", "code")]
+
+
+def test_a_day_that_is_under_way_is_not_set_against_whole_days(sqlite_store):
+    shop = MeasuredShop().build(hour=6).build(edits=[DISCOUNT], hour=6, days=0, sha=BAD)
+    steps = [(it.figure, round(it.after / it.before, 3)) for it in ask(sqlite_store, shop).cause.evidence]
+    assert steps == [("sum of amount", 0.94), ("sum of amount", 0.94), ("sum of revenue", 0.94)]
+
+
 def test_a_broken_source_outranks_a_commit_and_comes_with_a_query_for_its_rows(sqlite_store):
     answer = ask(sqlite_store, MeasuredShop().build(HALF, edits=[REFACTOR], sha=BAD))
     assert leading(answer) == [("likely", "drift", "orders", "data")]

@@ -16,10 +16,10 @@ from runlink.store.database import Store
 from runlink.store.reads.visibility import Right
 from runlink.web.access import Access, Viewer
 from tests.answers.test_depth import counted_queries
-from tests.quality.figures.test_judge import HALF
+from tests.quality.figures.test_judge import DISCOUNT, HALF
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import Story, at, entry, reading, table
-from tests.support.incident import Shop
+from tests.support.incident import BAD, Shop
 from tests.support.measured import MeasuredShop
 from tests.support.server import app_client, serving
 
@@ -233,3 +233,10 @@ def test_a_stopped_pipeline_is_late_by_the_clock_unless_it_was_loaded_from_a_fil
         shop.night()
         runlink("ingest", "-", input=b"\n".join(shop.lines()).decode())
         assert "Nothing is bad, late or stale." in client.get("/").text
+
+
+def test_a_bad_table_whose_figures_moved_too_is_described_by_its_failed_check(sqlite_store):
+    shop = MeasuredShop().build(edits=[DISCOUNT], sha=BAD)
+    shop.check("stg", at(1, days=4), "failed")
+    (found,) = listed(sqlite_store, shop)
+    assert (found.kind, found.detail) == ("bad", "not_null(id) failed")

@@ -40,6 +40,8 @@ class Effect(msgspec.Struct):
     """The sources upstream whose figures differed between the two builds."""
     sources_known: bool
     """Whether all of them were measured in both."""
+    sums_withheld: bool
+    """The table has too few rows for its sums to be recorded."""
 
 
 def effects(pair: ProjectPair, tables: Sequence[Node], base: Mapping[str, Figures]) -> Iterator[Effect]:
@@ -64,7 +66,8 @@ def effects(pair: ProjectPair, tables: Sequence[Node], base: Mapping[str, Figure
         if days:
             unequal = [name for name in unequal if _movements(*measured[name], _shared_days(*measured[name]))]
         if days or None not in (it.rows for it in figures):
-            yield Effect(*pair.head.dataset(node), len(days or ()), moved, unequal, len(measured) == len(sources))
+            known, withheld = len(measured) == len(sources), any(it.withholds_sums for it in figures)
+            yield Effect(*pair.head.dataset(node), len(days or ()), moved, unequal, known, withheld)
 
 
 def sources_of(pair: ProjectPair, nodes: Sequence[Node]) -> list[Node]:

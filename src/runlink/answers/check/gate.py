@@ -61,12 +61,15 @@ def _add_effects(verdict: Verdict, pair: ProjectPair, merged: MergedGraph) -> No
     wanted = [pair.before[it.unique_id] for it in (*tables, *sources_of(pair, tables)) if it.unique_id in pair.before]
     verdict.effects = list(effects(pair, tables, pair.base.figures or merged.stored_figures(wanted)))
     moved = {Dataset(it.namespace, it.name): it.moved for it in verdict.effects}
+    withheld = {Dataset(it.namespace, it.name) for it in verdict.effects if it.sums_withheld}
     for change in (it for it in verdict.changes if it.kind == "semantic" and it.dataset in moved):
-        change.moved = any(
-            reached.rows or reached.by_table or movement.column in reached.columns
-            for name, reached in walk_from([change], merged.graph).reached.items()
+        reached = walk_from([change], merged.graph).reached
+        has_moved = any(
+            it.rows or it.by_table or movement.column in it.columns
+            for name, it in reached.items()
             for movement in moved.get(name, ())
         )
+        change.moved = has_moved if has_moved or change.dataset not in withheld else None
 
 
 def _cannot_tell(patterns: list[str], project: Project) -> RunlinkError:

@@ -31,7 +31,7 @@ class Judged(Change, kw_only=True):
     needs: list[str]
     """What an approval of it still lacks."""
     moved: bool | None = None
-    """Whether a figure moved in what it reaches. None unless its table was measured in both builds."""
+    """Whether a figure moved in what it reaches. None unless its table was measured, with sums, in both builds."""
 
 
 class Verdict(msgspec.Struct):

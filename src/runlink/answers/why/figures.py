@@ -82,7 +82,7 @@ class Figures:
         old, new = self.seen[name]
         figures = new.measurement.figures
         # An incremental model leaves its old days alone, whatever its code now does.
-        if figures is None or figures.keeps_old_rows:
+        if figures is None or figures.keeps_old_rows or figures.withholds_sums:
             return edit
         if is_identical(old, new):
             same = "its settled days are identical" if new.measurement.days else "its figures are identical"

@@ -59,7 +59,8 @@ def before_and_after(before: Seen, after: Seen, figure: Figure, days: Sequence[d
         return None if then is None or now is None else (then, now)
     pairs = []
     for day in days:
-        is_new = day > old.days[-1] or not before.is_over(day)
+        # A day that is under way in both is set against itself, since it cannot match a whole one.
+        is_new = day > old.days[-1] or (after.is_over(day) and not before.is_over(day))
         like = [it for n in range(1, 9) if (it := day - timedelta(weeks=n)) in old.places][:3] if is_new else [day]
         values = [value for it in like or old.days[-7:] if (value := old.on(figure, it)) is not None]
         if values and (now := new.on(figure, day)) is not None:
