@@ -339,6 +339,46 @@ def test_unusual_figures_are_told_for_tier_0_or_on_request_and_miss_no_deadline(
     assert all("\nhttps://lineage.example.com/incident?id=" in it.body for it in notices)
 
 
+@pytest.mark.parametrize("sla", ["ready_by: '5 2 * * *'", "max_age: 65m"])
+def test_the_scheduler_passes_over_an_idle_store_until_a_deadline_or_a_late_event(
+    sqlite_store, receiver, home, monkeypatch, sla
+):
+    (home / "catalog.yml").write_text(f"datasets: [{{match: orders, sla: {{{sla}}}}}]")
+    monkeypatch.setenv("RUNLINK_ALERT_URL", receiver.url("all"))
+    story, made = Story(), []
+    story.run("build", at(1), writes=["orders"])
+    story.save(sqlite_store)
+    passes = Passes(load_settings(), receiver.url)
+    monkeypatch.setattr(
+        "runlink.alerts.schedule.alerts",
+        lambda *it, **more: made.append(minute) or alerts(*it, at(2, minutes=minute), **more),
+    )
+    monkeypatch.setattr("runlink.alerts.schedule.now", lambda: at(2, minutes=minute))
+    for minute in (0, 1, 2, 3, 4, 7, 8, 16, 18):
+        if minute == 3:
+            story.check("orders", at(0), "passed")
+            story.save(sqlite_store)
+        passes.step()
+    assert made == [0, 3, 7, 18]
+
+
+def test_the_scheduler_tries_again_what_it_could_not_deliver(sqlite_store, receiver, home):
+    (home / "catalog.yml").write_text("owners: {finance: {notify: [{conn: chat}]}}")
+    broken_shop().save(sqlite_store)
+    known = {}
+
+    def read_connection(conn_id):
+        if conn_id not in known:
+            raise RunlinkError("No such connection.")
+        return known[conn_id]
+
+    passes = Passes(load_settings(), read_connection)
+    passes.step()
+    known["chat"] = receiver.url("chat")
+    passes.step()
+    assert titles(receiver) == [("chat", "revenue is bad")]
+
+
 def test_the_scheduler_and_the_operator_do_not_both_tell(sqlite_store, receiver, home):
     (home / "catalog.yml").write_text("owners: {finance: {notify: [{conn: chat}]}}")
     broken_shop().save(sqlite_store)

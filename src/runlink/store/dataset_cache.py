@@ -45,6 +45,11 @@ def outdate_cache(connection: Connection, datasets: Iterable[int]) -> None:
     insert(connection, dataset_cache, [(key, 1, 0, None) for key in sorted(set(datasets) - {NOTHING})], _CHANGED)
 
 
+def count_changes(connection: Connection) -> int:
+    """Rises with each event about a dataset, however late it comes."""
+    return int(connection.execute(sa.select(sa.func.sum(dataset_cache.c.changes))).scalar() or 0)
+
+
 def renew_cache(store: Store, most: int | None = None) -> int:
     """How many were outdated, up to `most`. Safe to stop part way, and in several processes while events arrive."""
     with store.reading(mapped=False) as connection:

@@ -15,8 +15,8 @@ from runlink.lineage.metadata import critical, profiles
 from runlink.quality.deadlines.clock import deadlines
 from runlink.quality.deadlines.timeline import Judgement, Timeline, Verdict
 from runlink.quality.taint.damage import Damage
-from runlink.quality.taint.virtual_datasets import lowest
-from runlink.store.reads.windows import Window
+from runlink.quality.taint.virtual_datasets import VirtualDatasets, lowest
+from runlink.store.reads.windows import NEVER, Window
 
 # A deadline's verdict depends on whether the one before was made up for, so judging starts a few periods early.
 _RUN_UP = 4
@@ -75,6 +75,20 @@ def standings(
             for it in shown
         ]
     return found
+
+
+def next_deadline(history: History, at: datetime) -> datetime:
+    """When a dataset can next turn late or stale, if nothing is written meanwhile."""
+    slas = {name: profile.sla for name, profile in promised(history).items() if profile.sla}
+    crons = {(sla.ready_by, sla.timezone) for sla in slas.values() if sla.ready_by}
+    ages = {name: sla.max_age for name, sla in slas.items() if sla.max_age}
+    behind = VirtualDatasets(history, at).behind(ages)
+    last = history.versions.last(Window(name, until=at) for names in behind.values() for name in names)
+    found = [deadlines(cron, zone, at, at, 0)[-1] for cron, zone in crons]
+    found += (
+        it.at + age for name, age in ages.items() for table in behind[name] if (it := last[Window(table, until=at)])
+    )
+    return min((time for time in found if time >= at), default=NEVER)
 
 
 def first_missed(standing: Standing, profile: Profile) -> datetime:

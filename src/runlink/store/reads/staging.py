@@ -6,8 +6,8 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.names import Dataset
+from runlink.core.reach import reachable
 from runlink.store.keys import FOREVER, NOTHING
-from runlink.store.reads.joins import reachable
 from runlink.store.reads.names import Names
 
 LONGEST_LIFE = 86_400_000_000
@@ -42,4 +42,8 @@ def staged_from(connection: Connection, names: Names, until: int) -> dict[Datase
     for key, source in rows:
         if NOTHING not in (key, source):
             direct[named[key]].append(named[source])
-    return {name: reachable(name, lambda it: direct.get(it, ())) - direct.keys() for name in direct}
+
+    def inputs(level: set[Dataset]) -> list[Dataset]:
+        return [source for name in level for source in direct.get(name, ())]
+
+    return {name: reachable([name], inputs) - direct.keys() for name in direct}
