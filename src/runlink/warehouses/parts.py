@@ -2,6 +2,7 @@
 
 import re
 from enum import Enum
+from functools import lru_cache
 
 from runlink.warehouses.table import holds_files, warehouse
 
@@ -23,6 +24,9 @@ _SCRATCH = (
     r"|^tmp(?=\w{8}(?:\.\w+)?$)\w*\d[a-z_]"
     r"|^_(?:script)?[\da-f]{40}\."  # BigQuery's datasets for results and scripts.
 )
+# Most names have none of these, and need no closer look.
+_CUE = r"[*$=]|\d\d|\d[a-zA-Z_]|(?i:tmp|temp|scratch|part|dbt)|/_"
+_TABLE_CUE = r"[*$]|\d{8}|[\da-f]{40}|tmp|temp|scratch|stag|stg|dbt"
 _DBT_TEMPORARY = r"(?i)(?<=.)__dbt_(?:tmp|backup)[\dT_]*$"
 _BOOKKEEPING = r"/_(?:delta_log|temporary)\b"
 _SHARD = rf"(?<=[^\d.])(?:19|20)\d\d{_MONTH}{_DAY}$|(?<=_)\d+\*$"
@@ -34,16 +38,19 @@ _PART_FILE = (
 )
 
 
+@lru_cache(maxsize=4096)
 def whole_of(namespace: str, name: str) -> str | Scratch:
     """The name of the dataset that this is a part of, which is most often the name itself.
 
     `pets/day=2027-01-01/part-0.parquet` gives `pets`, `raw/2027-01-01/pets.csv` gives `raw/*/pets.csv`, and BigQuery's
     `hits$20270101` and `hits_20270101` give `hits` and `hits_*`.
     """
-    if not re.search(r"[*$=]|\d\d|\d[a-zA-Z_]|(?i:tmp|temp|scratch|part|dbt)|/_", name):
+    if not re.search(_CUE, name):
         return name
     if holds_files(namespace):
         return _whole_path(name)
+    if not re.search(_TABLE_CUE, name.lower()):
+        return name
     whole = re.sub(_DBT_TEMPORARY, "", name)
     if warehouse(namespace).has_shards:
         whole = re.sub(_SHARD, "*", whole.partition("$")[0]) or name
