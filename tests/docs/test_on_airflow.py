@@ -165,13 +165,14 @@ def shown(site, job):
 
 
 def test_readme_shows_what_the_demo_prints(site, demo):
+    example("README", "Runlink", "console").run(varying=IDS_AND_TIMES)
     block = example("README", "What it answers")
     block.using({re.search(RUN_ID, block.text)[0]: site.bad_run}).run(varying=IDS_AND_TIMES)
 
 
 def test_readme_questions_are_answered(demo):
-    questions = re.findall(r"`(runlink (?:impact|why|backfill) [^`]*)`", PAGES["README"].read_text())
-    assert ["daily_revenue" in shell(question) for question in questions] == [True] * 3
+    questions = re.findall(r"`(runlink (?:impact|why|backfill|explain) [^`]*)`", PAGES["README"].read_text())
+    assert ["daily_revenue" in shell(question) for question in questions] == [True] * 4
 
 
 def test_impact_shows_what_the_command_prints(good_runs):

@@ -18,7 +18,8 @@ each_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 
 NOT_RUN = {
     ("README", "Runlink", "dev/test"): "It makes virtualenvs and runs this suite. test_on_airflow.py runs the demo.",
-    ("README", "Add it", "pip install"): "It needs a package index. tests/test_installed.py installs the wheel.",
+    ("README", "Runlink", "pip install"): "It needs a package index. tests/test_installed.py installs the wheel.",
+    ("tutorial", "1. Install"): "The same.",
     ("limits", "Versions", "dev.versions"): "It installs three versions of Airflow.",
     ("producers", "Spark", "properties"): "It needs Spark.",
     ("producers", "Spark", "yaml"): "It needs Flink.",
