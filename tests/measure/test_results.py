@@ -82,6 +82,18 @@ def test_a_table_of_daily_totals_keeps_their_sums_but_not_those_of_single_rows(r
     assert figures["report"].time_column.grouped
 
 
+def test_totals_over_a_calendar_that_the_model_makes_itself_keep_their_sums(reader, database):
+    database.execute("""create table running as select day::date as day, sum(amount) as so_far
+        from (select min(ordered_at) + to_days(n::int) as day from orders, range(9) t(n) group by n)
+        join orders on ordered_at <= day group by 1""")
+    inputs = {"day": [], "so_far": [Input("orders", "amount", "AGGREGATION")]}
+
+    figures = measure(reader, Table("running", "running", "table", inputs=inputs))["running"]
+
+    expected = [total for (total,) in database.execute("select so_far from running order by day").fetchall()]
+    assert figures.days.sums["so_far"] == pytest.approx(list(map(float, expected)))
+
+
 def test_rows_with_no_real_day_count_only_in_the_whole(reader, database):
     for number, time in enumerate(["null", "'9999-12-31'", "'0001-01-01'", "'infinity'"]):
         database.execute(f"update orders set ordered_at = {time} where order_id = {number}")

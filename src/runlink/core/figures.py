@@ -103,7 +103,10 @@ class Figures(_Shape, frozen=True):
 
     @property
     def withholds_sums(self) -> bool:
-        """It has too few rows for any, so equal figures say nothing of its numbers."""
+        """It has too few rows for any, in all or on each day, so equal figures say nothing of its numbers."""
+        by_day = [total for totals in self.days.sums.values() for total in totals] if self.days else []
+        if by_day and all(total is None for total in by_day):
+            return True
         return 0 < (self.rows or 0) < MIN_SUM_ROWS and all(it.sum is None for it in self.columns.values())
 
     @property

@@ -36,7 +36,10 @@ def choose_time_column(
         sources = {source[:2] for source in table.inputs.get(name.lower(), ())}
         # A model that only selects from a table of daily totals is one too.
         is_copy = bool(sources) and all(source in times and times[source].grouped for source in sources)
-        return TimeColumn(name, how, is_copy or not table.grouped_by.isdisjoint([*sources, *times]))
+        # Totals that are grouped by no table's column are grouped by a calendar that the model makes itself.
+        has_totals = any(source.use == "AGGREGATION" for inputs in table.inputs.values() for source in inputs)
+        is_calendar = has_totals and not sources and not table.grouped_by
+        return TimeColumn(name, how, is_copy or is_calendar or not table.grouped_by.isdisjoint([*sources, *times]))
 
     for name, how in table.declared_times:
         column = by_name.get(name)

@@ -216,3 +216,21 @@ def test_an_accepted_change_does_not_come_back_as_its_start_leaves_the_look_back
     with reading(story.save(sqlite_store)) as history:
         for day in range(55, 66):
             assert [it for it in Judge(history, at(6, days=day)).stretches() if not it.accepted] == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "found"),
+    [
+        ("", []),
+        ("delete from payments where paid_at < '2025-09-01'", ["payments has * rows; it had *"]),
+        ("update payments set amount = null where paid_at < '2025-09-01'", ["payments has * nulls in amount; it had *"]),
+    ],
+)
+def test_rows_from_before_the_measured_days_are_judged_too(sqlite_store, fault, found):
+    old = """update payments set amount = null where order_id % 50 = 0; insert into payments
+        select -n, timestamp '2025-03-01' + to_days((n % 310)::int), 10 from range(1, 4000) t(n);"""
+    shop = MeasuredShop(0)
+    for data in (old, old, old, old + fault):
+        shop.build(data=data)
+    sentences = unusual(sqlite_store, shop)
+    assert len(sentences) == len(found) and all(map(fnmatch, sentences, found)), sentences

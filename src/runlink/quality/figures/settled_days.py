@@ -58,7 +58,8 @@ class Settling:
                 days = sorted({*days, *(day for day in settled if _size(step, figure, day) > _EXACT / 5)})
             runs_on = len(days) > 2 and step.before.age(days[-1]) <= _YOUNG + 1
             found += (Cell("restated", figure, day, *changes[day], runs_on=runs_on) for day in days)
-        older = list(_older_rows(step))
+        by_day = {cell.figure for cell in found}
+        older = [cell for cell in _older_rows(step) if cell.figure not in by_day]
         found += older if older and (not step.knows_inputs or step.should_be_same or step.code.changed) else ()
         return [] if found and self._is_expected(step) else found
 
@@ -214,14 +215,18 @@ def _older_rows(step: Step) -> Iterator[Cell]:
     if old is new or not (old.days and new.days) or old.time_column != new.time_column:
         return
     start = max(old.days[0], new.days[0])
-    if old.covers(start - timedelta(days=1)):
+    if old.covers(date.min):
         return
-    for figure in (it for it in new.daily if it.measure not in SHARES and it in old.daily):
+    for figure in (it for it in new.daily if it.measure != "share" and it in old.daily):
         before, after = (_before_day(it, figure, start) for it in (old, new))
-        if before is not None and after is not None and (change := abs(after - before)) > _FLOOR * abs(before):
-            allowed = 2 * _FLOOR + step.advance / len(old.days) + step.input_growth
-            if change > allowed * abs(old.totals[figure]) and not _unexplained(step, figure):
-                yield Cell("restated", figure, None, old.totals[figure], old.totals[figure] + after - before)
+        if before is None or after is None:
+            continue
+        # Filling nulls in is ordinary, and their number counts against the rows.
+        is_nulls = figure.measure == "nulls"
+        change = after - before if is_nulls else abs(after - before)
+        allowed = 2 * _FLOOR + step.advance / len(old.days) + step.input_growth
+        if change > allowed * abs(old.totals[ROWS if is_nulls else figure]) and change > _FLOOR * abs(before):
+            yield Cell("restated", figure, None, old.totals[figure], old.totals[figure] + after - before)
 
 
 def _before_day(seen: Measurement, figure: Figure, start: date) -> float | None:
