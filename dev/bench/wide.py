@@ -104,7 +104,7 @@ def get(route: str, shape: str = "", query: str = "", **parts: str) -> Case:
 
 
 def page_cases() -> Iterator[Case]:
-    yield Case("GET /", "until its background answer is ready", partial(_until_ready, "/", "problems now"), 1)
+    yield Case("GET /", "until its background answer is ready", partial(_until_ready, "/", "incidents now"), 1)
     yield get("/")
     yield Case(
         "GET /coverage",
@@ -119,9 +119,11 @@ def page_cases() -> Iterator[Case]:
     for shape, name in TOPS.items():
         yield get("/dataset", f"top of {shape}", f"dataset={name}")
         yield get("/impact", shape, f"dataset={name}")
+        yield get("/impact.csv", shape, f"dataset={name}")
     for shape, name in ENDS.items():
         yield get("/dataset", f"end of {shape}", f"dataset={name}")
-        yield get("/why", shape, f"dataset={name}")
+        for route in ("/why", "/explain", "/checks"):
+            yield get(route, shape, f"dataset={name}")
     for shape, name in {"a domain": root(0), "chain": CHAIN_END, "fan-out": HUB, "wide": WIDE_MIDDLE}.items():
         yield get("/graph", f"a column of {shape}", f"dataset={name}&column=id")
     yield get("/impact", "a column of wide", f"dataset={WIDE_TOP}&column=id")
@@ -129,9 +131,17 @@ def page_cases() -> Iterator[Case]:
     yield get("/runs")
     yield get("/run", "fan-out", f"id={BIG_RUN}")
     yield Case("GET /run", "end of chain", lambda site: partial(site.get, f"/run?id={_last_run(site)}"))
+    yield get("/compare", "fan-out", f"id={BIG_RUN}&other={BIG_RUN}")
+    yield get("/ended")
+    yield Case("GET /incident", "the first", _first_incident)
     yield get("/sla")
     yield get("/sla", "a week", "period=week")
     yield get("/static/{name}", name="pages.js")
+
+
+def _first_incident(site: Site) -> Action:
+    first = site.client.get(f"{API}/incidents?limit=1").raise_for_status().json()[0]
+    return partial(site.get, f"/incident?id={first['id']}")
 
 
 def api_cases() -> Iterator[Case]:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from runlink.answers.backfill import backfill
 from runlink.answers.health import health
-from runlink.answers.overview import overview
+from runlink.answers.pages.overview import overview
 from runlink.answers.sla import sla
 from runlink.answers.why import why
 from runlink.quality.status import statuses

@@ -6,13 +6,14 @@ from urllib.parse import quote
 
 import pytest
 
+from runlink.answers.incidents import incidents
 from runlink.core import facets
 from runlink.core.checks import Check
-from runlink.core.figures import ColumnFigures, Figures, figures_facet
+from runlink.core.figures import ColumnFigures, Days, Figures, TimeColumn, figures_facet
 from runlink.store.reads.visibility import Right
 from runlink.web.access import Access, Viewer
 from runlink.web.pages import routes as pages
-from tests.support.history import WAREHOUSE, Story, at, entry
+from tests.support.history import WAREHOUSE, Story, at, entry, reading
 from tests.support.server import app_client
 
 SHA = "c0ffee1" + "0" * 33
@@ -31,11 +32,13 @@ def values(sqlite_store):
     for day in range(3):
         last = day == 2
         dag = story.dag("payroll", at(days=day))
-        figures = figures_facet(Figures("table", 50, {"pay": ColumnFigures("int", 0, 777_777)}))
+        days, columns = Days([at().date()], [50], sums={"pay": [777_777]}), {"pay": ColumnFigures("int", 0, 777_777)}
+        figures = figures_facet(Figures("table", 50, columns, TimeColumn("day", "values"), days))
         metrics = facets.standard("DataQualityMetricsInputDatasetFacet", columnMetrics={"pay": {"max": 31337}})
         wages = entry("wages", schema={"pay": "int"}, columns={"pay": ["staff.pay"]}, rows=50)
         wages["outputFacets"] |= figures
         sql = facets.sql(f"select pay * {day} as pay from staff where code_canary")
+        sql |= facets.standard("SourceCodeJobFacet", language="sql", sourceCode="{{ code_canary }}")
         task = story.run(
             "payroll.load", at(days=day), ["staff"], [wages], parent=dag, sha=SHA if last else "a" * 40, job_facets=sql
         )
@@ -47,7 +50,8 @@ def values(sqlite_store):
     failed = story.run(
         "payroll.export", at(4, days=2), ["wages"], ["bank"], parent=dag, outcome="failed", reason="error_canary"
     )
-    story.save(sqlite_store)
+    with reading(story.save(sqlite_store)) as history:
+        keys = [it.id for it in incidents(history)]
     datasets = ["wages", "totals", "bank"]
     runs = [each.run.run_id for each in (task, failed, report)]
     return {
@@ -56,7 +60,8 @@ def values(sqlite_store):
         "namespace": [WAREHOUSE, "default"],
         "nodeId": [f"dataset:{WAREHOUSE}:wages", "job:default:report.build"],
         "run_id": runs,
-        "id": runs,
+        "id": [*runs, *keys],
+        "incident": keys,
         "type": ["run", "job"],
         "since": ["2026-03-01"],
         "nodes": ["model.shop.wages\twages"],

@@ -144,13 +144,6 @@ def _corrected(history: History, typed: str) -> str:
     return re.sub(rf"\w{{{_SHORTEST_CORRECTED},}}", nearest, typed)
 
 
-def browse(history: History, limit: int, offset: int) -> tuple[list[Affected], int]:
-    """Some of the datasets in the order of their names, and how many there are."""
-    names, total = Listings(history.connection).page(Dataset, None, limit, offset)
-    known = profiles(history, names, definitions=False)
-    return [described(name, known[name]) for name in names], total
-
-
 def _columns(
     history: History, tables: Iterable[Dataset], words: Sequence[str]
 ) -> Iterator[tuple[Dataset, str, str | None, str | None]]:

@@ -40,6 +40,7 @@ _STANDARD = {
     "ProcessingEngineRunFacet": ("processing_engine", "1-1-1"),
     "SQLJobFacet": ("sql", "1-1-0"),
     "SchemaDatasetFacet": ("schema", "1-2-0"),
+    "SourceCodeJobFacet": ("sourceCode", "1-0-1"),
     "SourceCodeLocationJobFacet": ("sourceCodeLocation", "1-1-0"),
     "SymlinksDatasetFacet": ("symlinks", "1-0-1"),
     "TagsDatasetFacet": ("tags", "1-0-0"),

@@ -26,6 +26,7 @@ from runlink.dbt.outcomes import ending, message_of
 from runlink.dbt.project import CONSUMERS, Columns, Project
 from runlink.dbt.secrets import Secrets
 from runlink.dbt.semantic_layer import SemanticLayer
+from runlink.dbt.templating.templates import raw_code
 
 _MOMENT = timedelta(milliseconds=1)
 
@@ -161,7 +162,11 @@ class Events:
         owners = facets.job_owners(owner["name"] for owner in self._project.owners(node))
         if not (sql := self._secrets.sql(node, node.sql or self.semantic_layer.sql(node))):
             return owners
-        return owners | facets.standard("SQLJobFacet", query=without_credentials(sql), dialect=self._project.dialect)
+        found = facets.standard("SQLJobFacet", query=without_credentials(sql), dialect=self._project.dialect)
+        if node.kind in ("model", "snapshot") and "{" in (written := raw_code(node)):
+            masked = redact(self._secrets.mask(written))
+            found |= facets.standard("SourceCodeJobFacet", language="sql", sourceCode=masked)
+        return owners | found
 
     def _reads(self, node: Node, traced: ModelLineage | None) -> list[Json]:
         entries = {self._project.dataset(parent): self._input(parent) for parent in self._project.parents(node)}

@@ -19,6 +19,7 @@ from runlink.web.marquez import routes as marquez
 from runlink.web.middleware import RequestChecks
 from runlink.web.openapi import complete_schema
 from runlink.web.pages import routes as pages
+from runlink.web.pages.rendering import explain_dead_link
 from runlink.web.responses import explain_error, explain_parameters
 
 API = "/api/v1"
@@ -38,6 +39,7 @@ def create_app(settings: Settings, access: Access) -> FastAPI:
     app.add_middleware(RequestChecks, hosts=access.hosts)
     app.add_exception_handler(RunlinkError, explain_error)
     app.add_exception_handler(RequestValidationError, explain_parameters)
+    app.add_exception_handler(404, explain_dead_link)
     for router in (events.router, incidents.router, answers_router(), marquez.router, health.router):
         app.include_router(router, prefix=API)
     app.include_router(pages.router)

@@ -5,11 +5,12 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runlink.answers.neighbourhood import MAX_NODES, Fold, Line, Neighbourhood, Place, neighbourhood
+from runlink.answers.pages.neighbourhood import MAX_NODES, Fold, Line, Neighbourhood, Place, neighbourhood
 from runlink.answers.runs import show
+from runlink.core.columns import ColumnInput, ColumnLineage, lineage_facets
 from runlink.web.pages.drawing import draw
 from runlink.web.pages.timeline import MAX_ROWS, timeline
-from tests.support.history import Story, at, reading, table
+from tests.support.history import Story, at, entry, reading, table
 
 _NODES = st.integers(0, 11)
 
@@ -49,3 +50,12 @@ def test_timeline_of_a_large_run_keeps_its_last_failure(sqlite_store):
         drawn = timeline(show(history, dag.run.run_id))
     assert (len(drawn.rows), drawn.total) == (MAX_ROWS, 302)
     assert [(row.label, row.depth) for row in (drawn.rows[1], drawn.rows[-1])] == [("build", 1), ("m299", 2)]
+
+
+def test_column_lights_a_dataset_whose_sql_only_names_it_and_namesakes_differ(sqlite_store):
+    story, raw = Story(), table("raw.orders")
+    lineage = ColumnLineage({"a": [ColumnInput(raw, "a", "DIRECT")]}, named=[ColumnInput(raw, "b", "INDIRECT")])
+    story.run("build", at(1), [raw], [entry("mart.orders", about=lineage_facets(lineage))])
+    with reading(story.save(sqlite_store)) as history:
+        drawn = draw(neighbourhood(history, raw, "b"))
+    assert [(box.title, box.subject.lit) for box in drawn.places] == [("raw.orders", True), ("mart.orders", True)]

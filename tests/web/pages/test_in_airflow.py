@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from dev.cluster import Cluster, run_path
+from dev.cluster import Cluster, run_path, wait_until
 from dev.story import Shop, run_dag
 
 # Airflow's simple manager has no rights for single DAGs.
@@ -30,6 +30,9 @@ PAGES = [
     "graph?dataset=daily_revenue",
     "why?dataset=revenue_dashboard",
     "impact?dataset=raw.orders",
+    "explain?dataset=stg_orders",
+    "checks?dataset=daily_revenue",
+    "ended",
     "runs",
     "sla",
     "coverage",
@@ -73,6 +76,11 @@ def incident(tmp_path_factory):
 def admin(page, incident):
     page.context.add_cookies([{"name": "_token", "value": incident.airflow.token(), "url": f"{incident.airflow.url}/"}])
     return page
+
+
+def incident_id(incident):
+    (found,) = incident.airflow.request("GET", "/runlink/api/v1/incidents").json()
+    return found["id"]
 
 
 def test_home_leads_to_the_guilty_commit_in_two_clicks(admin, incident):
@@ -137,6 +145,7 @@ def test_pasted_link_survives_logging_in(page, incident):
 def test_user_sees_no_runs_sql_or_values_of_a_dag_they_may_not_read(incident):
     def everything(user):
         responses = [incident.airflow.request("GET", f"/runlink/{path}", user=user) for path in PAGES]
+        responses.append(incident.airflow.request("GET", f"/runlink/incident?id={incident_id(incident)}", user=user))
         return "".join(response.raise_for_status().text for response in responses)
 
     secrets = ["run?id=", incident.bad_sha[:7], "gross_amount - discount_amount", "max_value="]
@@ -146,3 +155,44 @@ def test_user_sees_no_runs_sql_or_values_of_a_dag_they_may_not_read(incident):
     assert "went bad" in limited
     for path, query in [("run", {"id": incident.root}), ("dag-run", {"dag_id": "shop", "run_id": incident.dag_run})]:
         assert incident.airflow.request("GET", f"/runlink/{path}", user="viewer", params=query).status_code == 404
+
+
+def test_warehouse_is_explored_in_airflows_frame(admin, incident):
+    admin.goto(f"{incident.airflow.url}/plugin/runlink")
+    frame = admin.frame_locator("iframe")
+    wait_until(lambda: "<select" in incident.airflow.request("GET", "/runlink/datasets").text, "the filters")
+    frame.get_by_role("link", name="Datasets", exact=True).click()
+    frame.get_by_label("Project").select_option("shop")
+    frame.get_by_label("Status").select_option("bad")
+    frame.get_by_role("button", name="Filter").click()
+    expect(frame.locator("tbody tr")).to_have_count(1)
+    frame.get_by_role("link", name="daily_revenue").click()
+    frame.locator(".node", has_text="stg_orders").click()
+    expect(frame.get_by_role("heading", level=1)).to_contain_text("stg_orders")
+    expect(frame.locator("#sql .sql")).to_contain_text(["source(", "orders"])
+    frame.locator("a[data-column=net_amount]").click()
+    expect(frame.locator("#explanation")).to_contain_text("net_amount = gross_amount")
+    frame.get_by_role("link", name="Impact", exact=True).click()
+    with admin.expect_download() as download:
+        frame.get_by_role("link", name="Download CSV").click()
+    assert '"shop.analytics.daily_revenue"' in download.value.path().read_text()
+
+
+def test_incident_is_acknowledged_and_accepted_only_by_one_who_may(admin, incident):
+    """It ends the incident, so it comes last."""
+    path, request = f"/runlink/incident?id={incident_id(incident)}", incident.airflow.request
+    assert "Acknowledge" not in request("GET", path, user="viewer").raise_for_status().text
+    assert request("POST", path, user="viewer", data={"action": "accept"}).status_code == 403
+    admin.goto(f"{incident.airflow.url}/plugin/runlink")
+    frame = admin.frame_locator("iframe")
+    frame.get_by_role("link", name="Find the cause").click()
+    expect(frame.locator("#plan pre").first).to_contain_text("shop")
+    expect(frame.locator("#rows")).to_contain_text("revenue_dashboard")
+    frame.get_by_label("Note").fill("Asking finance / sales")
+    frame.get_by_role("button", name="Acknowledge").click()
+    expect(frame.locator("#notes")).to_contain_text("Asking finance / sales")
+    frame.get_by_role("link", name="Health").click()
+    expect(frame.locator(".problem .sub")).to_contain_text(re.compile(r"acknowledged\s*Taken by admin"))
+    frame.get_by_role("link", name="Find the cause").click()
+    frame.get_by_role("button", name="Accept").click()
+    expect(frame.locator(".verdict")).to_contain_text("It has ended.")

@@ -8,7 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
+from runlink.core.times import now
+from runlink.web.pages.routes import router
 from tests.support.cli import runlink
+from tests.support.history import Story
 from tests.support.server import serving
 from tests.web.pages.estate import DAYS, HOSTILE, MARKUP, build
 
@@ -19,6 +22,7 @@ def site(tmp_path_factory):
     runs = build(home)
     with serving(home=home) as server:
         server.runs = runs
+        server.incidents = {it["name"]: it["id"] for it in server.client.get("/api/v1/incidents").json()}
         yield server
 
 
@@ -54,7 +58,8 @@ def test_home_groups_what_is_wrong_by_cause_with_tier_0_first(page, visit):
         ("Revenue board", "Do not trust it. It was built from bad data in shop.mart.revenue."),
         ("mart.visits", "It may be out of date. Its last run failed"),
         ("mart.stock", "It is stale."),
-        ("mart.orders", "No fault is known. No check has looked at it"),
+        ("mart.orders", "It is the likely cause of a fault. SQL of amount changed"),
+        ("raw.orders", "No fault is known. No check has looked at it"),
         ("calendar", "Its health is unknown."),
     ],
 )
@@ -168,6 +173,59 @@ def test_impact_lists_tier_0_first_and_pages_through_the_rest(page, visit):
     expect(page.locator("tbody tr").first).to_contain_text("report_0099")
 
 
+def test_column_opens_its_explanation_and_tabs_keep_the_column_and_time(page, visit):
+    visit("dataset", dataset="mart.orders", at="2099-01-01T00:00:00.000123Z")
+    expect(page.locator("#sql .k").first).to_have_text("select")
+    page.locator("a[data-column=amount]").click()
+    expect(page.locator("#explanation")).to_contain_text("amount became amount * 100")
+    for tab in ("Impact", "Explanation", "Overview", "What changed"):
+        page.locator(".tabs").get_by_role("link", name=tab).click()
+    for _ in ("followed", "asked again"):
+        expect(page.get_by_label("Column", exact=True)).to_have_value("amount")
+        expect(page.get_by_label("Wrong at")).to_have_value("2099-01-01T00:00:00.000123Z")
+        with page.expect_navigation():
+            page.get_by_role("button", name="Ask again").click()
+
+
+def test_back_and_reload_keep_the_place_in_the_graph(page, visit):
+    visit("dataset", dataset="mart.orders")
+    for key in ("+", "ArrowRight"):
+        page.locator(".canvas").press(key)
+    place = view_of(page)
+    page.reload()
+    assert view_of(page) == pytest.approx(place)
+    page.get_by_role("link", name="SLAs").click()
+    page.go_back()
+    assert view_of(page) == pytest.approx(place)
+
+
+def test_run_in_progress_updates_until_it_ends(page, visit, site):
+    story = Story()
+    run = story.run("slow", now())
+    site.client.post("/api/v1/lineage", content=story.lines()[0]).raise_for_status()
+    visit("run", id=run.run.run_id)
+    expect(page.locator(".facts .mark").first).to_have_text("running")
+    site.client.post("/api/v1/lineage", content=story.lines()[1]).raise_for_status()
+    expect(page.locator(".facts .mark").first).to_have_text("succeeded")
+    expect(page.locator("[data-live]")).to_have_count(0)
+
+
+def test_two_runs_are_compared_by_code_checks_figures_and_steps(page, visit, site):
+    visit("run", id=site.runs.nightly)
+    page.get_by_role("link", name="Compare").click()
+    expect(page.locator("#code .added")).to_contain_text("amount * 100")
+    expect(page.locator("#checks tbody td")).to_have_text(["revenue", "sum_between(total)", "passed", "failed"])
+    expect(page.locator("#figures tr", has_text="nulls in rate").locator("td")).to_contain_text(["20", "25 (+25%)"])
+    expect(page.locator("#steps tr", has_text="nightly.visits").locator(".mark")).to_have_text(["succeeded", "failed"])
+
+
+def test_dead_link_is_a_page_with_a_way_back(page, visit, site):
+    assert visit("no/such/page").status == 404
+    page.get_by_role("link", name="Go to Health").click()
+    expect(page.locator(".problem").first).to_be_visible()
+    assert site.client.get("/api/v1/none", headers={"Accept": "text/html"}).json() == {"detail": "Not Found"}
+
+
 def test_sla_and_coverage_tables_put_the_trouble_first(page, visit):
     visit("sla")
     expect(page.locator("tbody tr")).to_contain_text([re.compile(r"missed\s*shop.mart.stock"), "shop.mart.orders"])
@@ -190,11 +248,13 @@ def hostile_pages(site):
     return [
         *((path, {}) for path in ("", "runs", "coverage")),
         ("datasets", {"page": 21}),
-        *((path, named) for path in ("dataset", "why", "impact")),
+        ("incident", {"id": site.incidents[HOSTILE.name]}),
+        *((path, named) for path in ("dataset", "why", "impact", "explain", "checks")),
         ("dataset", named | {"column": MARKUP}),
         ("impact", {"dataset": "odd"}),
         ("search", {"q": MARKUP}),
         ("run", {"id": site.runs.hostile}),
+        ("compare", {"id": site.runs.hostile}),
         ("run", {"id": MARKUP}),
     ]
 
@@ -214,6 +274,7 @@ def test_every_page_fits_a_phone_and_has_a_strict_policy(page, visit, site):
         assert policy.startswith("default-src 'none'; script-src 'self'; style-src 'self';")
         expect(page.locator("h1")).not_to_contain_text("Reading the whole graph")
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        assert page.evaluate(_CUT_OFF) == [], path
 
 
 def test_theme_follows_the_system_until_it_is_switched(page, visit):
@@ -239,7 +300,7 @@ _KEYS = st.sampled_from(["dataset", "column", "at", "good_at", "open", "page", "
 
 @settings(max_examples=150)
 @given(
-    path=st.sampled_from(["dataset", "datasets", "graph", "why", "impact", "search", "run", "runs", "sla"]),
+    path=st.sampled_from(sorted({route.path[1:] for route in router.routes})),
     query=st.dictionaries(_KEYS, _VALUES, max_size=3),
 )
 def test_no_query_breaks_a_page(site, path, query):
@@ -261,6 +322,8 @@ def test_empty_store_explains_the_next_step_and_shows_what_is_then_loaded(page, 
     assert page.complaints == []
 
 
+_CUT_OFF = """() => [...document.querySelectorAll("main :is(.card, .scroll, pre, .tabs)")]
+    .filter((it) => it.scrollWidth > it.clientWidth + 1).map((it) => it.className)"""
 _OVERFLOWING_LABELS = """() => [...document.querySelectorAll(".node text")]
     .filter((text) => text.getBBox().x + text.getBBox().width > text.parentNode.querySelector("rect").getBBox().width)
     .map((text) => text.textContent)"""

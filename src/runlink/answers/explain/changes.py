@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import groupby, pairwise
 
 from runlink.answers.explain.model import Change
-from runlink.answers.run_report import code_of
 from runlink.answers.why.commits import commits_between
+from runlink.answers.why.links import code_of
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.sql.comparison import Difference, compare

@@ -4,6 +4,11 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
+import msgspec
+
+from runlink.core.facets import Json
+from runlink.store.reads.facets import text
+
 
 class _Host(NamedTuple):
     commit: str
@@ -21,6 +26,20 @@ _HOSTS = {
     "bitbucket.org": _Host("commits/{bad}", "branches/compare/{bad}%0D{good}"),
 }
 _REMOTE = re.compile(r"(?:(https?|ssh|git)://)?(?:[^/@]*@)?([a-z0-9.-]+)(:\d+(?=/))?[:/]([\w.~/-]+?)(?:\.git)?/?", re.I)
+
+
+class Code(msgspec.Struct):
+    repository: str | None
+    path: str | None
+    commit_url: str | None
+    sql: str | None
+
+
+def code_of(job_facets: dict[str, Json], sha: str | None) -> Code:
+    place = job_facets.get("sourceCodeLocation")
+    repository = text(place, "repoUrl") or text(place, "url")
+    sql = text(job_facets.get("sql"), "query")
+    return Code(repository, text(place, "path"), commit_links(repository, None, sha)[0], sql)
 
 
 def commit_links(repository: str | None, good: str | None, bad: str | None) -> tuple[str | None, str | None]:

@@ -3,7 +3,7 @@
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from runlink.answers.neighbourhood import Fold, Line, Neighbourhood, Place
+from runlink.answers.pages.neighbourhood import Fold, Line, Neighbourhood, Place
 from runlink.core.names import Dataset
 from runlink.core.wording import short, short_names
 from runlink.web.pages.layers import Layers, Pair, layers

@@ -1,30 +1,40 @@
 """What templates use to word values and to make links."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote, urlencode
+
+from markupsafe import Markup, escape
+from pygments import highlight
+from pygments.formatters.html import HtmlFormatter
+from pygments.lexers.sql import SqlLexer
+from pygments.lexers.templates import SqlJinjaLexer
 
 from runlink.answers.impact import path_to
 from runlink.core import wording
 from runlink.core.checks import WORST_FIRST
 from runlink.core.names import Dataset
 from runlink.core.times import now
+from runlink.quality.figures.sentences import change_text, number
+from runlink.render import explain as explain_views
 from runlink.render import impact as impact_views
+from runlink.store.reads.runs import Run
 from runlink.web.pages.drawing import draw
 from runlink.web.pages.plots import plot
 from runlink.web.pages.timeline import timeline
 
 # Each tone has a colour and a shape of its own.
 _TONES = {
-    "bad": ("bad", "failed", "missed", "partial", "open"),
-    "warn": ("tainted", "unusual", "unproven", "warned", "errored", "aborted"),
+    "bad": ("bad", "failed", "missed", "partial", "open", "check failed"),
+    "warn": ("tainted", "unusual", "unproven", "blocked", "warned", "errored", "aborted"),
     "late": ("late", "stale"),
     "good": ("good", "passed", "succeeded", "met", "written", "ended", "accepted"),
     "busy": ("running", "pending", "acknowledged"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
+MOST_HIGHLIGHTED = 20_000
 _WEB_ADDRESS = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
 
 
@@ -55,6 +65,18 @@ def short_names(datasets: Iterable[str]) -> dict[str, str]:
     return {key: found[name] for key, name in named.items()}
 
 
+def highlighted(sql: str, is_template: bool = False) -> Markup:
+    """Long SQL stays plain, since colouring it would keep the page waiting."""
+    if len(sql) > MOST_HIGHLIGHTED:
+        return escape(sql)
+    lexer = SqlJinjaLexer() if is_template else SqlLexer()
+    return Markup(highlight(sql, lexer, HtmlFormatter(nowrap=True)))
+
+
+def run_word(run: Run, failed_checks: Collection[str]) -> str:
+    return "check failed" if run.outcome == "succeeded" and run.run_id in failed_checks else run.outcome
+
+
 def sentence(text: str) -> str:
     """A first word that may be a name keeps its letter case."""
     first = text.partition(" ")[0]
@@ -66,9 +88,12 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "counted": wording.count,
     "duration": wording.span,
     "exact": wording.exact,
+    "figure": number,
+    "highlighted": highlighted,
     "moment": wording.moment,
     "name_of": name_of,
     "number": "{:,}".format,
+    "run_word": run_word,
     "sentence": sentence,
     "short": wording.short,
     "short_names": short_names,
@@ -79,6 +104,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
 GLOBALS: dict[str, Any] = {
     "check_outcomes": WORST_FIRST,
     "draw": draw,
+    "change_text": change_text,
+    "explain_views": explain_views,
     "impact_views": impact_views,
     "is_web_address": is_web_address,
     "path_to": path_to,

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from itertools import chain
 from typing import NamedTuple
 
-from runlink.answers.trends import Trend
+from runlink.answers.pages.trends import Trend
 from runlink.quality.figures.sentences import number
 
 TOP, BOTTOM = 22, 112

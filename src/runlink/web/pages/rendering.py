@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 import jinja2
 from fastapi import Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
@@ -83,6 +84,15 @@ class PageRoute(APIRoute):
                 return _refusal(request, error)
 
         return explained
+
+
+async def explain_dead_link(request: Request, error: Any) -> Response:
+    """A browser gets a page, and a program JSON."""
+    path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    if path.startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
+        return await http_exception_handler(request, error)
+    message, root = "No page has this address. Try a search.", "../" * (path.count("/") - 1)
+    return page("error", 404, title=_TITLES[404], message=message, choices={"Go to Health": f"{root}./"}, root=root)
 
 
 def _refusal(request: Request, error: HTTPException) -> Response:

@@ -8,15 +8,19 @@ from fastapi import APIRouter, Body, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from runlink.answers.coverage import Coverage, coverage
-from runlink.answers.daily_trends import incident_trends
+from runlink.answers.explain import explain
 from runlink.answers.impact import DEFAULT_LIMIT, impact, upstream
 from runlink.answers.incident_report import case_report
 from runlink.answers.incidents import MAX_NOTE, Case, diagnose, find_case, worded
-from runlink.answers.neighbourhood import BOTH, neighbourhood
-from runlink.answers.overview import overview
-from runlink.answers.run_report import errors, run_report
+from runlink.answers.pages.browse import FIELDS, Index, browse, index
+from runlink.answers.pages.daily_trends import incident_trends
+from runlink.answers.pages.failed_checks import failures, with_failed_checks
+from runlink.answers.pages.neighbourhood import BOTH, neighbourhood
+from runlink.answers.pages.overview import overview
+from runlink.answers.pages.run_comparison import compare_runs
+from runlink.answers.pages.run_report import errors, run_report
 from runlink.answers.runs import runs
-from runlink.answers.search import browse, search
+from runlink.answers.search import search
 from runlink.answers.sla import sla
 from runlink.answers.why import why
 from runlink.core.column_index import Direction
@@ -31,9 +35,10 @@ from runlink.web.dependencies import CurrentBackend, CurrentHistory, CurrentView
 from runlink.web.pages.background import BackgroundAnswer, BackgroundAnswers
 from runlink.web.pages.filters import url
 from runlink.web.pages.rendering import ASSETS, HEADERS, PageRoute, asset, page
+from runlink.web.pages.spreadsheet import impact_csv
 
 ROWS = 100
-INCIDENTS = 30
+CARDS = 30
 _ACTIONS: dict[str, Action] = {"ack": "ack", "accept": "accept"}
 QUICK_WALK = 2500
 
@@ -50,13 +55,17 @@ class _Background(NamedTuple):
     health: BackgroundAnswers[list[Case]]
     ended: BackgroundAnswers[list[Case]]
     coverage: BackgroundAnswers[Coverage]
+    datasets: BackgroundAnswers[Index]
 
 
 def _background(request: Request) -> _Background:
     if not hasattr(request.app.state, "background"):
         health = BackgroundAnswers(lambda history: diagnose(history, now()), patience=3)
         request.app.state.background = _Background(
-            health, BackgroundAnswers(_ended, patience=3), BackgroundAnswers(coverage, patience=0.2)
+            health,
+            BackgroundAnswers(_ended, patience=3),
+            BackgroundAnswers(coverage, patience=0.2),
+            BackgroundAnswers(index, patience=0.2),
         )
     background: _Background = request.app.state.background
     return background
@@ -68,7 +77,7 @@ def _ended(history: History) -> list[Case]:
 
 def _incidents(history: History, kept: BackgroundAnswer[list[Case]] | None, number: int) -> dict[str, Any]:
     cases = kept.answer if kept else []
-    found = worded(history, cases[(number - 1) * INCIDENTS : number * INCIDENTS], 30)
+    found = worded(history, cases[(number - 1) * CARDS : number * CARDS], 30)
     failed = errors(history, (it.run_id for it in found if it.kind == "failed"))
     return {
         "kept": kept,
@@ -76,7 +85,7 @@ def _incidents(history: History, kept: BackgroundAnswer[list[Case]] | None, numb
         "errors": failed,
         "total": len(cases),
         "number": number,
-        "rows": INCIDENTS,
+        "rows": CARDS,
     }
 
 
@@ -89,6 +98,7 @@ def home_page(request: Request, history: CurrentHistory, backend: CurrentBackend
         "home",
         **_incidents(history, kept, number),
         runs=tops,
+        failed_checks=with_failed_checks(history, tops),
         extent=history.versions.extent(),
         silent_since=silent_since(history, now()),
         updating=updating,
@@ -138,14 +148,20 @@ def decide_page(
 
 
 @router.get("/datasets")
-def datasets_page(history: CurrentHistory, number: PageNumber = 1) -> Response:
-    found, total = browse(history, ROWS, (number - 1) * ROWS)
-    return page("datasets", found=found, total=total, number=number, rows=ROWS)
+def datasets_page(
+    request: Request, history: CurrentHistory, backend: CurrentBackend, number: PageNumber = 1
+) -> Response:
+    chosen = {field: value for field in FIELDS if (value := request.query_params.get(field))}
+    kept, _ = _background(request).datasets.latest(backend, history.visibility.rights)
+    found = browse(history, kept.answer if kept else None, chosen, ROWS, (number - 1) * ROWS)
+    return page("datasets", it=found, kept=kept, chosen=chosen, number=number, rows=ROWS)
 
 
 @router.get("/search")
 def search_page(history: CurrentHistory, q: str = "") -> Response:
-    return page("search", found=search(history, q), query=q)
+    found = search(history, q)
+    failed = with_failed_checks(history, [job.last_run for job in found.jobs if job.last_run])
+    return page("search", found=found, query=q, failed_checks=failed)
 
 
 @router.get("/dataset")
@@ -166,6 +182,21 @@ def graph_part(
     """The graph alone, which a page fetches to swap in."""
     graph = neighbourhood(history, history.resolve(dataset), column or None, opened, [direction] if direction else BOTH)
     return page("graph", graph=graph, opened=opened, direction=direction)
+
+
+@router.get("/explain")
+def explain_page(history: CurrentHistory, dataset: str, column: str = "", at: str = "", good_at: str = "") -> Response:
+    return page("explain", it=explain(history, dataset, column, _time(at)), good_at=_time(good_at))
+
+
+@router.get("/checks")
+def checks_page(
+    history: CurrentHistory, dataset: str, column: str = "", at: str = "", good_at: str = "", number: PageNumber = 1
+) -> Response:
+    name = history.resolve(dataset)
+    found, total = failures(history, name, CARDS, (number - 1) * CARDS)
+    asked: dict[str, Any] = {"id": str(name), "column": column, "at": _time(at), "good_at": _time(good_at)}
+    return page("checks", failures=found, total=total, number=number, rows=CARDS, **asked)
 
 
 @router.get("/why")
@@ -193,18 +224,37 @@ def impact_page(
     )
 
 
+@router.get("/impact.csv")
+def impact_file(
+    history: CurrentHistory, dataset: str, column: str = "", direction: Direction = "downstream", at: str = ""
+) -> Response:
+    answer = (impact if direction == "downstream" else upstream)(history, dataset, column, _time(at))
+    if answer.truncated:
+        raise RunlinkError(f"A file holds at most {DEFAULT_LIMIT:,} datasets. Use `runlink impact --json --limit`.")
+    headers = HEADERS | {"Content-Disposition": f'attachment; filename="{direction}.csv"'}
+    return Response(impact_csv(answer), 200, headers, "text/csv")
+
+
 @router.get("/runs")
 def runs_page(history: CurrentHistory, job: str = "", before: str = "", skip: Skipped = 0) -> Response:
     found = runs(history, job or None, skip + ROWS + 1, _time(before))
     older = found[-1].started_at if found[skip + ROWS :] else None
     # More runs than fill a page may start at one instant, as the nodes that dbt skips do.
     seen = sum(run.started_at == older for run in found[:-1])
-    return page("runs", runs=found[skip : skip + ROWS], job=job, older=older, skip=seen)
+    listed = found[skip : skip + ROWS]
+    return page("runs", runs=listed, failed_checks=with_failed_checks(history, listed), job=job, older=older, skip=seen)
 
 
 @router.get("/run")
 def run_page(history: CurrentHistory, run_id: Id, everything: Everything = False) -> Response:
     return page("run", it=run_report(history, run_id), everything=everything)
+
+
+@router.get("/compare")
+def compare_page(history: CurrentHistory, key: Id, other: str = "", everything: Everything = False) -> Response:
+    answer = compare_runs(history, key, other)
+    failed = with_failed_checks(history, [run for top in answer.runs for run in top.walk()])
+    return page("compare", it=answer, failed_checks=failed, key=key, other=other, most=10**6 if everything else ROWS)
 
 
 @router.get("/sla")
@@ -214,9 +264,15 @@ def sla_page(history: CurrentHistory, period: Literal["today", "week"] = "today"
 
 
 @router.get("/coverage")
-def coverage_page(request: Request, viewer: CurrentViewer, backend: CurrentBackend) -> Response:
+def coverage_page(
+    request: Request,
+    viewer: CurrentViewer,
+    backend: CurrentBackend,
+    paged: Annotated[str, Query(alias="list")] = "",
+    number: PageNumber = 1,
+) -> Response:
     kept, updating = _background(request).coverage.latest(backend, viewer.rights)
-    return page("coverage", kept=kept, updating=updating, rows=ROWS)
+    return page("coverage", kept=kept, updating=updating, paged=paged, number=number, rows=ROWS)
 
 
 @router.get("/static/{name}")

@@ -1,4 +1,4 @@
-// Adds to pages that work without it: the theme, keys, and panning and swapping the graph.
+// Adds to pages that work without it: the theme, keys, panning and swapping the graph, and following a run.
 "use strict";
 
 const root = document.documentElement;
@@ -119,15 +119,79 @@ class View {
   }
 }
 
+async function fetchPart(address, id) {
+  const response = await fetch(address);
+  if (!response.ok) throw new Error(`${address} answered ${response.status}.`);
+  return new DOMParser().parseFromString(await response.text(), "text/html").getElementById(id);
+}
+
+// Back and reload return to the same place in the graph.
+function restoreView() {
+  const kept = sessionStorage.getItem(`runlink ${location.href}`);
+  if (!kept || performance.getEntriesByType("navigation")[0]?.type === "navigate") return;
+  Object.assign(view, JSON.parse(kept)).show();
+}
+
+addEventListener("pagehide", () => {
+  if (view) sessionStorage.setItem(`runlink ${location.href}`, JSON.stringify(view, ["x", "y", "scale"]));
+});
+
+// The tabs and the explanation follow the column that is chosen in the graph.
+async function showColumn() {
+  const column = document.getElementById("graph").dataset.column;
+  if (!document.getElementById("explanation")) return;
+  for (const tab of document.querySelectorAll(".tabs a")) {
+    const address = new URL(tab.href);
+    column ? address.searchParams.set("column", column) : address.searchParams.delete("column");
+    tab.href = address;
+  }
+  document.getElementById("explanation").replaceChildren();
+  if (!column) return;
+  const query = new URLSearchParams({ dataset: view.svg.querySelector(".start").dataset.id, column });
+  const part = await fetchPart(`explain?${query}`, "explanation").catch(() => null); // The tab says what went wrong.
+  if (part && column === document.getElementById("graph").dataset.column) {
+    document.getElementById("explanation").replaceChildren(...part.children);
+  }
+}
+
+// At phone width the headings are hidden, and these labels stand in for them.
+function labelCells() {
+  for (const table of document.querySelectorAll("table:has(thead)")) {
+    const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
+    for (const cell of table.querySelectorAll("td:not(:first-child, .bar)")) {
+      if (cell.textContent.trim()) cell.dataset.label = headings[cell.cellIndex];
+    }
+  }
+}
+
+function followRun() {
+  if (!document.querySelector("[data-live]")) return;
+  setTimeout(async () => {
+    const fresh = document.hidden ? null : await fetchPart(location.href, "main").catch(() => null);
+    if (fresh && getSelection().isCollapsed) replaceMain(fresh);
+    followRun();
+  }, 3000);
+}
+
+// What the reader has opened, and the link that has the focus, stay so.
+function replaceMain(fresh) {
+  const main = document.getElementById("main");
+  const title = (details) => details.querySelector(".name").textContent;
+  const opened = new Map([...main.querySelectorAll("details")].map((it) => [title(it), it.open]));
+  const focused = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  for (const details of fresh.querySelectorAll("details")) details.open = opened.get(title(details)) ?? details.open;
+  main.replaceChildren(...fresh.childNodes);
+  if (focused) main.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  labelCells();
+}
+
 let latestRequest = 0;
 
 // Resolves to whether the graph was replaced.
 async function loadGraph(query) {
   const request = ++latestRequest;
   document.getElementById("graph").setAttribute("aria-busy", "true");
-  const response = await fetch(`graph${query}`);
-  if (!response.ok) throw new Error(`The graph answered ${response.status}.`);
-  const part = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("graph");
+  const part = await fetchPart(`graph${query}`, "graph");
   if (request !== latestRequest) return false;
   document.getElementById("graph").replaceWith(part);
   view = new View(part.querySelector(".canvas"));
@@ -139,13 +203,18 @@ async function loadGraph(query) {
 
 async function followInGraph(link) {
   const address = new URL(link.getAttribute("href"), location.href);
-  const scale = view.scale;
+  const { scale } = view;
+  const column = document.getElementById("graph").dataset.column;
+  for (const [key, value] of new URLSearchParams(location.search)) {
+    if (key === "at" || key === "good_at") address.searchParams.set(key, value);
+  }
   try {
     if (!(await loadGraph(address.search))) return;
   } catch {
     return location.assign(address); // The whole page explains what went wrong.
   }
   history.replaceState(null, "", address);
+  if (column !== document.getElementById("graph").dataset.column) showColumn();
   const drawn = (name, value) => value && view.svg.querySelector(`[data-${name}="${CSS.escape(value)}"]`);
   const opened = drawn("graph", link.dataset.graph) || drawn("id", link.dataset.of);
   if (opened) view.centreOn(opened, Math.max(scale, view.scale));
@@ -190,7 +259,7 @@ document.addEventListener("click", (event) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input")) return;
+  if (event.key !== "/" || event.target.matches("input, textarea, select")) return;
   event.preventDefault();
   document.querySelector(".find input").select();
 });
@@ -201,8 +270,15 @@ document.addEventListener("DOMContentLoaded", () => {
   const chosen = document.querySelector(".columns [aria-current]");
   if (chosen) chosen.closest("ul").scrollTop = chosen.offsetTop;
   const graph = document.getElementById("graph");
-  if (graph?.dataset.source) loadGraph(new URL(graph.dataset.source, location.href).search).catch(() => graph.remove());
-  else if (graph) view = new View(graph.querySelector(".canvas"));
+  if (graph?.dataset.source) {
+    loadGraph(new URL(graph.dataset.source, location.href).search).then(restoreView, () => graph.remove());
+  } else if (graph) {
+    view = new View(graph.querySelector(".canvas"));
+    restoreView();
+    showColumn();
+  }
+  labelCells();
+  followRun();
 });
 
 addEventListener("storage", applyTheme);

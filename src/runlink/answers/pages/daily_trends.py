@@ -8,7 +8,7 @@ from heapq import nsmallest
 
 from runlink.answers.explain.question import newest_figures
 from runlink.answers.incidents import Incident
-from runlink.answers.trends import PLOTTED_VERSIONS, Range, Trend, new_commits
+from runlink.answers.pages.trends import PLOTTED_VERSIONS, Range, Trend, new_commits
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.quality.figures.forecast import forecast

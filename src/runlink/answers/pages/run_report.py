@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import msgspec
 
+from runlink.answers.pages.failed_checks import with_failed_checks
 from runlink.answers.runs import MAX_TREE_DEPTH, RunTree, links_of, show
-from runlink.answers.why.links import commit_links
-from runlink.core.facets import Json
+from runlink.answers.why.links import Code, code_of, commit_links
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.quality.status import Status, version_statuses
@@ -19,13 +19,6 @@ from runlink.store.reads.windows import Window
 
 _OTHER_RUNS = 20
 _JUDGED_OUTPUTS = 20
-
-
-class Code(msgspec.Struct):
-    repository: str | None
-    path: str | None
-    commit_url: str | None
-    sql: str | None
 
 
 class RunReport(msgspec.Struct):
@@ -41,6 +34,8 @@ class RunReport(msgspec.Struct):
     """Of the same job, newest first."""
     wrong: list[Status]
     """The versions that it wrote which are bad or tainted."""
+    failed_checks: set[str]
+    """Of the runs in `tree` and `recent`, those whose data failed a check."""
 
 
 def run_report(history: History, run_id: str) -> RunReport:
@@ -56,14 +51,16 @@ def run_report(history: History, run_id: str) -> RunReport:
     for key in reversed(ancestors):
         links |= links_of(inherited[key])
     commits = {(run.repository, run.git_sha) for run in tree.walk()}
+    recent = history.runs.recent([Job(tree.namespace, tree.job)], _OTHER_RUNS)
     return RunReport(
         tree,
         list(reversed(ancestors.values())),
         code_of(about, tree.git_sha),
         links | tree.links,
         {sha: url for repository, sha in commits if sha and (url := commit_links(repository, None, sha)[0])},
-        history.runs.recent([Job(tree.namespace, tree.job)], _OTHER_RUNS),
+        recent,
         _wrong_outputs(history, tree),
+        with_failed_checks(history, [*tree.walk(), *recent]),
     )
 
 
@@ -77,10 +74,3 @@ def _wrong_outputs(history: History, run: RunTree) -> list[Status]:
 def errors(history: History, run_ids: Iterable[str | None]) -> dict[str, str]:
     found = history.runs.run_facets(filter(None, run_ids), ["errorMessage"])
     return {key: error for key, facets in found.items() if (error := text(facets.get("errorMessage"), "message"))}
-
-
-def code_of(job_facets: dict[str, Json], sha: str | None) -> Code:
-    place = job_facets.get("sourceCodeLocation")
-    repository = text(place, "repoUrl") or text(place, "url")
-    sql = text(job_facets.get("sql"), "query")
-    return Code(repository, text(place, "path"), commit_links(repository, None, sha)[0], sql)

@@ -58,6 +58,7 @@ def trends(history: History, dataset: Dataset, versions: list[Version]) -> list[
     written = {version.at: float(version.row_count) for version in versions if version.row_count is not None}
     counted = series.get(("row count", ""), {})
     rates = {column: values for (measure, column), values in series.items() if measure == "null rate"}
+    rates = {column: values for column, values in rates.items() if any(values.values())}
     moved = sorted(rates, key=lambda column: (min(rates[column].values()) - max(rates[column].values()), column))
     found = [
         Trend("row count", None, points(counted), commits),

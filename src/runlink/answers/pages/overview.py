@@ -8,14 +8,15 @@ from itertools import pairwise
 
 import msgspec
 
-from runlink.answers.daily_trends import daily_trends
 from runlink.answers.explain.model import Column
 from runlink.answers.explain.question import columns_of
-from runlink.answers.neighbourhood import Neighbourhood, neighbourhood
-from runlink.answers.run_report import code_of
-from runlink.answers.trends import PLOTTED_VERSIONS, Trend, trends
+from runlink.answers.pages.daily_trends import daily_trends
+from runlink.answers.pages.neighbourhood import Neighbourhood, neighbourhood
+from runlink.answers.pages.trends import PLOTTED_VERSIONS, Trend, trends
+from runlink.answers.why.links import code_of
 from runlink.answers.why.suspicion import Suspicion, suspicion
 from runlink.catalog.model import Sla
+from runlink.core.names import Dataset
 from runlink.lineage.audience import Affected, described
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles
@@ -23,8 +24,10 @@ from runlink.quality.conditions import Condition
 from runlink.quality.schema_change import schema_change
 from runlink.quality.status import Version, Viewer, describe
 from runlink.quality.taint.states import Tracer
+from runlink.store.reads.facets import text
 
 LISTED_VERSIONS = 10
+MOST_WRITERS = 5
 
 
 class Entry(msgspec.Struct):
@@ -57,9 +60,17 @@ class Overview(msgspec.Struct):
     reshapings: list[Reshaping]
     trends: list[Trend]
     daily: list[Trend]
+    sql: list[Sql]
     commit_urls: dict[str, str]
     """By SHA."""
     suspicion: Suspicion | None = None
+
+
+class Sql(msgspec.Struct):
+    job: str
+    written: str | None
+    """The template, where it is recorded."""
+    compiled: str
 
 
 def overview(history: History, dataset: str, column: str | None = None, opened: Sequence[str] = ()) -> Overview:
@@ -95,9 +106,25 @@ def overview(history: History, dataset: str, column: str | None = None, opened: 
         reshapings=[Reshaping(at, str(change)) for at, change in changes if change][::-1],
         trends=trends(history, name, list(filter(None, map(viewer.version, reversed(plotted))))),
         daily=daily_trends(history, name, condition.status.cause),
+        sql=sql_of(history, name),
         commit_urls=_commit_urls(history, [*(entry.version for entry in entries), condition.status.version]),
         suspicion=None if condition.status.cause else suspicion(history, tracer, name),
     )
+
+
+def sql_of(history: History, name: Dataset) -> list[Sql]:
+    """The latest of each job that writes it, as far as the viewer may read that."""
+    wanted, found = ["sql", "sourceCode"], []
+    for job, run_id in list({it.job: it.run_id for it in history.graph().edges_into([name])}.items())[:MOST_WRITERS]:
+        if run_id:
+            facets = history.runs.job_facets([run_id], wanted).get(run_id, {})
+        else:
+            facets = history.facets.of_jobs([job], wanted).get(job, {})
+        if compiled := text(facets.get("sql"), "query"):
+            source = facets.get("sourceCode")
+            is_sql = (text(source, "language") or "").lower() == "sql"
+            found.append(Sql(job.name, text(source, "sourceCode") if is_sql else None, compiled))
+    return found
 
 
 def _commit_urls(history: History, versions: Iterable[Version | None]) -> dict[str, str]:
