@@ -53,6 +53,10 @@ def unusual(store, story):
             "orders has 39.7% rows with channel 'done'",
         ),
         (
+            {"data": f"update orders set channel = 'web' where {NEW} and ordered_at::time > '09:00'"},
+            "orders has * rows with channel * for 5 March",
+        ),
+        (
             {"data": "update orders set status = 'done' where status = 'completed'"},
             "orders has 6,320 rows with status 'done'",
         ),

@@ -73,8 +73,16 @@ class Day:
                 both = (then.measurement, self.seen)
                 young, settled = ((it.level if of_level else it.on)(self.figure, day) for it in both)
                 if young is not None and settled is not None:
-                    shifts.append(of_level(young) - of_level(settled) if of_level else log_ratio(young, settled))
+                    shift = of_level(young) - of_level(settled) if of_level else log_ratio(young, settled)
+                    shifts.append(math.copysign(max(0, abs(shift) - self._chance(then, day, settled)), shift))
         return not 1.5 * min(shifts) - margin <= miss <= 1.5 * max(shifts) + margin
+
+    def _chance(self, then: Seen, day: datetime.date, share: float) -> float:
+        """How far the share in a day's first rows may be from that in all of them, with no row changing."""
+        early, rows = then.measurement.rows(day), self.seen.rows(day)
+        if self.figure.measure not in SHARES or not 0 < early < rows:
+            return 0
+        return 2 * math.sqrt(max(0, share * (1 - share)) * (1 / early - 1 / rows))
 
     def as_young_in(self, then: Seen) -> list[datetime.date]:
         """The days that were as old then as this one is now. Ages shift by one with the hour of the build."""
