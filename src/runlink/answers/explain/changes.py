@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import groupby, pairwise
 
 from runlink.answers.explain.model import Change
-from runlink.answers.why.commits import commits_between
+from runlink.answers.why.commits import commits_between, is_other_form
 from runlink.answers.why.links import code_of
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
@@ -40,11 +40,12 @@ def _newest_edit(history: History, versions: list[Write], columns: set[str], aft
         facets = history.runs.job_facets([new.run_id, old.run_id], ["sql", "sourceCodeLocation", "runlink_code"])
         before, now = (facets.get(it.run_id, {}) for it in (old, new))
         was, sql = text(before.get("sql"), "query"), text(now.get("sql"), "query")
-        if not was or not sql or was == sql:
+        old_code, new_code = before.get("runlink_code"), now.get("runlink_code")
+        if not was or not sql or was == sql or is_other_form(old, new, old_code, new_code):
             continue
         change = compare(was, sql, dialect=text(now.get("sql"), "dialect"))
         if own := [it for it in change.differences if _concerns(it, columns)]:
-            commits = commits_between(before.get("runlink_code"), now.get("runlink_code"), own)
+            commits = commits_between(old_code, new_code, own)
             url = code_of(now, commits[0].sha if commits else new.git_sha).commit_url
             where = str(new.dataset), *new.dataset, new.at, new.run_id, new.git_sha, url
             return Change(*where, commits, own[0].before, own[0].after or own[0].detail)

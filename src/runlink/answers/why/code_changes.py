@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from runlink.answers.why.commits import commits_between
+from runlink.answers.why.commits import commits_between, is_other_form
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.links import commit_links
 from runlink.answers.why.model import CodeChange, Finding
@@ -112,9 +112,8 @@ def _rewrites(code: _Code, pair: Pair, writes: list[Write], earlier: Write | Non
     if not runs or runs[0] is not writes[0]:
         return
     for before, old, new in zip([earlier, *runs], runs, runs[1:], strict=False):
-        # An incremental model has one query for a full refresh and another for other builds.
-        is_other_form = (old.keeps_rows or new.keeps_rows) and code.digest(new) and not code.is_edited(old, new)
-        if is_other_form or not code.differs(old, new):
+        old_code, new_code = code.facet(old, "runlink_code"), code.facet(new, "runlink_code")
+        if is_other_form(old, new, old_code, new_code) or not code.differs(old, new):
             continue
         same_commit = before is None or before.git_sha == old.git_sha
         dialect = text(code.facet(new, "sql"), "dialect")

@@ -9,6 +9,7 @@ from runlink.core.facets import Json
 from runlink.sql.comparison import Difference
 from runlink.sql.text import edit_marks
 from runlink.store.reads.facets import entries, text
+from runlink.store.reads.versions import Write
 
 
 def commits_between(good: Json | None, bad: Json | None, differences: Collection[Difference]) -> list[Commit]:
@@ -21,6 +22,12 @@ def commits_between(good: Json | None, bad: Json | None, differences: Collection
         Commit(it["sha"], text(it, "author") or "", text(it, "subject") or "", _changed(it))
         for it in (_showing(new, differences) if new[1:] else new)
     ]
+
+
+def is_other_form(old: Write, new: Write, old_code: Json | None, new_code: Json | None) -> bool:
+    """With no edit, an incremental model has one query for a full refresh and another for other builds."""
+    digest = text(new_code, "digest")
+    return bool((old.keeps_rows or new.keeps_rows) and digest and text(old_code, "digest") in (None, digest))
 
 
 def _showing(commits: list[Json], differences: Collection[Difference]) -> list[Json]:
