@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from runlink.answers.backfill import backfill
 from runlink.answers.health import health
 from runlink.answers.retention import prune_store
 from runlink.answers.why import why
 from runlink.core.settings import load_settings
 from runlink.store.database import Store
-from tests.store.test_parts import PETS, partition
+from tests.store.test_parts import HITS, PETS, partition, pipeline
 from tests.support.history import Story, at, reading
 
 
@@ -104,6 +105,18 @@ def test_taint_stays_in_its_part_until_that_is_written_again(sqlite_store, days)
     assert problems(sqlite_store, at(days=days)) == [{PETS.name: ["tainted"], "total": ["tainted"]}]
     story.run("export", at(1, days=days), ["raw"], [partition(0)])
     assert status(story.save(sqlite_store), *names) == ["good", "tainted", "good"]
+
+
+def test_a_bad_part_is_followed_through_scratch_tables_and_temporaries_to_its_cause_and_repair(sqlite_store):
+    story = pipeline(3)
+    story.check(partition(0), at(1, minutes=30), "failed")
+    shards = "hits_20260302", "hits_20260303"
+    assert status(story.save(sqlite_store), *shards, "visits") == ["tainted", "good", "tainted"]
+    with reading(sqlite_store) as history:
+        for name in (str(HITS), "visits"):
+            assert [(it.kind, it.name) for it in why(history, name).suspects] == [("check", PETS.name)]
+        spoiled = backfill(history, str(PETS), at=at(days=3)).versions
+    assert [(it.job, it.at.day) for it in spoiled if it.job in ("export", "publish")] == [("export", 2), ("publish", 2)]
 
 
 def test_a_check_that_fails_each_day_is_one_incident_until_it_has_passed(sqlite_store):

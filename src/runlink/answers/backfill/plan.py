@@ -121,10 +121,12 @@ def _versions(history: History, taints: list[Taint], at: datetime) -> dict[Taint
         if it.last or not it.parent
     }
     found = history.versions.writes(windows.values(), max(2, _MAX_VERSIONS // max(1, len(windows))))
-    return {
-        it: [write for write in found[windows[it]] if not it.last or write.job == it.last.job] if it in windows else []
-        for it in taints
-    }
+
+    def took_it_in(write: Write, taint: Taint) -> bool:
+        is_other_part = taint.parts and not taint.covers(write.at, history.partitions.written(write))
+        return not is_other_part and (not taint.last or write.job == taint.last.job)
+
+    return {it: [w for w in found[windows[it]] if took_it_in(w, it)] if it in windows else [] for it in taints}
 
 
 def _unfinished(history: History, name: Dataset, since: datetime, at: datetime) -> list[Write]:

@@ -74,6 +74,17 @@ def check_findings(history: History, pairs: list[Pair], at: datetime) -> Iterato
                 groups.setdefault(key, {})[shown_check(check, run_id in visible)] = run_id
         for (stale, failed), found in groups.items():
             yield _check_finding(pair, found, stale=stale, failed=failed)
+    yield from _kept_failure(history, pairs)
+
+
+def _kept_failure(history: History, pairs: list[Pair]) -> Iterator[Finding]:
+    """The check failed on data that an earlier version took in, and whose rows are still there."""
+    fault = pairs[0].bad.cause if pairs else None
+    there = [pair.bad.fault for pair in pairs if fault and pair.dataset == fault.dataset]
+    if fault and fault.failures and there and not any(it and it.failures for it in there):
+        visible = history.runs.get(fault.failures.values())
+        checks = [shown_check(check, run_id in visible) for check, run_id in fault.failures.items()]
+        yield Finding("check", fault.dataset, 0.65, checks_text(checks), fault.write, at=fault.since, shows_harm=True)
 
 
 def _check_finding(pair: Pair, found: dict[Check, str], *, stale: bool, failed: bool) -> Finding:

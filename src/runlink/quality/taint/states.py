@@ -18,7 +18,7 @@ from runlink.quality.taint.spread import Taint, downstream
 from runlink.quality.taint.virtual_datasets import VirtualDatasets, lowest
 from runlink.store.reads.partitions import WHOLE
 from runlink.store.reads.versions import Write
-from runlink.store.reads.windows import DAWN, NEVER, Window
+from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
 
 Moment = tuple[Dataset, datetime]
 
@@ -116,11 +116,18 @@ class Tracer:
         versions, partitions = self._history.versions, self._history.partitions
         versions.load_inputs([state.version for state in states if state.version])
         declared = self.virtual.inputs({state.dataset for state in states if not state.version})
-        return [
-            _Read(state, source, state.reads_at, partitions.read(state.version, source) if state.version else WHOLE)
-            for state in states
-            for source in (versions.inputs_of(state.version) if state.version else declared[state.dataset])
-        ]
+        reads = []
+        for state in states:
+            write, at = state.version, state.reads_at
+            if write and write.keeps_rows and not versions.inputs_of(write):
+                # It came from its own temporary table, whose write has the inputs.
+                before = Window(state.dataset, until=write.started_at - TICK)
+                write = versions.last([before])[before] or write
+                versions.load_inputs([write])
+                at = write.started_at
+            for source in versions.inputs_of(write) if write else declared[state.dataset]:
+                reads.append(_Read(state, source, at, partitions.read(write, source) if write else WHOLE))
+        return reads
 
     def _find(self, reads: list[_Read], progress: Progress) -> tuple[list[State], list[State]]:
         """The state of each read, and those among them that are new."""

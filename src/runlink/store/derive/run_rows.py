@@ -54,6 +54,8 @@ class RunRows:
             )
             if state.scratch_read:  # Its columns are traced to a table that is not in the graph.
                 lineage = untraced = None
+            if state.parts and {it.written for it in state.parts if it.dataset_id == output} == {False}:
+                keeps = 1  # It was made from a part of itself, as a table is from its dbt temporary.
             result = "dropped" if dropped and ending in ("written", "declared") else ending
             if inputs is not last_inputs:  # Hashing shared inputs for each output would take their product in time.
                 last_inputs, inputs_id = inputs, self._input_set(inputs)

@@ -74,9 +74,9 @@ class Facets:
             for name, found in newest.items():
                 newest[name] = {it: key for it, key in found.items() if shows(spellings[it], name, key)}
         described, loaded = self._by_owner(newest), self.load(typed.values())
-        for name, key in typed.items():
-            if schema := described.get(name, {}).get("schema"):
-                described[name]["schema"] = schema | {
+        for dataset, key in typed.items():
+            if schema := described.get(dataset, {}).get("schema"):
+                described[dataset]["schema"] = schema | {
                     "fields": _with_types(schema_fields(schema), schema_fields(loaded[key]))
                 }
         return described
