@@ -6,8 +6,11 @@ import json
 import msgspec
 import pytest
 
+from runlink.answers.explain import explain
 from runlink.answers.impact import impact
 from runlink.answers.retention import disposable_runs
+from runlink.answers.search import search
+from runlink.answers.why import why
 from runlink.core.settings import load_settings
 from runlink.dbt.ingest import artifact_events
 from runlink.store.export import export
@@ -65,6 +68,9 @@ def test_deleted_model_and_exposure_retire_with_the_next_build(home, tmp_path, s
     assert reached(sqlite_store, start="orders", when=first_build).keys() == {"kept", "old", "board"}
     with reading(sqlite_store) as history:
         assert {name.name for name in history.recorded_graph().dropped()} == {"shop.main.old", "exposure.board"}
+        assert (search(history, "old").datasets, len(search(history, "kept").datasets)) == ([], 1)
+        assert "deleted from its dbt project" in explain(history, "old").notes[0] == why(history, "old").gaps[0]
+        assert explain(history, "old", at=first_build).notes == []
 
 
 def test_nodes_retire_in_any_order_and_come_back(store, manifest):

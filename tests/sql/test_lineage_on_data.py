@@ -185,3 +185,8 @@ def test_the_formulas_of_each_column_give_its_values(warehouse, sql):
     for name, values in output(warehouse, sql).items():
         selects = formulas(sql, "duckdb", {name}, lambda table: TABLES[table[-1]])
         assert output(warehouse, as_sql(selects))[name] == values, as_sql(selects)
+
+
+def test_a_formula_holds_no_name_that_its_author_did_not_write():
+    (select,) = formulas("select (select max(x) from u) as m from t", "duckdb", {"m"}, lambda table: TABLES[table[-1]])
+    assert select.formulas[0].expression == "(SELECT max(u.x) FROM u)"

@@ -259,6 +259,11 @@ def _contacts(described: list[Profile]) -> dict[str, Contact]:
     return {owner.name: Contact(owner.name, owner.email, owner.slack) for it in distinct for owner in it.owners}
 
 
+def removal_notes(history: History, dataset: Dataset, at: datetime | None) -> list[str]:
+    is_gone = dataset in history.recorded_graph(at).dropped()
+    return [f"{dataset.name} was dropped, or deleted from its dbt project. Use --at for an earlier time."] * is_gone
+
+
 def typed_column(typed: str | None) -> str | None:
     return (typed or "").strip().strip('"`') or None
 

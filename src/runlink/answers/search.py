@@ -97,8 +97,11 @@ def _search(history: History, answer: Search, words: list[str], limit: int) -> S
     shown = history.names.shown([*named, *owned, *about, *(hit[0] for hit in columns)])
     known = {name: described(name, it) for name, it in profiles(history, shown.values(), definitions=False).items()}
 
+    gone = history.recorded_graph().dropped() if shown else set()
+    columns = [hit for hit in columns if shown[hit[0]] not in gone]
+
     def ranked(names: Iterable[Dataset]) -> list[Affected]:
-        found = {shown[name] for name in names}
+        found = {shown[name] for name in names} - gone
         order = sorted((_distance(it.name, words), known[it].urgency, len(it.name), it.name, it) for it in found)
         return [known[it] for *_, it in order]
 

@@ -165,6 +165,8 @@ def _git_sha(settings: Settings) -> Iterator[Finding]:
         yield Finding("git SHA", "ok", "from the version of each git DAG bundle")
     elif source := find_source(folder):
         yield Finding("git SHA", "ok", f"{source.sha}, from the checkout around {folder}")
+    elif not folder.exists() and not airflow_setting("core", "dags_folder"):
+        yield Finding("git SHA", "ok", "from each dbt project's own checkout, since there are no DAGs here")
     else:
         fix = "Set `git_sha` when you build or deploy, or load DAGs from a git bundle."
         yield Finding("git SHA", "warning", f"{folder} is in no git checkout, so runs have no commit.", fix)

@@ -95,6 +95,10 @@ def _resolved(query: exp.Query, dialect: str | None, wanted: Collection[str] | N
     query = eliminate_ctes(eliminate_subqueries(merge_subqueries(eliminate_ctes(query))))
     while inner := _only_copied(query):
         query = inner
+    used = {column.name for column in query.find_all(exp.Column)}
+    for alias in list(query.find_all(exp.Alias)):  # The optimizer names what the author did not.
+        if alias.alias.lower().startswith("_col_") and alias.alias not in used and alias.find_ancestor(exp.Subquery):
+            alias.replace(alias.this)
     for table in query.find_all(exp.Table):
         _rename(table, tables.get(table.name.lower(), {}))
     return query

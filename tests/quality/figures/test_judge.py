@@ -227,7 +227,10 @@ def test_an_accepted_change_does_not_come_back_as_its_start_leaves_the_look_back
     [
         ("", []),
         ("delete from payments where paid_at < '2025-09-01'", ["payments has * rows; it had *"]),
-        ("update payments set amount = null where paid_at < '2025-09-01'", ["payments has * nulls in amount; it had *"]),
+        (
+            "update payments set amount = null where paid_at < '2025-09-01'",
+            ["payments has * nulls in amount; it had *"],
+        ),
     ],
 )
 def test_rows_from_before_the_measured_days_are_judged_too(sqlite_store, fault, found):

@@ -7,7 +7,7 @@ from datetime import datetime
 from runlink.answers.explain.changes import last_change
 from runlink.answers.explain.model import Column, Explanation, LastFigures
 from runlink.answers.explain.steps import Derivation
-from runlink.answers.impact import column_notes, typed_column
+from runlink.answers.impact import column_notes, removal_notes, typed_column
 from runlink.catalog.profiles import Profile
 from runlink.core.errors import RunlinkError
 from runlink.core.figures import ColumnFigures, Days, Figures, read_figures
@@ -39,6 +39,7 @@ def explain(
         column = columns[0].name
     derivation = Derivation(history, name, column, at)
     notes = column_notes(history, name, column, derivation.whole) if column else []
+    notes += removal_notes(history, name, at)
     checks = covering_checks(history.connection, history.names, history.cache, [name], at).get(name, [])
     if column:
         key = column.lower()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from runlink.answers.impact import removal_notes
 from runlink.answers.why.baseline import Baseline, find_baseline, given_baseline
 from runlink.answers.why.check_changes import check_change_findings
 from runlink.answers.why.code_changes import code_findings
@@ -73,6 +74,7 @@ def why(
     cause = ranked[0].finding if ranked and ranked[0].weight != "weak" else None
     reached, cut = blast_radius(history, cause.dataset if cause else name, at, cause.columns if cause else None)
     gaps = [
+        *removal_notes(history, name, at),
         *_baseline_gaps(history, tracer, bad, baseline, good_at),
         *_graph_gaps(history, comparison, narrowed, figures),
     ]
