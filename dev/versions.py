@@ -40,7 +40,7 @@ ROWS = {
     "middle": Row("3.12", "3.2.0", "2026-04-07", _WITH_3_2, dbt="1.11", gx="1.15.2"),
     "newest": Row("3.13", "3.3.2", "2026-09-17", _WITH_3_3, dbt="1.12", gx="1.25.0"),
 }
-PROVIDERS_BRING = ("apprise", "openlineage-python", "pandas", "psycopg[binary]", "zstandard")
+PROVIDERS_BRING = ("apprise", "openlineage-python", "pandas", "psycopg[binary]")
 # The DAG and dbt open the same file from two virtualenvs.
 DUCKDB = "duckdb==1.4.1"
 TEST_TOOLS = ("dulwich", "hypothesis", "jsonschema[format-nongpl]", "pytest", "pytest-timeout", "pytest-xdist")

@@ -2,7 +2,6 @@ import random
 
 import pytest
 import sqlalchemy as sa
-import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,6 +15,7 @@ from runlink.store import dataset_cache, event_bodies, tables
 from runlink.store.database import Store
 from runlink.store.dataset_cache import renew_cache
 from runlink.store.ingest import ingest
+from runlink.store.keys import zstd
 from runlink.store.prune import delete_runs, sweep
 from runlink.web import backend
 from tests.delivery.sample import sending
@@ -221,7 +221,7 @@ def test_store_from_before_cache_entries_answers_the_same_at_once_and_when_they_
         rows = connection.execute(sa.select(tables.events.c.digest, *event_bodies.COLUMNS)).all()
         for row, whole in zip(rows, list(event_bodies.load_events(connection, rows)), strict=True):
             its_row = tables.events.update().where(tables.events.c.digest == row.digest)
-            connection.execute(its_row.values(body=zstandard.compress(whole)))
+            connection.execute(its_row.values(body=zstd.compress(whole)))
         connection.exec_driver_sql("ALTER TABLE runlink_events DROP COLUMN template_id")
         tables.templates.drop(connection)
         for added in (

@@ -1,14 +1,19 @@
 """How names, times and documents are written in the store's columns."""
 
+import sys
 import threading
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
-import zstandard
-
 from runlink.core.names import Dataset
 from runlink.core.times import as_utc
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 NOTHING = 0
 """Stands for the output of a job that only reads, and the input of one that only writes."""
@@ -76,13 +81,14 @@ _DICTIONARY = (
 
 
 class _Codecs(threading.local):
-    """Zstandard's contexts are costly to make and cannot be shared between threads."""
+    """A Zstandard compressor is costly to make, so each thread keeps one."""
 
     def __init__(self) -> None:
         # What formats 0001 and 0002 compressed with no dictionary reads the same with one.
-        dictionary = zstandard.ZstdCompressionDict(_DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
-        self.compress = zstandard.ZstdCompressor(level=1, dict_data=dictionary).compress
-        self.decompress = zstandard.ZstdDecompressor(dict_data=dictionary).decompress
+        dictionary = zstd.ZstdDict(_DICTIONARY, is_raw=True)
+        compressor = zstd.ZstdCompressor(level=1, zstd_dict=dictionary.as_digested_dict)
+        self.compress = partial(compressor.compress, mode=compressor.FLUSH_FRAME)
+        self.decompress = partial(zstd.decompress, zstd_dict=dictionary)
 
 
 codecs = _Codecs()

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
-from zstandard import FRAME_HEADER
 
 from runlink.store.keys import FOREVER, NOTHING, codecs
 
@@ -27,6 +26,8 @@ WriteState = Literal[
     "declared",
     "inferred",
 ]
+
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 READ, CHECKED = 1, 2
 MEASURED = ("metrics", "figures")
@@ -158,4 +159,4 @@ def pack(state: RunState) -> bytes:
 
 def unpack(packed: bytes) -> RunState:
     """Formats 0001 and 0002 did not compress it."""
-    return _decode(codecs.decompress(packed) if bytes(packed[:4]) == FRAME_HEADER else packed)
+    return _decode(codecs.decompress(packed) if bytes(packed[:4]) == _ZSTD_MAGIC else packed)
