@@ -85,7 +85,8 @@ def incident_id(incident):
 
 def test_home_leads_to_the_guilty_commit_in_two_clicks(admin, incident):
     admin.goto(f"{incident.airflow.url}/runlink/")
-    expect(admin.locator(".problem")).to_contain_text("shop.analytics.daily_revenue went bad")
+    expect(admin.locator(".problem")).to_contain_text("shop.analytics.stg_orders went bad")
+    expect(admin.locator(".problem .reached")).to_contain_text(re.compile(r"bad\s+shop.analytics.daily_revenue"))
     admin.get_by_role("link", name="Find the cause").click()
     commit = admin.get_by_role("link", name=f"Commit {incident.bad_sha[:7]}")
     expect(commit).to_have_attribute("href", f"https://github.com/example/shop/commit/{incident.bad_sha}")
@@ -171,7 +172,7 @@ def test_warehouse_is_explored_in_airflows_frame(admin, incident):
     expect(frame.get_by_role("heading", level=1)).to_contain_text("stg_orders")
     expect(frame.locator("#sql .sql")).to_contain_text(["source(", "orders"])
     frame.locator("a[data-column=net_amount]").click()
-    expect(frame.locator("#explanation")).to_contain_text("net_amount = gross_amount")
+    expect(frame.locator("#explanation")).to_contain_text("orders (gross_amount)")
     frame.get_by_role("link", name="Impact", exact=True).click()
     with admin.expect_download() as download:
         frame.get_by_role("link", name="Download CSV").click()
