@@ -21,10 +21,10 @@ from runlink.dbt.checks import as_check
 from runlink.dbt.column_lineage import ModelLineage
 from runlink.dbt.commits.facet import CodeHistory
 from runlink.dbt.descriptions import dataset_facets
+from runlink.dbt.masking.secrets import Secrets
 from runlink.dbt.origin import Origin
 from runlink.dbt.outcomes import ending, message_of
 from runlink.dbt.project import CONSUMERS, Columns, Project
-from runlink.dbt.secrets import Secrets
 from runlink.dbt.semantic_layer import SemanticLayer
 from runlink.dbt.templating.templates import raw_code
 

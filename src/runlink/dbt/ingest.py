@@ -18,12 +18,12 @@ from runlink.dbt.checks import tests_by_subject
 from runlink.dbt.column_lineage import trace_project
 from runlink.dbt.events import Events, has_run, is_declared
 from runlink.dbt.execution import Execution, read_execution, read_variables
+from runlink.dbt.masking.secrets import Secrets
 from runlink.dbt.node_list import listed_nodes, node_list_events
 from runlink.dbt.origin import Origin, invocation_job, recorded_origin
 from runlink.dbt.outcomes import is_failure
 from runlink.dbt.project import Columns, Project, load_project, target_folder
 from runlink.dbt.project_cache import ProjectCache, cache_name
-from runlink.dbt.secrets import Secrets
 from runlink.dbt.storage import Storage
 
 log = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from runlink.dbt.artifacts import read_catalog, read_manifest
+from runlink.dbt.masking.secrets import Secrets
 from runlink.dbt.project import Project
-from runlink.dbt.secrets import Secrets
 
 ARTIFACTS = ("manifest.json", "run_results.json", "sources.json", "catalog.json")
 

@@ -19,8 +19,8 @@ from runlink.store.database import Store
 from runlink.store.keys import FOREVER, NOTHING
 from runlink.store.reads.checks import covers_in, recent_checks
 from runlink.store.reads.dataset_cache import CacheEntry, read_entry
-from runlink.store.reads.edge_queries import Side, neighbours
-from runlink.store.reads.edge_rows import CurrentWrite, EdgeRows
+from runlink.store.reads.edges.queries import Side, neighbours
+from runlink.store.reads.edges.rows import CurrentWrite, EdgeRows
 from runlink.store.reads.facets import describing_keys
 from runlink.store.reads.lineage import read_indexes
 from runlink.store.tables import OUTDATED, dataset_cache

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import present
+from runlink.dbt.masking.secrets import is_secret_name
 from runlink.dbt.running import logins
 from runlink.dbt.running.logins import Connection as Connection
 from runlink.dbt.running.logins import Settings, UnsupportedLogin
-from runlink.dbt.secrets import is_secret_name
 from runlink.warehouses.table import warehouse
 
 # dbt-postgres has no setting for these extras, and its driver reads each from the environment.

@@ -24,6 +24,7 @@ from runlink.core.times import now
 from runlink.dbt.artifacts import Node, Result, read_catalog, read_manifest
 from runlink.dbt.events import Events
 from runlink.dbt.execution import read_execution
+from runlink.dbt.masking.secrets import Secrets
 from runlink.dbt.origin import Origin, invocation_job
 from runlink.dbt.outcomes import EXECUTING_COMMANDS
 from runlink.dbt.profiles import namespace_of
@@ -35,7 +36,6 @@ from runlink.dbt.running.progress import LOG_SETTINGS, Echo, Progress
 from runlink.dbt.running.recorder import Recorder
 from runlink.dbt.running.summary import Summary
 from runlink.dbt.running.uploads import spare_storage, upload
-from runlink.dbt.secrets import Secrets
 from runlink.dbt.storage import Storage
 from runlink.dbt.target import TargetFolder
 from runlink.delivery.emit import emit

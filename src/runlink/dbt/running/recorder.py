@@ -14,13 +14,13 @@ from runlink.dbt.checks import tests_by_subject
 from runlink.dbt.column_lineage import ModelLineage, trace_project
 from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.events import Events, has_run, is_declared
+from runlink.dbt.masking.secrets import Secrets
 from runlink.dbt.node_list import listed_nodes, node_list_events
 from runlink.dbt.origin import Origin
 from runlink.dbt.outcomes import ending
 from runlink.dbt.project import Columns, Project
 from runlink.dbt.project_cache import ProjectCache
 from runlink.dbt.running.command import Site
-from runlink.dbt.secrets import Secrets
 from runlink.delivery.emit import emit
 
 Ask = Callable[[Project, list[Node]], Mapping[str, Columns]]

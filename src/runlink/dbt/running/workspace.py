@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from runlink.dbt.secrets import Secrets
+from runlink.dbt.masking.secrets import Secrets
 
 _PACKAGE_FILES = ("packages.yml", "dependencies.yml")
 _PARSE_FILE = "partial_parse.msgpack"

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from runlink.core.names import Dataset
-from runlink.store.reads.edge_queries import Side
+from runlink.store.reads.edges.queries import Side
 from runlink.store.reads.versions import Versions
 
 _SHALLOW = 4

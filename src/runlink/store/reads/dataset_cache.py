@@ -15,7 +15,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.checks import Cover
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
-from runlink.store.reads.edge_rows import CurrentWrite
+from runlink.store.reads.edges.rows import CurrentWrite
 from runlink.store.tables import dataset_cache
 
 DESCRIBING: tuple[str, ...] = ("ownership", "tags", "datasetType", "documentation")

@@ -11,7 +11,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, rows_for
 from runlink.store.derive.batch import DECLARATION
-from runlink.store.reads.edge_rows import CurrentWrite
+from runlink.store.reads.edges.rows import CurrentWrite
 from runlink.store.reads.names import Names
 from runlink.store.tables import input_sets, writes
 

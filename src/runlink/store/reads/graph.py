@@ -20,15 +20,15 @@ from runlink.core.times import now
 from runlink.store.bulk import tuples_for
 from runlink.store.derive.batch import DECLARATION
 from runlink.store.keys import Job, job_key, until
-from runlink.store.reads import edge_queries as queries
-from runlink.store.reads.cached_edge_rows import CachedEdgeRows
 from runlink.store.reads.dataset_cache import DatasetCache
 from runlink.store.reads.declarations import DeletedNodes
-from runlink.store.reads.edge_queries import Side
-from runlink.store.reads.edge_rows import CurrentWrite, Member
+from runlink.store.reads.edges import queries
+from runlink.store.reads.edges.cached_rows import CachedEdgeRows
+from runlink.store.reads.edges.queries import Side
+from runlink.store.reads.edges.rows import CurrentWrite, Member
+from runlink.store.reads.edges.staging import staged_from
 from runlink.store.reads.lineage import StoredLineage
 from runlink.store.reads.names import Names
-from runlink.store.reads.staging import staged_from
 from runlink.store.reads.visibility import Visibility, shown_job
 
 Evidence = Literal["observed", "declared", "inferred", "curated", "confirmed", "stale"]

@@ -16,7 +16,7 @@ from runlink.store.derive.batch import DECLARATION
 from runlink.store.event_bodies import load_events
 from runlink.store.keys import to_micros
 from runlink.store.parts import Parts
-from runlink.store.reads.staging import LONGEST_LIFE
+from runlink.store.reads.edges.staging import LONGEST_LIFE
 from runlink.store.run_state import unpack
 from runlink.store.tables import runs, scratch
 

@@ -11,7 +11,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, rows_for
 from runlink.store.keys import Job, ending
-from runlink.store.reads.staging import staged_rows
+from runlink.store.reads.edges.staging import staged_rows
 from runlink.store.reads.visibility import Visibility
 from runlink.store.tables import SEARCHED, datasets, jobs, latest, terms
 

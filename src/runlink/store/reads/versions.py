@@ -15,7 +15,7 @@ from runlink.core.figures import FACET
 from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import FOREVER, NOTHING, Job, from_micros, to_micros
-from runlink.store.reads.edge_queries import Side, reachable
+from runlink.store.reads.edges.queries import Side, reachable
 from runlink.store.reads.facets import Facets, facet_bodies
 from runlink.store.reads.names import Names
 from runlink.store.reads.visibility import Right, Visibility, shown_checks, shown_job, shown_metrics

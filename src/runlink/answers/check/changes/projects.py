@@ -18,10 +18,10 @@ from runlink.core.names import Dataset
 from runlink.dbt.artifacts import Node
 from runlink.dbt.column_lineage import TracedModel, is_traceable, trace_model
 from runlink.dbt.column_schemas import Schemas
+from runlink.dbt.masking.rendered_values import mask_alike
+from runlink.dbt.masking.secrets import outside_variables
 from runlink.dbt.origin import recorded_origin
 from runlink.dbt.project import Columns, Project, load_project, name_key, target_folder
-from runlink.dbt.rendered_values import mask_alike
-from runlink.dbt.secrets import outside_variables
 from runlink.dbt.templating.branches import branch_edit, live_branches
 from runlink.dbt.templating.jinja import changed_keys
 from runlink.dbt.templating.templates import Templates, raw_code

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from runlink.dbt.rendered_values import fingerprint
+from runlink.dbt.masking.rendered_values import fingerprint
 from runlink.sql.comparison import compare
 from tests.support.cli import runlink, runlink_json
 from tests.support.dbt import column_inputs, held_env, printed, take_events, write_files

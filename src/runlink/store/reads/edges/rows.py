@@ -11,7 +11,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.names import Dataset
 from runlink.store.bulk import tuples_for
 from runlink.store.keys import Job, LineageKey
-from runlink.store.reads import edge_queries as queries
+from runlink.store.reads.edges import queries
 
 Member = tuple[int, int]
 """The key of a set of inputs, and of a dataset in it."""

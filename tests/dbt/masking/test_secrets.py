@@ -1,7 +1,7 @@
 import json
 
 from runlink.dbt.artifacts import read_manifest
-from runlink.dbt.secrets import Secrets
+from runlink.dbt.masking.secrets import Secrets
 
 
 def scrubbed(artifact, env=None, variables=None, target=None):

@@ -13,8 +13,8 @@ from runlink.core.names import Dataset
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import FOREVER
 from runlink.store.reads.dataset_cache import DatasetCache
-from runlink.store.reads.edge_queries import WriteKey
-from runlink.store.reads.edge_rows import CurrentWrite, EdgeRows, Member
+from runlink.store.reads.edges.queries import WriteKey
+from runlink.store.reads.edges.rows import CurrentWrite, EdgeRows, Member
 from runlink.store.tables import recipes
 
 _TARGETS = sa.select(recipes.c.inputs_id, recipes.c.dataset_id).where(among(recipes.c.inputs_id))

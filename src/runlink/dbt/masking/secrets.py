@@ -16,8 +16,8 @@ from runlink.core.errors import RunlinkError
 from runlink.core.redaction import MASK, redact
 from runlink.dbt.artifacts import Node
 from runlink.dbt.execution import read_variables
+from runlink.dbt.masking.rendered_values import IS_MASKED, MIN_LENGTH, RenderedValues, fingerprint, is_masked
 from runlink.dbt.project import Project
-from runlink.dbt.rendered_values import IS_MASKED, MIN_LENGTH, RenderedValues, fingerprint, is_masked
 from runlink.dbt.templating.templates import raw_code
 
 _SECRET_NAME = re.compile(

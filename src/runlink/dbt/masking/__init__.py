@@ -1,0 +1,1 @@
+"""Keeps secrets out of what is recorded of dbt."""

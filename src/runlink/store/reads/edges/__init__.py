@@ -1,0 +1,1 @@
+"""The rows and statements that the graph's edges are made from."""
