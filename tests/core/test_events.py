@@ -30,7 +30,7 @@ def test_run_carries_its_parent_root_facets_and_datasets():
     assert start["eventTime"] == "2027-01-01T00:00:00+00:00"
     assert (parent["job"]["name"], parent["root"]["job"]["name"]) == ("t", "d")
     fields = start["outputs"][0]["facets"]["schema"]["fields"]
-    assert fields == [{"name": "id", "type": "int", "description": "The key."}, {"name": "note"}]
+    assert fields == [{"name": "id", "type": "int", "description": "The key."}, {"name": "note", "type": "UNKNOWN"}]
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,8 @@ def test_text_extremes_and_errors_that_quote_a_row_are_withheld(validate):
     assert "canary" not in json.dumps(event)
 
 
-def test_row_values_are_recorded_when_asked_for(validate):
+def test_row_values_are_recorded_when_asked_for(validate, monkeypatch):
+    monkeypatch.setattr("runlink.core.redaction._maskers", [])  # Airflow's knows other tests' passwords.
     [check] = checks(validate([gxe.ExpectColumnValuesToBeUnique(column="email")], row_values=True))
     assert check.actual == '2 of 4 rows unexpected: ["canary-b@x", "canary-b@x"]'
 

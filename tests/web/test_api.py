@@ -95,6 +95,10 @@ def test_every_question_is_answered(client):
         "nodes": "build\torders",
         "before": "2027-01-01",
     }
+    failing = Story()
+    failing.check("orders", at(3), "failed")
+    client.post(BATCH, json=failing.events)
+    values["incident"] = client.get("/api/v1/incidents").json()[0]["id"]
     for name in QUESTIONS:
         taken = () if name == "sla" else inspect.signature(question_named(name)).parameters
         answer = client.get(f"/api/v1/answers/{name}", params={key: values[key] for key in taken if key in values})

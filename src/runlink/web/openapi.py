@@ -41,9 +41,10 @@ def complete_schema(app: FastAPI) -> None:
     def document() -> Json:
         if app.openapi_schema is None:
             schemas, components = msgspec.json.schema_components(_types, ref_template="#/components/schemas/{name}")
-            app.openapi_schema = _filled(draft(), schemas) | {
+            drafted = draft()
+            app.openapi_schema = _filled(drafted, schemas) | {
                 "components": {
-                    "schemas": components,
+                    "schemas": drafted.get("components", {}).get("schemas", {}) | components,
                     "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
                 },
                 "security": [{"token": []}, {}],

@@ -129,7 +129,8 @@ def test_unbuilt_model_is_declared_when_it_is_new_or_changed(stand_in, tmp_path)
         del manifest["nodes"]["model.shop.unbuilt"]["compiled_code"]
         (tmp_path / "parsed/manifest.json").write_text(json.dumps(manifest))
         runlink(*arguments, cwd=tmp_path, env=held_env(tmp_path / "home"))
-        return [names(event["inputs"]) for event in take_events(tmp_path / "home").declared().values()]
+        jobs = take_events(tmp_path / "home").declared()
+        return [names(event["inputs"]) for job, event in jobs.items() if job != "dbt.shop"]  # The list of nodes.
 
     assert [declared(parent) for parent in ("first", "first", "other")] == [
         [["db.analytics.first"]],
