@@ -81,7 +81,8 @@ def test_airflow_lists_the_provider_and_its_settings(airflow):
 
 
 def test_every_setting_is_listed():
-    assert {key.replace("outbox_limit", "outbox_limit_mb") for key in Settings.__annotations__} <= set(OPTIONS)
+    keys = {"outbox_limit": "outbox_limit_mb", "chosen_store": "store"}
+    assert {keys.get(name, name) for name in Settings.__annotations__} <= set(OPTIONS)
 
 
 def test_look_alike_tasks_have_different_run_ids():

@@ -126,7 +126,7 @@ def test_bad_question_gets_a_detail_that_names_the_fault(client, query, status, 
 
 
 def test_store_that_is_down_is_a_503_that_senders_retry(home):
-    with app_client(store=f"postgresql://user:canary@127.0.0.1:{free_port()}/lineage") as client:
+    with app_client(chosen_store=f"postgresql://user:canary@127.0.0.1:{free_port()}/lineage") as client:
         posted, health = client.post(BATCH, json=events()), client.get("/api/v1/health")
     assert (posted.status_code, posted.headers["Retry-After"], health.status_code) == (503, "5", 503)
     assert "canary" not in posted.text
