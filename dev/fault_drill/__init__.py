@@ -2,7 +2,7 @@
 
     python -m dev.fault_drill --keep /tmp/drill              # the tuning set
     python -m dev.fault_drill --keep /tmp/drill --rescore    # ask again, with no dbt build
-    python -m dev.fault_drill --set held_out                 # for reporting; whoever writes rules must not read it
+    python -m dev.fault_drill --set held_out                 # blind only once: rules have since been mended on it
 
 It needs git, dbt-duckdb and Debian's `faketime`. The projects, their data and the faults are model-written, by an
 author who had not seen the detection rules. None is a recorded incident.

@@ -9,6 +9,7 @@ from itertools import groupby
 import msgspec
 
 from runlink.core.names import Dataset
+from runlink.core.reach import reachable
 from runlink.core.settings import Settings
 from runlink.lineage.history import History, read_history
 from runlink.quality import decisions
@@ -55,7 +56,7 @@ def disposable_runs(history: History, before: datetime) -> list[OldRun]:
     moments += [(named[key], from_micros(at)) for key, at in old_runs.spanning_versions()]
     states = set(tracer.states(moments).values())
     states |= _turning_points(history, tracer, {s.dataset for s in states if s.status != "good"}, before)
-    states = _with_upstream(states)
+    states = reachable(states, lambda level: (source for state in level for source in state.inputs))
     decided = (run.run_id for run in history.runs.recent([decisions.JOB]))
     for run_id in old_runs.needed().union(decided, _writers(states), _of_wrong_parts(history, before)):
         old.pop(run_id, None)
@@ -91,15 +92,6 @@ def _turning_points(history: History, tracer: Tracer, datasets: set[Dataset], be
 def _trouble(state: State) -> object:
     faults = filter(None, (state.fault, state.source))
     return [(fault.dataset, fault.unusual, set(map(identity, fault.failures))) for fault in faults]
-
-
-def _with_upstream(states: set[State]) -> set[State]:
-    pending = list(states)
-    while pending:
-        new = set(pending.pop().inputs) - states
-        states |= new
-        pending += new
-    return states
 
 
 def _writers(states: Collection[State]) -> Iterator[str]:

@@ -18,11 +18,6 @@ _YOUNG = 7
 _MANY_ROWS = 100
 
 
-def differing_days(before: Seen, after: Seen) -> list[date]:
-    """The days that both measurements have, on which any figure differs."""
-    return sorted(set[date]().union(*day_changes(before.measurement, after.measurement).values()))
-
-
 def moves(earlier: Sequence[Seen], before: Seen, after: Seen) -> list[Anomaly]:
     """The figures that moved from `before` to `after` by more than they do in the `earlier` builds, largest first."""
     if after.measurement.figures is None:
