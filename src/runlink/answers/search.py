@@ -10,6 +10,7 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.near_names import near_names
+from runlink.core.wording import storable
 from runlink.lineage.audience import Affected, described
 from runlink.lineage.history import History
 from runlink.lineage.metadata import critical, profiles
@@ -67,7 +68,7 @@ def search(history: History, query: str, limit: int = SHOWN) -> Search:
 
     A hit holds every word, in any letter case. A column may be typed as `table.column`. A typo is forgiven.
     """
-    query = query.strip().replace("\0", "").encode(errors="replace").decode()
+    query = storable(query.strip())
     bare = _QUOTES.sub("", query).lower()
     words = bare.rpartition("#")[2].split() or bare.split()
     if len(query) > MAX_QUERY or len(words) > MAX_WORDS:
@@ -131,7 +132,6 @@ def _distance(name: str, words: Sequence[str]) -> int:
 
 def _corrected(history: History, typed: str) -> str:
     """With each part that is in no name or description replaced by the nearest that is."""
-
     catalog = history.catalog
     stated = [*(name.name for name in catalog.assets), *(it for rule in catalog.rules for it in rule.owners or ())]
 

@@ -103,22 +103,11 @@ def read_checks(facet: Json | bytes | None, *, repeats: bool = False) -> list[Ch
     ]
 
 
-def read_covers(facet: bytes) -> list[tuple[Cover, Any, Any]]:
-    """The same in brief, each with its suite and its kind, which `newest_covers` needs to tell them apart."""
-    covers = []
-    for entry, params in _entries(facet, repeats=False):
-        name, tool = entry.name or entry.assertion or entry.type or "check", params.tool
-        cover = Cover(str(name), _outcome(entry), _columns(entry, params), str(tool) if tool else None)
-        covers.append((cover, params.suite, entry.assertion))
-    return covers
-
-
-def newest_covers(facets: Sequence[list[tuple[Cover, Any, Any]]]) -> list[Cover]:
-    """The last result of each check, given the covers of some facets, oldest first."""
-    if len(facets) == 1:
-        return [cover for cover, _, _ in facets[0]]
-    results = chain.from_iterable(facets)
-    return list({(it.tool, it.name, it.columns, str(suite), str(kind)): it for it, suite, kind in results}.values())
+def newest_covers(results: Sequence[list[Check]]) -> list[Cover]:
+    """The last result of each check, given those of some facets, oldest first. One facet repeats no check."""
+    newest = {(it.tool, it.name, it.columns, it.suite, it.assertion): it for it in chain.from_iterable(results)}
+    checks = results[0] if len(results) == 1 else newest.values()
+    return [Cover(it.name or it.assertion, it.outcome, it.columns, it.tool or None) for it in checks]
 
 
 def _assertion(check: Check, repeated: bool | None = None) -> Json:

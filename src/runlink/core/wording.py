@@ -75,6 +75,11 @@ def one_line(text: object) -> str:
     return _BREAKS.sub(" ", str(text))
 
 
+def storable(typed: str) -> str:
+    """Without a NUL or half of a surrogate pair, which a command line can carry and a database refuses."""
+    return typed.replace("\0", "").encode(errors="replace").decode()
+
+
 def check_name(check: Check) -> str:
     return f"{check.assertion}({', '.join(check.columns)})" if check.columns else check.name or check.assertion
 

@@ -25,18 +25,21 @@ class Contact(msgspec.Struct, frozen=True):
     slack: str | None
 
 
-class Affected(msgspec.Struct):
+class Named(msgspec.Struct):
     dataset: str
     """NAMESPACE#NAME."""
     namespace: str
     name: str
-    kind: str
-    tier: int | None
-    owners: list[Contact]
 
     @property
     def key(self) -> Dataset:
         return Dataset(self.namespace, self.name)
+
+
+class Affected(Named):
+    kind: str
+    tier: int | None
+    owners: list[Contact]
 
     @property
     def is_consumer(self) -> bool:

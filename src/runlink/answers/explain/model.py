@@ -6,20 +6,8 @@ import msgspec
 
 from runlink.answers.why.model import Commit
 from runlink.core.checks import Cover
-from runlink.core.names import Dataset
-from runlink.lineage.audience import Affected
+from runlink.lineage.audience import Affected, Named
 from runlink.sql.selects import Select
-
-
-class Named(msgspec.Struct):
-    dataset: str
-    """NAMESPACE#NAME."""
-    namespace: str
-    name: str
-
-    @property
-    def key(self) -> Dataset:
-        return Dataset(self.namespace, self.name)
 
 
 class Source(Named):

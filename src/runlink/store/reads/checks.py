@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from runlink.core.checks import Cover, newest_covers, read_covers
+from runlink.core.checks import Cover, newest_covers, read_checks
 from runlink.core.names import Dataset
 from runlink.store.bulk import each_key, tuples_for
 from runlink.store.keys import DAY, until
@@ -57,7 +57,7 @@ def covers_in(
     """The checks in each list of facets. A list that one of `entries` was built from is not read again."""
     found = {entry.checked_by: entry.covers for entry in entries}
     new = set(wanted).difference(found)
-    read = {key: read_covers(body) for key, body in facet_bodies(connection, set(chain.from_iterable(new))).items()}
+    read = {key: read_checks(body) for key, body in facet_bodies(connection, set(chain.from_iterable(new))).items()}
     return found | {facets: newest_covers([read[key] for key in facets if read[key]]) for facets in new}
 
 

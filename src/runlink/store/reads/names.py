@@ -14,7 +14,7 @@ from sqlalchemy.engine import Connection
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset, parse_dataset
 from runlink.core.near_names import near_names
-from runlink.core.wording import short, short_names
+from runlink.core.wording import short, short_names, storable
 from runlink.store.bulk import among, tuples, tuples_for
 from runlink.store.keys import ENDING_LENGTH, dataset_key, ending
 from runlink.store.parts import Parts
@@ -119,7 +119,7 @@ class Names:
 
     def resolve(self, text: str, also: Collection[Dataset] = ()) -> Dataset:
         """The dataset that a user means: NAMESPACE#NAME or a unique ending. `also` are names known from elsewhere."""
-        text = text.strip().replace("\0", "").encode(errors="replace").decode()
+        text = storable(text.strip())
         if not text:
             raise RunlinkError("Name a dataset: NAMESPACE#NAME, or the ending of its name.")
         if exact := self._exact(text, also):

@@ -17,6 +17,7 @@ from runlink.core.context import derive_run_id
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.names import Dataset
+from runlink.core.wording import storable
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import Job, from_micros, job_key, until
 from runlink.store.reads.facets import Facets, facet_bodies
@@ -85,7 +86,7 @@ class Runs:
 
     def resolve(self, text: str) -> Run:
         """The run with this ID, or the only one whose ID starts so."""
-        start = text.strip().lower().replace("\0", "").encode(errors="replace").decode()
+        start = storable(text.strip().lower())
         statement = _RUNS.where(runs.c.run_id.between(start, start + "\U0010ffff")).order_by(runs.c.run_id).limit(6)
         found = self._visible(self._connection.execute(statement).all())
         if not found:
@@ -140,7 +141,7 @@ class Runs:
 
     def jobs_named(self, name: str) -> list[Job]:
         """The jobs, in any namespace, with this name, else those whose name ends with it after a dot."""
-        name = name.replace("\0", "").encode(errors="replace").decode()
+        name = storable(name)
         # LIKE alone would heed letter case on one database and not on the other.
         ends_so = sa.func.lower(jobs.c.name).endswith(f".{name.lower()}", autoescape=True)
         for condition in (jobs.c.name == name, ends_so):
