@@ -26,6 +26,7 @@ LONGEST_BACKOFF = 30
 _TIDY_SECONDS = 60
 _IDLE_SECONDS = 30
 _LAST_TRIES = 3
+_BATCH_BYTES = 10 * 2**20  # As much as the store takes in one transaction.
 _NO_PROBLEM = ""
 
 
@@ -155,7 +156,7 @@ class DeliveryWorker(Worker):
         if time.monotonic() - self._sent_at > _IDLE_SECONDS:
             self.rest()  # The next connection picks up rotated credentials, or a store that was replaced.
         # The policy needs other events at hand to probe with.
-        for events, segments in self.queue.batches(min_events=100):
+        for events, segments in self.queue.batches(_BATCH_BYTES, min_events=100):
             self._destination = destination = self._destination or self.session.routes.connect(self.name)
             while events:
                 if time.monotonic() >= self.session.deadline:
