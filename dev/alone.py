@@ -19,8 +19,8 @@ import importlib, pathlib, runlink
 root = pathlib.Path(runlink.__file__).parent
 for path in root.rglob("*.py"):
     parts = path.relative_to(root).with_suffix("").parts
-    # These need an extra, or run inside dbt or Alembic.
-    if not {"airflow", "gx", "mcp", "kafka", "dbt_runlink", "migrations", "__init__", "__main__"} & set(parts):
+    # These need an extra, or run inside dbt.
+    if not {"airflow", "gx", "mcp", "kafka", "dbt_runlink", "__init__", "__main__"} & set(parts):
         importlib.import_module(".".join(["runlink", *parts]))
 """
 RECORD = "import runlink\nwith runlink.track('copy', 'duckdb://shop#raw', 'duckdb://shop#orders'): pass"

@@ -1,5 +1,4 @@
 import multiprocessing
-import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -22,30 +21,18 @@ from tests.support.snapshot import random_story, snapshot, walks
 # A store of each released format, as `sqlite3 lineage.db .dump` writes it. Never change one.
 FROZEN = sorted((Path(__file__).parent / "frozen").glob("*.sql"))
 
-NEXT_REVISION = """
-import sqlalchemy as sa
-from alembic import op
-
-revision = "9000"
-down_revision = "{previous}"
-
-def upgrade():
-    op.create_table("runlink_extra", sa.Column("note", sa.Text))
-    op.execute("INSERT INTO runlink_extra VALUES ('once')")
-    {then}
-"""
-
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def url(request, home):
     return new_store_url(request.param, request, home)
 
 
-def become_next_release(monkeypatch, folder, then=""):
-    scripts = shutil.copytree(migrations.SCRIPTS, folder / "migrations")
-    previous = max(path.name for path in (scripts / "versions").glob("[0-9]*.py")).partition("_")[0]
-    (scripts / "versions/9000_extra.py").write_text(NEXT_REVISION.format(previous=previous, then=then))
-    monkeypatch.setattr(migrations, "SCRIPTS", scripts)
+def become_next_release(monkeypatch, *then):
+    def step(connection):
+        for statement in ("CREATE TABLE runlink_extra (note TEXT)", "INSERT INTO runlink_extra VALUES ('once')", *then):
+            connection.exec_driver_sql(statement)
+
+    monkeypatch.setitem(migrations.STEPS, "9000", step)
 
 
 def open_at_once(url, lines):
@@ -73,20 +60,20 @@ def test_processes_that_start_together_make_one_store(url):
         assert sorted(export(store)) == sorted(lines)
 
 
-def test_next_release_upgrades_once_under_concurrent_starts_and_keeps_the_history(url, monkeypatch, tmp_path):
+def test_next_release_upgrades_once_under_concurrent_starts_and_keeps_the_history(url, monkeypatch):
     story = random_story(1)
     with Store(url) as store:
         before = snapshot(story.save(store))
-    become_next_release(monkeypatch, tmp_path)
+    become_next_release(monkeypatch)
     open_at_once(url, story.lines()[:3])
     with Store(url) as store, store.reading() as connection:
         assert connection.exec_driver_sql("SELECT note FROM runlink_extra").all() == [("once",)]
         assert snapshot(store) == before
 
 
-def test_upgrade_that_fails_changes_nothing(url, monkeypatch, tmp_path):
+def test_upgrade_that_fails_changes_nothing(url, monkeypatch):
     Store(url).close()
-    become_next_release(monkeypatch, tmp_path, then='op.execute("SELECT * FROM absent")')
+    become_next_release(monkeypatch, "SELECT * FROM absent")
     with pytest.raises(StoreError):
         Store(url)
     monkeypatch.undo()
@@ -94,9 +81,9 @@ def test_upgrade_that_fails_changes_nothing(url, monkeypatch, tmp_path):
         assert not sa.inspect(connection).has_table("runlink_extra")
 
 
-def test_store_of_a_newer_release_is_refused_even_by_a_process_that_had_it_open(url, monkeypatch, tmp_path):
+def test_store_of_a_newer_release_is_refused_even_by_a_process_that_had_it_open(url, monkeypatch):
     with Store(url) as older:
-        become_next_release(monkeypatch, tmp_path)
+        become_next_release(monkeypatch)
         Store(url).close()
         monkeypatch.undo()
         with pytest.raises(StoreError, match="newer Runlink"):

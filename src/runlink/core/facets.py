@@ -133,8 +133,8 @@ def sql(query: str | None, dialect: str | None = None) -> Json:
 
 def schema(types: Mapping[str, str | None], descriptions: Mapping[str, str] | None = None) -> Json:
     about = descriptions or {}
-    fields = [
-        present(name=name, type=kind or UNKNOWN_TYPE, description=about.get(name) or None)
-        for name, kind in types.items()
-    ]
+    fields = [{"name": name, "type": kind or UNKNOWN_TYPE} for name, kind in types.items()]
+    for field in fields:
+        if description := about.get(field["name"]):
+            field["description"] = description
     return standard("SchemaDatasetFacet", fields=fields) if fields else {}

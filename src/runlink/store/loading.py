@@ -1,6 +1,5 @@
 """Stores a long stream of events with the help of a second process, as reading them takes longer than writing."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -18,10 +17,11 @@ _T = TypeVar("_T")
 
 
 def load(url: str, batches: Iterator[tuple[_T, list[bytes]]]) -> Iterator[tuple[_T, Report]]:
-    """Every other batch goes to the second process, so a short stream starts none. The reports come in order."""
-    helper = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_helper)
+    """Every other batch goes to the second process. The reports come in order."""
+    helper = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _start_helper)
+    helper.submit(int)  # Forks now, since a connection to the store must not pass to another process.
     waiting: list[tuple[_T, Future[Report]]] = []
-    with Store(url) as store, helper:
+    with helper, Store(url) as store:
         try:
             for label, events in batches:
                 if other := next(batches, None):
@@ -34,7 +34,7 @@ def load(url: str, batches: Iterator[tuple[_T, list[bytes]]]) -> Iterator[tuple[
             yield from ((label, future.result()) for label, future in waiting)
         except BrokenExecutor:
             raise StoreError("A process that stored events was killed. Load them again; nothing will double.") from None
-        helper.shutdown(wait=False)
+        helper.shutdown()
         renew_cache(store)
 
 
@@ -48,6 +48,5 @@ def _start_helper() -> None:
         parent.join()
         os._exit(1)
 
-    gc.set_threshold(200_000)  # As in the command itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent reports it.
     threading.Thread(target=end_with, args=[multiprocessing.parent_process()], daemon=True).start()

@@ -1,5 +1,6 @@
 """`runlink coverage`."""
 
+import gc
 import sys
 
 import click
@@ -18,6 +19,7 @@ _SHOWN = 20
 @json_option
 def coverage(everything: bool, as_json: bool) -> None:
     """Show what the graph cannot prove. Exits 1 if a tier-0 dataset lacks an owner, SLA, check or observed lineage."""
+    gc.disable()  # The whole graph is millions of objects, and none is garbage before the command ends.
     answer = ask(answers.coverage)
     if as_json:
         print_json(answer)

@@ -25,10 +25,11 @@ _DERIVED = (
 )
 
 
-def has_outdated_names(connection: Connection) -> bool:
-    """Whether this release would give any stored dataset another name."""
+def reindex_if_renamed(connection: Connection) -> None:
+    """If this release would give any stored dataset another name."""
     parts, names = Parts.stored(connection), connection.execute(sa.select(datasets.c.namespace, datasets.c.name)).all()
-    return any(parts.whole(dataset(row.namespace, row.name)) != tuple(row) for row in names)
+    if any(parts.whole(dataset(row.namespace, row.name)) != tuple(row) for row in names):
+        reindex(connection, parts.rules)
 
 
 def reindex(connection: Connection, rules: Sequence[PartRule] = ()) -> None:
