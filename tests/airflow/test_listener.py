@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -224,6 +225,12 @@ def test_failed_extraction_is_recorded_and_costs_nothing_else(site, task, messag
     [run] = site.runs(f"data.{task}")
     assert [error["errorMessage"] for error in run.facets["extractionError"]["errors"]] == [message]
     assert (run.ending[0], run.datasets("outputs")) == ("succeeded", outputs)
+
+
+def test_try_ends_when_airflow_says_however_long_its_extraction_takes(site):
+    [run] = site.runs("data.slow")
+    airflows = site.airflow.api("GET", f"{run_path('data', site.started['data'])}/taskInstances/slow")
+    assert datetime.fromisoformat(run.closing["eventTime"]) == datetime.fromisoformat(airflows["end_date"])
 
 
 def test_files_past_airflows_limit_are_reported_as_a_gap(site):

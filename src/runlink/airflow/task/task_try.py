@@ -71,6 +71,8 @@ class TaskTry:
         if self._ended:
             return
         self._ended = True
+        # Airflow has already released the next tasks, while callbacks ran and before the datasets are worked out.
+        at = getattr(self.task_instance, "end_date", None) or now()
         if self._watch and self._watch.report() and cosmos.runs_dbt_here(self.task_instance.task):
             self.task_instance.task.runlink_records_datasets = True
         if self._server.should_retry and self.task_instance.state == "failed":  # As after AirflowFailException.
@@ -81,9 +83,9 @@ class TaskTry:
             # Only Airflow's database says whether it was cleared, marked by hand, timed out with its DAG or evicted.
             event = _progress(run)
         elif outcome == "failed":
-            event = run.closed(now(), outcome, describe_error(error, self.task_instance.task, self._server.dag_run))
+            event = run.closed(at, outcome, describe_error(error, self.task_instance.task, self._server.dag_run))
         else:
-            event = run.closed(now(), outcome, "The task skipped itself." if outcome == "skipped" else None)
+            event = run.closed(at, outcome, "The task skipped itself." if outcome == "skipped" else None)
         self._record([event] if self._started else [self._start_event(), event])
 
     def leave(self) -> None:
