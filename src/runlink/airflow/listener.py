@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 from airflow.listeners import hookimpl
 
@@ -14,19 +13,10 @@ from runlink.core.events import Outcome
 from runlink.core.redaction import add_masker
 from runlink.core.settings import Settings, load_settings
 
-P = ParamSpec("P")
 
-
-def never_raises(hook: Callable[P, None]) -> Callable[P, None]:
+def never_raises(hook: Callable[..., None]) -> Callable[..., None]:
     """A listener that raises stops the other listeners."""
-    boundary = Boundary(f"Runlink could not record lineage in {hook.__name__}.")
-
-    @wraps(hook)
-    def guarded(*arguments: P.args, **options: P.kwargs) -> None:
-        with boundary:
-            hook(*arguments, **options)
-
-    return guarded
+    return Boundary(f"Runlink could not record lineage in {hook.__name__}.")(hook)
 
 
 class RunlinkListener:

@@ -2,17 +2,16 @@
 
 from airflow.plugins_manager import AirflowPlugin
 
-from runlink.airflow._compat import internals, official
-from runlink.airflow._compat.variables import skip_secrets_backends
+from runlink.airflow._compat import internals, patches
 from runlink.airflow.listener import listener
 from runlink.airflow.macros import MACROS, OFFICIAL_MACROS
 from runlink.airflow.state import variables
 from runlink.airflow.ui import mount
 from runlink.airflow.ui.links import LineageLink
 
-internals.allow_end_from_trigger(listener)
-official.keep_macros(OFFICIAL_MACROS)
-skip_secrets_backends((variables.BATCH, variables.COLLECTED_AT, variables.PUBLIC_KEY))
+patches.allow_end_from_trigger(listener)
+patches.keep_official_macros(OFFICIAL_MACROS)
+patches.skip_secrets_backends((variables.BATCH, variables.COLLECTED_AT, variables.PUBLIC_KEY))
 
 
 class RunlinkPlugin(AirflowPlugin):

@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from airflow.sdk import BaseSensorOperator
+from airflow.sdk import BaseSensorOperator, Context
 
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 from runlink.core.times import as_utc, now, parse_time
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class GoodDataSensor(BaseSensorOperator):
@@ -44,7 +41,7 @@ class GoodDataSensor(BaseSensorOperator):
         self.require_checks = require_checks
         self.wait_on_unusual = wait_on_unusual
 
-    def poke(self, context: "Context") -> bool:
+    def poke(self, context: Context) -> bool:
         if reason := self._obstacle():
             self.log.info("Waiting for %s: %s", self.dataset, reason)
         return not reason

@@ -1,6 +1,5 @@
 """What moved between Airflow 3.1 and later versions, and where Runlink reaches past the public interface."""
 
-from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -66,22 +65,3 @@ def start_stats() -> Any:
         return module
     module.Stats.initialize(factory=require("stats")(module.Stats))
     return module.Stats
-
-
-def allow_end_from_trigger(listener: object) -> None:
-    """Airflow refuses to import a DAG that uses `end_from_trigger` once any listener is installed.
-
-    Its reason is that no hook fires for such a task. Runlink closes those from Airflow's records, so it must not count.
-    If Airflow's internals have changed, its own answer stands.
-    """
-
-    def has_other_listeners(self: Any) -> Any:
-        try:
-            return any(each is not listener for each in self.pm.get_plugins())
-        except (AttributeError, TypeError):
-            return airflows(self)
-
-    with suppress(ImportError, AttributeError):
-        manager = import_module("airflow.listeners.listener").ListenerManager
-        airflows = manager.has_listeners.fget
-        manager.has_listeners = property(has_other_listeners)

@@ -1,4 +1,5 @@
 """Airflow's database, which is not part of its public interface. A task never imports this."""
+# ruff: noqa: F401 - It imports for others.
 
 from importlib import import_module
 from typing import Any
@@ -13,27 +14,6 @@ from airflow.models.xcom import XComModel
 from airflow.utils.net import get_hostname
 from airflow.utils.session import create_session
 from airflow.utils.types import DagRunTriggeredByType, DagRunType
-
-__all__ = [
-    "AssetEvent",
-    "Connection",
-    "DagModel",
-    "DagRun",
-    "DagRunTriggeredByType",
-    "DagRunType",
-    "EarlierTry",
-    "Job",
-    "Log",
-    "RenderedTaskInstanceFields",
-    "SerializedDagModel",
-    "TaskInstance",
-    "Variable",
-    "XComModel",
-    "airflow_settings",
-    "association_table",
-    "create_session",
-    "get_hostname",
-]
 
 HAS_ROW_FOR_EACH_TRY = hasattr(TaskInstance, "working_set")
 """From Airflow 3.4 on. Before, a task's row was used again, and its earlier tries were copied to another table."""

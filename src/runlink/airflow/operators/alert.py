@@ -2,16 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow.exceptions import AirflowNotFoundException  # type: ignore[attr-defined]
-from airflow.sdk import BaseHook, BaseOperator
+from airflow.sdk import BaseHook, BaseOperator, Context
 
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class LineageAlertOperator(BaseOperator):
@@ -26,7 +23,7 @@ class LineageAlertOperator(BaseOperator):
         super().__init__(**kwargs)
         self.conn_id = conn_id
 
-    def execute(self, context: "Context") -> dict[str, int]:
+    def execute(self, context: Context) -> dict[str, int]:
         # Parsing a DAG must not pay for importing the store.
         from runlink.alerts import alerts
         from runlink.alerts.channels import Channels

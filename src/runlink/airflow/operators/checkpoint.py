@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import BaseOperator, Context
 
 from runlink.core.errors import RunlinkError
 
 if TYPE_CHECKING:
-    from airflow.sdk import Context
     from great_expectations.checkpoint.checkpoint import Checkpoint
 
 _FAILING_SEVERITIES = {
@@ -78,7 +77,7 @@ class CheckpointLineageOperator(BaseOperator):
         self.attach_to = attach_to
         self.fail_on = fail_on
 
-    def execute(self, context: "Context") -> dict[str, Any]:
+    def execute(self, context: Context) -> dict[str, Any]:
         for name in _MUTED_LOGGERS:
             logging.getLogger(name).setLevel(logging.WARNING)
         # Importing GX takes seconds, which parsing a DAG must not pay.

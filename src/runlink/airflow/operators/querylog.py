@@ -4,18 +4,15 @@ import re
 from collections.abc import Sequence
 from datetime import timedelta
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from airflow.sdk import BaseHook, BaseOperator
+from airflow.sdk import BaseHook, BaseOperator, Context
 
 from runlink.core.errors import RunlinkError
 from runlink.core.times import now
 from runlink.warehouses.places import place_of_connection
 from runlink.warehouses.query_logs import LogQuery, Request
 from runlink.warehouses.table import warehouse
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class QueryLogOperator(BaseOperator):
@@ -50,7 +47,7 @@ class QueryLogOperator(BaseOperator):
         self.location = location
         self.access_history = access_history
 
-    def execute(self, context: "Context") -> dict[str, int]:
+    def execute(self, context: Context) -> dict[str, int]:
         # Parsing a DAG must not pay for the SQL parser.
         from runlink.delivery.emit import emit
         from runlink.querylog.flows import QueryLog

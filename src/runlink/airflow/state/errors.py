@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import ContextDecorator
 from itertools import islice
 from typing import Any
 
@@ -29,7 +30,7 @@ def describe_error(error: BaseException | str | None, task: Any = None, dag_run:
     return redact(text)
 
 
-class Boundary:
+class Boundary(ContextDecorator):
     """Keeps an error from reaching Airflow or stopping other work. One that goes on is logged once."""
 
     def __init__(self, failure: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal
 
-from runlink.airflow._compat import official
+from runlink.airflow._compat import patches
 from runlink.core import names
 from runlink.core.facets import Json
 from runlink.core.redaction import redact_json, without_values
@@ -49,7 +49,7 @@ def extract(task_instance: Any, phase: Phase) -> Found:
     for step in _FALLBACKS[phase]:
         method = getattr(extractor, _EXTRACTOR_METHODS[step], None) if extractor else getattr(task, _method(step), None)
         if method:
-            official.mute_in_thread(THREAD)
+            patches.mute_official_in_thread(THREAD)
             lineage = method() if step == "start" else method(task_instance)
             return _read(lineage, problems, written_sql(task)) if lineage else Found(problems=problems)
     return Found(problems=problems)
