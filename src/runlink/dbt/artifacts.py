@@ -213,6 +213,13 @@ class Timing(msgspec.Struct, gc=False):
     completed_at: datetime | None = None
 
 
+class Batches(msgspec.Struct, gc=False):
+    """The start and the end, in event time, of each batch of a microbatch model."""
+
+    successful: list[tuple[datetime, datetime]] = []
+    failed: list[tuple[datetime, datetime]] = []
+
+
 class Result(msgspec.Struct, gc=False):
     """One entry of run_results.json or of sources.json."""
 
@@ -223,6 +230,7 @@ class Result(msgspec.Struct, gc=False):
     timing: list[Timing] | None = None
     adapter_response: dict[str, Any] | None = None
     compiled_code: str | None = None
+    batch_results: Batches | None = None
     # Freshness.
     max_loaded_at_time_ago_in_s: float | None = None
     criteria: dict[str, Any] | None = None

@@ -50,6 +50,8 @@ _FRESHNESS: dict[str, CheckOutcome] = _TESTS | {"error": "failed"}
 
 def ending(result: Result) -> Ending:
     """How a model, seed, snapshot or hook ended."""
+    if result.batch_results and result.batch_results.failed:  # Even if all did: later builds go on without them.
+        return _ENDINGS["partial success"]
     if known := _ENDINGS.get(_status(result)):
         return known
     _warn_of_status(result)
