@@ -177,17 +177,14 @@ def _loose_ends(history: History) -> Iterator[CatalogFinding]:
         is_stated = rule.pattern.dataset in history.catalog.assets or history.catalog.feeds(rule.pattern)
         if not (rule.retired or is_stated or history.directory.matching(rule.pattern)):
             yield CatalogFinding(rule.where, f"{rule.pattern.text!r} matches no dataset.")
-    counts: dict[str, int] = {}
-    for link in history.catalog.links:
-        for end in (link.source, link.target):
-            if end.text not in counts:
-                counts[end.text] = len(link_ends(history.directory, end))
-            if not counts[end.text]:
-                yield CatalogFinding(link.where, f"{end.text!r} matches no dataset.")
-            elif counts[end.text] > 1 and not end.is_wild:
-                yield CatalogFinding(
-                    link.where, f"{end.text!r} matches {counts[end.text]} datasets; each gets the edge."
-                )
+    ends = [(link.where, end) for link in history.catalog.links for end in (link.source, link.target)]
+    distinct = {end.text: end for _, end in ends}
+    counts = {text: len(link_ends(history.directory, end)) for text, end in distinct.items()}
+    for where, end in ends:
+        if not counts[end.text]:
+            yield CatalogFinding(where, f"{end.text!r} matches no dataset.")
+        elif counts[end.text] > 1 and not end.is_wild:
+            yield CatalogFinding(where, f"{end.text!r} matches {counts[end.text]} datasets; each gets the edge.")
 
 
 def _misnamed(history: History) -> Iterator[CatalogFinding]:

@@ -3,9 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from runlink.core import facets, names
 from runlink.core.errors import RunlinkError
@@ -14,7 +16,7 @@ from runlink.core.facets import Json
 from runlink.core.figures import QUERY_COMMENT
 from runlink.core.names import Dataset
 from runlink.core.reach import reachable
-from runlink.querylog.entries import Entry, Record, source_of
+from runlink.querylog.entries import Record, source_of
 from runlink.querylog.exports import read_export
 from runlink.querylog.statements import MAX_QUERY_LENGTH, Statement, Statements
 from runlink.sql.traces import TableName
@@ -52,11 +54,10 @@ class Tally:
         return " ".join(line for shown, line in lines if shown)
 
 
-@dataclass
-class _Flow:
-    latest: tuple[datetime, str]
-    """When it last ran, and that query's shape."""
-    users: set[str] = field(default_factory=set)
+class _Use(NamedTuple):
+    time: datetime
+    shape: str
+    user: str
 
 
 class QueryLog:
@@ -71,8 +72,9 @@ class QueryLog:
         for in_database, in_schema, table in tables:
             self._schemas_with.setdefault((in_database, table), []).append(in_schema)
         self._statements = Statements(self._source.dialect)
-        self._flows: dict[tuple[Tables, Tables], _Flow] = {}
-        self._named: dict[tuple[tuple[TableName, ...], str | None, str | None], tuple[Tables, bool]] = {}
+        self._latest: dict[tuple[Tables, Tables, str], _Use] = {}
+        """By the tables read, the tables written and the user."""
+        self._datasets = cache(self._name)
         self._temporary_for: dict[Dataset, set[str]] = {}
         self._lasting: set[Dataset] = set()
         self._database_ids: set[str] = set()
@@ -104,8 +106,9 @@ class QueryLog:
         statement = self._statements.read(entry.sql, entry.shape_id) if entry.sql else _NO_STATEMENT
         self.tally.unreadable += statement is None and not entry.reads
         statement = statement or _NO_STATEMENT
-        reads, all_reads = self._datasets(statement.reads + entry.reads, entry)
-        writes, all_writes = self._datasets(statement.writes + entry.writes, entry)
+        defaults = entry.database or self._database, entry.schema or self._schema
+        reads, all_reads = self._datasets(statement.reads + entry.reads, *defaults)
+        writes, all_writes = self._datasets(statement.writes + entry.writes, *defaults)
         self.tally.unplaced += not (all_reads and all_writes) and not entry.reads
         user = entry.user or _UNKNOWN_USER
         if statement.creates == "temporary":
@@ -114,24 +117,28 @@ class QueryLog:
         elif statement.creates == "lasting":
             self._lasting |= writes
         if reads:
-            _merge(self._flows, (reads, writes), (entry.time or default_time, statement.shape), [user])
+            use = _Use(entry.time or default_time, statement.shape, user)
+            self._latest[reads, writes, user] = max(use, self._latest.get((reads, writes, user), use))
 
     def events(self) -> list[Json]:
         """The same log gives the same events, whatever its order."""
-        flows = self._with_private_names()
+        flows = [
+            (self._as_seen_by(user, reads), self._as_seen_by(user, writes), use)
+            for (reads, writes, user), use in self._latest.items()
+        ]
         fed_by: dict[Dataset, set[Dataset]] = {}
-        for reads, writes in flows:
+        for reads, writes, _ in flows:
             for table in filter(_is_temporary, writes):
                 fed_by.setdefault(table, set()).update(reads)
-        jobs: dict[tuple[Tables, Tables], _Flow] = {}
-        for (reads, writes), flow in flows.items():
+        jobs: dict[tuple[Tables, Tables], list[_Use]] = {}
+        for reads, writes, use in flows:
             outputs = _wholes(table for table in writes if not _is_temporary(table))
             sources = _lasting_sources(reads, fed_by)
             # A table is not its own input, but it may feed the query's other outputs.
             for written in [frozenset([table]) for table in outputs] if sources & outputs else [outputs]:
                 if inputs := sources - written:
-                    _merge(jobs, (inputs, written), flow.latest, flow.users)
-        events = [self._event(sorted(inputs), sorted(outputs), flow) for (inputs, outputs), flow in jobs.items()]
+                    jobs.setdefault((inputs, written), []).append(use)
+        events = [self._event(sorted(inputs), sorted(outputs), uses) for (inputs, outputs), uses in jobs.items()]
         return sorted(events, key=lambda event: event["job"]["name"])
 
     def _refuse_mixed_databases(self, record: Record) -> None:
@@ -140,14 +147,8 @@ class QueryLog:
             if len(self._database_ids) > 1:
                 raise RunlinkError("the export covers several databases by dbid. Join pg_database, and add datname.")
 
-    def _datasets(self, tables: tuple[TableName, ...], entry: Entry) -> tuple[Tables, bool]:
-        """Those that can be named in full, and whether all could."""
-        key = (tables, entry.database or self._database, entry.schema or self._schema)
-        if key not in self._named:
-            self._named[key] = self._name(*key)
-        return self._named[key]
-
     def _name(self, tables: tuple[TableName, ...], database: str | None, schema: str | None) -> tuple[Tables, bool]:
+        """Those that can be named in full, and whether all could."""
         found, complete = set(), True
         for parts in tables:
             defaults = (database, self._schema_of(database, parts[0], schema))[: max(3 - len(parts), 0)]
@@ -169,29 +170,21 @@ class QueryLog:
             return default
         return schemas[0] if len(schemas) == 1 else None
 
-    def _with_private_names(self) -> dict[tuple[Tables, Tables], _Flow]:
+    def _as_seen_by(self, user: str, tables: Tables) -> Tables:
         """A temporary table hides a real one of its name only from the user who made it."""
-        makers = {table: users for table, users in self._temporary_for.items() if table not in self._lasting}
+        own = {it for it in tables if user in self._temporary_for.get(it, ()) and it not in self._lasting}
+        return tables - own | {Dataset(_PRIVATE + user, it.name) for it in own} if own else tables
 
-        def private(tables: Tables, user: str) -> Tables:
-            return frozenset(Dataset(_PRIVATE + user, it.name) if user in makers.get(it, ()) else it for it in tables)
-
-        flows: dict[tuple[Tables, Tables], _Flow] = {}
-        for (reads, writes), flow in self._flows.items():
-            for user in flow.users:
-                _merge(flows, (private(reads, user), private(writes, user)), flow.latest, [user])
-        return flows
-
-    def _event(self, inputs: list[Dataset], outputs: list[Dataset], flow: _Flow) -> Json:
+    def _event(self, inputs: list[Dataset], outputs: list[Dataset], uses: list[_Use]) -> Json:
         tables = repr([[table.name for table in side] for side in (inputs, outputs)])
         digest = hashlib.sha256(tables.encode()).hexdigest()[:10]
-        time, shape = flow.latest
+        time, shape, _ = max(uses)
         return job_event(
             self._namespace,
             f"{'write' if outputs else 'read'}.{(outputs or inputs)[0].name}.{digest}",
             time,
             self._facets
-            | facets.job_owners(sorted(flow.users - {_UNKNOWN_USER})[:MAX_USERS])
+            | facets.job_owners(sorted({use.user for use in uses} - {_UNKNOWN_USER})[:MAX_USERS])
             | facets.sql(shape, self._source.dialect),
             [dataset_entry(table) for table in inputs],
             [dataset_entry(table) for table in outputs],
@@ -211,14 +204,3 @@ def _lasting_sources(reads: Tables, fed_by: dict[Dataset, set[Dataset]]) -> Tabl
 def _wholes(tables: Iterable[Dataset]) -> Tables:
     """Each day's shard or batch would otherwise make a job of its own."""
     return frozenset(Dataset(table.namespace, str(whole_of(*table))) for table in tables)
-
-
-def _merge(
-    flows: dict[tuple[Tables, Tables], _Flow],
-    key: tuple[Tables, Tables],
-    latest: tuple[datetime, str],
-    users: Iterable[str],
-) -> None:
-    flow = flows.get(key) or flows.setdefault(key, _Flow(latest))
-    flow.latest = max(flow.latest, latest)
-    flow.users.update(users)

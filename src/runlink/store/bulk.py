@@ -24,47 +24,41 @@ def chunks(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
         yield chunk
 
 
+class _Listed(FunctionElement):  # type: ignore[type-arg]
+    """The members of a JSON array, as a table."""
+
+    name = "listed"
+    inherit_cache = True
+
+
 class _Among(FunctionElement):  # type: ignore[type-arg]
     inherit_cache = True
 
 
+@compiles(_Listed)
+def _compile_listed(element: _Listed, compiler: Any, **options: Any) -> str:
+    call = "json_each({})" if compiler.dialect.name == "sqlite" else "json_array_elements_text(CAST({} AS json))"
+    return call.format(compiler.process(element.clauses, **options))
+
+
 @compiles(_Among)
-def _among_on_sqlite(element: _Among, compiler: Any, **options: Any) -> str:
-    column, keys = (compiler.process(clause, **options) for clause in element.clauses)
-    return f"{column} IN (SELECT value FROM json_each({keys}))"
-
-
-@compiles(_Among, "postgresql")
-def _among_on_postgres(element: _Among, compiler: Any, **options: Any) -> str:
-    column, keys = (compiler.process(clause, **options) for clause in element.clauses)
+def _compile_among(element: _Among, compiler: Any, **options: Any) -> str:
+    column, listed = (compiler.process(clause, **options) for clause in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"{column} IN (SELECT value FROM {listed})"
     kind = _type_name(next(iter(element.clauses)), compiler.dialect)
     # The subquery hides how many keys there are. Given hundreds, the planner would scan tables that grow with history.
-    return f"{column} = ANY(ARRAY(SELECT CAST(json_array_elements_text(CAST({keys} AS json)) AS {kind})))"
+    return f"{column} = ANY(ARRAY(SELECT CAST({listed} AS {kind})))"
 
 
 def among(column: Any) -> Any:
     """The condition to write, on an indexed column, in a statement for `tuples_for`."""
-    return _Among(column, sa.bindparam("keys"))
-
-
-class _EachKey(FunctionElement):  # type: ignore[type-arg]
-    name = "each_key"
-    inherit_cache = True
-
-
-@compiles(_EachKey)
-def _each_on_sqlite(element: _EachKey, compiler: Any, **options: Any) -> str:
-    return f"json_each({compiler.process(element.clauses, **options)})"
-
-
-@compiles(_EachKey, "postgresql")
-def _each_on_postgres(element: _EachKey, compiler: Any, **options: Any) -> str:
-    return f"json_array_elements_text(CAST({compiler.process(element.clauses, **options)} AS json))"
+    return _Among(column, _Listed(sa.bindparam("keys")))
 
 
 def each_key() -> Any:
     """The whole numbers given to `tuples_for`, as the column `id` of a table."""
-    listed = _EachKey(sa.bindparam("keys")).table_valued("value")
+    listed = _Listed(sa.bindparam("keys")).table_valued("value")
     return sa.select(sa.cast(listed.c.value, sa.BigInteger).label("id")).subquery()
 
 

@@ -83,7 +83,7 @@ class Store:
         A file of up to `checked_bytes` is also read through for damage.
         """
         with self.reading() as connection:
-            self._check_format(connection)
+            migrations.refuse_newer(connection)
             if self._file:
                 self._file.probe(checked_bytes)
             else:
@@ -115,7 +115,7 @@ class Store:
         """
         try:
             with self._locked() as connection:
-                self._check_format(connection)  # A newer release may have upgraded the store since it was opened.
+                migrations.refuse_newer(connection)  # A newer release may have upgraded it since it was opened.
                 yield connection
         except StoreUnwritable as error:
             self._failure = time.monotonic(), error
@@ -135,12 +135,6 @@ class Store:
             for statement in BEGIN_WRITING if self._file else [_POSTGRES_WRITE]:
                 connection.exec_driver_sql(statement)
             yield connection
-
-    def _check_format(self, connection: Connection) -> None:
-        try:
-            migrations.refuse_newer(connection)
-        except RunlinkError as error:
-            raise StoreError(str(error)) from None
 
     def _prepare(self) -> None:
         with self.reading() as connection:

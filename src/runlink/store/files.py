@@ -21,19 +21,22 @@ _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 def split_events(file: BufferedReader) -> Iterator[tuple[str, bytes]]:
     """Each event with its place in the file. Text that is not JSON comes out too, for the store to refuse."""
-    scanner = _Scanner(TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogateescape"))
-    in_array, count = False, 0
+    return split_values(TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogateescape"), "event")
+
+
+def split_values(text: TextIO, noun: str) -> Iterator[tuple[str, bytes]]:
+    scanner, in_array, count = _Scanner(text), False, 0
     while first := scanner.skip_gap():
         if first == "]" if in_array else scanner.is_at(_ARRAY_START):
             in_array = not in_array
             scanner.take(1)
         elif in_array:
             count += 1
-            yield f"event {count}", _as_bytes(scanner.take_value())
+            yield f"{noun} {count}", _as_bytes(scanner.take_value())
         else:
             yield f"line {scanner.line}", scanner.take_line_or_object(first)
     if in_array:
-        raise RunlinkError(f"its array is broken or cut short at event {count}, so later events may be missing")
+        raise RunlinkError(f"its array is broken or cut short at {noun} {count}, so later {noun}s may be missing")
 
 
 class _Scanner:

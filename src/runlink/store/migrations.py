@@ -11,9 +11,9 @@ from collections.abc import Callable
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
-from runlink.core.errors import RunlinkError
 from runlink.store import facet_models, tables
 from runlink.store.bulk import chunks, insert, replace_rest, tuples
+from runlink.store.errors import StoreError
 
 _STORED = sa.select(tables.version)
 _DIALECTS = {
@@ -110,7 +110,7 @@ def upgrade(connection: Connection) -> None:
 
 def refuse_newer(connection: Connection) -> None:
     if (stored := connection.execute(_STORED).scalar()) not in STEPS:
-        raise RunlinkError(
+        raise StoreError(
             f"This store was written by a newer Runlink (its format is {stored}, and this release knows up to "
             f"{max(STEPS)}). Upgrade Runlink here; the store is unchanged."
         )

@@ -21,18 +21,7 @@ from runlink.store.event_bodies import COLUMNS, facets_of, load_events
 from runlink.store.parts import Parts
 from runlink.store.reads.old_runs import OldRun
 from runlink.store.run_state import stored_states, unpack
-from runlink.store.tables import (
-    events,
-    facets,
-    input_sets,
-    latest,
-    observations,
-    recipes,
-    runs,
-    schemas,
-    templates,
-    writes,
-)
+from runlink.store.tables import events, facets, input_sets, observations, recipes, runs, schemas, templates, writes
 
 _RUNS_IN_A_TRANSACTION = 1000
 _ROWS_IN_A_SWEEP = 4**10
@@ -45,7 +34,7 @@ _UNUSED_INPUTS = input_sets.delete().where(~sa.exists().where(recipes.c.inputs_i
 _UNUSED_TEMPLATES = sa.except_(sa.select(templates.c.id), sa.select(events.c.template_id))
 _UNLISTED_FACETS = sa.except_(
     sa.select(facets.c.id),
-    *(sa.select(table.c.facet_id) for table in (latest, schemas, observations)),
+    *(sa.select(table.c.facet_id) for table in (tables.latest, schemas, observations)),
     *(sa.select(writes.c[name]) for name in ("schema_id", "lineage_id", "untraced_id", "sql_id")),
 )
 
