@@ -9,7 +9,7 @@ from runlink.core.events import Run, dataset_entry
 from runlink.core.names import Dataset
 from runlink.core.settings import load_settings
 from runlink.core.times import now
-from runlink.delivery.sender import Metrics, Sender
+from runlink.delivery.sender import Sender
 from runlink.store.database import Store
 from runlink.store.export import export
 
@@ -54,12 +54,12 @@ def sending(**options):
         sender.stop(0.2)
 
 
-class Figures(Metrics):
+class Figures:
     def __init__(self):
         self.counts, self.gauges = Counter(), {}
 
-    def count(self, name, destination, amount):
-        self.counts[name, destination] += amount
+    def incr(self, name, count):
+        self.counts[name] += count
 
-    def gauge(self, name, destination, value):
-        self.gauges[name, destination] = value
+    def gauge(self, name, value):
+        self.gauges[name] = value

@@ -29,7 +29,7 @@ def test_events_are_carried_to_another_outbox_in_order(outbox, tmp_path):
         emit([event])
     while batch := outbox.take(max_bytes=2500):
         assert len(batch.data) <= 2500
-        scheduler.append_bytes(batch.data)
+        scheduler.new.append(batch.data)
         outbox.acknowledge(batch)
     assert waiting(scheduler) == events
     assert waiting(outbox) == []

@@ -16,8 +16,8 @@ from runlink.core.settings import load_settings
 from runlink.core.times import now
 from runlink.delivery import dead_letters
 from runlink.delivery.emit import emit
+from runlink.delivery.outbox import encode
 from runlink.delivery.sender import catch_up
-from runlink.delivery.status import status
 from tests.delivery.sample import Figures, by_run, drain, pair, pairs, sending, stored
 from tests.support.backend import HANG, Backend, Reply, eventually
 from tests.support.cli import RUNLINK
@@ -27,15 +27,17 @@ def test_backend_that_is_down_gets_everything_later_and_does_not_hold_up_the_sto
     monkeypatch.delenv("RUNLINK_STORE")
     backend.stop()
     emit(events := pairs(3))
-    with sending(metrics=(figures := Figures())):
-        eventually(lambda: figures.counts["delivered", "store"] == 6 and figures.counts["failures", "transport"] > 1)
-        eventually(lambda: figures.gauges.get(("backlog", "transport")) == 6)
-        assert "Connection refused" in status(outbox, "transport").problem
+    with sending(stats=(figures := Figures())):
+        eventually(
+            lambda: figures.counts["runlink.store.delivered"] == 6 and figures.counts["runlink.transport.failures"] > 1
+        )
+        eventually(lambda: figures.gauges.get("runlink.transport.backlog") == 6)
+        assert "Connection refused" in outbox.status("transport").problem
         backend.start()
         eventually(lambda: not outbox.is_waiting("transport"))
     assert backend.events == events
     assert stored() == 6
-    assert status(outbox, "transport").problem is None
+    assert outbox.status("transport").problem is None
 
 
 def test_backend_that_hangs_holds_up_neither_store_nor_stop(backend, outbox, monkeypatch):
@@ -120,7 +122,7 @@ def test_long_row_of_events_that_cause_a_500_is_cleared(backend, outbox):
     emit(pair("good") + pairs(10))
     with sending():
         eventually(lambda: not outbox.is_waiting("transport"))
-    assert dead_letters.count(outbox, "transport") == 20
+    assert outbox.status("transport").dead_letters == 20
 
 
 def job_events(count):
@@ -135,25 +137,34 @@ def test_runs_do_not_wait_behind_job_events_that_cause_a_500(backend, outbox):
     with sending():
         assert backend.wait_for(2)[:2] == run
     assert [post.events for post in backend.posts].index(run[1:]) < 100
-    assert outbox.backlog("transport").events + dead_letters.count(outbox, "transport") >= 3000
+    assert outbox.backlog("transport").events + outbox.status("transport").dead_letters >= 3000
 
 
 def test_job_events_that_a_backend_never_takes_cost_it_about_one_request_each(backend, outbox):
     backend.fault = lambda event: "run" not in event and 500
     emit(job_events(200) + pair())
     assert drain() == {"transport": 2}
-    assert (dead_letters.count(outbox, "transport"), outbox.is_waiting("transport")) == (200, False)
+    assert (outbox.status("transport").dead_letters, outbox.is_waiting("transport")) == (200, False)
     assert len(backend.posts) < 400
+
+
+def test_full_queue_of_postponed_events_is_emptied_although_more_wait_to_join_it(backend, outbox, monkeypatch):
+    monkeypatch.setenv("RUNLINK_OUTBOX_LIMIT_MB", "1")
+    backend.fault = lambda event: event["job"]["name"] == "query0" and 500
+    outbox.later("transport").append(encode([job_event("warehouse", "x" * 2**20, now(), {}, [], [])]))
+    emit(job_events(1) + (run := pair()))
+    with sending():
+        assert backend.wait_for(3)[1:3] == run
 
 
 def test_job_events_postponed_in_an_outage_arrive_after_it(backend, outbox):
     backend.fault = lambda _: 500
     emit(events := job_events(5))
     drain()
-    assert (status(outbox, "transport").waiting, "500" in status(outbox, "transport").problem) == (5, True)
+    assert (outbox.status("transport").waiting, "500" in outbox.status("transport").problem) == (5, True)
     backend.fault = None
     assert drain() == {"transport": 5}
-    assert (backend.events, status(outbox, "transport").problem) == (events, None)
+    assert (backend.events, outbox.status("transport").problem) == (events, None)
 
 
 def test_backend_that_fails_at_random_loses_nothing_and_keeps_order(backend, outbox):
@@ -163,7 +174,7 @@ def test_backend_that_fails_at_random_loses_nothing_and_keeps_order(backend, out
     with sending():
         eventually(lambda: not outbox.is_waiting("transport"))
     assert {run: list(dict.fromkeys(kinds)) for run, kinds in by_run(backend.events).items()} == by_run(events)
-    assert dead_letters.count(outbox, "transport") == 0
+    assert outbox.status("transport").dead_letters == 0
 
 
 def test_damaged_file_becomes_dead_letters_and_blocks_nothing(backend, outbox):
@@ -268,7 +279,7 @@ def test_destination_at_its_limit_drops_only_its_own_events(backend, outbox, mon
     for _ in range(3):
         emit(pair(sql="x " * 150_000))
         drain()
-    found = status(outbox, "transport")
+    found = outbox.status("transport")
     assert (stored(), found.waiting, found.dropped) == (6, 4, 2)
 
 

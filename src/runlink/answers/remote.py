@@ -10,7 +10,7 @@ import requests
 from runlink.core.errors import RunlinkError
 from runlink.core.redaction import redact
 from runlink.core.settings import Settings
-from runlink.delivery.destinations.connections import root_cause
+from runlink.delivery.destinations.http import root_cause
 
 _CHUNK_BYTES = 2**20
 

@@ -8,9 +8,7 @@ import sys
 import time
 
 from runlink.core.settings import load_settings
-from runlink.delivery.outbox import Outbox
 from runlink.delivery.sender import Sender
-from runlink.delivery.status import statuses
 
 
 def main() -> int:
@@ -18,7 +16,7 @@ def main() -> int:
     sender, started = Sender(settings), time.time()
     try:
         sender.drain(float(sys.argv[1]) - started)
-        left = statuses(Outbox(settings.home), sender.destinations)
+        left = sender.statuses()
     except OSError:
         return 1
     # Newer events are those of other producers, which deliver their own.

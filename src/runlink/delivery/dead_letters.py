@@ -9,7 +9,7 @@ import msgspec
 from runlink.core.errors import RunlinkError
 from runlink.core.times import now
 from runlink.delivery.outbox import Outbox
-from runlink.delivery.queue import Backlog, Batch, Queue
+from runlink.delivery.queue import Backlog, Batch, Queue, as_lines
 
 
 class DeadLetter(msgspec.Struct):
@@ -39,10 +39,6 @@ def add(outbox: Outbox, destination: str, refused: Sequence[tuple[bytes, str]]) 
     outbox.dead(destination).append(msgspec.json.Encoder().encode_lines(letters))
 
 
-def count(outbox: Outbox, destination: str) -> int:
-    return Backlog.of(outbox.dead(destination).segments()).events
-
-
 def read(outbox: Outbox, destination: str) -> Iterator[DeadLetter]:
     for batch in outbox.dead(destination).batches():
         yield from _letters(outbox.dead(destination), batch)
@@ -52,7 +48,7 @@ def replay(outbox: Outbox, destination: str) -> int:
     """Queue the events again, for the destination that refused them and no other."""
     dead, total = outbox.dead(destination), 0
     for batch in dead.batches():
-        outbox.queue(destination).append("".join(f"{each.event}\n" for each in _letters(dead, batch)).encode())
+        outbox.queue(destination).append(as_lines(each.event.encode() for each in _letters(dead, batch)))
         dead.acknowledge(batch.segments)
         total += len(batch.events)
     return total

@@ -14,7 +14,6 @@ from runlink.core.settings import Settings
 from runlink.delivery.emit import is_left_to_airflow
 from runlink.delivery.outbox import Outbox
 from runlink.delivery.sender import Sender
-from runlink.delivery.status import statuses
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ def delivering(settings: Settings, is_interrupted: Callable[[], bool]) -> Iterat
 
     def behind() -> list[str]:
         with suppress(OSError):
-            return [each.destination for each in statuses(outbox, sender.destinations) if each.waiting]
+            return [each.destination for each in sender.statuses() if each.waiting]
         return []
 
     is_elsewhere = not is_left_to_airflow() and (current_run() or "KUBERNETES_SERVICE_HOST" in os.environ)

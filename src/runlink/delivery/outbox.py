@@ -1,16 +1,10 @@
 """Where events wait on disk.
 
-    outbox/new/            what producers appended
-    outbox/queues/NAME/    what destination NAME has yet to take
-    outbox/later/NAME/     the job and dataset events that it has failed on, which runs do not wait for
-    outbox/dead/NAME/      what it refused
-    outbox/open/HOST/      the runs that processes outside Airflow have open
-
-To carry events from one outbox to another:
-
-    while batch := worker.take():
-        scheduler.append_bytes(batch.data)
-        worker.acknowledge(batch)
+outbox/new/            what producers appended
+outbox/queues/NAME/    what destination NAME has yet to take
+outbox/later/NAME/     the job and dataset events that it has failed on, which runs do not wait for
+outbox/dead/NAME/      what it refused
+outbox/open/HOST/      the runs that processes outside Airflow have open
 """
 
 import json
@@ -25,6 +19,19 @@ from runlink.core.redaction import redact
 from runlink.core.settings import DEFAULT_OUTBOX_LIMIT
 from runlink.delivery.lease import Lease
 from runlink.delivery.queue import Backlog, Batch, Queue
+
+
+class Status(msgspec.Struct):
+    """How a destination stands, as any process can read it from the outbox."""
+
+    destination: str
+    waiting: int
+    waiting_bytes: int
+    oldest_seconds: int
+    dead_letters: int
+    dropped: int
+    problem: str | None
+    """Why the latest attempt failed."""
 
 
 class Outbox:
@@ -46,11 +53,6 @@ class Outbox:
         """
         if events:
             self.new.append(encode(events), sync=sync)
-
-    def append_bytes(self, data: bytes) -> None:
-        """As `append`, for JSON Lines such as a batch's `data`."""
-        if data:
-            self.new.append(data if data.endswith(b"\n") else data + b"\n")
 
     def take(self, max_bytes: int = 4 * 2**20) -> Batch | None:
         """The oldest events that no sender has picked up. One append is never split, so it may exceed `max_bytes`.
@@ -99,6 +101,19 @@ class Outbox:
         # While it is being handed on, a segment is in two queues.
         segments = {(each.stamp, each.writer): each for queue in self._way_to(destination) for each in queue.segments()}
         return Backlog.of(list(segments.values()))
+
+    def status(self, destination: str) -> Status:
+        backlog, queue, dead = self.backlog(destination), self.queue(destination), self.dead(destination)
+        refused, dropped = Backlog.of(dead.segments()).events, queue.dropped() + dead.dropped()
+        problem = queue.note("problem") or self.later(destination).note("problem")
+        return Status(destination, backlog.events, backlog.size, int(backlog.age), refused, dropped, problem)
+
+    def statuses(self, configured: Sequence[str]) -> list[Status]:
+        """Of these destinations, with a composite's members in its place."""
+        members = [name for name in self.destinations() if "." in name and name.partition(".")[0] in configured]
+        in_parts = {name.partition(".")[0] for name in members}
+        found = map(self.status, [*configured, *members])
+        return [each for each in found if each.destination not in in_parts or each.waiting or each.dead_letters]
 
     def _way_to(self, destination: str) -> list[Queue]:
         """A composite transport's member, `transport.NAME`, is fed by `transport`."""

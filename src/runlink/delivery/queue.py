@@ -7,7 +7,7 @@ listing needs, and progress is recorded by renaming, so a queue drains even on a
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -51,7 +51,7 @@ class Batch(NamedTuple):
 
     @property
     def data(self) -> bytes:
-        return b"".join(event + b"\n" for event in self.events)
+        return as_lines(self.events)
 
 
 class Backlog(NamedTuple):
@@ -206,12 +206,12 @@ class Queue:
             return 0
 
     def _set_kilobytes(self, kilobytes: int) -> None:
-        with suppress(OSError):
-            try:
-                os.truncate(self._gauge, max(0, kilobytes))
-            except FileNotFoundError:
-                self._gauge.touch()
-                os.truncate(self._gauge, max(0, kilobytes))
+        with suppress(OSError), self._gauge.open("ab", buffering=0) as gauge:
+            gauge.truncate(max(0, kilobytes))
+
+
+def as_lines(events: Iterable[bytes]) -> bytes:
+    return b"".join(event + b"\n" for event in events)
 
 
 def write_whole(path: Path, data: bytes, *, sync: bool = True) -> None:
@@ -219,13 +219,10 @@ def write_whole(path: Path, data: bytes, *, sync: bool = True) -> None:
     part = path.with_suffix(".part")
     try:
         write_file(part, data)  # Closing it is what makes NFS send the bytes, or report a full disk.
-        descriptor = os.open(part, os.O_RDONLY)
-        try:
+        with part.open("rb", buffering=0) as file:
             part.replace(path)
             if sync:  # Journalling file systems commit the new name with the file, which halves the wait.
-                os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+                os.fsync(file.fileno())
     except OSError:
         part.unlink(missing_ok=True)
         raise

@@ -4,52 +4,47 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
 from runlink.delivery.emit import is_left_to_airflow
 from runlink.delivery.lease import BEAT_SECONDS, Lease
-from runlink.delivery.metrics import Metrics
 from runlink.delivery.open_runs import close_abandoned
-from runlink.delivery.outbox import Outbox
+from runlink.delivery.outbox import Outbox, Status
 from runlink.delivery.pruning import Pruner
 from runlink.delivery.queue import QueueFull
 from runlink.delivery.routes import STORE, Routes
-from runlink.delivery.status import statuses
-from runlink.delivery.workers import POLL_SECONDS, DeliveryWorker, FanOutWorker, Session, TransportWorker, Worker
-
-__all__ = ["Metrics", "Sender", "catch_up"]
+from runlink.delivery.workers import POLL_SECONDS, FanOutWorker, Session
 
 log = logging.getLogger(__name__)
 
 _GAUGE_SECONDS = 10
 _MOMENT = 2
+_NEW = "the outbox"
 
 
 class Sender:
-    def __init__(
-        self, settings: Settings, *, transport: Callable[[], Json] | None = None, metrics: Metrics | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, *, transport: Callable[[], Json] | None = None, stats: Any = None) -> None:
         """`transport` returns an OpenLineage transport config, used in place of the setting.
 
         It is called in the sender's threads, and again after each failure, so it may raise and credentials may change.
-        `transports.parse_transport(text)` reads the setting's JSON.
+        `stats` is a client like StatsD's, with `incr` and `gauge`.
         """
         self._settings = settings
         self._outbox = Outbox(settings.home, settings.outbox_limit)
         self._routes = Routes(settings, transport)
-        self._metrics = metrics or Metrics()
+        self.destinations = self._routes.reachable
+        self._stats = stats
         self._pruner = Pruner(settings, self._outbox.new)
         self._stopping = threading.Event()
         self._deadline = float("inf")
         self._thread: threading.Thread | None = None
 
-    @property
-    def destinations(self) -> list[str]:
-        """Those that this sender can deliver to."""
-        return self._routes.reachable
+    def statuses(self) -> list[Status]:
+        return self._outbox.statuses(self.destinations)
 
     def start(self) -> None:
         """Deliver in daemon threads until `stop`. Returns at once, and does nothing when already running.
@@ -73,20 +68,20 @@ class Sender:
 
         If another sender keeps the outbox, give it a moment to do the work, and return None.
         """
-        session = Session(self._outbox, self._routes, self._metrics, time.monotonic() + seconds)
+        session = Session(self._outbox, self._routes, self._stats, time.monotonic() + seconds)
         names = [name for name in self.destinations if only in (None, name)]
         lease = Lease(self._outbox.folder)
         while not lease.acquire():
             if is_live := lease.has_live_holder():
                 session.deadline = min(session.deadline, time.monotonic() + _MOMENT)
-            waiting = (each.waiting and not (is_live and each.problem) for each in statuses(self._outbox, names))
+            waiting = (each.waiting and not (is_live and each.problem) for each in self._outbox.statuses(names))
             if time.monotonic() >= session.deadline or not any(waiting):
                 return None
             time.sleep(POLL_SECONDS)
         try:
             self._close_abandoned()
             feeds = self._outbox.fed_destinations(self._routes.configured)
-            self._fan_out(session, feeds, names).start(finishing=True).join()
+            FanOutWorker(session, _NEW, self._outbox.new, feeds, names).start(finishing=True).join()
             if only is None:  # A question that catches up does not wait for this.
                 self._pruner.start_if_due()
         finally:
@@ -114,10 +109,9 @@ class Sender:
         lease.beat()
         self._outbox.new.leave_note("destinations", " ".join(self._routes.configured))
         self._outbox.new.leave_note(STORE, _fingerprint(self._settings))
-        session = Session(self._outbox, self._routes, self._metrics)
-        fan_out = self._fan_out(session, self._routes.configured, self.destinations).start(
-            finishing=self._stopping.is_set()
-        )
+        session = Session(self._outbox, self._routes, self._stats)
+        fan_out = FanOutWorker(session, _NEW, self._outbox.new, self._routes.configured, self.destinations)
+        fan_out.start(finishing=self._stopping.is_set())
         try:
             gauge_at = 0.0
             while not self._stopping.wait(BEAT_SECONDS) and lease.is_held():
@@ -132,21 +126,17 @@ class Sender:
             fan_out.finishing.set()
             fan_out.join()
 
-    def _fan_out(self, session: Session, feeds: Sequence[str], names: Sequence[str]) -> Worker:
-        workers = [DeliveryWorker(session, name) if name == STORE else TransportWorker(session) for name in names]
-        return FanOutWorker(session, "the outbox", self._outbox.new, feeds, workers)
-
     def _close_abandoned(self) -> None:
         with suppress(OSError, QueueFull):  # Delivery is what makes room.
             close_abandoned(self._outbox)
 
     def _report_backlog(self) -> None:
-        for name in {*self._routes.configured, *self._outbox.destinations()}:
+        for name in {*self._routes.configured, *self._outbox.destinations()} if self._stats else ():
             if name.partition(".")[0] in self._routes.configured:
-                backlog = self._outbox.backlog(name)
                 with suppress(Exception):  # A failure to publish a figure must not stop the sender.
-                    self._metrics.gauge("backlog", name, backlog.events)
-                    self._metrics.gauge("backlog_age", name, backlog.age)
+                    backlog = self._outbox.backlog(name)
+                    self._stats.gauge(f"runlink.{name}.backlog", backlog.events)
+                    self._stats.gauge(f"runlink.{name}.backlog_age", backlog.age)
 
 
 def catch_up(settings: Settings, seconds: float = 5) -> None:

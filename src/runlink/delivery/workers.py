@@ -1,21 +1,24 @@
-"""The sender's threads. Each empties one queue, so that a destination that hangs holds up only its own."""
+"""The sender's threads. Each empties one queue, so that a destination that hangs holds up only its own.
+
+They form a tree. A `FanOutWorker` spreads new events, and starts a worker for the store and one for the transport.
+"""
 
 import logging
 import random
 import threading
 import time
-from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Self
+from itertools import takewhile
+from typing import Any, Self
 
 from runlink.delivery import dead_letters, ordering
-from runlink.delivery.destinations.base import Destination, Doubtful, Receipt
-from runlink.delivery.metrics import Metrics
+from runlink.delivery.destinations.base import Destination, Doubtful
 from runlink.delivery.outbox import Outbox
-from runlink.delivery.queue import Backlog, Queue, QueueFull
-from runlink.delivery.retry_policy import LastTaken, RetryPolicy
+from runlink.delivery.queue import Backlog, Queue, QueueFull, as_lines
+from runlink.delivery.retry_policy import RetryPolicy
 from runlink.delivery.routes import STORE, TRANSPORT, Routes
 
 log = logging.getLogger(__name__)
@@ -27,7 +30,6 @@ _TIDY_SECONDS = 60
 _IDLE_SECONDS = 30
 _LAST_TRIES = 3
 _BATCH_BYTES = 10 * 2**20  # As much as the store takes in one transaction.
-_NO_PROBLEM = ""
 
 
 @dataclass
@@ -36,15 +38,15 @@ class Session:
 
     outbox: Outbox
     routes: Routes
-    metrics: Metrics
+    stats: Any
     deadline: float = float("inf")
     """By `time.monotonic`."""
-    delivered: dict[str, int] = field(default_factory=dict)
+    delivered: Counter[str] = field(default_factory=Counter)
 
     def count(self, name: str, destination: str, amount: int = 1) -> None:
-        if amount:
+        if self.stats and amount:
             with suppress(Exception):  # A failure to publish a figure must not fail, or repeat, a delivery.
-                self.metrics.count(name, destination, amount)
+                self.stats.incr(f"runlink.{destination}.{name}", count=amount)
 
     def drop(self, queue: Queue, destination: str, events: int) -> None:
         if not queue.dropped():
@@ -53,27 +55,27 @@ class Session:
         self.count("dropped", destination, events)
 
 
-class Worker(ABC):
-    """Repeats a step, and backs off while it fails. Once told to finish, it ends with its next step."""
+class Worker:
+    """Repeats a step, and backs off while it fails. Told to finish, it takes one more step and tells its children."""
 
     def __init__(self, session: Session, name: str, queue: Queue) -> None:
         self.session, self.name, self.queue = session, name, queue
         self.finishing = threading.Event()
-        self.is_done = False
+        self._children: list[Worker] = []
         self._failures = 0
-        self._problem: str | None = None
-        """None until it is known whether an earlier sender left a note of one."""
+        self._problem = queue.note("problem")
         self._tidy_at = 0.0
-        self._thread = threading.Thread(target=self.run, name=f"runlink-{name}", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"runlink-{name}", daemon=True)
 
-    @abstractmethod
-    def step(self) -> None: ...
+    def step(self) -> None:
+        """Hand on what is in the queue."""
 
-    def rest(self) -> None:  # noqa: B027
+    def children(self) -> Sequence["Worker"]:
+        """The workers that take over from this one. Asked after each step, until there are some."""
+        return []
+
+    def rest(self) -> None:
         """Let go of what a failure may have spoiled."""
-
-    def end(self) -> None:
-        self.rest()
 
     def start(self, *, finishing: bool) -> Self:
         if finishing:
@@ -84,56 +86,62 @@ class Worker(ABC):
     def join(self) -> None:
         self._thread.join(min(max(0, self.session.deadline - time.monotonic()), threading.TIMEOUT_MAX))
 
-    def run(self) -> None:
+    def succeeded(self) -> None:
+        if self._failures:
+            log.info("Runlink is delivering to %s again.", self.name)
+        if self._problem is not None:
+            self.queue.leave_note("problem", None)
+        self._failures, self._problem = 0, None
+
+    def _run(self) -> None:
         while time.monotonic() < self.session.deadline:
             is_last = self.finishing.is_set()
             try:
-                self._tidy()
-                self.step()
+                self._work()
             except (Exception, SystemExit) as error:  # noqa: BLE001 - Whatever a transport does, the worker lives.
                 if not self._back_off(error):
                     break
             else:
-                if is_last or self.is_done:
+                if is_last:
                     break
                 self.finishing.wait(POLL_SECONDS)
-        self.end()
+        self.rest()
+        for child in self._children:
+            child.finishing.set()
+        for child in self._children:
+            child.join()
 
-    def succeeded(self) -> None:
-        if self._failures:
-            log.info("Runlink is delivering to %s again.", self.name)
-        if self._problem != _NO_PROBLEM:
-            self.queue.leave_note("problem", None)
-        self._failures, self._problem = 0, _NO_PROBLEM
+    def _work(self) -> None:
+        try:
+            if time.monotonic() >= self._tidy_at:
+                self._tidy_at = time.monotonic() + _TIDY_SECONDS
+                self.queue.tidy()
+            self.step()
+        finally:  # When a queue or the disk is full, the children are what makes room.
+            for child in () if self._children else self.children():
+                self._children.append(child.start(finishing=self.finishing.is_set()))
 
     def _back_off(self, error: BaseException) -> bool:
         """Whether to try again. A worker that is finishing does so only a few times, for a backend that answers."""
         problem = self.session.routes.explain(error)
-        self._failures += 1
         if problem != self._problem or self._failures % 20 == 0:
             log.warning("Runlink could not deliver to %s, and keeps the events. %s", self.name, problem)
             self.queue.leave_note("problem", problem)
-        self._problem = problem
+        backoff = min(FIRST_BACKOFF * 2 ** min(self._failures, 20), LONGEST_BACKOFF) * random.uniform(0.75, 1)
+        self._failures, self._problem = self._failures + 1, problem
         self.session.count("failures", self.name)
         self.rest()
-        backoff = min(FIRST_BACKOFF * 2 ** min(self._failures - 1, 20), LONGEST_BACKOFF) * random.uniform(0.75, 1)
         asked = getattr(error, "retry_after", None)
         if asked is None:
             was_finishing = self.finishing.is_set()
             self.finishing.wait(backoff)
             return not was_finishing
-        resume = time.monotonic() + max(asked, backoff)
-        if self.finishing.wait(max(asked, backoff)) and (
-            resume > self.session.deadline or self._failures > _LAST_TRIES
-        ):
+        pause = max(asked, backoff)
+        resume = time.monotonic() + pause
+        if self.finishing.wait(pause) and (resume > self.session.deadline or self._failures > _LAST_TRIES):
             return False
         time.sleep(max(0, resume - time.monotonic()))
         return True
-
-    def _tidy(self) -> None:
-        if time.monotonic() >= self._tidy_at:
-            self._tidy_at = time.monotonic() + _TIDY_SECONDS
-            self.queue.tidy()
 
 
 class DeliveryWorker(Worker):
@@ -142,13 +150,11 @@ class DeliveryWorker(Worker):
     DataHub answers 500 to all of them, and the runs behind a query log must not wait until each has been given up.
     """
 
-    def __init__(self, session: Session, name: str, main: "DeliveryWorker | None" = None) -> None:
+    def __init__(self, session: Session, name: str, main: RetryPolicy | None = None) -> None:
         super().__init__(session, name, session.outbox.later(name) if main else session.outbox.queue(name))
+        self._policy = RetryPolicy(main)
+        self._later = None if main or name == STORE else session.outbox.later(name)
         self._destination: Destination | None = None
-        self._last_taken: LastTaken = main._last_taken if main else LastTaken()
-        self._policy = RetryPolicy(self._last_taken)
-        self._may_postpone = main is None and name != STORE
-        self._later: Worker | None = None
         self._sent_at = 0.0
         self._last_refusal = ""
 
@@ -161,21 +167,17 @@ class DeliveryWorker(Worker):
             while events:
                 if time.monotonic() >= self.session.deadline:
                     return
-                receipt = self._send(destination, events)
-                self._record(events, receipt)
-                segments = self.queue.acknowledge(segments, receipt.handled)
-                del events[: receipt.handled]
+                count = self._deliver(destination, events)
+                self.succeeded()
+                segments = self.queue.acknowledge(segments, count)
+                del events[:count]
                 self._sent_at = time.monotonic()
         if self._destination:
             self._destination.settle()
-        if self._may_postpone and not self._later and not self.session.outbox.later(self.name).is_empty():
-            self._later = DeliveryWorker(self.session, self.name, self).start(finishing=self.finishing.is_set())
 
-    def end(self) -> None:
-        self.rest()
-        if self._later:
-            self._later.finishing.set()
-            self._later.join()
+    def children(self) -> Sequence[Worker]:
+        has_postponed = self._later and not self._later.is_empty()
+        return [DeliveryWorker(self.session, self.name, self._policy)] if has_postponed else []
 
     def rest(self) -> None:
         destination, self._destination = self._destination, None
@@ -183,61 +185,44 @@ class DeliveryWorker(Worker):
             with suppress(Exception):
                 destination.close()
 
-    def _send(self, destination: Destination, events: Sequence[bytes]) -> Receipt:
-        if not self._may_postpone or ordering.run_id(events[0]):
-            return self._policy.send(destination, events)
+    def _deliver(self, destination: Destination, events: Sequence[bytes]) -> int:
+        """Returns how many of the first events were taken, refused or postponed."""
         try:
-            return self._policy.send(destination, events, retry=False)
-        except Doubtful:
-            runless = [event for event in events if not ordering.run_id(event)]
-            self._policy.postpone(runless, self.session.outbox.later(self.name))
-            return self._policy.send(destination, events)
-
-    def _record(self, events: Sequence[bytes], receipt: Receipt) -> None:
-        refused = [(events[position], self.session.routes.explain(reason)) for position, reason in receipt.rejected]
+            self._policy.send(destination, events)
+        except Doubtful as error:
+            runless = list(takewhile(lambda event: not ordering.run_id(event), self._policy.unanswered(events)))
+            if runless and self._later:
+                self._later.append(as_lines(runless))
+                return len(runless)
+            self._policy.retry(destination, events, error)
+        answers = self._policy.pop_answers(events)
+        refused = [(event, self.session.routes.explain(reason)) for event, reason in answers if reason is not None]
         if refused:
-            try:
-                dead_letters.add(self.session.outbox, self.name, refused)
-            except QueueFull:
-                self.session.drop(self.session.outbox.dead(self.name), self.name, len(refused))
-            if (reason := refused[0][1]) != self._last_refusal:
-                log.warning("%s refused an event; see `runlink send --dead-letters`. %s", self.name, reason)
-            self._last_refusal = reason
-        self.succeeded()
-        taken = receipt.handled - len(refused) - receipt.postponed
-        self.session.delivered[self.name] = self.session.delivered.get(self.name, 0) + taken
-        self.session.count("delivered", self.name, taken)
+            self._set_aside(refused)
+        self.session.delivered[self.name] += len(answers) - len(refused)
+        self.session.count("delivered", self.name, len(answers) - len(refused))
+        return len(answers)
+
+    def _set_aside(self, refused: Sequence[tuple[bytes, str]]) -> None:
+        try:
+            dead_letters.add(self.session.outbox, self.name, refused)
+        except QueueFull:
+            self.session.drop(self.session.outbox.dead(self.name), self.name, len(refused))
         self.session.count("dead_letters", self.name, len(refused))
+        if (reason := refused[0][1]) != self._last_refusal:
+            log.warning("%s refused an event; see `runlink send --dead-letters`. %s", self.name, reason)
+        self._last_refusal = reason
 
 
 class FanOutWorker(Worker):
-    """Hands what is in one queue to the queues of several destinations, and runs workers for some or all of them."""
+    """Hands what is in one queue to the queues of the destinations `feeds`, and delivers those of `served`."""
 
-    def __init__(
-        self, session: Session, name: str, queue: Queue, feeds: Sequence[str], workers: Sequence[Worker]
-    ) -> None:
+    def __init__(self, session: Session, name: str, queue: Queue, feeds: Sequence[str], served: Sequence[str]) -> None:
         super().__init__(session, name, queue)
         self._feeds = {destination: session.outbox.queue(destination) for destination in feeds}
-        self._idle = list(workers)
-        self._started: list[Worker] = []
+        self._served = served
 
     def step(self) -> None:
-        try:
-            self._spread()
-        finally:  # On a full disk, delivery is what makes room.
-            while self._idle:
-                self._started.append(self._idle.pop().start(finishing=self.finishing.is_set()))
-
-    def end(self) -> None:
-        for worker in self._started:
-            worker.finishing.set()
-        for worker in self._started:
-            worker.join()
-
-    def _with_room(self) -> list[str]:
-        return [name for name, queue in self._feeds.items() if queue.has_room()]
-
-    def _spread(self) -> None:
         """A full queue misses events only when another can take them. Otherwise they wait here."""
         waiting = self.queue.segments() if self._with_room() else []
         for start in range(0, len(waiting), 1000):
@@ -253,19 +238,23 @@ class FanOutWorker(Worker):
             self.queue.acknowledge(segments)
             self.succeeded()
 
+    def children(self) -> Sequence[Worker]:
+        return [
+            TransportWorker(self.session, name, self.session.outbox.queue(name))
+            if name == TRANSPORT
+            else DeliveryWorker(self.session, name)
+            for name in self._served
+        ]
+
+    def _with_room(self) -> list[str]:
+        return [name for name, queue in self._feeds.items() if queue.has_room()]
+
 
 class TransportWorker(Worker):
     """Waits until the transport's config can be read, which says whether it is one destination or several."""
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session, TRANSPORT, session.outbox.queue(TRANSPORT))
-
-    def step(self) -> None:
+    def children(self) -> Sequence[Worker]:
         names = list(self.session.routes.transports())
-        members = [DeliveryWorker(self.session, name) for name in names]
-        worker = (
-            members[0] if names == [TRANSPORT] else FanOutWorker(self.session, TRANSPORT, self.queue, names, members)
-        )
-        worker.finishing = self.finishing
-        worker.run()
-        self.is_done = True
+        if names == [TRANSPORT]:
+            return [DeliveryWorker(self.session, TRANSPORT)]
+        return [FanOutWorker(self.session, TRANSPORT, self.queue, names, names)]

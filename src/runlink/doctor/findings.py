@@ -8,10 +8,9 @@ from runlink.core.disk import lack_of_room
 from runlink.core.errors import RunlinkError
 from runlink.core.near_names import near_names
 from runlink.core.settings import Settings, keys_in_use, load_settings, setting
-from runlink.delivery.outbox import Outbox
+from runlink.delivery.outbox import Outbox, Status
 from runlink.delivery.pruning import PRUNING_PROBLEM
 from runlink.delivery.routes import STORE, TRANSPORT, Routes
-from runlink.delivery.status import Status, status, statuses
 from runlink.doctor import alerts, host
 from runlink.doctor.model import Finding
 from runlink.store.database import store_exists
@@ -105,7 +104,7 @@ def _reach(routes: Routes, name: str, settings: Settings) -> Finding:
 def _backlog(settings: Settings) -> Iterator[Finding]:
     outbox = Outbox(settings.home, settings.outbox_limit)
     is_live, fed = outbox.has_live_sender(), outbox.fed_destinations(Routes(settings).configured)
-    faults = [fault for each in statuses(outbox, fed) for fault in _faults(outbox, each, is_live)]
+    faults = [fault for each in outbox.statuses(fed) for fault in _faults(outbox, each, is_live)]
     for name in outbox.destinations():
         if name.partition(".")[0] not in fed and not outbox.queue(name).is_empty():
             detail = f"Events wait for {name}, which is no longer set."
@@ -114,7 +113,7 @@ def _backlog(settings: Settings) -> Iterator[Finding]:
             )
     if problem := outbox.new.note(PRUNING_PROBLEM):
         faults.append(Finding("keep_days", "warning", f"Pruning failed. {problem}", "Run `runlink prune`."))
-    waiting = max((status(outbox, name).waiting for name in fed), default=0)
+    waiting = max((outbox.backlog(name).events for name in fed), default=0)
     sender = "a sender is alive" if is_live else "no sender is running"
     yield from faults or [Finding("backlog", "ok" if is_live else "note", f"{waiting:,} events waiting; {sender}")]
 

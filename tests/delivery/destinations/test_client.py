@@ -12,7 +12,6 @@ from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.delivery import dead_letters
 from runlink.delivery.emit import emit
-from runlink.delivery.status import status
 from tests.delivery.sample import drain, pair, pairs
 from tests.support.backend import Backend
 from tests.support.spec import assert_valid
@@ -84,14 +83,14 @@ def test_datadog_transport_reports_its_failures(backend, transport, outbox):
     backend.script = [503, 400]
     emit(events := pair())
     drain()
-    assert (backend.events, dead_letters.count(outbox, "transport")) == (events[1:], 1)
+    assert (backend.events, outbox.status("transport").dead_letters) == (events[1:], 1)
 
 
 def test_unknown_type_lists_the_known_ones(transport, outbox):
     transport(type="htp")
     emit(pair())
     drain()
-    assert "Use one of amazon_datazone_api, async_http" in status(outbox, "transport").problem
+    assert "Use one of amazon_datazone_api, async_http" in outbox.status("transport").problem
 
 
 def test_kafka_gets_a_run_tree_in_one_partition_after_an_outage(transport, outbox):
@@ -101,7 +100,7 @@ def test_kafka_gets_a_run_tree_in_one_partition_after_an_outage(transport, outbo
     down = {"bootstrap.servers": f"127.0.0.1:{free_port()}", "message.timeout.ms": 200, "log_level": 0}
     transport(type="kafka", topic="lineage", config=down)
     assert drain() == {}
-    assert "timed out" in status(outbox, "transport").problem
+    assert "timed out" in outbox.status("transport").problem
 
     cluster = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     metadata = cluster.list_topics("lineage", timeout=60)

@@ -12,7 +12,6 @@ from runlink.core.settings import load_settings
 from runlink.delivery import dead_letters
 from runlink.delivery.destinations.store import store_events
 from runlink.delivery.emit import emit
-from runlink.delivery.status import status
 from tests.delivery.sample import by_run, drain, pair, pairs, sending
 from tests.support.backend import Backend, Reply, eventually
 from tests.support.needs import program
@@ -83,8 +82,8 @@ def test_login_page_does_not_pass_for_a_receipt(backend, outbox, reply, advice):
     backend.script = [reply]
     emit(pair())
     drain()
-    assert status(outbox, "transport").waiting == 2
-    assert advice in status(outbox, "transport").problem
+    assert outbox.status("transport").waiting == 2
+    assert advice in outbox.status("transport").problem
 
 
 def test_transports_own_options_are_used(backend, monkeypatch):
@@ -118,7 +117,7 @@ def test_certificate_is_checked(backend, outbox, monkeypatch, tmp_path):
     monkeypatch.setenv("RUNLINK_TRANSPORT", backend.transport(url=backend.url.replace("http", "https")))
     emit(events := pair())
     assert drain() == {}
-    assert "CERTIFICATE_VERIFY_FAILED" in status(outbox, "transport").problem
+    assert "CERTIFICATE_VERIFY_FAILED" in outbox.status("transport").problem
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(pem))
     drain()
     assert backend.events == events

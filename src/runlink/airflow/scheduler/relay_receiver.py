@@ -21,7 +21,7 @@ from runlink.core.events import is_closing
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
 from runlink.delivery.outbox import Outbox
-from runlink.delivery.queue import write_whole
+from runlink.delivery.queue import as_lines, write_whole
 from runlink.delivery.routes import STORE, TRANSPORT
 
 log = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ class RelayReceiver:
                 for line in lines:
                     self._take_own(line.event)
             else:
-                self._outbox.append_bytes(b"\n".join(line.data for line in lines))
+                self._outbox.new.append(as_lines(line.data for line in lines))
                 for line in () if is_of_a_try else lines:
                     with suppress(OSError, ValueError):  # The events themselves are safe.
                         self._note_child(line)

@@ -22,7 +22,7 @@ from runlink.airflow.state.errors import Boundary
 from runlink.core.errors import RunlinkError
 from runlink.core.redaction import add_masker
 from runlink.core.settings import AIRFLOWS_STORE, Settings, load_settings
-from runlink.delivery.sender import Metrics, Sender
+from runlink.delivery.sender import Sender
 
 log = logging.getLogger(__name__)
 
@@ -59,17 +59,6 @@ def keep_alive() -> Callable[[], None]:
     return stop
 
 
-class AirflowMetrics(Metrics):
-    def __init__(self) -> None:
-        self._stats = internals.start_stats()
-
-    def count(self, name: str, destination: str, amount: int) -> None:
-        self._stats.incr(f"runlink.{destination}.{name}", count=amount)
-
-    def gauge(self, name: str, destination: str, value: float) -> None:
-        self._stats.gauge(f"runlink.{destination}.{name}", value)
-
-
 def _start(method: str) -> Any:
     context: Any = multiprocessing.get_context(method)
     process = context.Process(target=_serve, args=[os.getpid()], name="runlink", daemon=True)
@@ -90,10 +79,10 @@ def _serve(scheduler: int) -> None:
         from runlink.airflow.scheduler.store_setup import set_up_until_done
 
         threading.Thread(target=set_up_until_done, args=[settings], name="runlink-store", daemon=True).start()
-    metrics = None
+    stats = None
     with Boundary("Runlink publishes no metrics."):
-        metrics = AirflowMetrics()
-    sender = Sender(settings, transport=transport_source(settings), metrics=metrics)
+        stats = internals.start_stats()
+    sender = Sender(settings, transport=transport_source(settings), stats=stats)
     sender.start()
     threading.Thread(target=_alert, args=[settings, stopping], name="runlink-alerts", daemon=True).start()
 

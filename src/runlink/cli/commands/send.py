@@ -12,9 +12,8 @@ from runlink.cli.output import json_option, plain, print_json
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import load_settings
 from runlink.delivery import dead_letters
-from runlink.delivery.outbox import Outbox
+from runlink.delivery.outbox import Outbox, Status
 from runlink.delivery.sender import Sender
-from runlink.delivery.status import Status, statuses
 
 
 @click.command()
@@ -50,9 +49,9 @@ def send(
             dead_letters.replay(outbox, name)
         if follow:
             return _follow(sender, outbox)
-        before = sum(each.dead_letters for each in statuses(outbox, sender.destinations))
+        before = sum(each.dead_letters for each in sender.statuses())
         delivered = sender.drain(timeout)
-        after = statuses(outbox, sender.destinations)
+        after = sender.statuses()
     except OSError as error:
         raise RunlinkError(f"Cannot use the outbox: {error}. Check the `home` setting.") from None
     _report(after, delivered, as_json)

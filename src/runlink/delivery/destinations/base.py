@@ -15,8 +15,6 @@ class Receipt(NamedTuple):
     rejected: Sequence[tuple[int, str]] = ()
     """The position of each of those that it will never take, and why."""
     duplicates: int = 0
-    postponed: int = 0
-    """How many of those were moved to another queue, and not sent."""
 
 
 class Unavailable(RunlinkError):

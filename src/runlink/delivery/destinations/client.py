@@ -14,8 +14,7 @@ from openlineage.client.utils import import_from_string
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.delivery.destinations.base import Destination, Doubtful, Receipt, Refused, Unavailable
-from runlink.delivery.destinations.connections import Answer
-from runlink.delivery.destinations.http import Endpoint, HttpDestination, failure
+from runlink.delivery.destinations.http import Answer, HttpDestination, failure
 from runlink.delivery.destinations.typed import typed_event
 from runlink.delivery.transports import members
 
@@ -129,16 +128,14 @@ def _http(config: Json) -> Destination:
 
     tls = getattr(parsed, "ssl_context", None)  # Older clients have none.
     return HttpDestination(
-        Endpoint(
-            urljoin(parsed.url.strip(), parsed.endpoint),
-            headers,
-            timeout=float(parsed.timeout),
-            compress=parsed.compression is not None,
-            batch=config.get("batch"),
-            verify=(tls and tls.ca_cert_path) or parsed.verify,
-            cert=tls.as_requests_cert() if tls else None,
-            connections=max(1, int(config.get("max_concurrent_requests", _CONNECTIONS))),
-        )
+        urljoin(parsed.url.strip(), parsed.endpoint),
+        headers,
+        timeout=float(parsed.timeout),
+        compress=parsed.compression is not None,
+        batch=config.get("batch"),
+        verify=(tls and tls.ca_cert_path) or parsed.verify,
+        cert=tls.as_requests_cert() if tls else None,
+        connections=max(1, int(config.get("max_concurrent_requests", _CONNECTIONS))),
     )
 
 

@@ -6,18 +6,21 @@ drops what it cannot deliver, and neither has batches.
 
 import gzip
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import HTTPError, NewConnectionError
+from urllib3.exceptions import TimeoutError as TimedOut
 
 from runlink.core.errors import RunlinkError
 from runlink.core.times import as_utc
 from runlink.delivery.destinations.base import Destination, Doubtful, Receipt, Refused, Unavailable
-from runlink.delivery.destinations.connections import Answer, Connections
 
 _BATCH_BYTES = 4 * 2**20
 _BATCH_TIMEOUT = 60
@@ -34,17 +37,10 @@ _ADVICE = {
 } | dict.fromkeys(_REDIRECTS, "Redirects are not followed: set the final URL.")
 
 
-@dataclass
-class Endpoint:
-    url: str
-    headers: Callable[[], dict[str, str]] = field(repr=False)
-    timeout: float
-    compress: bool
-    batch: bool | None
-    """Whether `url`/batch takes an array of events. None asks the backend."""
-    verify: bool | str = True
-    cert: str | tuple[str, str] | None = None
-    connections: int = 1
+class Answer(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
 
 
 class _FailedEvent(msgspec.Struct):
@@ -58,51 +54,72 @@ class _BatchAnswer(msgspec.Struct):
 
 
 class HttpDestination(Destination):
-    def __init__(self, endpoint: Endpoint) -> None:
-        url = urlsplit(endpoint.url)
-        if url.scheme not in ("http", "https") or not url.hostname:
+    def __init__(
+        self,
+        url: str,
+        headers: Callable[[], dict[str, str]],
+        *,
+        timeout: float,
+        compress: bool,
+        batch: bool | None,
+        verify: bool | str = True,
+        cert: str | tuple[str, str] | None = None,
+        connections: int = 1,
+    ) -> None:
+        """`batch` is whether `url`/batch takes an array of events. None asks the backend."""
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
             raise RunlinkError("The URL must start with http:// or https:// and name a host.")
-        self._endpoint = endpoint
-        self._shown = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        self._takes_batches = endpoint.batch
-        if endpoint.batch is False:
+        self._shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        self._headers, self._timeout, self._compress, self._takes_batches = headers, timeout, compress, batch
+        self.connections = connections
+        if batch is False:
             self.batch_size = 1
-        self.connections = endpoint.connections
+        # requests reads the proxies, certificates and the URL's credentials, once. urllib3 sends, at half its cost.
+        self._adapter = adapter = HTTPAdapter(pool_maxsize=connections)
         try:
-            self._connections = Connections(endpoint.url, endpoint.verify, endpoint.cert, endpoint.connections)
+            with requests.Session() as session:
+                found = session.merge_environment_settings(url, {}, None, verify, cert)
+            request, proxies = requests.Request("GET", url).prepare(), found["proxies"]
+            self._pool = adapter.get_connection_with_tls_context(request, found["verify"], proxies, found["cert"])
+            adapter.cert_verify(self._pool, url, found["verify"], found["cert"])
         except ValueError:  # Its message quotes the URL.
             raise RunlinkError(f"Cannot use {self._shown}. Check the URL, and any proxy's.") from None
+        self._target = adapter.request_url(request, proxies)
+        path, mark, query = self._target.partition("?")
+        self._batch_target = f"{path.rstrip('/')}/batch{mark}{query}"
+        self._credentials = {name: str(value) for name, value in request.headers.items()}
 
     def send(self, events: Sequence[bytes]) -> Receipt:
         if len(events) > 1 and self._takes_batches is None and not self._has_batch_route():
             self._takes_batches, self.batch_size = False, 1
         if self._takes_batches or (len(events) > 1 and self._takes_batches is None):
             return self._send_batch(events[: _fitting(events)])
-        self._accept(self._request("POST", "", events[0], self._endpoint.timeout))
+        self._accept(self._request(self._target, events[0]))
         return Receipt(1)
 
     def check(self) -> str:
-        if self._endpoint.batch:
-            self._accept(self._request("POST", "batch", b"[]", self._endpoint.timeout))
+        if self._takes_batches:
+            self._accept(self._request(self._batch_target, b"[]"))
             return f"{self._shown} takes events"
-        answer = self._request("GET", "", None, self._endpoint.timeout)
+        answer = self._request(self._target)
         if answer.status in (401, *_BUSY, *_REDIRECTS):
             raise failure(answer, self._shown)
         return f"{self._shown} answers"
 
     def close(self) -> None:
-        self._connections.close()
+        self._adapter.close()
 
     def _has_batch_route(self) -> bool:
         # A POST would prove nothing: proxies and webhooks accept one at any path, and then drop the array.
-        answer = self._request("GET", "batch", None, self._endpoint.timeout)
+        answer = self._request(self._batch_target)
         if answer.status in _BUSY:
             raise failure(answer, self._shown)
         return answer.status == 405
 
     def _send_batch(self, events: Sequence[bytes]) -> Receipt:
         body = b"[" + b",".join(events) + b"]"
-        answer = self._request("POST", "batch", body, max(self._endpoint.timeout, _BATCH_TIMEOUT))
+        answer = self._request(self._batch_target, body, _BATCH_TIMEOUT)
         if self._takes_batches is None and answer.status in _NO_BATCH_ROUTE:
             self._takes_batches, self.batch_size = False, 1
             return self.send(events[:1])
@@ -116,16 +133,22 @@ class HttpDestination(Destination):
         duplicates = answer.headers.get("Runlink-Duplicates", "")
         return Receipt(count, rejected, int(duplicates) if duplicates.isdecimal() else 0)
 
-    def _request(self, method: str, subpath: str, body: bytes | None, timeout: float) -> Answer:
-        headers = {"Content-Type": "application/json", "Accept": "*/*", **self._endpoint.headers()}
-        if body and self._endpoint.compress:
+    def _request(self, target: str, body: bytes | None = None, least_timeout: float = 0) -> Answer:
+        """POST a body, or GET. Threads may call it at once."""
+        method, timeout = "GET" if body is None else "POST", max(self._timeout, least_timeout)
+        headers = {"Content-Type": "application/json", "Accept": "*/*", **self._headers(), **self._credentials}
+        if body and self._compress:
             body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1), "gzip"
         try:
-            return self._connections.call(method, subpath, body, headers, timeout)
-        except TimeoutError:
-            raise Unavailable(f"{self._shown} did not answer within {timeout:g} s.") from None
-        except ConnectionError as error:
-            raise Unavailable(f"Cannot reach {self._shown}: {error}.") from None
+            # A redirect turns a POST into a GET, and a login page would then pass for a receipt.
+            response = self._pool.urlopen(
+                method, target, body, headers, retries=False, redirect=False, assert_same_host=False, timeout=timeout
+            )
+        except (HTTPError, ValueError) as error:  # The second is a header that cannot be sent.
+            if isinstance(error, TimedOut) and not isinstance(error, NewConnectionError):
+                raise Unavailable(f"{self._shown} did not answer within {timeout:g} s.") from None
+            raise Unavailable(f"Cannot reach {self._shown}: {root_cause(error)}.") from None
+        return Answer(response.status, response.headers, response.data)
 
     def _accept(self, answer: Answer) -> None:
         if answer.status // 100 != 2:
@@ -145,6 +168,13 @@ def failure(answer: Answer, backend: str) -> RunlinkError:
     if status == 500 and wait is None:
         return Doubtful(reason)
     return Unavailable(reason, (wait or 0) if status in _BUSY else wait)
+
+
+def root_cause(error: BaseException) -> str:
+    """The operating system's words alone: the library's own quote the query string and headers."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 def _retry_after(header: str) -> float | None:

@@ -55,11 +55,11 @@ def connect_store(settings: Settings) -> Destination:
         raise RunlinkError("The `store` setting is none. Unset it, or set it to a database or a Runlink server.")
     if not settings.store_is_remote:
         return DatabaseDestination(settings.store)
-    from runlink.delivery.destinations.http import Endpoint, HttpDestination
+    from runlink.delivery.destinations.http import HttpDestination
 
     headers = {"Authorization": f"Bearer {settings.token}"} if settings.token else {}
     url = f"{settings.store.rstrip('/')}/api/v1/lineage"
-    return HttpDestination(Endpoint(url, lambda: headers, timeout=10, compress=True, batch=True))
+    return HttpDestination(url, lambda: headers, timeout=10, compress=True, batch=True)
 
 
 def store_events(settings: Settings, events: Iterable[bytes]) -> Receipt:
