@@ -44,6 +44,12 @@ def test_a_new_fault_in_code_comes_before_an_older_one_that_is_still_open(sqlite
     assert leading(answer) == [("likely", "code", "stg", "code"), ("likely", "drift", "orders", "data")]
 
 
+def test_of_two_broken_sources_the_newer_comes_first(sqlite_store):
+    flipped = f"{HALF}; update payments set amount = -amount where paid_at >= '2026-03-06'"
+    answer = ask(sqlite_store, MeasuredShop().build(HALF).build(flipped))
+    assert leading(answer) == [("likely", "drift", "payments", "data"), ("likely", "drift", "orders", "data")]
+
+
 def test_a_changed_model_whose_settled_days_are_identical_is_cleared(sqlite_store):
     edits = [
         ("stg", "customer_id, amount", "customer_id, abs(amount) as amount"),

@@ -1,18 +1,26 @@
 import subprocess
 
+import jinja2
 import msgspec
 import pytest
+import yaml
 
-from runlink.answers.why.commits import Edit, commits_between
+from runlink.answers.why.code_changes import relevant, sql_change
+from runlink.answers.why.commits import commits_between
 from runlink.core.git import find_source
 from runlink.dbt.artifacts import Manifest
 from runlink.dbt.commits import git_log
 from runlink.dbt.commits.facet import CodeHistory
 from runlink.dbt.project import Project
-from runlink.sql.comparison import compare
 from tests.support.dbt import write_files
 
-MODEL = "select {{ cents('price') }} * {{ var('rate') }} as price, qty * 2 as units from raw\n"
+MODEL = """select
+  id,
+  {{ cents('price') }} * {{ var('rate') }} as price,
+  coalesce(tax, 0) as tax,
+  qty * 2e0 as units
+from raw where kind <> 'test'
+"""
 CENTS = "{% macro cents(c) %}{{ c }} / 100{% endmacro %}\n"
 FILES = {
     "dbt_project.yml": "name: shop\nvars: {rate: 1, other: 1}\nmodels: {shop: {+materialized: table, x: {}, y: {}}}\n",
@@ -70,7 +78,7 @@ def project(tmp_path):
 )
 def test_only_the_commit_that_changed_the_node_is_named(project, edit, key, changed):
     good = facet(project, key)
-    commit(project, "Comment", "models/orders.sql", "from raw", "\nFROM raw -- as loaded")
+    commit(project, "Comment", "models/orders.sql", "from raw", "\nFROM raw -- as loaded\n")
     assert facet(project, key) == good
     commit(project, "Break it", *edit)
     sha = git(project, "rev-parse", "HEAD")
@@ -81,26 +89,61 @@ def test_only_the_commit_that_changed_the_node_is_named(project, edit, key, chan
     assert (found.sha, found.author, found.subject, found.changed) == (sha, "Analyst Å", "Break it", [changed])
 
 
-def test_of_two_commits_to_one_model_the_one_that_changed_its_meaning_is_named(project):
-    good = facet(project)
-    commit(project, "Break it", "models/orders.sql", "* 2", "* 3")
-    commit(project, "Use an alias", "models/orders.sql", "from raw", "from raw as source")
-    change = compare("select qty * 2 as units from raw", "select qty * 3 as units from raw as source")
-    assert [it.subject for it in commits_between(good, facet(project), change.differences)] == ["Break it"]
+def named(project, good, queries, moved=()):
+    change, plain = sql_change(queries, "", True, "duckdb")
+    found = commits_between(good, facet(project), relevant(change.differences, moved), queries, plain)
+    return [it.subject for it in found]
+
+
+def compiled(project):
+    rate = yaml.safe_load((project / "dbt_project.yml").read_text())["vars"]["rate"]
+    template = "".join((project / it).read_text() for it in ("macros/money.sql", "models/orders.sql"))
+    return jinja2.Template(template).render(var=lambda _: rate, config=lambda **_: "")
 
 
 @pytest.mark.parametrize(
-    ("text", "harmless"),
+    "fault",
     [
-        ("qty * 2 as units, r.qty - 1 as spare", Edit("", "r.qty - 1 as spare,", "spare")),
-        ("(qty * 2) as units", Edit("qty * 2", "(qty * 2)")),
+        ("models/orders.sql", " as units", " * (1 + {{ var('rate') }}) as units"),
+        ("models/orders.sql", "where", "join lines using (id) where"),
+        ("models/orders.sql", "select", "{{ config(unique_key='day') }}select"),
+        ("macros/money.sql", "{{ c }} / 100", "100 / {{ c }}"),
+        ("dbt_project.yml", "rate: 1", "rate: 12"),
     ],
 )
-def test_a_commit_that_only_added_a_column_or_rewrote_the_query_is_left_out(project, text, harmless):
-    good = facet(project)
-    commit(project, "Break it", "macros/money.sql", "{{ c }} / 100", "100 / {{ c }}")
-    commit(project, "Harmless", "models/orders.sql", "qty * 2 as units", text)
-    assert [it.subject for it in commits_between(good, facet(project), (), [harmless])] == ["Break it"]
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        ("from raw", "from raw as source"),
+        ("qty * 2e0", "(qty * 2.0)"),
+        ("kind <> 'test'", "kind not in ('test')"),
+        ("coalesce(tax, 0)", "case when tax is null then 0 else tax end"),
+        ("  id,", "  id,\n  raw.qty - 1 as spare,"),
+    ],
+)
+def test_of_two_commits_to_one_model_the_one_that_changed_its_meaning_is_named(project, fault, harmless):
+    good, old = facet(project), compiled(project)
+    commit(project, "Harmless", "models/orders.sql", *harmless)
+    commit(project, "Break it", *fault)
+    assert named(project, good, (old, compiled(project))) == ["Break it"]
+
+
+@pytest.mark.parametrize(
+    ("moved", "subjects"), [({"units"}, ["Units"]), ({""}, ["Rows"]), ({"units", "tax"}, ["Rows", "Units"])]
+)
+def test_of_two_edits_that_both_may_matter_the_figures_choose(project, moved, subjects):
+    good, old = facet(project), compiled(project)
+    commit(project, "Units", "models/orders.sql", "qty * 2e0", "abs(qty) * 2e0")
+    commit(project, "Rows", "models/orders.sql", "kind <> 'test'", "kind <> 'test' and id > 0")
+    assert named(project, good, (old, compiled(project)), moved) == subjects
+
+
+def test_a_commit_that_was_reverted_is_left_out(project):
+    good, old = facet(project), compiled(project)
+    commit(project, "Try it", "dbt_project.yml", "x: {}", "x: {+unique_key: day}")
+    git(project, "revert", "--no-edit", "HEAD")
+    commit(project, "Break it", "dbt_project.yml", "x: {}", "x: {+unique_key: id}")
+    assert named(project, good, (old, old)) == ["Break it"]
 
 
 def test_an_edit_inside_a_variable_s_text_is_told_from_a_rewrite_of_the_model(project):
@@ -108,8 +151,8 @@ def test_an_edit_inside_a_variable_s_text_is_told_from_a_rewrite_of_the_model(pr
     good = facet(project)
     commit(project, "Break it", "dbt_project.yml", "'a'", "'c'")
     commit(project, "Use an alias", "models/orders.sql", "from raw", "from raw as source")
-    change = compare("select n from raw where k in ('a', 'b')", "select n from raw as source where k in ('c', 'b')")
-    assert [it.subject for it in commits_between(good, facet(project), change.differences)] == ["Break it"]
+    queries = "select n from raw where k in ('a', 'b')", "select n from raw as source where k in ('c', 'b')"
+    assert named(project, good, queries) == ["Break it"]
 
 
 def test_a_shallow_checkout_blames_no_commit_but_shows_the_change(project, tmp_path):

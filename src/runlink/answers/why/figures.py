@@ -52,8 +52,8 @@ class Figures:
         self.seen = self._read()
         """The good measurement and the present one, where there are both."""
         self.moves = cache(self._moves)
-        self.unusual = {name: {it.figure.column for it in own.anomalies} for name, own in self._stretches.items()}
-        """For each dataset whose own figures are, their columns."""
+        self.unusual = {name: self._columns(own) for name, own in self._stretches.items()}
+        """For each dataset whose own figures are, their columns. Where its rows are, only "" and its time column."""
         self.since = {name: own.since for name, own in self._stretches.items()}
 
     def findings(self, changed: Collection[Dataset], *, known_wrong: bool) -> list[Finding]:
@@ -103,7 +103,7 @@ class Figures:
             detail = f"{edit.detail}; that made its figures wrong until {moment(ended.until)}, and they are right again"
             return replace(edit, strength=2 * _CLEARED, detail=detail)
         if name in self._stretches:  # Whatever the change seems to mean, the figures moved with it.
-            return replace(edit, strength=max(edit.strength, _MOVED if name not in edited else 0))
+            return replace(edit, strength=edit.strength if name in edited else _MOVED + edit.strength / 20)
         unexplained = (self._pairs[it].bad.upstream() for it in self._stretches if it not in edited)
         is_above = any(state.dataset == name for states in unexplained for state in states)
         is_wrong = is_above or (not self._stretches and self._top.bad.status != "good")
@@ -134,6 +134,10 @@ class Figures:
     def is_judged(self, dataset: Dataset) -> bool:
         """Whether Runlink measured it both times, so that a change of its own would have been noticed."""
         return dataset in self.seen and self.seen[dataset][1].measurement.figures is not None
+
+    def _columns(self, stretch: Stretch) -> set[str]:
+        columns = {it.figure.column for it in stretch.anomalies}
+        return {"", self.latest(stretch.dataset).measurement.time_column or ""} if "" in columns else columns
 
     def _has_figures(self, dataset: Dataset, column: str) -> bool:
         """Of a key or of free text, only the nulls are counted."""

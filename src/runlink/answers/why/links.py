@@ -1,6 +1,7 @@
 """Web links to commits, for hosts whose kind shows in their name."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -42,6 +43,7 @@ def code_of(job_facets: dict[str, Json], sha: str | None) -> Code:
     return Code(repository, text(place, "path"), commit_links(repository, None, sha)[0], sql)
 
 
+@lru_cache(maxsize=256)  # One commit passes over every job.
 def commit_links(repository: str | None, good: str | None, bad: str | None) -> tuple[str | None, str | None]:
     """The page of the commit `bad`, and the page that compares it with `good`."""
     remote = _REMOTE.fullmatch((repository or "")[:500])

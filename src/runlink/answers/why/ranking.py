@@ -17,7 +17,7 @@ _KINDS = get_args(Kind)
 LIKELY = 0.5
 _CONVINCING = 0.33
 _WEAK = 0.1
-_SAME_BUILD = timedelta(hours=6)
+_LONGEST_BUILD = timedelta(hours=6)
 # A person made these, so nothing upstream is their cause.
 _DELIBERATE = ("code", "inputs")
 
@@ -139,10 +139,11 @@ def rank(findings: list[Finding], context: Context) -> list[Ranked]:
 
 
 def _older_faults(findings: list[Finding], context: Context) -> set[Dataset]:
-    """The datasets that were unusual since an earlier build, when a change of code made another one so."""
-    edited = {it.dataset for it in findings if it.kind in _DELIBERATE and it.strength >= LIKELY}
-    newest = max((time for name, time in context.unusual.items() if name in edited), default=None)
-    return {name for name, time in context.unusual.items() if newest and time < newest - _SAME_BUILD}
+    """The datasets that were unusual since an earlier build, when another source broke or a change of code did harm."""
+    own = {it.dataset for it in findings if it.kind in _DELIBERATE and it.strength >= LIKELY}
+    own |= context.unusual.keys() - context.derived
+    newest = max((time for name, time in context.unusual.items() if name in own), default=None)
+    return {name for name, time in context.unusual.items() if newest and time < newest - _LONGEST_BUILD}
 
 
 def _place(finding: Finding, context: Context) -> int:
