@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runlink.core.errors import RunlinkError
-from runlink.dbt.profiles import Templates, namespace_of
+from runlink.dbt.profiles import namespace_of, render
 from runlink.dbt.running.command import Command, locate
 from runlink.dbt.running.connections import Connection, target_from
 from runlink.dbt.running.options import Options
@@ -62,6 +62,7 @@ shop:
         (["--vars", "{host: other}"], {"PORT": "2"}, "postgres://other:2"),
         ([], {"STAGE": "prod"}, "postgres://prod:1"),
         ([], {"DBT_TARGET": "prod"}, "postgres://prod:1"),
+        (["-tprod"], {}, "postgres://prod:1"),
         (["-t", "prod", "--target=dev"], {"DBT_TARGET": "prod"}, "postgres://dev:1"),
     ],
 )
@@ -70,11 +71,29 @@ def test_target_is_chosen_and_rendered_as_dbt_does(project, arguments, env, name
     assert namespace_of(site.target, project, site.profile_name) == namespace
 
 
-def test_retry_goes_to_the_target_of_the_run_that_it_retries(project):
+@pytest.mark.parametrize(
+    ("arguments", "env", "state"),
+    [
+        ("--state prod", {}, None),
+        ("--state prod", {"DBT_DEFER": "yes"}, "prod"),
+        ("--state prod --no-defer", {"DBT_DEFER": "yes"}, None),
+        ("--state prod --no-defer --defer", {}, "prod"),
+        ("--state prod --defer --defer-state other", {}, "other"),
+        ("", {"DBT_DEFER_TO_STATE": "1", "DBT_ARTIFACT_STATE_PATH": "prod"}, "prod"),
+    ],
+)
+def test_deferral_is_read_as_dbt_reads_it(project, arguments, env, state):
+    site = locate(Command("dbt", ["build", *arguments.split()], env, project))
+    assert site.deferred == (state and project / state / "manifest.json")
+
+
+def test_retry_has_the_target_and_flags_of_the_run_that_it_retries(project):
     metadata = {"dbt_schema_version": "/dbt/run-results/v6.json", "generated_at": "2027-01-01T00:00:00Z"}
-    results = {"metadata": metadata, "results": [], "args": {"target": "prod"}}
+    results = {"metadata": metadata, "results": [], "args": {"target": "prod", "defer": True, "state": "kept"}}
     write_files(project, {"target/run_results.json": json.dumps(results)})
-    assert locate(Command("dbt", ["retry"], {}, project)).target["host"] == "prod"
+    site = locate(Command("dbt", ["retry", "--full-refresh"], {}, project))
+    assert (site.target["host"], site.flags["full_refresh"]) == ("prod", False)
+    assert site.deferred == project / "kept/manifest.json"
 
 
 def test_broken_profiles_file_is_named_without_quoting_it(project):
@@ -216,7 +235,7 @@ def test_connection_becomes_a_target_whose_secrets_are_in_the_environment(connec
     target, env = target_from(connection, {})
 
     def rendered(settings):
-        return {k: rendered(v) if isinstance(v, dict) else Templates(env, {}).render(v) for k, v in settings.items()}
+        return {k: rendered(v) if isinstance(v, dict) else render(v, env, {}) for k, v in settings.items()}
 
     assert "canary" not in json.dumps(target)
     assert all(name.startswith("DBT_ENV_SECRET_") for name in env)

@@ -2,9 +2,11 @@
 
 import posixpath
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from runlink.core import facets
@@ -24,11 +26,13 @@ from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.masking.secrets import Secrets
 from runlink.dbt.origin import Origin
 from runlink.dbt.outcomes import ending, message_of
-from runlink.dbt.project import CONSUMERS, Columns, Project
+from runlink.dbt.project import CONSUMERS, Project
 from runlink.dbt.semantic_layer import SemanticLayer
 from runlink.dbt.templating.templates import raw_code
 
 _MOMENT = timedelta(milliseconds=1)
+_NODES_IN_ONE_EVENT = 2000
+"""A transport may refuse an event of over a megabyte."""
 
 
 def has_run(node: Node) -> bool:
@@ -47,17 +51,16 @@ class Events:
         origin: Origin,
         command: str | None,
         environment: str | None,
-        current_columns: Mapping[str, Columns],
         secrets: Secrets,
-        project_dir: Path | None = None,
-        flags: Flags | None = None,
+        project_dir: Path | None,
+        flags: Flags,
     ) -> None:
-        """`current_columns` are those fit to publish as a schema: a remembered one may be out of date."""
         self._project = project
         self._origin = origin
         self._command = command
-        self._flags = flags or {}
-        self._columns = current_columns
+        self._flags = flags
+        self.columns = dict(project.columns)
+        """Those fit to publish as a schema. The project may be given remembered ones, which may be out of date."""
         self.semantic_layer = SemanticLayer(project)
         self._secrets = secrets
         self._code = CodeHistory(project, project_dir, origin.source) if project_dir else None
@@ -66,7 +69,7 @@ class Events:
 
     def started(self, node: Node, at: datetime) -> Json:
         """Its inputs wait for the closing event: with `--defer`, only the compiled SQL tells which they are."""
-        run = self._run(node, node.unique_id, node.kind)
+        run = self._run(node)
         run.outputs = [dataset_entry(self._project.dataset(node))] if node.is_table else []
         return run.started(at)
 
@@ -76,9 +79,11 @@ class Events:
             # A microbatch model deletes each batch before it writes it.
             is_emptied = node.is_table and (not keeps_rows(node, self._flags) or rebuild_method(node) == "batches")
             end, result = end._replace(wrote=False, reason=CUT_SHORT, partial=is_emptied), replace(result, message=None)
-        run = self._run(node, node.unique_id, node.kind, result.status)
+        run = self._run(node, result.status)
         run.job_facets |= self._definition(node) | (self._code.facet(node) if self._code else {})
-        run.run_facets |= self._query_id(result) | _tracing_error(traced)
+        run.run_facets |= self._query_id(result)
+        if traced and traced.problem:
+            run.run_facets |= facets.extraction_errors([("column lineage", redact(traced.problem))])
         if node.is_table:
             run.inputs = self._reads(node, traced)
             # The columns of SQL that failed are not the table's.
@@ -92,7 +97,7 @@ class Events:
 
     def noted(self, node: Node, at: datetime, inputs: Sequence[Json] = (), outputs: Sequence[Json] = ()) -> Json:
         """More facets for the datasets of a node's run."""
-        return Run(self._run(node, node.unique_id, node.kind).context, inputs=inputs, outputs=outputs).noted(at)
+        return Run(self._run(node).context, inputs=inputs, outputs=outputs).noted(at)
 
     def checks(
         self, subject: Node, keys: Sequence[str], results: Mapping[str, Result], otherwise: datetime
@@ -109,7 +114,7 @@ class Events:
         suffix = (
             ".freshness" if found[0].kind == "source" else "" if found[0].unique_id == subject.unique_id else ".tests"
         )
-        run = self._run(subject, subject.unique_id + suffix, "test")
+        run = self._run(subject, of_checks=subject.unique_id + suffix)
         write = results.get(subject.unique_id) if has_run(subject) else None
         start, end = _checking_span(found, write.span() if write else None, otherwise)
         if not subject.is_table:
@@ -134,8 +139,22 @@ class Events:
             namespace, node.unique_id, at, job_facets, self._reads(node, traced), [dataset_entry(dataset, about)]
         )
 
-    def _run(self, node: Node, job: str, kind: str, status: str | None = None) -> Run:
-        parent = self._origin.context
+    def node_list(self) -> list[Json]:
+        """From it the store can tell that a node was deleted. A disabled one counts, since other vars may enable it."""
+        project, nodes = self._project, self._project.nodes
+        with suppress(msgspec.MsgspecError):
+            disabled = msgspec.json.decode(project.manifest.disabled, type=dict[str, list[Node]])
+            nodes = {node.unique_id: node for found in disabled.values() for node in found} | nodes
+        built = (node for _, node in sorted(nodes.items()) if is_declared(node) and node.kind != "source")
+        listed = [{"job": node.unique_id, **project.dataset(node)._asdict()} for node in built]
+        parts = (listed[at : at + _NODES_IN_ONE_EVENT] for at in range(0, len(listed), _NODES_IN_ONE_EVENT))
+        about = (facets.job_type("DBT", "PROJECT") | facets.custom("runlink_project", nodes=it) for it in parts)
+        job, at = f"dbt.{project.name}", self._metadata.generated_at
+        return [job_event(project.target_name, job, at, it, [], []) for it in about]
+
+    def _run(self, node: Node, status: str | None = None, *, of_checks: str | None = None) -> Run:
+        """A node's own run, or with `of_checks`, the run of that job."""
+        parent, job = self._origin.context, of_checks or node.unique_id
         run_id = derive_run_id(self._metadata.generated_at, f"{self._metadata.invocation_id}/{job}")
         about = facets.custom(
             "runlink_dbt",
@@ -148,7 +167,7 @@ class Events:
             rebuild=rebuild_method(node),
         )
         context = parent.child(RunRef(parent.run.namespace, job, run_id))
-        return Run(context, self._shared_facets | about, self._job_facets(node, kind))
+        return Run(context, self._shared_facets | about, self._job_facets(node, "test" if of_checks else node.kind))
 
     def _job_facets(self, node: Node, kind: str) -> Json:
         source = self._origin.source
@@ -179,7 +198,7 @@ class Events:
 
     def _about(self, node: Node, traced: ModelLineage | None) -> Json:
         if traced is None:
-            return dataset_facets(self._project, node, self._columns.get(node.unique_id))
+            return dataset_facets(self._project, node, self.columns.get(node.unique_id))
         columns = None if "*" in traced.lineage.unknown else traced.columns
         return dataset_facets(self._project, node, columns) | lineage_facets(traced.lineage)
 
@@ -202,12 +221,6 @@ class Events:
         if response.get("project_id") and response.get("location"):  # BigQuery's own spelling of a job.
             query = f"{response['project_id']}:{response['location']}.{query}"
         return facets.standard("ExternalQueryRunFacet", externalQueryId=str(query), source=self._project.namespace)
-
-
-def _tracing_error(traced: ModelLineage | None) -> Json:
-    if not traced or not traced.problem:
-        return {}
-    return facets.extraction_errors([("column lineage", redact(traced.problem))])
 
 
 def _checking_span(

@@ -1,6 +1,5 @@
 """Events from the artifacts of an invocation that is over."""
 
-import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,17 +16,14 @@ from runlink.dbt.artifacts import Metadata
 from runlink.dbt.checks import tests_by_subject
 from runlink.dbt.column_lineage import trace_project
 from runlink.dbt.events import Events, has_run, is_declared
-from runlink.dbt.execution import Execution, read_execution
 from runlink.dbt.masking.secrets import Secrets
-from runlink.dbt.node_list import listed_nodes, node_list_events
 from runlink.dbt.origin import Origin, invocation_job, recorded_origin
 from runlink.dbt.outcomes import is_failure
 from runlink.dbt.project import Columns, Project, load_project, target_folder
-from runlink.dbt.project_cache import ProjectCache, cache_name
+from runlink.dbt.project_cache import ProjectCache
 from runlink.dbt.storage import Storage
+from runlink.dbt.target import Execution, read_execution
 from runlink.dbt.variables import last_variables
-
-log = logging.getLogger(__name__)
 
 
 def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> Iterator[Json]:
@@ -55,8 +51,8 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
                 secrets.sql(node, node.code)
     traced = trace_project(project, known=_learnt_by_the_run(project, settings) if recorded else None)
     command, checkout = execution and execution.command, None if recorded else _project_dir(folder)
-    flags = execution.flags if execution else None
-    events = Events(project, origin, command, settings.environment, project.columns, secrets, checkout, flags=flags)
+    flags = execution.flags if execution else {}
+    events = Events(project, origin, command, settings.environment, secrets, checkout, flags)
 
     opening, closing = (
         _invocation_run(origin, metadata, execution, settings.environment) if execution and not recorded else ([], [])
@@ -72,19 +68,14 @@ def artifact_events(folder: Path, namespace: str | None, settings: Settings) -> 
     if execution:
         for key, tests in tests_by_subject(project, execution.command).items():
             yield from events.checks(project.nodes[key], tests, results, execution.ended_at)
-    yield from node_list_events(project, listed_nodes(project))
+    yield from events.node_list()
     yield from closing
 
 
 def _learnt_by_the_run(project: Project, settings: Settings) -> dict[str, Columns]:
     """Without these columns, the events would say less than those of the run itself, and might replace them."""
-    try:
-        saved = Storage(settings.artifacts).read(cache_name(project.name, project.namespace))
-    except RunlinkError as error:
-        log.warning("Column lineage goes without the source columns that dbt's run found. %s", error)
-        return {}
     untraceable = (node for key, node in project.nodes.items() if not node.code and key not in project.columns)
-    return ProjectCache.from_bytes(saved).columns_of_all(untraceable)
+    return ProjectCache(Storage(settings.artifacts), project).columns_of_all(untraceable)
 
 
 def _project_dir(folder: Path) -> Path | None:

@@ -10,7 +10,7 @@ from runlink.core.context import RunContext
 from runlink.core.events import Run
 from runlink.core.git import Source
 
-_PREFIX = "DBT_ENV_CUSTOM_ENV_"
+STAMPS = "DBT_ENV_CUSTOM_ENV_RUNLINK_"
 
 
 class Origin(NamedTuple):
@@ -23,12 +23,12 @@ class Origin(NamedTuple):
 
     def to_env(self) -> dict[str, str]:
         values = {
-            "RUNLINK_RUN_ID": self.context.run.run_id,
-            "RUNLINK_ROOT_RUN_ID": self.context.top.run_id,
-            "RUNLINK_GIT_SHA": self.source.sha if self.source else None,
-            "RUNLINK_ORIGIN": msgspec.json.encode(self).decode(),
+            "RUN_ID": self.context.run.run_id,
+            "ROOT_RUN_ID": self.context.top.run_id,
+            "GIT_SHA": self.source.sha if self.source else None,
+            "ORIGIN": msgspec.json.encode(self).decode(),
         }
-        return {_PREFIX + name: value for name, value in values.items() if value}
+        return {STAMPS + name: value for name, value in values.items() if value}
 
     def own_run(self, dbt_version: str | None, environment: str | None) -> Run:
         """The invocation as a run, where no Airflow task stands for it."""

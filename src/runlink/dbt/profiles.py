@@ -1,7 +1,7 @@
 """A project's dbt_project.yml and profiles.yml, read as far as it takes to name the warehouse."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +15,19 @@ log = logging.getLogger(__name__)
 Target = Mapping[str, Any]
 
 
-class Templates:
-    """Renders the Jinja in a setting, with the functions and filters that dbt allows there."""
+def render(value: Any, env: Mapping[str, str], variables: Mapping[str, Any]) -> Any:
+    """A setting with its Jinja filled in. None when it cannot be: dbt will explain why, or knows more functions."""
+    if not isinstance(value, str) or "{" not in value:
+        return value
+    from jinja2 import StrictUndefined, TemplateError
+    from jinja2.sandbox import SandboxedEnvironment
 
-    def __init__(self, env: Mapping[str, str], variables: Mapping[str, Any]) -> None:
-        self._functions = {"env_var": _lookup(env), "var": _lookup(variables)}
-
-    def render(self, value: Any) -> Any:
-        """None when it cannot be rendered: dbt will explain why, or knows a function that this does not."""
-        if not isinstance(value, str) or "{" not in value:
-            return value
-        from jinja2 import StrictUndefined, TemplateError
-        from jinja2.sandbox import SandboxedEnvironment
-
-        jinja = SandboxedEnvironment(undefined=StrictUndefined)
-        jinja.filters |= dict.fromkeys(("as_bool", "as_native", "as_number", "as_text"), str)
-        try:
-            return jinja.from_string(value).render(self._functions)
-        except (TemplateError, ArithmeticError, LookupError, TypeError, ValueError):
-            return None
+    jinja = SandboxedEnvironment(undefined=StrictUndefined)
+    jinja.filters |= dict.fromkeys(("as_bool", "as_native", "as_number", "as_text"), str)
+    try:
+        return jinja.from_string(value).render(env_var=_lookup(env), var=_lookup(variables))
+    except (TemplateError, ArithmeticError, LookupError, TypeError, ValueError):
+        return None
 
 
 def read_project_file(project_dir: Path) -> dict[str, Any]:
@@ -52,19 +46,21 @@ def find_profiles_dir(folders: Sequence[Path]) -> Path:
     )
 
 
-def read_target(profiles_dir: Path, profile_name: str, target_name: str | None, templates: Templates) -> Target:
+def read_target(
+    profiles_dir: Path, profile_name: str, target_name: str | None, rendered: Callable[[Any], Any]
+) -> Target:
     """The rendered settings of one target. Without a name, the profile's default."""
     path = profiles_dir / "profiles.yml"
     profiles = _read_mapping(path)
     profile = profiles.get(profile_name)
     if not isinstance(profile, dict) or not isinstance(outputs := profile.get("outputs"), dict):
         raise RunlinkError(f"{path} has no profile {profile_name!r} with outputs. It has: {_keys(profiles)}.")
-    name = target_name or templates.render(profile.get("target", "default"))
+    name = target_name or rendered(profile.get("target", "default"))
     if name is None:
         return {}
     if not isinstance(outputs.get(str(name)), dict):
         raise RunlinkError(f"The profile {profile_name!r} in {path} has no target {name!r}. It has: {_keys(outputs)}.")
-    return {key: templates.render(value) for key, value in outputs[str(name)].items()}
+    return {key: rendered(value) for key, value in outputs[str(name)].items()}
 
 
 def namespace_of(target: Target, working_dir: Path, profile_name: str) -> str:

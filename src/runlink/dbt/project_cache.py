@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from runlink.dbt.artifacts import Node
-from runlink.dbt.project import Columns
-from runlink.dbt.storage import folder_name
+from runlink.dbt.project import Columns, Project
+from runlink.dbt.storage import Storage, folder_name
 
 DAY = 86_400
 COLUMNS_LAST = 7 * DAY
@@ -27,39 +27,38 @@ class _Entry(msgspec.Struct, array_like=True):
     columns: Columns = {}
 
 
-class ProjectCache(msgspec.Struct):
+class _Saved(msgspec.Struct):
     columns: dict[str, _Entry] = {}
     declarations: dict[str, _Entry] = {}
 
-    @classmethod
-    def from_bytes(cls, data: bytes | None) -> "ProjectCache":
-        try:
-            saved = msgspec.json.decode(data or b"{}", type=cls)
-        except msgspec.DecodeError:
-            return cls()
-        return cls(_unexpired(saved.columns), _unexpired(saved.declarations))
 
-    def to_bytes(self) -> bytes:
-        return msgspec.json.encode(self)
+class ProjectCache:
+    def __init__(self, storage: Storage, project: Project) -> None:
+        self._storage, self._name = storage, cache_name(project.name, project.namespace)
+        saved = storage.load(self._name, _Saved) or _Saved()
+        self._columns, self._declarations = _unexpired(saved.columns), _unexpired(saved.declarations)
+
+    def save(self) -> None:
+        self._storage.save(self._name, _Saved(self._columns, self._declarations))
 
     def columns_of(self, node: Node) -> Columns | None:
         """Empty when the warehouse was asked and did not know."""
-        entry = self.columns.get(_table(node))
+        entry = self._columns.get(_table(node))
         return entry.columns if entry and entry.digest == _definition(node) else None
 
     def columns_of_all(self, nodes: Iterable[Node]) -> dict[str, Columns]:
         return {node.unique_id: columns for node in nodes if (columns := self.columns_of(node))}
 
-    def save_columns(self, node: Node, columns: Columns) -> None:
+    def set_columns(self, node: Node, columns: Columns) -> None:
         expires = time.time() + (COLUMNS_LAST if columns else DAY)
-        self.columns[_table(node)] = _Entry(_definition(node), expires, columns)
+        self._columns[_table(node)] = _Entry(_definition(node), expires, columns)
 
-    def is_changed(self, node: Node, declaration: Any) -> bool:
+    def is_changed(self, key: str, declaration: Any) -> bool:
         """Whether the declaration differs from the last one, which it now replaces."""
-        text, entry = digest(declaration), self.declarations.get(node.unique_id)
+        text, entry = digest(declaration), self._declarations.get(key)
         if entry and entry.digest == text:
             return False
-        self.declarations[node.unique_id] = _Entry(text, time.time() + DECLARATIONS_LAST)
+        self._declarations[key] = _Entry(text, time.time() + DECLARATIONS_LAST)
         return True
 
 

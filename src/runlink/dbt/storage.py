@@ -1,5 +1,6 @@
 """The place where artifacts are kept: any fsspec URL. No call to it can hang."""
 
+import logging
 import re
 import threading
 import time
@@ -10,10 +11,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from runlink.core.disk import lack_of_room
 from runlink.core.errors import RunlinkError
 from runlink.core.redaction import redact, without_credentials
 from runlink.core.times import as_utc
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Connect = Callable[[str], tuple[Any, str]]
@@ -65,6 +70,21 @@ class Storage:
                 _put(filesystem, f"{root}/{name}", data)
 
         self._call(put, f"write to {self.url_of('')}", SECONDS + size / 2**20)
+
+    def load(self, name: str, shape: type[T]) -> T | None:
+        """What an earlier run saved. None when it is absent, damaged or out of reach, since a run can do without."""
+        try:
+            data = self.read(name) or b"null"
+            return None if data == b"null" else msgspec.json.decode(data, type=shape)
+        except (RunlinkError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            log.warning("Runlink goes without %s, which an earlier run saved. %s", name, error)
+            return None
+
+    def save(self, name: str, value: object) -> None:
+        try:
+            self.write({name: msgspec.json.encode(value)})
+        except RunlinkError as error:
+            log.warning("Later runs will go without %s. %s", name, error)
 
     def on_disk(self, action: Callable[[Path], None]) -> None:
         """Run an action on the folder, if it is one and not a bucket."""
@@ -120,12 +140,12 @@ def folder_name(text: str) -> str:
 
 
 def _put(filesystem: Any, path: str, data: bytes) -> None:
-    if "file" not in filesystem.protocol:
-        if not filesystem.async_impl:  # Object stores have no folders, and would try to make the bucket.
-            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-        filesystem.pipe_file(path, data)
+    if "file" in filesystem.protocol:
+        replace_file(Path(path), data)
         return
-    replace_file(Path(path), data)
+    if not filesystem.async_impl:  # Object stores have no folders, and would try to make the bucket.
+        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+    filesystem.pipe_file(path, data)
 
 
 def replace_file(path: Path, data: bytes, mode: int = 0o666) -> None:

@@ -39,7 +39,6 @@ class Measurement:
         reader: Reader,
         dialect: str | None,
         remembered: dict[str, Remembered],
-        *,
         deadline: float,
         most_bytes: int | None = None,
         spelled_out: Collection[str] = (),

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from runlink.dbt.measuring.connection import Connection, Dbt
+from runlink.dbt.measuring.connection import Connection
+from runlink.dbt.running.command import Command
 from runlink.measure.reader import NotRead
 from tests.support.dbt import write_files
 from tests.support.measuring import postgres_target
@@ -20,7 +21,7 @@ PATIENCE = 200
 def script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
-    return Dbt(str(path), [], os.environ, path.parent)
+    return Command(str(path), ["parse"], os.environ, path.parent)
 
 
 @pytest.fixture(scope="module")

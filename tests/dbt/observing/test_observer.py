@@ -12,7 +12,7 @@ import pytest
 from dev.cluster import wait_until
 from runlink.core.context import RunContext, RunRef, new_run_id
 from runlink.core.times import now
-from runlink.dbt.observing.budget import Budget
+from runlink.dbt.observing.observer import Budget
 from runlink.dbt.observing.watch import Watch
 from runlink.dbt.storage import Storage
 from tests.support.dbt import Seen, commit_all, held_env, printed, recorded, take_events, write_files
@@ -22,7 +22,7 @@ PROJECT = {
     "profiles.yml": """small: {target: t, outputs: {t: {type: duckdb, path: "{{ env_var('DB', 'a') }}.duckdb"}}}""",
     "models/schema.yml": """
 sources: [{name: raw, schema: main, tables: [{name: raw_orders}]}]
-models: [{name: orders, columns: [{name: cents, data_tests: [unique]}]}]
+models: [{name: orders, config: {materialized: incremental}, columns: [{name: cents, data_tests: [unique]}]}]
 """,
     "models/orders.sql": "select * from {{ source('raw', 'raw_orders') }} where '{{ env_var('SALT', '') }}' <> 'x'",
     "models/waits.sql": "select count(*) as n from {{ ref('orders') }}, read_csv('gate', columns={'a': 'int'})",
@@ -50,7 +50,7 @@ def task(tmp_path):
 
 
 def test_each_command_is_recorded_once_and_ends_as_it_would(task):
-    shell = task.start("dbt run -s orders && dbt test", SALT="pepper-and-salt")
+    shell = task.start("dbt run -s orders --full-refresh && dbt test", SALT="pepper-and-salt")
     said = shell.communicate()[0]
     assert (shell.returncode, "Done. PASS=0 WARN=0 ERROR=1" in said.splitlines()[-1]) == (1, True), said
     events = take_events(task.home)
@@ -61,6 +61,7 @@ def test_each_command_is_recorded_once_and_ends_as_it_would(task):
         "rows": [("orders", 7), ("raw_orders", 7)],
         "code": [task.sha],
     }
+    assert "keepsRows" not in json.dumps(events)
     parents = {job: events.closing(job)["run"]["facets"]["parent"] for job in ("model.small.orders", "dbt.small.test")}
     assert {parent["job"]["name"] for parent in parents.values()} == {"dag.task"}
     kept = [path.read_text() for path in task.home.glob("artifacts/*/latest/*.json")]
@@ -91,6 +92,7 @@ def test_commands_that_share_a_target_folder_keep_their_own_and_a_killed_one_wha
     assert events.under("dag.slow").written() == {"a.main.orders"}
     assert events.under("dag.slow").outcome("model.small.waits")["outcome"] == "failed"
     assert events.under("dag.other").written() == {"b.main.orders"}
+    assert "keepsRows" in json.dumps(events.under("dag.other"))
     assert recorded(events.under("dag.other"))["rows"] == []
     assert "measured 0 of 2" in (task.home / "dag.other.log").read_text()
 

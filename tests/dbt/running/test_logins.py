@@ -6,7 +6,7 @@ import pytest
 
 from runlink.airflow.operators.dbt_task import read_connection
 from runlink.core.errors import RunlinkError
-from runlink.dbt.profiles import Templates
+from runlink.dbt.profiles import render
 from runlink.dbt.running.connections import Connection, target_from
 
 CLUSTER = "dw.c1x.eu-west-1.redshift.amazonaws.com"
@@ -33,7 +33,7 @@ def postgres(host="db", kind="postgres", login="me", **extra):
 def settings(connection, overrides=None):
     target, env = target_from(connection, overrides or {})
     assert "canary" not in json.dumps(target)
-    return {key: Templates(env, {}).render(value) for key, value in target.items()}
+    return {key: render(value, env, {}) for key, value in target.items()}
 
 
 @pytest.mark.parametrize(

@@ -37,13 +37,13 @@ def run(arguments: tuple[str, ...], namespace: str | None, executable: str) -> N
     command = Command(find_executable(executable, os.environ), arguments, dict(os.environ), Path.cwd())
     if not command.has_lineage:
         os.execv(command.executable, [command.executable, *arguments])
-    site, runner = locate(command), Runner(command.working_dir, command.env)
+    site, runner = locate(command), Runner()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it on purpose.
             signal.signal(number, lambda *_: runner.interrupt())
     source = resolve_source(site.project_dir, settings.git_sha)
     with delivering(settings, lambda: runner.interrupted):
-        summary = Invocation(command, site, runner, _echo, settings, source=source, namespace=namespace).run()
+        summary = Invocation(site, runner, _echo, settings, source, namespace).run()
     sys.exit(128 - summary.exit_code if summary.exit_code < 0 else summary.exit_code)
 
 

@@ -8,16 +8,16 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any, Self
 
 import msgspec
 
 from runlink.dbt.outcomes import without_colours
 from runlink.dbt.plugin import MEASURE, with_plugin
+from runlink.dbt.running.command import Command
 from runlink.measure.reader import Metadata, NotRead
 
 CLOSING_SECONDS = 2.0
@@ -26,16 +26,6 @@ CLOSING_SECONDS = 2.0
 _MAX_STARTS = 3
 _HELLO = 0
 _QUIET = {"LOG_LEVEL": "error", "LOG_FORMAT": "text", "LOG_LEVEL_FILE": "none", "SEND_ANONYMOUS_USAGE_STATS": "false"}
-
-
-class Dbt(NamedTuple):
-    """How to start dbt on the project and warehouse of an invocation."""
-
-    executable: str
-    arguments: Sequence[str]
-    """Of `--project-dir`, `--profiles-dir`, `--profile`, `--target` and `--vars`, those that `env` does not give."""
-    env: Mapping[str, str]
-    working_dir: Path
 
 
 class _Message(msgspec.Struct):
@@ -95,14 +85,15 @@ class Channel:
 
 
 class _Process(Channel):
-    def __init__(self, dbt: Dbt, scratch: Path) -> None:
-        ours = _QUIET | {"TARGET_PATH": str(scratch), "LOG_PATH": str(scratch)}
+    def __init__(self, dbt: Command) -> None:
+        """The command is `parse`, which is all that a dbt does if it fails to load the plugin."""
+        self._scratch = tempfile.TemporaryDirectory(prefix="runlink-measure-")
+        ours = _QUIET | {"TARGET_PATH": self._scratch.name, "LOG_PATH": self._scratch.name}
         env = {name: value for name, value in dbt.env.items() if name.removeprefix("DBT_ENGINE_") not in ours}
         env |= {f"DBT_{name}": value for name, value in ours.items()}
         env |= with_plugin(env, MEASURE)
-        # A dbt that does not load the plugin only parses, into the scratch folder.
         self._popen = subprocess.Popen(
-            [dbt.executable, "parse", *dbt.arguments],
+            [dbt.executable, *dbt.arguments],
             cwd=dbt.working_dir,
             env=env,
             stdin=subprocess.PIPE,
@@ -123,6 +114,7 @@ class _Process(Channel):
                 os.killpg(self._popen.pid, signal.SIGKILL)
             self._popen.wait()
             self._close_input()
+        self._scratch.cleanup()
 
     def _close_input(self) -> None:
         with suppress(OSError):
@@ -132,10 +124,9 @@ class _Process(Channel):
 class Connection:
     """A `measure.reader.Reader`. If dbt dies, as when memory runs out, another takes the tables that are left."""
 
-    def __init__(self, dbt: Dbt | Channel, is_stopped: Callable[[], bool]) -> None:
+    def __init__(self, dbt: Command | Channel, is_stopped: Callable[[], bool]) -> None:
         self._dbt = dbt
         self._is_stopped = is_stopped
-        self._scratch = tempfile.TemporaryDirectory(prefix="runlink-measure-")
         self._processes: list[Channel] = []
         self._lock = threading.Lock()
         self._is_closed = False
@@ -148,11 +139,9 @@ class Connection:
             self._is_closed = True
         for process in self._processes:
             process.close()
-        self._scratch.cleanup()
 
     def start(self) -> None:
-        dbt = self._dbt
-        self._processes.append(dbt if isinstance(dbt, Channel) else _Process(dbt, Path(self._scratch.name)))
+        self._processes.append(self._dbt if isinstance(self._dbt, Channel) else _Process(self._dbt))
 
     def threads(self, seconds: float) -> int:
         """Waits for dbt to start, and returns how many queries its profile allows at once."""

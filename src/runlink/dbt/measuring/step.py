@@ -1,29 +1,27 @@
-"""The step after a dbt invocation that measures what it built and read. `measure_invocation` is the entry point."""
+"""The step after a dbt invocation that measures what it built and read, and emits the figures on its runs."""
 
 import logging
-import signal
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+
+import msgspec
 
 from runlink.catalog.file import load_catalog
-from runlink.core.columns import ColumnLineage
 from runlink.core.events import dataset_entry
 from runlink.core.facets import Json
-from runlink.core.figures import OMISSIONS, Figures, Omission, figures_facet, metrics_facet
+from runlink.core.figures import FILE, OMISSIONS, Figures, Omission, figures_facet, metrics_facet, save_figures
 from runlink.core.redaction import redact
 from runlink.core.settings import Settings
-from runlink.dbt.artifacts import Node, Result
+from runlink.dbt.artifacts import Node
 from runlink.dbt.build_flags import is_cut_short, is_refreshed
-from runlink.dbt.events import Events, has_run
-from runlink.dbt.measuring.cache import MeasuringCache
-from runlink.dbt.measuring.connection import CLOSING_SECONDS, Channel, Connection, Dbt
-from runlink.dbt.measuring.tables import Tables, seed_hash, spelled_out
+from runlink.dbt.events import has_run
+from runlink.dbt.measuring.connection import CLOSING_SECONDS, Connection
+from runlink.dbt.measuring.tables import Marks, Tables, seed_hash, spelled_out
 from runlink.dbt.outcomes import ending
-from runlink.dbt.project import Project
+from runlink.dbt.project_cache import cache_name
+from runlink.dbt.running.recorder import Recorder
+from runlink.dbt.running.summary import Summary
 from runlink.dbt.storage import Storage
 from runlink.delivery.emit import emit
 from runlink.measure.measurement import Measurement, unmeasured
@@ -35,144 +33,131 @@ log = logging.getLogger(__name__)
 SHARE_OF_BUILD = 0.1
 """Of its time, and of its bytes."""
 
+_BUILDING_COMMANDS = ("build", "run", "seed", "snapshot", "retry")
 _EMITTING_SECONDS = 0.0005
 """Kept back for each table's event."""
 _BYTES_READ = ("bytes_billed", "bytes_processed")
 
 
-@dataclass(frozen=True)
-class Finished:
-    """A dbt invocation that is over."""
+class _Cache(msgspec.Struct):
+    """It lies beside the artifacts, so that a build of some models knows their parents."""
 
-    dbt: Dbt | Channel
-    project: Project
-    project_dir: Path
-    results: Mapping[str, Result]
-    lineage: Mapping[str, ColumnLineage]
-    """Of the models that it built, by unique ID."""
-    seconds: float
-    """How long it took."""
-    flags: Mapping[str, Any] = field(default_factory=dict)
-    """The `args` of its run_results.json."""
-    allowed: float | None = None
-    """The seconds for measuring, where it shares a budget with other invocations."""
-
-
-def measure_invocation(
-    finished: Finished,
-    events: Events,
-    settings: Settings,
-    storage: Storage,
-    is_stopped: Callable[[], bool] = lambda: False,
-) -> dict[str, Figures]:
-    """Measure, emit the figures on the runs of `events`, and return them by unique ID."""
-    began, project = time.monotonic(), finished.project
-    carriers = _carriers(finished)
-    if not carriers:
-        return {}
-    deadline = began + _seconds(finished, settings) - CLOSING_SECONDS - len(carriers) * _EMITTING_SECONDS
-    obstacle = _obstacle(finished, has_time=deadline > began)
-    cache = MeasuringCache(storage, project)
-    with Connection(finished.dbt, is_stopped) as connection:
-        if not obstacle:
-            connection.start()  # dbt takes seconds to start, so the planning goes on meanwhile.
-        catalogued = Tables(project, finished.lineage, load_catalog(settings.catalog))
-        known, private = cache.read(catalogued.pii_digest)
-        private = catalogued.private_columns(private)
-        tables = catalogued.to_measure(carriers, private)
-        for table in tables:
-            _add_build_facts(table, finished, was_built=carriers[table.key].unique_id == table.key)
-            table.omitted = table.omitted or obstacle
-        figures = _measure(finished, tables, known, connection, deadline)
-    emit(list(_events(finished, events, carriers, figures)))
-    cache.update(carriers, known, private, catalogued.pii_digest)
-    _report(figures, time.monotonic() - began)
-    return figures
-
-
-def _obstacle(finished: Finished, *, has_time: bool) -> Omission | None:
-    """Why no table of this invocation can be measured."""
-    if is_cut_short(finished.flags):
-        return "empty"
-    if not finished.project.manifest.metadata.is_python:
-        return "no_plugin"
-    return None if has_time else "time"
-
-
-def _carriers(finished: Finished) -> dict[str, Node]:
-    """For each table to measure, the node whose run carries its figures: its own, or the first to read it."""
-    project, found = finished.project, {}
-    spans = {key: span for key, result in finished.results.items() if key in project.nodes and (span := result.span())}
-    for key in sorted(spans, key=spans.__getitem__):
-        node, result = project.nodes[key], finished.results[key]
-        if not (node.is_table and has_run(node)) or ending(result).outcome == "skipped":
-            continue
-        if ending(result).wrote:
-            found[key] = node
-        for parent in project.parents(node):
-            if parent.kind in ("source", "seed") and not is_cut_short(finished.flags):
-                found.setdefault(parent.unique_id, node)
-    return found
-
-
-def _add_build_facts(table: Table, finished: Finished, *, was_built: bool) -> None:
-    node = finished.project.nodes[table.key]
-    if was_built and node.kind == "seed":
-        table.seed_hash = seed_hash(node, finished.project_dir)
-    table.full_refresh = is_refreshed(node, finished.flags)
+    tables: dict[str, Remembered] = {}
+    pii_digest: str = ""
+    private: dict[str, Marks] = {}
 
 
 def allowed_seconds(least: float, building: float) -> float:
     return max(least, SHARE_OF_BUILD * building)
 
 
-def _seconds(finished: Finished, settings: Settings) -> float:
-    if finished.allowed is not None:
-        return finished.allowed
-    seconds = allowed_seconds(settings.measure_seconds, finished.seconds)
-    # Airflow's `execution_timeout` is this timer, and it would fail the task.
-    timeout = signal.getitimer(signal.ITIMER_REAL)[0]
-    return min(seconds, timeout / 2) if timeout else seconds
+class Measuring:
+    def __init__(self, recorder: Recorder, summary: Summary, settings: Settings, storage: Storage) -> None:
+        self._recorder = recorder
+        self._project = recorder.project
+        self._summary = summary
+        self._settings = settings
+        self._storage = storage
+        self._cache_name = cache_name(f"{self._project.name}-measured", self._project.target_name)
 
+    def run(self, connection: Connection, seconds: float) -> None:
+        summary, target_dir = self._summary, self._recorder.site.target_dir
+        if summary.command not in _BUILDING_COMMANDS:
+            return
+        (target_dir / FILE).unlink(missing_ok=True)
+        # Without dbt's results it is not known whether the build was `--empty`.
+        if self._settings.measure and summary.flags and summary.project and not summary.interrupted:
+            figures = self._measure(carriers, connection, seconds) if (carriers := self._carriers()) else {}
+            save_figures(target_dir, figures, summary.project.manifest.metadata.invocation_id)
 
-def _measure(
-    finished: Finished, tables: list[Table], known: dict[str, Remembered], connection: Connection, deadline: float
-) -> dict[str, Figures]:
-    if all(table.omitted for table in tables):
-        return {table.key: unmeasured(table, table.omitted) for table in tables}
-    project = finished.project
-    most_bytes = _most_bytes(finished) if project.warehouse.bills_by_bytes else None
-    measurement = Measurement(
-        connection, project.dialect, known, deadline=deadline, most_bytes=most_bytes, spelled_out=spelled_out(project)
-    )
-    try:
-        return measurement.run(tables, connection.threads(deadline - time.monotonic()))
-    except NotRead as error:
-        if error.omission == "unreadable":
-            log.warning("Runlink could not query through dbt: %s", redact(str(error)))
-        return {table.key: unmeasured(table, table.omitted or error.omission) for table in tables}
+    def _carriers(self) -> dict[str, Node]:
+        """For each table to measure, the node whose run carries its figures: its own, or the first to read it."""
+        project, results, found = self._project, self._summary.results, {}
+        spans = {key: span for key, result in results.items() if key in project.nodes and (span := result.span())}
+        for key in sorted(spans, key=spans.__getitem__):
+            node, result = project.nodes[key], results[key]
+            if not (node.is_table and has_run(node)) or ending(result).outcome == "skipped":
+                continue
+            if ending(result).wrote:
+                found[key] = node
+            for parent in project.parents(node):
+                if parent.kind in ("source", "seed") and not is_cut_short(self._summary.flags):
+                    found.setdefault(parent.unique_id, node)
+        return found
 
+    def _measure(self, carriers: Mapping[str, Node], connection: Connection, seconds: float) -> dict[str, Figures]:
+        began = time.monotonic()
+        deadline = began + seconds - CLOSING_SECONDS - len(carriers) * _EMITTING_SECONDS
+        obstacle = self._obstacle(has_time=deadline > began)
+        with connection:
+            if not obstacle:
+                connection.start()  # dbt takes seconds to start, so the planning goes on meanwhile.
+            planned = Tables(self._project, self._recorder.lineage, load_catalog(self._settings.catalog))
+            cache = self._read_cache(planned.pii_digest)
+            cache.private = planned.private_columns(cache.private)
+            tables = planned.to_measure(carriers, cache.private)
+            for table in tables:
+                node = self._project.nodes[table.key]
+                if node.kind == "seed" and carriers[table.key] is node:
+                    table.seed_hash = seed_hash(node, self._recorder.site.project_dir)
+                table.full_refresh = is_refreshed(node, self._summary.flags)
+                table.omitted = table.omitted or obstacle
+            figures = self._query(tables, cache.tables, connection, deadline)
+        emit([self._event(self._project.nodes[key], carriers[key], found) for key, found in figures.items()])
+        self._update_cache(cache, list(figures))
+        _report(figures, time.monotonic() - began)
+        return figures
 
-def _most_bytes(finished: Finished) -> int:
-    responses = (result.adapter_response or {} for result in finished.results.values())
-    read = sum(next((int(it[name]) for name in _BYTES_READ if it.get(name)), 0) for it in responses)
-    return int(SHARE_OF_BUILD * read)
+    def _obstacle(self, *, has_time: bool) -> Omission | None:
+        """Why no table of this invocation can be measured."""
+        if is_cut_short(self._summary.flags):
+            return "empty"
+        if not self._project.manifest.metadata.is_python:
+            return "no_plugin"
+        return None if has_time else "time"
 
+    def _query(
+        self, tables: list[Table], known: dict[str, Remembered], connection: Connection, deadline: float
+    ) -> dict[str, Figures]:
+        if all(table.omitted for table in tables):
+            return {table.key: unmeasured(table, table.omitted) for table in tables}
+        project, most_bytes = self._project, self._most_bytes() if self._project.warehouse.bills_by_bytes else None
+        measurement = Measurement(connection, project.dialect, known, deadline, most_bytes, spelled_out(project))
+        try:
+            return measurement.run(tables, connection.threads(deadline - time.monotonic()))
+        except NotRead as error:
+            if error.omission == "unreadable":
+                log.warning("Runlink could not query through dbt: %s", redact(str(error)))
+            return {table.key: unmeasured(table, table.omitted or error.omission) for table in tables}
 
-def _events(
-    finished: Finished, events: Events, carriers: Mapping[str, Node], figures: Mapping[str, Figures]
-) -> Iterator[Json]:
-    """Dated when the table was written or first read, so that they belong to that version."""
-    for key, found in figures.items():
-        node, dataset = carriers[key], finished.project.dataset(finished.project.nodes[key])
-        span = finished.results[node.unique_id].span()
+    def _most_bytes(self) -> int:
+        responses = (result.adapter_response or {} for result in self._summary.results.values())
+        read = sum(next((int(it[name]) for name in _BYTES_READ if it.get(name)), 0) for it in responses)
+        return int(SHARE_OF_BUILD * read)
+
+    def _event(self, node: Node, carrier: Node, figures: Figures) -> Json:
+        """Dated when the table was written or first read, so that the figures belong to that version."""
+        dataset, span = self._project.dataset(node), self._summary.results[carrier.unique_id].span()
         assert span is not None
-        if node.unique_id == key:
-            entry = dataset_entry(dataset, metrics_facet(found), wrote=figures_facet(found))
-            yield events.noted(node, span[1], outputs=[entry])
-        else:
-            entry = dataset_entry(dataset, metrics_facet(found), read=figures_facet(found))
-            yield events.noted(node, span[0], inputs=[entry])
+        if carrier is node:
+            entry = dataset_entry(dataset, metrics_facet(figures), wrote=figures_facet(figures))
+            return self._recorder.events.noted(carrier, span[1], outputs=[entry])
+        entry = dataset_entry(dataset, metrics_facet(figures), read=figures_facet(figures))
+        return self._recorder.events.noted(carrier, span[0], inputs=[entry])
+
+    def _read_cache(self, pii_digest: str) -> _Cache:
+        """Without the private columns if the PII tags have changed."""
+        saved = self._storage.load(self._cache_name, _Cache) or _Cache()
+        return saved if saved.pii_digest == pii_digest else _Cache(saved.tables, pii_digest)
+
+    def _update_cache(self, ours: _Cache, keys: list[str]) -> None:
+        """For these tables only: another task may have built others meanwhile. Deleted nodes are dropped."""
+        saved, nodes = self._read_cache(ours.pii_digest), self._project.nodes
+        saved.tables |= {key: ours.tables[key] for key in keys if key in ours.tables}
+        saved.private |= {key: ours.private[key] for key in keys}
+        tables = {key: it for key, it in saved.tables.items() if key in nodes}
+        private = {key: it for key, it in saved.private.items() if key in nodes}
+        self._storage.save(self._cache_name, _Cache(tables, ours.pii_digest, private))
 
 
 def _report(figures: Mapping[str, Figures], seconds: float) -> None:

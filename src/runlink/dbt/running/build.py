@@ -1,35 +1,39 @@
 """A scheduled dbt command: it runs in a folder of its own, and can pick up where an earlier one failed."""
 
 import logging
-import os
 import tempfile
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
-import yaml
 
 from runlink.core.errors import RunlinkError
 from runlink.core.events import Run
 from runlink.core.git import Source
+from runlink.core.redaction import MASK
 from runlink.core.settings import Settings
-from runlink.dbt.profiles import Templates, read_project_file
 from runlink.dbt.project_cache import digest
 from runlink.dbt.running import workspace
-from runlink.dbt.running.command import Command, Site, find_executable, locate
-from runlink.dbt.running.connections import target_from
+from runlink.dbt.running.command import Site, locate
 from runlink.dbt.running.invocation import Invocation, Watcher
 from runlink.dbt.running.options import Options
 from runlink.dbt.running.process import Runner, describe_exit
 from runlink.dbt.running.progress import Echo, Progress
-from runlink.dbt.running.retries import Attempt, load_attempt, save_attempt, stage_attempt
 from runlink.dbt.running.summary import Summary
 from runlink.dbt.storage import Storage
 
 log = logging.getLogger(__name__)
 
 _STATE_FILES = ("manifest.json", "run_results.json", "sources.json")
+
+
+class Attempt(msgspec.Struct):
+    """What `dbt retry` needs of an earlier invocation. It is kept beside the artifacts, where any worker finds it."""
+
+    run_results: msgspec.Raw
+    written: list[str] = []
+    """The tables that it built, and the attempts before it."""
 
 
 class Build:
@@ -47,7 +51,7 @@ class Build:
         self._watcher = watcher
         self._open_storage = open_storage
         self._storage = open_storage(settings.artifacts)
-        self._runner = Runner(options.project_dir, os.environ | {k: str(v) for k, v in options.env.items()})
+        self._runner = Runner()
 
     def interrupt(self) -> None:
         self._runner.interrupt()
@@ -57,89 +61,45 @@ class Build:
     ) -> Summary:
         """`resume` names a failed attempt to carry on from, if it exists. `save_as` names this one, should it fail."""
         if save_as:
-            save_attempt(self._storage, _attempt_name(save_as), None)
+            self._storage.save(_attempt_name(save_as), None)  # An older attempt of this name must not be resumed.
         with tempfile.TemporaryDirectory(prefix="runlink-dbt-") as scratch:
-            command = self._prepare(Path(scratch))
-            site = locate(command)
-            earlier = self._earlier_attempt(site, resume)
             state = self._local_state(Path(scratch, "state"))
-            if earlier:
-                stage_attempt(earlier, site.target_dir, command.variables(), state)
-                if self._options.defer:  # `retry` takes no --defer, and the recorder must know of it.
-                    self._runner.env |= {"DBT_DEFER": "true", "DBT_DEFER_STATE": str(state)}
-                where = [*site.arguments, f"--target-path={site.target_dir}"]
-                command = replace(command, arguments=self._options.retry_arguments() + where)
-            else:
-                command = replace(command, arguments=self._options.arguments(state))
-            if not command.has_lineage:
+            site = locate(workspace.command_in(Path(scratch), self._options, state))
+            if earlier := self._earlier_attempt(site, resume):
+                _stage(earlier, site.target_dir, site.command.variables(), state)
+                site = locate(site.another(*self._options.retry_arguments(), f"--target-path={site.target_dir}"))
+            if not site.command.has_lineage:
                 raise RunlinkError(f"{self._options.command!r} is not a command that builds, tests or compiles.")
-            summary, results = self._invoke(command, source, task)
+            summary = self._invoke(site, source, task)
         summary.written_earlier = earlier.written if earlier else []
         # An interrupted run's results lack the nodes that never started, and a retry would leave them out.
-        attempt = Attempt(msgspec.Raw(results), summary.written()) if results and not summary.interrupted else None
+        results = None if summary.interrupted else summary.files.get("run_results.json")
+        attempt = Attempt(msgspec.Raw(results), summary.written()) if results else None
         if save_as and attempt and summary.failed:
-            save_attempt(self._storage, _attempt_name(save_as), attempt)
+            self._storage.save(_attempt_name(save_as), attempt)
         if summary.results and summary.command != "source freshness":
-            save_attempt(self._storage, self._last_attempt_name(site), attempt)
+            self._storage.save(self._last_attempt_name(site), attempt)
         return summary
 
-    def _prepare(self, scratch: Path) -> Command:
-        """Point dbt at the private folder, through the environment, so that every command of the build shares it."""
-        options, env = self._options, self._runner.env
-        executable = find_executable(options.executable, env)
-        project = read_project_file(options.project_dir)
-        (scratch / "target").mkdir()
-        env |= {"DBT_TARGET_PATH": str(scratch / "target"), "DBT_LOG_PATH": str(scratch / "logs")}
-        env |= {"DBT_PROJECT_DIR": str(options.project_dir), "DBT_USE_COLORS": "false"}
-        env["DBT_LOG_LEVEL_FILE"] = "error"  # dbt 2 refuses `none`, and dbt 1 refuses `off`.
-        if options.profiles_dir:
-            env["DBT_PROFILES_DIR"] = str(options.profiles_dir)
-        if options.connection:
-            target, secrets = target_from(options.connection, options.profile_args)
-            profile = options.profile or Templates(env, {}).render(project.get("profile")) or "runlink"
-            name = options.target or "prod"
-            profiles = {profile: {"target": name, "outputs": {name: target}}}
-            (scratch / "profiles.yml").write_text(yaml.safe_dump(profiles))
-            env |= secrets | {"DBT_PROFILES_DIR": str(scratch), "DBT_PROFILE": profile, "DBT_TARGET": name}
-        if options.deps:
-            packages = str(project.get("packages-install-path") or "dbt_packages")
-            env["DBT_PROJECT_DIR"] = str(workspace.writable_copy(options.project_dir, packages, scratch / "project"))
-        for name in ("TARGET_PATH", "LOG_PATH", "PROJECT_DIR", *(["PROFILES_DIR"] if options.connection else [])):
-            env.pop(f"DBT_ENGINE_{name}", None)  # dbt prefers this spelling.
-        return Command(executable, options.arguments(Path("state")), env, options.project_dir)
-
-    def _invoke(self, command: Command, source: Source | None, task: Run | None) -> tuple[Summary, bytes | None]:
-        site = locate(command)
+    def _invoke(self, site: Site, source: Source | None, task: Run | None) -> Summary:
+        options, runner, settings = self._options, self._runner, self._settings
         invocation = Invocation(
-            command,
-            site,
-            self._runner,
-            self._echo,
-            self._settings,
-            source=source,
-            namespace=self._options.namespace,
-            storage=self._storage,
-            task=task,
-            watcher=self._watcher,
+            site, runner, self._echo, settings, source, options.namespace, self._storage, task, self._watcher
         )
-        if self._options.deps:
-            progress = Progress(self._echo)
-            if code := self._runner.run([command.executable, "deps", *site.arguments], progress.feed):
-                raise RunlinkError(f"dbt deps {describe_exit(code)}. Its log is above.")
-        key = digest([self._options.project_dir, command.executable, site.profile_name, self._options.target])
-        parse = self._settings.home / "cache" / "dbt-parse" / f"{key}.msgpack"
-        workspace.restore_parse(parse, site.target_dir)
-        summary = invocation.run()
-        workspace.keep_parse(site.target_dir, parse, invocation.secrets)
-        return summary, invocation.files.get("run_results.json")
+        if options.deps and (code := runner.run(site.another("deps"), Progress(self._echo).feed)):
+            raise RunlinkError(f"dbt deps {describe_exit(code)}. Its log is above.")
+        key = digest([options.project_dir, site.command.executable, site.profile_name, options.target])
+        parse = settings.home / "cache" / "dbt-parse" / f"{key}.msgpack"
+        with workspace.reusing_parse(parse, site.target_dir, invocation.secrets):
+            return invocation.run()
 
     def _earlier_attempt(self, site: Site, resume: str | None) -> Attempt | None:
-        if resume and (attempt := load_attempt(self._storage, _attempt_name(resume))):
+        if resume and (attempt := self._storage.load(_attempt_name(resume), Attempt)):
             log.info("Resuming from the nodes that failed or were skipped in the last try.")
             return attempt
         if self._options.command != "retry":
             return None
-        if not self._options.state and (attempt := load_attempt(self._storage, self._last_attempt_name(site))):
+        if not self._options.state and (attempt := self._storage.load(self._last_attempt_name(site), Attempt)):
             return attempt
         place = self._state_storage(self._options.state or "target")
         if results := place.read("run_results.json"):
@@ -172,3 +132,21 @@ class Build:
 
 def _attempt_name(key: str) -> str:
     return f".memory/attempts/{digest(key)}.json"
+
+
+def _stage(attempt: Attempt, target_dir: Path, variables: Mapping[str, Any], state: Path | None) -> None:
+    """Put the results where `dbt retry` looks, with this invocation's values for those that were not kept."""
+    try:
+        results = msgspec.json.decode(attempt.run_results)
+        arguments = results["args"]
+        masked = [name for name, value in (arguments.get("vars") or {}).items() if value == MASK]
+    except (msgspec.DecodeError, LookupError, TypeError, AttributeError):
+        raise RunlinkError("The run_results.json to retry is cut short, or is not dbt's.") from None
+    if lacking := [name for name in masked if name not in variables]:
+        raise RunlinkError(
+            f"The run to retry had vars, whose values are not kept. Give them again: {', '.join(lacking)}."
+        )
+    arguments["vars"] = (arguments.get("vars") or {}) | dict(variables)
+    if state:
+        arguments["state"] = str(state)
+    (target_dir / "run_results.json").write_bytes(msgspec.json.encode(results))

@@ -5,7 +5,9 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +16,13 @@ from runlink.dbt import profiles
 from runlink.dbt.artifacts import read_results
 from runlink.dbt.build_flags import Flags
 from runlink.dbt.outcomes import EXECUTING_COMMANDS
-from runlink.dbt.profiles import Target
+from runlink.dbt.profiles import Target, render
 from runlink.dbt.variables import given_variables
 
 _COMMANDS = {"build", "clone", "compile", "list", "ls", "parse", "retry", "run", "run-operation", "seed", "show"}
 _COMMANDS |= {"clean", "debug", "deps", "docs", "init", "snapshot", "source", "test"}
-_SHORT_OPTIONS = {"target": "-t"}
+_SHORT_OPTIONS = {"target": "-t", "full-refresh": "-f"}
+_OLDER_VARIABLES = {"defer": "DBT_DEFER_TO_STATE", "state": "DBT_ARTIFACT_STATE_PATH"}
 
 
 @dataclass(frozen=True)
@@ -45,21 +48,24 @@ class Command:
 
     def option(self, name: str) -> str | None:
         """The value that dbt will use: the last on the command line, else the environment's."""
-        spellings = (f"--{name}", _SHORT_OPTIONS.get(name))
-        for word, following in reversed(list(zip(self.arguments, [*self.arguments[1:], None], strict=True))):
+        spellings = f"--{name}", _SHORT_OPTIONS.get(name, f"--{name}")
+        for word, following in reversed(list(pairwise([*self.arguments, ""]))):
             if word in spellings:
                 return following
-            if word.startswith(f"--{name}="):
-                return word.partition("=")[2]
+            if word.startswith(f"--{name}=") or word[:2] in spellings:
+                return word.partition("=")[2] if word[:2] == "--" else word[2:]
         return self._from_env(name)
 
-    def is_on(self, name: str, *spellings: str) -> bool:
-        is_set = (self._from_env(name) or "").lower() in ("1", "true", "t", "yes", "y", "on")
-        return (is_set or self.has(f"--{name}", *spellings)) and not self.has(f"--no-{name}")
+    def is_on(self, name: str) -> bool:
+        """The last of `--name` and `--no-name` decides, and without either the environment does."""
+        given = [word for word in self.arguments if word in (f"--{name}", f"--no-{name}", _SHORT_OPTIONS.get(name))]
+        is_set = (self._from_env(name) or "").strip().lower() in ("1", "true", "t", "yes", "y", "on")
+        return given[-1] != f"--no-{name}" if given else is_set
 
     def _from_env(self, name: str) -> str | None:
         variable = name.upper().replace("-", "_")
-        return self.env.get(f"DBT_ENGINE_{variable}") or self.env.get(f"DBT_{variable}")
+        spellings = (f"DBT_ENGINE_{variable}", f"DBT_{variable}", _OLDER_VARIABLES.get(name, ""))
+        return next(filter(None, map(self.env.get, spellings)), None)
 
     def variables(self) -> dict[str, Any]:
         return given_variables(self.option("vars"))
@@ -69,8 +75,9 @@ class Command:
 
 
 class Site(NamedTuple):
-    """Where a command works."""
+    """A command, and where it works."""
 
+    command: Command
     project_name: str
     project_dir: Path
     target_dir: Path
@@ -78,9 +85,14 @@ class Site(NamedTuple):
     target: Target
     """The profile's target. It holds secrets."""
     arguments: list[str]
-    """Point another dbt command at the same project and warehouse."""
     flags: Flags
     """Those that decide which rows a build writes."""
+    deferred: Path | None
+    """With `--defer`, the manifest that has the tables of unbuilt parents."""
+
+    def another(self, *words: str) -> Command:
+        """Another dbt command for the same project, warehouse and variables."""
+        return replace(self.command, arguments=[*words, *self.arguments])
 
 
 def locate(command: Command) -> Site:
@@ -90,30 +102,38 @@ def locate(command: Command) -> Site:
     nearest = (folder for folder in (here, *here.parents) if (folder / "dbt_project.yml").is_file())
     project_dir = here / named if named else next(nearest, here)
     settings = profiles.read_project_file(project_dir)
-    templates = profiles.Templates(command.env, command.variables())
-    target_path = command.option("target-path") or templates.render(settings.get("target-path"))
+    target_path = command.option("target-path") or render(settings.get("target-path"), command.env, command.variables())
     target_dir = project_dir / (target_path or "target")
     earlier = _retried(project_dir / (command.option("state") or target_dir)) if command.name == "retry" else {}
     variables = command.variables() or earlier.get("vars") or {}
-    templates = profiles.Templates(command.env, variables)
-    profile = earlier.get("profile") or command.option("profile") or templates.render(settings.get("profile"))
+    rendered = partial(render, env=command.env, variables=variables)
+    profile = earlier.get("profile") or command.option("profile") or rendered(settings.get("profile"))
     target = earlier.get("target") or command.option("target")
     named = command.option("profiles-dir")
     usual = [here, Path.home() / ".dbt", project_dir]
     profiles_dir = profiles.find_profiles_dir([here / Path(named).expanduser()] if named else usual)
     same = {"project-dir": project_dir, "profiles-dir": profiles_dir, "profile": profile, "target": target}
     same["vars"] = variables and json.dumps(variables, default=str)
-    flags: dict[str, Any] = {"empty": command.is_on("empty"), "full_refresh": command.is_on("full-refresh", "-f")}
-    flags["sample"] = command.option("sample")
+    flags = _flags(command, earlier)
+    state = command.option("defer-state") or flags.get("state")
     return Site(
-        str(templates.render(settings.get("name")) or project_dir.name),
+        command,
+        str(rendered(settings.get("name")) or project_dir.name),
         project_dir,
         target_dir,
         str(profile),
-        profiles.read_target(profiles_dir, str(profile), target, templates) if profile else {},
+        profiles.read_target(profiles_dir, str(profile), target, rendered) if profile else {},
         [f"--{name}={value}" for name, value in same.items() if value],
-        earlier | {name: value for name, value in flags.items() if value},
+        flags,
+        project_dir / str(state) / "manifest.json" if flags.get("defer") and state else None,
     )
+
+
+def _flags(command: Command, earlier: dict[str, Any]) -> dict[str, Any]:
+    """`dbt retry` takes them from the run that it retries, and ignores its own arguments."""
+    own = replace(command, arguments=()) if earlier else command
+    flags = {name.replace("-", "_"): own.is_on(name) for name in ("defer", "empty", "full-refresh")}
+    return flags | {name: own.option(name) for name in ("sample", "state")} | earlier
 
 
 def _retried(folder: Path) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Options:
 
     def arguments(self, state: Path | None) -> list[str]:
         """`state` is the local folder that holds the state's artifacts."""
-        if self.defer and state is None:
+        if self.defer and not self.state:
             raise RunlinkError("defer needs state: the folder or URL of the manifest.json to defer to.")
         words = _split(self.command)
         for name, selection in (("select", self.select), ("exclude", self.exclude)):

@@ -4,12 +4,12 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from runlink.core.errors import RunlinkError
 from runlink.dbt.plugin import ORDERS
+from runlink.dbt.running.command import Command
 
 GRACE_SECONDS = 30
 # Its input closes when this process dies, however it dies.
@@ -19,29 +19,20 @@ _WATCHDOG = f'read _; kill -s INT -- "-$0" && sleep {GRACE_SECONDS} && kill -s K
 class Runner:
     """Runs commands one after another, until it is interrupted."""
 
-    def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
-        self.folder = folder
-        # What it runs is recorded already, and needs no observer.
-        self.env = {name: value for name, value in env.items() if name != ORDERS}
-        self.interrupted = False
-        self._process: subprocess.Popen[bytes] | None = None
+    interrupted = False
+    _process: subprocess.Popen[bytes] | None = None
 
-    def run(
-        self,
-        command: Sequence[str],
-        on_line: Callable[[bytes], None],
-        env: Mapping[str, str] | None = None,
-        timeout: float | None = None,
-    ) -> int:
+    def run(self, command: Command, on_line: Callable[[bytes], None], timeout: float | None = None) -> int:
         """Returns the exit code, negative for a signal. An exception, such as a task's timeout, interrupts dbt."""
         if self.interrupted:
             return -signal.SIGINT
-        with self._start(command, self.env | dict(env or {})) as process, _watchdog(process.pid) as watchdog:
+        with _start(command) as process, _watchdog(process.pid) as watchdog:
             assert process.stdout is not None
             self._process = process
             if self.interrupted:  # It came while the process was starting.
                 _stop(process)
-            limit = _later(timeout, lambda: _stop(process)) if timeout else None
+            elif timeout:
+                _later(timeout, lambda: _stop(process))
             try:
                 for line in process.stdout:
                     on_line(line)
@@ -55,8 +46,6 @@ class Runner:
                 process.wait()
                 watchdog.kill()
                 self._process = None
-                if limit:
-                    limit.cancel()
 
     def interrupt(self) -> None:
         """Ask dbt to cancel its queries and stop. Returns at once, so a signal handler may call it."""
@@ -64,21 +53,22 @@ class Runner:
         if self._process and not was_interrupted:  # A second SIGINT would stop dbt while it is cancelling.
             _stop(self._process)
 
-    def _start(self, command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-        ignores_interrupts = signal.getsignal(signal.SIGINT) == signal.SIG_IGN  # dbt would inherit that.
-        try:
-            return subprocess.Popen(
-                command,
-                cwd=self.folder,
-                env=env,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                # Airflow sends SIGTERM to the task's whole group, and dbt would die of it with its queries running.
-                start_new_session=True,
-                preexec_fn=(lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) if ignores_interrupts else None,
-            )
-        except OSError as error:
-            raise RunlinkError(f"Cannot start {command[0]}: {error.strerror}.") from None
+
+def _start(command: Command) -> subprocess.Popen[bytes]:
+    ignores_interrupts = signal.getsignal(signal.SIGINT) == signal.SIG_IGN  # dbt would inherit that.
+    try:
+        return subprocess.Popen(
+            [command.executable, *command.arguments],
+            cwd=command.working_dir,
+            env={name: value for name, value in command.env.items() if name != ORDERS},  # It needs no observer.
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            # Airflow sends SIGTERM to the task's whole group, and dbt would die of it with its queries running.
+            start_new_session=True,
+            preexec_fn=(lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) if ignores_interrupts else None,
+        )
+    except OSError as error:
+        raise RunlinkError(f"Cannot start {command.executable}: {error.strerror}.") from None
 
 
 def describe_exit(code: int) -> str:
@@ -99,6 +89,8 @@ def _watchdog(group: int) -> subprocess.Popen[bytes]:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
+    """Does nothing to one that has ended."""
+
     def send(number: int) -> None:
         if process.returncode is None:
             with suppress(ProcessLookupError):
@@ -108,8 +100,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     _later(GRACE_SECONDS, lambda: send(signal.SIGKILL))
 
 
-def _later(seconds: float, action: Callable[[], None]) -> threading.Timer:
+def _later(seconds: float, action: Callable[[], None]) -> None:
     timer = threading.Timer(seconds, action)
     timer.daemon = True
     timer.start()
-    return timer

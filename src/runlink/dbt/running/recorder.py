@@ -7,20 +7,21 @@ from datetime import datetime
 from pathlib import Path
 
 from runlink.core.columns import ColumnLineage
+from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings
 from runlink.core.times import as_utc, now
-from runlink.dbt.artifacts import Node, Result
+from runlink.dbt.artifacts import Node, Result, read_manifest
 from runlink.dbt.checks import tests_by_subject
 from runlink.dbt.column_lineage import ModelLineage, trace_project
 from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.events import Events, has_run, is_declared
 from runlink.dbt.masking.secrets import Secrets
-from runlink.dbt.node_list import listed_nodes, node_list_events
 from runlink.dbt.origin import Origin
 from runlink.dbt.outcomes import ending
 from runlink.dbt.project import Columns, Project
 from runlink.dbt.project_cache import ProjectCache
 from runlink.dbt.running.command import Site
+from runlink.dbt.storage import Storage
 from runlink.delivery.emit import emit
 
 Ask = Callable[[Project, list[Node]], Mapping[str, Columns]]
@@ -29,43 +30,30 @@ Ask = Callable[[Project, list[Node]], Mapping[str, Columns]]
 
 class Recorder:
     def __init__(
-        self,
-        project: Project,
-        site: Site,
-        origin: Origin,
-        command: str,
-        settings: Settings,
-        cache: ProjectCache,
-        deferred: Mapping[str, Node],
-        secrets: Secrets,
+        self, project: Project, site: Site, origin: Origin, settings: Settings, storage: Storage, secrets: Secrets
     ) -> None:
-        """`deferred` are the nodes of the manifest that `--defer` resolves unbuilt parents to."""
         self.project = project
-        project.apply_flags(site.project_dir)
+        self.site = site
         self.lineage: dict[str, ColumnLineage] = {}
         """Of the nodes recorded so far."""
-        self._site = site
-        self._settings = settings
-        self._cache = cache
-        self._deferred = deferred
-        self._current = project.columns | self._seed_columns()
-        self.events = Events(
-            project, origin, command, settings.environment, self._current, secrets, site.project_dir, site.flags
-        )
+        self.cache = ProjectCache(storage, project)
+        self._destination = settings.namespace, settings.store, settings.transport
+        self._changed = set(project.columns)
+        project.apply_flags(site.project_dir)
+        project.columns |= self._seed_columns()
+        command = site.command.name
+        self.events = Events(project, origin, command, settings.environment, secrets, site.project_dir, site.flags)
+        project.columns = self.cache.columns_of_all(project.nodes.values()) | project.columns
+        self._deferred: Mapping[str, Node] = {}
+        with suppress(RunlinkError):  # dbt will explain.
+            self._deferred = read_manifest(site.deferred).nodes if site.deferred else {}
         self._unchecked = tests_by_subject(project, command)
         self._opened: set[str] = set()
         self._closed: set[str] = set()
         self._held: set[str] = set()
         # A deferring target lacks most tables, and dashboards do not read it.
-        self._declarable = [] if deferred else [node for node in project.nodes.values() if is_declared(node)]
-        self._changed = {
-            node.unique_id for node in self._declarable if cache.is_changed(node, self._declared_content(node))
-        }
-        self._changed.update(project.columns)
-        listed = [] if deferred else listed_nodes(project)
-        is_new_list = cache.is_changed(Node("project", project.name), (listed, settings.store, settings.transport))
-        self._node_list = node_list_events(project, listed) if is_new_list else []
-        project.columns = cache.columns_of_all(project.nodes.values()) | self._current
+        self._declarable = [] if self._deferred else list(filter(is_declared, project.nodes.values()))
+        self._changed.update(node.unique_id for node in self._declarable if self._is_redefined(node))
 
     def catch_up(self, started: Mapping[str, datetime], finished: Mapping[str, Result]) -> None:
         """Record what the log has shown so far, but hold back nodes of which more will be known at the end."""
@@ -96,10 +84,10 @@ class Recorder:
         if ask and (wanted := self._worth_asking(results, traced)):
             answer = ask(self.project, wanted)
             for node in wanted:
-                self._cache.save_columns(node, answer.get(node.unique_id, {}))
+                self.cache.set_columns(node, answer.get(node.unique_id, {}))
             learnt = {node.unique_id: answer[node.unique_id] for node in wanted if node.unique_id in answer}
             self.project.columns |= learnt
-            self._current |= learnt
+            self.events.columns |= learnt
             self._changed.update(key for key in learnt if key.startswith("source."))
             traced = self._trace(ready)
         self._close(ready, results, traced, at)
@@ -123,7 +111,7 @@ class Recorder:
         for node in nodes:
             node.compiled_code = node.code or self._compiled_file(node)
             self._follow_deferral(node)
-            if node.sql and node.unique_id not in self._current:  # What is remembered came from earlier SQL.
+            if node.sql and node.unique_id not in self.events.columns:  # What is remembered came from earlier SQL.
                 self.project.columns.pop(node.unique_id, None)
         return trace_project(self.project, nodes) if nodes else {}
 
@@ -151,7 +139,7 @@ class Recorder:
         return list(wanted.values())
 
     def _is_unknown(self, node: Node) -> bool:
-        return node.unique_id not in self.project.columns and self._cache.columns_of(node) is None
+        return node.unique_id not in self.project.columns and self.cache.columns_of(node) is None
 
     def _close(
         self, nodes: list[Node], results: Mapping[str, Result], traced: Mapping[str, ModelLineage], at: datetime
@@ -162,10 +150,10 @@ class Recorder:
             batch.append(self.events.closed(node, result, found, (result.span() or (at, at))[1]))
             if found and "*" not in found.lineage.unknown and ending(result).wrote:
                 self.project.columns[node.unique_id] = found.columns
-                self._cache.save_columns(node, found.columns)
+                self.cache.set_columns(node, found.columns)
                 node.compiled_code = node.compiled_sql = None  # Its descendants need only its columns.
-            elif node.kind == "seed" and node.unique_id in self._current:
-                self._cache.save_columns(node, self._current[node.unique_id])
+            elif node.kind == "seed" and node.unique_id in self.events.columns:
+                self.cache.set_columns(node, self.events.columns[node.unique_id])
         emit(batch)
         self.lineage |= {node.unique_id: traced[node.unique_id].lineage for node in nodes if node.unique_id in traced}
         self._closed.update(node.unique_id for node in nodes)
@@ -178,19 +166,22 @@ class Recorder:
         unexecuted = (node for node in self._declarable if node.unique_id not in self._closed)
         due = [node for node in unexecuted if node.unique_id in self._changed or node.code]
         traced = self._trace([node for node in due if node.code])
-        emit([self.events.declaration(node, traced.get(node.unique_id)) for node in due] + self._node_list)
+        emit([self.events.declaration(node, traced.get(node.unique_id)) for node in due])
+        node_list = [] if self._deferred else self.events.node_list()
+        if self.cache.is_changed("project", ([event["job"] for event in node_list], self._destination)):
+            emit(node_list)
 
-    def _declared_content(self, node: Node) -> object:
-        """What a declaration says, and to whom. A new commit alone is no change."""
+    def _is_redefined(self, node: Node) -> bool:
+        """Whether its declaration says something new, or to someone new. A new commit alone is no change."""
         datasets = [self.project.dataset(each) for each in (node, *self.project.parents(node))]
         about = dataset_facets(self.project, node, None)
         defined = self.events.semantic_layer.sql(node)
-        return datasets, about, defined, self._settings.namespace, self._settings.store, self._settings.transport
+        return self.cache.is_changed(node.unique_id, (datasets, about, defined, *self._destination))
 
     def _compiled_file(self, node: Node) -> str | None:
         """dbt saves each node's SQL before running it, but the manifest with all of it only at the very end."""
         file, own = Path(node.original_file_path or ""), Path(node.path or "")
-        folder = self._site.target_dir / "compiled" / (node.package_name or "")
+        folder = self.site.target_dir / "compiled" / (node.package_name or "")
         path = folder / (file if file.name == own.name else file / own)
         with suppress(OSError, UnicodeDecodeError):
             if path.stat().st_mtime >= as_utc(self.project.manifest.metadata.generated_at).timestamp():
@@ -204,7 +195,7 @@ class Recorder:
             if other and other.relation_name and other.relation_name in code and str(parent.relation_name) not in code:
                 self.project.relocate(parent, other)
                 self.project.columns.pop(parent.unique_id, None)
-                if columns := self._cache.columns_of(other):
+                if columns := self.cache.columns_of(other):
                     self.project.columns[parent.unique_id] = columns
                 else:
                     parent.compiled_code = other.code
@@ -213,7 +204,7 @@ class Recorder:
         found: dict[str, Columns] = {}
         for key, node in self.project.nodes.items():
             if node.kind == "seed" and node.package_name == self.project.name and key not in self.project.columns:
-                path = self._site.project_dir / (node.original_file_path or "")
+                path = self.site.project_dir / (node.original_file_path or "")
                 with (
                     suppress(OSError, ValueError, TypeError, csv.Error),
                     path.open(encoding="utf-8-sig", newline="") as file,

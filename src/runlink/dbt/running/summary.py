@@ -9,6 +9,7 @@ from runlink.core.checks import CheckOutcome
 from runlink.core.events import Outcome
 from runlink.core.redaction import redact
 from runlink.dbt.artifacts import Result
+from runlink.dbt.build_flags import Flags
 from runlink.dbt.origin import Origin
 from runlink.dbt.outcomes import CHECK_KINDS, check_outcome, ending, is_failure, message_of
 from runlink.dbt.project import Project
@@ -28,7 +29,12 @@ class Summary:
     """What dbt said when it stopped for something other than a node, such as a parse error."""
     project: Project | None = None
     results: Mapping[str, Result] = field(default_factory=dict)
+    flags: Flags = field(default_factory=dict)
+    """As dbt's results give them. Empty when it left none."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """Its artifacts, without secrets."""
     artifacts: dict[str, str] = field(default_factory=dict)
+    """Their URLs."""
     written_earlier: Sequence[str] = ()
     """By the attempts that this one resumed."""
 

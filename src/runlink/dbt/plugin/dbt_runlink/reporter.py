@@ -111,7 +111,7 @@ class Reporter:
         add_callback_to_manager(self._on_event)
         # With these in its artifacts, `runlink dbt ingest` gives the same runs again, and no second set.
         env = json.loads(next(self._observer.lines(self._patience(_START_SECONDS)), "{}"))
-        self._stamps = {name.removeprefix(_STAMP): value for name, value in env.items() if name.startswith(_STAMP)}
+        self._stamps = {name.removeprefix(_STAMP): value for name, value in env.items()}
         get_metadata_vars().update(self._stamps)
 
     def _arguments(self) -> list[str]:
@@ -125,9 +125,11 @@ class Reporter:
             "vars": flags.VARS and json.dumps(flags.VARS, default=str),
             "state": getattr(flags, "STATE", None) or self._target,
             "defer-state": getattr(flags, "DEFER_STATE", None),
+            "sample": getattr(flags, "SAMPLE", None),
         }
         words = ["source", name] if name == "freshness" else [name]
-        words += ["--defer"] if getattr(flags, "DEFER", None) else []
+        for switch in ("defer", "empty", "full-refresh"):
+            words.append(f"--{switch}" if getattr(flags, switch.upper().replace("-", "_"), None) else f"--no-{switch}")
         return words + [f"--{option}={value}" for option, value in options.items() if value]
 
     def _on_event(self, event: Any) -> None:
