@@ -21,6 +21,12 @@ from runlink.sql.tables import statement_tables
         ("snowflake", "with r as (select 1 union all select * from r, t) select * from r", "T", ""),
         ("snowflake", "with t as (select * from t) select * from t", "T", ""),
         ("postgres", "select * from (with a as (select 1) select * from a) x, a", "a", ""),
+        (
+            "postgres",
+            "with a as (select * from t) select * from (with a as (select * from u) select * from a) x",
+            "u",
+            "",
+        ),
         ("snowflake", "create or replace table a clone b", "B", "A"),
         ("snowflake", "copy into t from @stage/folder", "", "T"),
         ("snowflake", "select * from identifier('d.s.t'), table('d.s.u')", "D.S.T D.S.U", ""),

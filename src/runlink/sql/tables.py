@@ -1,6 +1,5 @@
 """The real tables that SQL reads and writes."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from sqlglot import exp
@@ -12,6 +11,8 @@ from runlink.sql.traces import NameRules, TableName, name_rules
 __all__ = ["TableName", "UnreadableSqlError", "statement_tables"]
 
 _WRITERS = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create)
+_Ctes = dict[str, tuple[exp.Expr, "_Ctes"]]
+"""By lower-case name, the body of each CTE and the CTEs that it can read."""
 
 
 def statement_tables(sql: str, dialect: str | None) -> tuple[list[TableName], list[TableName]]:
@@ -56,38 +57,28 @@ def reads_itself(cte: exp.CTE) -> bool:
 
 def real_tables(statement: exp.Expr, rules: NameRules) -> Iterator[exp.Table]:
     """Tables, without CTEs, table functions and mentions of an alias. A CTE that nothing reads reads nothing."""
-    ctes: defaultdict[str, list[exp.CTE]] = defaultdict(list)
-    for cte in statement.find_all(exp.CTE):
-        ctes[cte.alias.lower()].append(cte)
-    waiting, entered = [statement], set[int]()
+    waiting: list[tuple[exp.Expr, _Ctes]] = [(statement, {})]
+    entered: set[int] = set()
     while waiting:
-        for node in waiting.pop().walk(prune=_is_not_read_in_place):
-            if isinstance(node, exp.Table) and is_named(node):
-                namesakes = [] if node.db else ctes[node.name.lower()]
-                visible = [cte for cte in namesakes if _is_visible(cte, node, rules)]
-                waiting += (cte.this for cte in visible if id(cte) not in entered)
-                entered.update(map(id, visible))
-                if not visible:
-                    yield node
-
-
-def _is_not_read_in_place(node: exp.Expr) -> bool:
-    if isinstance(node, exp.CTE):  # One that changes data runs whether or not it is read.
-        return isinstance(node.this, exp.Query) and not node.args.get("scalar")
-    return isinstance(node, exp.Lock | exp.Reference | exp.Hint)
-
-
-def _is_visible(cte: exp.CTE, inside: exp.Expr, rules: NameRules) -> bool:
-    clause = cte.parent
-    while isinstance(clause, exp.With) and (node := inside.parent):
-        if node is clause:
-            if inside is cte and rules.implies_recursive and reads_itself(cte):
-                return True
-            return clause.recursive or (cte.index or 0) < (inside.index or 0)
-        if node is clause.parent:
-            return True
-        inside = node
-    return False
+        node, ctes = waiting.pop()
+        if id(node) in entered or isinstance(node, exp.Lock | exp.Reference | exp.Hint):
+            continue
+        entered.add(id(node))
+        if clause := node.args.get("with_"):
+            ctes = dict(ctes)
+            for cte in clause.expressions:
+                seen_inside = ctes if clause.recursive else dict(ctes)
+                ctes[cte.alias.lower()] = body = cte.this, seen_inside
+                if rules.implies_recursive and reads_itself(cte):
+                    seen_inside[cte.alias.lower()] = body
+                if not isinstance(cte.this, exp.Query) or cte.args.get("scalar"):
+                    waiting.append(body)  # One that changes data runs whether or not it is read.
+        if isinstance(node, exp.Table) and is_named(node):
+            if not node.db and node.name.lower() in ctes:
+                waiting.append(ctes[node.name.lower()])
+            else:
+                yield node
+        waiting += ((part, ctes) for part in node.iter_expressions() if part is not clause)
 
 
 def _targets(statement: exp.Expr) -> Iterator[exp.Table]:

@@ -39,7 +39,6 @@ MEASURED = ("metrics", "figures")
 """The kinds of observation that hold no checks: the standard facet, and Runlink's own."""
 # Of two endings at one instant, the later in this list stands.
 ENDINGS = ["unchanged", "written", "skipped", "aborted", "failed", "partial", "emptied"]
-_OUTCOMES = {"unchanged": "succeeded", "written": "succeeded", "emptied": "succeeded", "partial": "failed"}
 
 
 class Observation(NamedTuple):
@@ -141,10 +140,6 @@ def rows_written(details: dict[str, tuple[int, int]]) -> int | None:
         return details["rows"][1]
     counts = [count for name, (_, count) in details.items() if name.startswith("rows ")]
     return min(sum(counts), 2**63 - 1) if counts else None
-
-
-def outcome_of(ending: str) -> str:
-    return _OUTCOMES.get(ending, ending)
 
 
 def keep_newest(values: dict[_K, tuple[int, _V]], key: _K, value: tuple[int, _V]) -> None:

@@ -4,9 +4,10 @@ from typing import Any
 
 from runlink.store.derive.batch import DECLARATION
 from runlink.store.keys import NOTHING, digest
-from runlink.store.run_state import RunState, encode, outcome_of, rows_written
+from runlink.store.run_state import RunState, encode, rows_written
 
 _ABSENT = (0, None)
+_OUTCOMES = {"unchanged": "succeeded", "written": "succeeded", "emptied": "succeeded", "partial": "failed"}
 
 
 class RunRows:
@@ -28,7 +29,7 @@ class RunRows:
             ending = "inferred" if "runlink_evidence" in state.job_facets else "declared"
         else:
             facts = map(state.fact, ("parent", "root", "sha", "dag"))
-            self.runs.append((run_id, state.job[1], outcome_of(ending), started_at, ended_at, *facts, state))
+            self.runs.append((run_id, state.job[1], _OUTCOMES.get(ending, ending), started_at, ended_at, *facts, state))
             if "streaming" in state.facts:
                 # A stream never completes: its last sign of life stands for a write, and its edges date from its start.
                 self._add_writes(DECLARATION + run_id, state, "declared", started_at, started_at)
