@@ -1,8 +1,8 @@
 """The SQL that measures a table. It only reads, and holds no value from the table's rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from functools import lru_cache
 from itertools import pairwise
 
@@ -32,6 +32,10 @@ class Queries:
     time_column: str | None = None
     since: date | None = None
     """Read only the rows from this day on."""
+
+    def last(self, days: int) -> "Queries":
+        """The same for only so many days before today."""
+        return replace(self, since=self.last_day - timedelta(days + 1))
 
     def columns(self) -> str:
         return self._written("select * from t where 1 = 0 limit 0")

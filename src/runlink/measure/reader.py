@@ -6,9 +6,11 @@ from runlink.core.figures import Omission
 
 
 class NotRead(Exception):
-    def __init__(self, omission: Omission, detail: str = "") -> None:
+    def __init__(self, omission: Omission, detail: str = "", *, is_too_large: bool = False) -> None:
         super().__init__(detail)
         self.omission = omission
+        self.is_too_large = is_too_large
+        """The table itself takes too long or costs too much, so an earlier turn would not have helped."""
 
 
 class Metadata(NamedTuple):

@@ -43,6 +43,11 @@ class Table:
     seed_hash: str | None = None
     full_refresh: bool = False
 
+    @property
+    def parents(self) -> set[str]:
+        """The keys of the tables whose columns it takes or groups by."""
+        return {it.table for inputs in self.inputs.values() for it in inputs} | {key for key, _ in self.grouped_by}
+
     def is_private(self, column: str) -> bool:
         return is_marked(self.private, column)
 

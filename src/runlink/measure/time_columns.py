@@ -1,12 +1,12 @@
 """Chooses the column whose day a table's figures are grouped by."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from runlink.core.figures import ChosenBy, TimeColumn
 from runlink.measure.columns import Column, words
-from runlink.measure.tables import Input, Remembered, Table
+from runlink.measure.tables import Input, Table
 
 log = logging.getLogger(__name__)
 
@@ -22,15 +22,14 @@ _UNFIT |= {"birth", "birthday", "birthdate", "dob", "born", "due", "expires", "e
 def choose_time_column(
     table: Table,
     columns: Sequence[Column],
-    known: Callable[[str], Remembered],
+    kept: str | None,
+    of_parents: Mapping[str, TimeColumn],
     rows_of: Callable[[str], int],
     spans: Callable[[list[str]], Sequence[Any] | None],
 ) -> TimeColumn | None:
-    """`known` and `rows_of` take a table's key. `spans` gives the row of `Queries.time_spans`, or None."""
+    """`kept` is the last build's choice. `spans` gives the row of `Queries.time_spans`, or None."""
     by_name = {column.name.lower(): column for column in columns}
-    parents = {source.table for inputs in table.inputs.values() for source in inputs}
-    parents |= {key for key, _ in table.grouped_by}
-    times = {(key, time.name.lower()): time for key in parents if (time := known(key).time_column)}
+    times = {(key, time.name.lower()): time for key, time in of_parents.items()}
 
     def chosen(name: str, how: ChosenBy) -> TimeColumn:
         sources = {source[:2] for source in table.inputs.get(name.lower(), ())}
@@ -47,8 +46,6 @@ def choose_time_column(
             return chosen(column.name, how)
         if how == "time_column":
             log.warning("%s has no date or timestamp column %r, so its time_column is ignored.", table.relation, name)
-    earlier = known(table.key).time_column
-    kept = earlier.name if earlier else None
     candidates = [it.name for it in columns if _may_hold_times(it) and not table.is_private(it.name)]
     traced = {
         name: sources
@@ -72,17 +69,14 @@ def choose_time_column(
     return None
 
 
-def daily_totals(table: Table, time: TimeColumn | None, known: Callable[[str], Remembered]) -> set[str]:
+def daily_totals(table: Table, time: TimeColumn | None, of_parents: Mapping[str, TimeColumn]) -> set[str]:
     """The columns that are totals of a day already, so that a sum over few rows shows no single row of the data."""
-
-    def is_daily(source: Input) -> bool:
-        time = known(source.table).time_column
-        return bool(time and time.grouped)
+    daily = {key for key, it in of_parents.items() if it.grouped}
 
     def is_total(sources: list[Input]) -> bool:
         if time and time.grouped:  # `count(*)` has no sources.
-            return not sources or any(source.use == "AGGREGATION" or is_daily(source) for source in sources)
-        return bool(sources) and all(map(is_daily, sources))
+            return not sources or any(source.use == "AGGREGATION" or source.table in daily for source in sources)
+        return bool(sources) and all(source.table in daily for source in sources)
 
     return {name for name, sources in table.inputs.items() if is_total(sources)}
 

@@ -24,8 +24,9 @@ from runlink.dbt.running.recorder import Recorder
 from runlink.dbt.running.summary import Summary
 from runlink.dbt.storage import Storage
 from runlink.delivery.emit import emit
-from runlink.measure.measurement import Measurement, unmeasured
+from runlink.measure.measurement import Measurement
 from runlink.measure.reader import NotRead
+from runlink.measure.table_figures import unmeasured
 from runlink.measure.tables import Remembered, Table
 
 log = logging.getLogger(__name__)
