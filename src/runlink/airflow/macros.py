@@ -4,6 +4,7 @@ In a template these are `{{ macros.runlink.parent_id() }}` and so on. `lineage_e
 such templates, ready for an operator's argument.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from airflow.sdk import get_current_context
@@ -12,78 +13,58 @@ from runlink.airflow.state.runs import TryKey, task_context
 from runlink.core.context import RunContext
 from runlink.core.settings import load_settings
 
-
-def context(task_instance: Any = None) -> str:
-    """The value for OPENLINEAGE_CONTEXT."""
+_VALUES: dict[str, Callable[[Any], str]] = {
     # A DAG that renders native objects reads any text that Python can as a value. Python cannot read it after a space.
-    return " " + _run(task_instance).to_env()["OPENLINEAGE_CONTEXT"]
-
-
-def parent_id(task_instance: Any = None) -> str:
-    """This try, as NAMESPACE/JOB/RUN_ID."""
-    return str(_run(task_instance).run)
-
-
-def root_parent_id(task_instance: Any = None) -> str:
-    return str(_run(task_instance).top)
-
-
-def job_namespace(task_instance: Any = None) -> str:
-    return load_settings().namespace
-
-
-def job_name(task_instance: Any = None) -> str:
-    return _run(task_instance).run.job
-
-
-def run_id(task_instance: Any = None) -> str:
-    return _run(task_instance).run.run_id
-
-
-def root_job_namespace(task_instance: Any = None) -> str:
-    return _run(task_instance).top.namespace
-
-
-def root_job_name(task_instance: Any = None) -> str:
-    return _run(task_instance).top.job
-
-
-def root_run_id(task_instance: Any = None) -> str:
-    return _run(task_instance).top.run_id
-
-
-_VARIABLES = {
-    "OPENLINEAGE_CONTEXT": context,
-    "OPENLINEAGE_PARENT_ID": parent_id,
-    "OPENLINEAGE_ROOT_PARENT_ID": root_parent_id,
+    "context": lambda ti: " " + _run(ti).to_env()["OPENLINEAGE_CONTEXT"],
+    "parent_id": lambda ti: str(_run(ti).run),
+    "root_parent_id": lambda ti: str(_run(ti).top),
+    "job_namespace": lambda _: load_settings().namespace,
+    "job_name": lambda ti: _run(ti).run.job,
+    "run_id": lambda ti: _run(ti).run.run_id,
+    "root_job_namespace": lambda ti: _run(ti).top.namespace,
+    "root_job_name": lambda ti: _run(ti).top.job,
+    "root_run_id": lambda ti: _run(ti).top.run_id,
 }
-_SPARK_PROPERTIES = {
-    "spark.openlineage.parentJobNamespace": job_namespace,
-    "spark.openlineage.parentJobName": job_name,
-    "spark.openlineage.parentRunId": run_id,
-    "spark.openlineage.rootParentJobNamespace": root_job_namespace,
-    "spark.openlineage.rootParentJobName": root_job_name,
-    "spark.openlineage.rootParentRunId": root_run_id,
-}
-MACROS = [*_VARIABLES.values(), *_SPARK_PROPERTIES.values()]
-OFFICIAL_MACROS = {f"lineage_{macro.__name__}": macro for macro in MACROS if macro is not context}
 
 
 def lineage_env() -> dict[str, str]:
     """For the `env_vars` of a pod, the `environment` of a container, or any other templated environment."""
-    return _templates(_VARIABLES)
+    return {
+        "OPENLINEAGE_CONTEXT": _template("context"),
+        "OPENLINEAGE_PARENT_ID": _template("parent_id"),
+        "OPENLINEAGE_ROOT_PARENT_ID": _template("root_parent_id"),
+    }
 
 
 def spark_properties() -> dict[str, str]:
     """For the `conf` of a Spark operator."""
-    return _templates(_SPARK_PROPERTIES)
+    return {
+        "spark.openlineage.parentJobNamespace": _template("job_namespace"),
+        "spark.openlineage.parentJobName": _template("job_name"),
+        "spark.openlineage.parentRunId": _template("run_id"),
+        "spark.openlineage.rootParentJobNamespace": _template("root_job_namespace"),
+        "spark.openlineage.rootParentJobName": _template("root_job_name"),
+        "spark.openlineage.rootParentRunId": _template("root_run_id"),
+    }
 
 
-def _templates(macros: dict[str, Any]) -> dict[str, str]:
-    return {name: f"{{{{ macros.runlink.{macro.__name__}(task_instance) }}}}" for name, macro in macros.items()}
+def _template(name: str) -> str:
+    return f"{{{{ macros.runlink.{name}(task_instance) }}}}"
 
 
 def _run(task_instance: Any) -> RunContext:
     task_instance = task_instance or get_current_context()["ti"]
     dag_run = task_instance.get_template_context()["dag_run"]
     return task_context(load_settings().namespace, dag_run, TryKey.of(task_instance))
+
+
+def _macro(name: str, prefix: str = "") -> Callable[..., str]:
+    def macro(task_instance: Any = None) -> str:
+        return _VALUES[name](task_instance)
+
+    macro.__name__ = macro.__qualname__ = prefix + name  # Airflow knows it by this.
+    return macro
+
+
+MACROS = [_macro(name) for name in _VALUES]
+OFFICIAL_MACROS = [_macro(name, "lineage_") for name in _VALUES if name != "context"]

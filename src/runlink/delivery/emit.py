@@ -54,7 +54,7 @@ def _deliver_at_exit() -> None:
     import subprocess
 
     # A child can be stopped wherever it hangs, and may start threads, which an exiting interpreter may not.
-    command = [sys.executable, "-P", "-m", "runlink.delivery.at_exit", str(time.time() + EXIT_SECONDS - 1)]
+    command = [sys.executable, "-P", "-m", "runlink.delivery.commands", str(time.time() + EXIT_SECONDS - 1)]
     try:
         # A test suite points `home` at one scratch folder after another, and wants none of them delivered.
         if Outbox(load_settings().home).folder == _used.folder and _used.folder.is_dir():

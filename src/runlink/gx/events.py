@@ -21,7 +21,7 @@ from runlink.core.git import Source, resolve_source
 from runlink.core.settings import load_settings
 from runlink.core.times import now
 from runlink.gx.assets import Subject, slice_of, subject_of
-from runlink.gx.findings import Findings, Validation
+from runlink.gx.findings import Found, Validation, report
 from runlink.gx.results import TOOL, suite_checks, suite_metrics
 
 log = logging.getLogger(__name__)
@@ -51,10 +51,10 @@ def checkpoint_events(result: CheckpointResult, validations: list[Validation], h
     """One note on the `host` run, or with no host a whole run of the checkpoint's own."""
     read_at = min(map(_load_time, result.run_results.values()))
     if host:
-        run_facets, inputs = _findings_of(host.run.run_id).add(validations)
+        run_facets, inputs = report(validations, _found_by(host.run.run_id))
         return [Run(host, run_facets, inputs=inputs).noted(read_at)]
     run = _own_run(result, read_at)
-    run_facets, inputs = Findings().add(validations)
+    run_facets, inputs = report(validations, {})
     note = Run(run.context, run.run_facets | run_facets, run.job_facets, inputs).noted(read_at)
     checks = [check for validation in validations for check in validation.checks]
     if unmet := sum(check.severity == "error" and check.outcome != "passed" for check in checks):
@@ -83,8 +83,8 @@ def _load_time(suite: ExpectationSuiteValidationResult) -> datetime:
 
 
 @lru_cache(maxsize=16)
-def _findings_of(run_id: str) -> Findings:
-    return Findings()
+def _found_by(run_id: str) -> Found:
+    return {}
 
 
 def _own_run(result: CheckpointResult, started: datetime) -> Run:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from runlink.core import facets
@@ -14,7 +13,8 @@ from runlink.core.names import Dataset
 MAX_CARRIED_CHECKS = 2000
 """Of earlier checkpoints, for each dataset. Without it, a loop over partitions would send quadratically many."""
 
-Metrics = dict[tuple[str, ...], float]
+Found = dict[Dataset | None, list[Check]]
+"""The checks of a run so far. Those under None belong to no known dataset."""
 
 
 class Validation(NamedTuple):
@@ -22,48 +22,32 @@ class Validation(NamedTuple):
 
     datasets: list[Dataset]
     checks: list[Check]
-    metrics: Metrics
+    metrics: dict[tuple[str, ...], float]
     partition: dict[str, str]
 
 
-@dataclass
-class _Found:
-    earlier: list[Check] = field(default_factory=list)
-    latest: list[Check] = field(default_factory=list)
+def report(validations: Iterable[Validation], found: Found) -> tuple[Json, Sequence[Json]]:
+    """The run facets and the inputs of the event that reports these validations, which are added to `found`.
 
-    def add(self, validations: list[Validation]) -> None:
-        new = [check for validation in validations for check in validation.checks]
-        # In other backends, repeating a failure that has been checked again would blame the data that replaced it.
-        redone = set(map(_identity, new))
-        carried = [*self.earlier, *self.latest][-MAX_CARRIED_CHECKS:]
-        self.earlier, self.latest = [check for check in carried if _identity(check) not in redone], new
-
-
-class Findings:
-    """In most backends a facet replaces its earlier namesake, so each event repeats the run's earlier checks.
-
+    In most backends a facet replaces its earlier namesake, so each event repeats the run's earlier checks.
     It repeats no metrics: the table may have been written since, and they would pass for the new version's.
     """
-
-    def __init__(self) -> None:
-        self._found: defaultdict[Dataset | None, _Found] = defaultdict(_Found)
-
-    def add(self, validations: Iterable[Validation]) -> tuple[Json, Sequence[Json]]:
-        """The run facets and the inputs of the event that reports these validations."""
-        by_dataset: defaultdict[Dataset | None, list[Validation]] = defaultdict(list)
-        for validation in validations:
-            for dataset in validation.datasets or (None,):
-                by_dataset[dataset].append(validation)
-        run_facets, inputs = {}, []
-        for dataset, added in by_dataset.items():
-            found = self._found[dataset]
-            found.add(added)
-            if dataset:
-                read = check_facets(found.latest, found.earlier) | _metric_facets(added)
-                inputs.append(dataset_entry(dataset, read=read))
-            else:
-                run_facets = run_check_facet([*found.earlier, *found.latest])
-        return run_facets, inputs
+    by_dataset: defaultdict[Dataset | None, list[Validation]] = defaultdict(list)
+    for validation in validations:
+        for dataset in validation.datasets or (None,):
+            by_dataset[dataset].append(validation)
+    run_facets, inputs = {}, []
+    for dataset, added in by_dataset.items():
+        new = [check for validation in added for check in validation.checks]
+        # In other backends, repeating a failure that has been checked again would blame the data that replaced it.
+        redone = set(map(_identity, new))
+        earlier = [check for check in found.get(dataset, [])[-MAX_CARRIED_CHECKS:] if _identity(check) not in redone]
+        found[dataset] = earlier + new
+        if dataset:
+            inputs.append(dataset_entry(dataset, read=check_facets(new, earlier) | _metric_facets(added)))
+        else:
+            run_facets = run_check_facet(earlier + new)
+    return run_facets, inputs
 
 
 def _identity(check: Check) -> tuple[str | None, ...]:

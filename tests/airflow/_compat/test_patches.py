@@ -21,5 +21,5 @@ def test_official_provider_that_has_changed_is_left_alone(monkeypatch):
     for module in ("adapter", "openlineage"):
         monkeypatch.setitem(sys.modules, f"airflow.providers.openlineage.plugins.{module}", changed)
     patches.mute_official_in_thread("any")
-    patches.keep_official_macros({"any": str})
+    patches.keep_official_macros([str])
     assert vars(changed) == {}

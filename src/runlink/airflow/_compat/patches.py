@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from importlib import import_module
@@ -54,19 +54,11 @@ def skip_secrets_backends(prefixes: tuple[str, ...]) -> None:
         replace("variable_read", MetastoreBackend().get_variable)
 
 
-def keep_official_macros(macros: Mapping[str, Callable[..., str]]) -> None:
+def keep_official_macros(macros: list[Callable[..., str]]) -> None:
     """With no transport, that provider withdraws its macros, which would fail each task whose template uses one."""
-
-    def renamed(name: str) -> Callable[..., str]:
-        def macro(*arguments: Any, **options: Any) -> str:
-            return macros[name](*arguments, **options)
-
-        macro.__name__ = name
-        return macro
-
     with suppress(Exception):  # Its import reads its settings, and Airflow reports a fault in those itself.
         plugin = import_module(f"{_OFFICIAL}.openlineage").OpenLineageProviderPlugin
-        plugin.macros = plugin.macros or list(map(renamed, macros))
+        plugin.macros = plugin.macros or macros
 
 
 @cache

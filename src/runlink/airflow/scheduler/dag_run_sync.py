@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from runlink.airflow._compat.internals import conf
+from runlink.airflow._compat.models import DagModel
 from runlink.airflow.scheduler import metadata_db, outcomes
 from runlink.airflow.scheduler.causes import causes_facet
 from runlink.airflow.scheduler.outcomes import EndedTry, Marking, Result
@@ -111,7 +112,8 @@ class DagRunSync:
 
     @cached_property
     def _dag_model(self) -> Any:
-        return metadata_db.dag_model(self.session, self._dag_run)
+        """The DAG's file and owners, at a cost that does not grow with its tasks."""
+        return self.session.get(DagModel, self._dag_run.dag_id) if self.session else None
 
     @property
     def _owners(self) -> str | None:

@@ -9,7 +9,6 @@ from sqlalchemy import and_, or_, select, tuple_
 
 from runlink.airflow._compat.models import (
     HAS_ROW_FOR_EACH_TRY,
-    DagModel,
     DagRun,
     DagRunTriggeredByType,
     EarlierTry,
@@ -49,11 +48,6 @@ def is_test_run(dag_run: Any) -> bool:
 def thread_session() -> Any:
     assert airflow_settings.Session is not None
     return airflow_settings.Session()
-
-
-def dag_model(session: Any, dag_run: Any) -> Any:
-    """The DAG's file and owners, at a cost that does not grow with its tasks."""
-    return session.get(DagModel, dag_run.dag_id) if session else None
 
 
 def dag_runs(session: Any, names: Sequence[RunName]) -> dict[RunName, Any]:

@@ -169,18 +169,12 @@ class RunRegistry:
         self.folder = settings.home / "airflow"
         self.lease = Lease(self.folder)
         """Held by the scheduler that reconciles from this registry."""
+        self.standby_mark = self.folder / "standby"
+        """Exists while a scheduler on another machine reconciles."""
+        self.sweep_mark = self.folder / "swept"
+        """Dated at the reconciler's last search for DAG runs that it had not heard of."""
         self._outbox = Outbox(settings.home, settings.outbox_limit)
         self._append = append or self._append_to_outbox
-
-    @property
-    def standby_mark(self) -> Path:
-        """Exists while a scheduler on another machine reconciles."""
-        return self.folder / "standby"
-
-    @property
-    def sweep_mark(self) -> Path:
-        """Dated at the reconciler's last search for DAG runs that it had not heard of."""
-        return self.folder / "swept"
 
     def entry(self, dag_id: str, run_id: str) -> DagRunEntry:
         return DagRunEntry(self.folder / hashlib.sha256(f"{dag_id}/{run_id}".encode()).hexdigest()[:32], self._append)

@@ -22,6 +22,7 @@ from runlink.core.settings import Settings
 from runlink.core.times import as_utc
 
 _ENGINE = facets.engine("Airflow", airflow_version)
+_BASE_URL = base_url()  # Read here, and not in each task that is forked.
 
 
 class TryKey(NamedTuple):
@@ -119,7 +120,7 @@ def _run_facets(settings: Settings, dag_run: Any, page: str = "", **place: Any) 
             dagId=dag_run.dag_id,
             dagRunId=dag_run.run_id,
             logicalDate=as_utc(logical_date).isoformat() if logical_date else None,
-            logUrl=f"{base_url()}/dags/{quote(dag_run.dag_id)}/runs/{quote(dag_run.run_id)}{page}",
+            logUrl=f"{_BASE_URL}/dags/{quote(dag_run.dag_id)}/runs/{quote(dag_run.run_id)}{page}",
             **place,
         )
     )

@@ -31,7 +31,7 @@ def run(arguments: tuple[str, ...], namespace: str | None, executable: str) -> N
     from runlink.dbt.running.command import Command, find_executable, locate
     from runlink.dbt.running.invocation import Invocation
     from runlink.dbt.running.process import Runner
-    from runlink.delivery.disposable import delivering
+    from runlink.delivery.commands import delivering
 
     settings = load_settings()
     command = Command(find_executable(executable, os.environ), arguments, dict(os.environ), Path.cwd())
@@ -64,7 +64,7 @@ def ingest(folder: Path, namespace: str | None, only_print: bool) -> None:
         encode = msgspec.json.Encoder().encode
         sys.stdout.buffer.writelines(encode(event) + b"\n" for event in events)
     else:
-        from runlink.delivery.at_once import deliver_now
+        from runlink.delivery.commands import deliver_now
 
         print(f"Recorded {deliver_now(events, settings):,} events.")
         _note_loaded(settings)

@@ -23,7 +23,7 @@ def querylog(
 
     FILES are .json, .jsonl or .ndjson, and otherwise CSV. Each may be gzipped.
     """
-    from runlink.delivery.at_once import deliver_now
+    from runlink.delivery.commands import deliver_now
     from runlink.delivery.outbox import encode
     from runlink.querylog.flows import QueryLog
 

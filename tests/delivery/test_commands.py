@@ -1,7 +1,7 @@
 import pytest
 
 from runlink.core.settings import load_settings
-from runlink.delivery import disposable
+from runlink.delivery import commands
 from runlink.delivery.emit import emit
 from tests.delivery.sample import pairs, stored
 from tests.docs.manual import shell
@@ -14,7 +14,7 @@ def pod(monkeypatch):
 
 
 def test_events_leave_while_the_command_runs_and_an_outage_at_its_end_is_waited_out(backend, capsys):
-    with disposable.delivering(load_settings(), lambda: False):
+    with commands.delivering(load_settings(), lambda: False):
         emit(pairs(1))
         backend.wait_for(2)
         backend.script = [401] * 8
@@ -24,9 +24,9 @@ def test_events_leave_while_the_command_runs_and_an_outage_at_its_end_is_waited_
 
 
 def test_what_cannot_be_delivered_is_stored_from_the_log(backend, monkeypatch, capsys, caplog, tmp_path):
-    monkeypatch.setattr(disposable, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(commands, "PATIENCE_SECONDS", 0.2)
     backend.fault = lambda _: Reply(401)
-    with disposable.delivering(load_settings(), lambda: False):
+    with commands.delivering(load_settings(), lambda: False):
         emit(pairs(400))
     lines = [caplog.messages[-1], *capsys.readouterr().err.splitlines()]
     assert len(lines) > 2
