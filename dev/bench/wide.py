@@ -135,7 +135,7 @@ def page_cases() -> Iterator[Case]:
     yield Case("GET /run", "end of chain", lambda site: partial(site.get, f"/run?id={_last_run(site)}"))
     yield get("/compare", "fan-out", f"id={BIG_RUN}&other={BIG_RUN}")
     yield from _in_background("/sla", "Last 7 days")
-    yield get("/static/{name}", name="pages.js")
+    yield get("/static/pages.js")
 
 
 def _in_background(path: str, sign: str) -> Iterator[Case]:

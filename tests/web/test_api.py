@@ -7,7 +7,7 @@ import pytest
 
 from dev.cluster import free_port
 from runlink.answers.ask import QUESTIONS, question_named
-from runlink.web.api.events import MAX_BATCH_EVENTS
+from runlink.web.api.store import MAX_BATCH_EVENTS
 from runlink.web.bodies import MAX_BODY_BYTES
 from tests.support.history import Story, at
 from tests.support.server import app_client

@@ -53,8 +53,8 @@ def columns_in_words(node: Node) -> str:
 
 
 def checks_in_words(node: Node) -> str:
-    outcomes = Counter(check.outcome for check in node.checks if check.outcome != "passed")
-    others = ", ".join(f"{number} {outcome}" for outcome, number in sorted(outcomes.items()))
+    outcomes = [check.outcome for check in node.checks if check.outcome != "passed"]
+    others = ", ".join([f"{outcomes.count(it)} {it}" for it in sorted(set(outcomes))])
     return count(len(node.checks), "check") + (f" ({others})" if others else "") if node.checks else ""
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from runlink.core import facets
 from runlink.core.columns import ColumnInput
 from runlink.core.figures import ColumnFigures, Days, Figures, TimeColumn, figures_facet
+from runlink.core.times import now
 from tests.support.history import Story, at, entry, table
 
 
@@ -14,6 +15,7 @@ def build(store):
     _fan_out(story)
     _long_history(story)
     _long_formula(story)
+    _ended_incidents(story)
     story.describe("big.wide", at(0), schema={f"c{number}": "int" for number in range(2001)})
     for job, days in (("checked_soon", 7), ("checked_late", 9)):
         story.run(job, at(0), writes=[f"big.{job}"])
@@ -21,6 +23,23 @@ def build(store):
     earlier, later = (_large_run(story, day) for day in (0, 1))
     story.save(store)
     return SimpleNamespace(earlier=earlier, later=later)
+
+
+def build_huge(store):
+    """A table with 100,001 sources."""
+    story = Story()
+    story.declare("gather", at(0), [f"huge.t{number}" for number in range(100_001)], ["huge.all"])
+    story.save(store)
+
+
+def _ended_incidents(story):
+    """Tables that were bad for an hour, 34 and 36 days ago, and a job that read each."""
+    for days in (34, 36):
+        for hour, outcome in enumerate(("failed", "passed")):
+            start, name = now() - timedelta(days=days, hours=-hour), f"big.ended_{days}"
+            story.run(f"load_{days}", start, writes=[name])
+            story.check(name, start + timedelta(minutes=2), outcome)
+            story.run(f"read_{days}", start + timedelta(minutes=4), [name], [f"big.read_{days}"])
 
 
 def _fan_out(story):
@@ -50,13 +69,13 @@ def _long_history(story):
 
 
 def _long_formula(story):
-    """A column that is calculated in 4 steps."""
-    for step in range(1, 5):
+    """A column that is calculated in 101 steps."""
+    for step in range(1, 102):
         source = table(f"big.step_{step - 1}")
         made = entry(f"big.step_{step}", columns={"n": [ColumnInput(source, "n", "DIRECT", "TRANSFORMATION")]})
         story.run(
             f"step_{step}",
-            at(step),
+            at(minutes=2 * step),
             [source],
             [made],
             job_facets=facets.sql(f"select n + {step} as n from {source.name}"),

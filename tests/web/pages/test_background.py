@@ -1,11 +1,15 @@
 import re
 import threading
+from datetime import timedelta
 from threading import Event, Semaphore
 
 from dev.cluster import wait_until
 from runlink.answers.coverage import coverage
-from runlink.answers.pages.incident_list import every_case
-from runlink.web.pages import background, routes
+from runlink.answers.pages.incidents import all_incidents
+from runlink.core.times import now
+from runlink.web import background
+from runlink.web.api import incidents
+from runlink.web.pages import routes
 from tests.support.history import Story, at
 from tests.support.server import app_client
 
@@ -45,7 +49,7 @@ def test_decision_shows_at_once_while_an_earlier_look_is_kept(sqlite_store, monk
 
 def test_home_page_of_a_large_store_says_when_it_shows_an_earlier_look(sqlite_store, monkeypatch):
     looks = Semaphore()
-    monkeypatch.setattr(routes, "every_case", lambda history: looks.acquire() and every_case(history))
+    monkeypatch.setattr(routes, "all_incidents", lambda history: looks.acquire() and all_incidents(history))
     monkeypatch.setattr(background, "_LARGE_STORE", 0)
     monkeypatch.setattr(background, "_SLOW", 0)
     monkeypatch.setattr(background, "_REST", 0)
@@ -57,3 +61,20 @@ def test_home_page_of_a_large_store_says_when_it_shows_an_earlier_look(sqlite_st
         assert "This is how things stood" in client.get("/").text
         looks.release()
         wait_until(lambda: all(it.name != "runlink-background" for it in threading.enumerate()), "the second look")
+
+
+def test_decision_uses_the_kept_look_unless_a_new_version_has_been_written(sqlite_store, monkeypatch):
+    monkeypatch.setattr(background, "_SLOW", 0)
+    monkeypatch.setattr(background, "_REST", 10**6)
+    searches, find_case = [], incidents.find_case
+    monkeypatch.setattr(incidents, "find_case", lambda *asked: searches.append(asked) or find_case(*asked))
+    story = Story()
+    story.run("build", at(1), [], ["orders"])
+    story.check("orders", at(2), "failed")
+    story.save(sqlite_store)
+    with app_client() as client:
+        (address,) = wait_until(lambda: re.findall(r"incident\?id=\w+", client.get("/").text), "the look")
+        assert (client.post(address, data={"action": "ack"}).status_code, searches) == (200, [])
+        story.run("build", now(), [], ["orders"], took=timedelta())
+        story.save(sqlite_store)
+        assert (client.post(address, data={"action": "ack"}).status_code, len(searches)) == (200, 1)

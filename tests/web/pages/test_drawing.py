@@ -34,7 +34,7 @@ def test_chains_are_level_and_a_long_line_goes_around_the_box_that_it_skips():
     assert laid.columns == [0, 0, 1, 1, 2, 2]
     assert laid.middles[0] == laid.middles[3] == laid.middles[5] != laid.middles[1] == laid.middles[4]
     laid = layers((50,) * 3, ((0, 1), (1, 2), (0, 2)))
-    assert abs(laid.passes[0, 2][1] - laid.middles[1]) > 25
+    assert abs(dict(laid.routes[2])[1] - laid.middles[1]) > 25
 
 
 def test_bad_input_is_never_folded_away_and_opening_stops_at_the_limit(sqlite_store):

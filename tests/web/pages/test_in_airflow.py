@@ -93,6 +93,7 @@ def test_home_leads_to_the_guilty_commit_in_two_clicks(admin, incident):
     commit = admin.get_by_role("link", name=f"Commit {incident.bad_sha[:7]}")
     expect(commit).to_have_attribute("href", f"https://github.com/example/shop/commit/{incident.bad_sha}")
     expect(admin.locator(".removed")).to_contain_text("gross_amount - discount_amount")
+    expect(admin.locator(".plot text.sha").first).to_have_text(incident.bad_sha[:7])
     assert admin.complaints == []
 
 
@@ -106,7 +107,7 @@ def test_navigation_and_dag_run_tab_show_the_pages_inside_airflow(admin, inciden
     admin.goto(f"{incident.airflow.url}/dags/shop/runs/{quote(incident.dag_run)}")
     frame = admin.frame_locator("iframe")
     admin.locator('a[href$="/plugin/runlink-run"]').click()
-    expect(frame.locator("#tree")).to_contain_text("model.shop.stg_orders")
+    expect(frame.locator("#tree")).to_contain_text(re.compile(r"model.shop.stg_orders\s+unusual data"))
     with admin.context.expect_page() as opened:
         frame.get_by_role("link", name="Airflow log").click()
     opened.value.wait_for_url(f"{incident.airflow.url}/dags/shop/runs/*", wait_until="commit")
@@ -199,7 +200,10 @@ def test_incident_is_acknowledged_and_accepted_only_by_one_who_may(admin, incide
     frame.get_by_role("link", name="Health").click()
     expect(frame.locator(".problem .sub")).to_contain_text(re.compile(r"acknowledged\s*Taken by admin"))
     frame.get_by_role("link", name="Find the cause").click()
-    frame.get_by_role("button", name="Accept").click()
+    expect(frame.get_by_role("button", name="Yes, it is right")).to_have_count(0)
+    frame.get_by_text("Accept", exact=True).press("Enter")
+    expect(frame.locator("#decide")).to_contain_text("cannot be undone")
+    frame.get_by_role("button", name="Yes, it is right").click()
     expect(frame.locator(".verdict")).to_contain_text("It has ended.")
 
 
@@ -267,12 +271,14 @@ def test_column_path_past_2500_datasets_dims_nothing(admin, visit):
     expect(admin.locator(".dim")).to_have_count(0)
 
 
-def test_explanation_has_the_formulas_of_3_steps_until_all_are_asked_for(admin, visit):
-    visit("explain", dataset="big.step_4", column="n")
+def test_explanation_has_the_formulas_of_3_steps_and_then_of_100(admin, visit):
+    visit("explain", dataset="big.step_101", column="n")
     expect(admin.locator(".explained .sql")).to_have_count(3)
     admin.locator("#step-4 > summary").press("Enter")
     admin.get_by_role("link", name="Show every formula").click()
-    expect(admin.locator("#step-4 .sql")).to_contain_text("n = n + 1")
+    expect(admin.locator("#step-4 .sql")).to_contain_text("n = n + 98")
+    expect(admin.locator(".explained .sql")).to_have_count(100)
+    expect(admin.locator("#explanation")).to_contain_text("And 1 more")
 
 
 def test_what_changed_counts_1000_affected_datasets_and_leads_to_the_rest(admin, visit):
@@ -332,6 +338,15 @@ def test_list_of_runs_knows_of_checks_for_8_days(admin, visit):
         expect(admin.locator("tbody .mark")).to_have_text([word])
 
 
+def test_ended_incidents_and_the_runs_that_they_tainted_are_known_for_35_days(admin, visit):
+    visit("ended")
+    expect(admin.locator(".problem h2", has_text="big.ended_")).to_contain_text(["big.ended_34"])
+    expect(admin.locator(".problem h2", has_text="big.ended_36")).to_have_count(0)
+    for days, word in ((34, "tainted data"), (36, "succeeded")):
+        visit("runs", job=f"read_{days}")
+        expect(admin.locator("tbody .mark")).to_have_text(["succeeded", word])
+
+
 def test_incident_past_200_datasets_has_its_plan_on_request_and_a_note_holds_2000_characters(admin, incident, visit):
     found = incident.airflow.request("GET", "/runlink/api/v1/incidents?limit=1").json()
     visit("incident", id=next(it["id"] for it in found if it["name"] == "big.hub"), page=26)
@@ -341,3 +356,14 @@ def test_incident_past_200_datasets_has_its_plan_on_request_and_a_note_holds_200
     admin.get_by_label("Note").fill("é" * 2001)
     admin.get_by_role("button", name="Acknowledge").click()
     expect(admin.locator("#notes .lines")).to_have_text("é" * 2000)
+
+
+def test_walk_and_spreadsheet_stop_at_100000_and_the_file_is_refused_rather_than_cut(admin, incident, visit):
+    """It makes every look at the whole store slow, so it comes last."""
+    with Store(f"sqlite:///{incident.airflow.home / 'lineage.db'}") as store:
+        past_limits.build_huge(store)
+    admin.route("**/graph?*", lambda route: route.abort())  # It would judge every source, which takes seconds.
+    visit("impact", dataset="huge.all", direction="upstream", all=1)
+    expect(admin.locator(".notice")).to_contain_text("stopped at 100,000 datasets")
+    admin.get_by_role("link", name="Download CSV").click()
+    expect(admin.locator("main")).to_contain_text("A file holds at most 100,000 datasets")

@@ -259,20 +259,17 @@ def hostile_pages(site):
     ]
 
 
-def test_hostile_names_stay_text_and_only_web_addresses_are_links(page, visit, site):
-    for path, query in hostile_pages(site):
-        visit(path, **query)
-        expect(page.locator("main")).to_contain_text(MARKUP[:-1])
-        expect(page.locator("[aria-busy]")).to_have_count(0)
-        assert page.locator("main img, main script, [onerror], [href^=javascript]").count() == 0, path
-
-
-def test_every_page_fits_a_phone_and_has_a_strict_policy(page, visit, site):
+def test_every_page_keeps_hostile_names_as_text_fits_a_phone_and_has_a_strict_policy(page, visit, site):
     page.set_viewport_size({"width": 360, "height": 700})
-    for path, query in [*hostile_pages(site), ("sla", {}), ("run", {"id": site.runs.nightly})]:
+    hostile = hostile_pages(site)
+    for path, query in [*hostile, ("sla", {}), ("run", {"id": site.runs.nightly})]:
         policy = visit(path, **query).headers["content-security-policy"]
         assert policy.startswith("default-src 'none'; script-src 'self'; style-src 'self';")
         expect(page.locator("h1")).not_to_contain_text("Looking at every dataset")
+        expect(page.locator("[aria-busy]")).to_have_count(0)
+        if (path, query) in hostile:
+            expect(page.locator("main")).to_contain_text(MARKUP[:-1])
+        assert page.locator("main img, main script, [onerror], [href^=javascript]").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
         assert page.evaluate(_CUT_OFF) == [], path
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from dev.cluster import wait_until
-from runlink.answers.pages.daily_trends import daily_trends
+from runlink.answers.pages.trends import Trends
 from runlink.core import facets
 from runlink.core.figures import ColumnFigures, Days, Figures, TimeColumn, figures_facet
 from runlink.core.names import Dataset
@@ -165,13 +165,6 @@ def test_sql_past_the_limit_is_plain_text():
     assert highlighted("select '<'" + " " * MOST_HIGHLIGHTED).strip() == "select &#39;&lt;&#39;"
 
 
-def test_spreadsheet_past_its_limit_is_refused_rather_than_cut(broken, monkeypatch):
-    monkeypatch.setattr("runlink.web.pages.routes.DEFAULT_LIMIT", 1)
-    with app_client() as client:
-        response = client.get("/impact.csv?dataset=raw")
-    assert (response.status_code, "at most 1 datasets" in response.text) == (400, True)
-
-
 def test_below_a_cause_with_no_days_the_first_chart_is_of_the_figure_that_was_restated(sqlite_store):
     story, days = Story(), [at(days=n).date() for n in range(20)]
     for build, price in enumerate((100, 100, 80)):
@@ -186,7 +179,7 @@ def test_below_a_cause_with_no_days_the_first_chart_is_of_the_figure_that_was_re
         story.run("sell", at(3, days=20, minutes=10 * build + 5), ["prices"], [sales])
     with reading(story.save(sqlite_store)) as history:
         cause = statuses(history, [table("sales")])[table("sales")].cause
-        first = daily_trends(history, table("sales"), cause)[0]
+        first = Trends(history, table("sales"), cause).by_day()[0]
     assert (cause.name, first.measure, len(first.unusual)) == (table("prices").name, "sum of paid by day", 20)
 
 
@@ -202,10 +195,64 @@ def test_chart_by_day_has_the_weekdays_range_the_unusual_day_and_the_commit(sqli
         story.run("build", at(3, days=30 + build), [], [rides], sha="aab"[build] * 40)
     with reading(story.save(sqlite_store)) as history:
         name = table("rides")
-        (trend,) = daily_trends(history, name, statuses(history, [name])[name].cause)
+        trends = Trends(history, name, statuses(history, [name])[name].cause)
+        (trend,), commits = trends.by_day(), trends.commits()
     assert [it.date() for it in trend.unusual] == [days[-1]]
     assert {(day.weekday() < 5, round(low, -1), round(high, -1)) for day, (low, high) in trend.usual.items()} == {
         (True, 1000, 1000),
         (False, 400, 400),
     }
-    assert (len(trend.usual), trend.commits) == (32, [(at(3, days=32) + timedelta(minutes=1), "b" * 40)])
+    assert (len(trend.usual), commits) == (32, [(at(3, days=32) + timedelta(minutes=1), "b" * 40)])
+
+
+def test_day_that_is_not_over_is_neither_plotted_nor_taken_as_usual(sqlite_store):
+    story = Story()
+    for build in range(3):
+        days = [at(days=n).date() for n in range(21 + build)]
+        counts, sums = [1000] * (20 + build) + [100], [5000.0] * (20 + build) + [500.0]
+        columns = {"day": ColumnFigures("date", 0), "paid": ColumnFigures("int", 0, sum(sums))}
+        figures = Figures(
+            "table", sum(counts), columns, TimeColumn("day", "values"), Days(days, counts, sums={"paid": sums})
+        )
+        rides = entry("rides", rows=sum(counts))
+        rides["outputFacets"] |= figures_facet(figures)
+        story.run("build", at(3, days=20 + build), [], [rides])
+    story.check("rides", at(4, days=22), "failed")
+    with reading(story.save(sqlite_store)) as history:
+        name = table("rides")
+        counted, paid = Trends(history, name, statuses(history, [name])[name].cause).by_day()
+    assert (set(counted.points.values()), set(counted.usual.values())) == ({1000}, {(1000, 1000)})
+    assert (len(paid.points), paid.unusual) == (22, set())
+
+
+@pytest.fixture
+def repriced(sqlite_store):
+    """A commit lowers the prices of a table with no days, and is built at a later, harmless commit."""
+    story, commits = Story(), [{"sha": it * 40, "author": "Sam", "subject": "Tidy prices"} for it in "ba"]
+    for build, price in enumerate((100, 100, 80)):
+        start, figures = at(3, minutes=10 * build), Figures("table", 50, {"price": ColumnFigures("int", 0, 50 * price)})
+        prices, offers = (entry(it) | {"outputFacets": figures_facet(figures)} for it in ("prices", "offers"))
+        raw = entry("raw") | {"inputFacets": figures_facet(Figures("source", 50))}
+        code = facets.sql(f"select {price} as price from raw")
+        code |= facets.custom("runlink_code", digest=str(price), commits=commits[build < 2 :])
+        place = {"parent": story.dag("shop", start), "sha": "aac"[build] * 40}
+        story.run("prices", start, [raw], [prices], job_facets=code, **place)
+        story.run("offers", start + timedelta(minutes=2), ["prices"], [offers], **place)
+    story.run("other", at(4), ["raw"], ["stock"])
+    story.save(sqlite_store)
+    with app_client() as client:
+        yield client
+
+
+def test_incident_charts_the_total_that_moved_and_marks_the_commit_that_is_blamed(repriced):
+    text = repriced.get(links(repriced.get("/").text, "incident")[0]).text
+    assert text.count("sum of price: from 5,000 to 4,000, 1 unusual version") == 2
+    assert re.findall(r'<text class="sha"[^>]*>(\w+)', text) == ["bbbbbbb"] * 2
+
+
+def test_runs_that_wrote_unusual_data_are_not_green_and_a_decision_is_no_run(repriced):
+    repriced.post(links(repriced.get("/").text, "incident")[0], data={"action": "ack"})
+    for path, jobs in (("/", ["shop"]), ("/runs", ["shop"]), ("/runs?all=1", ["offers", "prices", "shop"])):
+        listed = rows(repriced.get(path).text)
+        assert sorted(row.split()[0] for row in listed if "unusual data" in row) == jobs, path
+        assert not [row for row in listed if "decision" in row]

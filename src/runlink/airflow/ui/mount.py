@@ -1,4 +1,4 @@
-"""Mounts the web app in Airflow's API server.
+"""Mounts the web app in Airflow's API server, and links to it from Airflow's pages.
 
 Every Airflow process loads the plugin, and only the API server serves, so nothing heavy is imported until a request.
 """
@@ -8,6 +8,9 @@ from __future__ import annotations
 import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode, urlsplit
+
+from airflow.sdk import BaseOperatorLink
 
 from runlink.core.settings import AIRFLOWS_STORE, Settings, load_settings, setting
 
@@ -55,28 +58,30 @@ class AddSlash:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         from starlette.responses import RedirectResponse
 
-        app = RedirectResponse(pages_path()) if scope.get("path") in self._paths else self._app
+        app = RedirectResponse(_pages_path()) if scope.get("path") in self._paths else self._app
         await app(scope, receive, send)
 
 
-def root_middlewares() -> list[dict[str, Any]]:
-    return [{"middleware": AddSlash, "name": "Runlink"}]
+class LineageLink(BaseOperatorLink):
+    """The button on every task's page. Airflow works such a link out when it is shown, and stores no XCom for it."""
 
+    name = "Lineage"
 
-def fastapi_apps() -> list[dict[str, Any]]:
-    return [{"app": LazyApp(), "url_prefix": PREFIX, "name": "Runlink"}]
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        place = {key: getattr(ti_key, key) for key in ("dag_id", "run_id", "task_id", "try_number", "map_index")}
+        return f"{_pages_path()}dag-run?{urlencode({key: value for key, value in place.items() if value is not None})}"
 
 
 def external_views() -> list[dict[str, Any]]:
     """The entry in Airflow's navigation, and the tab of a DAG run."""
-    tab = f"{pages_path()}dag-run?dag_id={{DAG_ID}}&run_id={{RUN_ID}}"
+    tab = f"{_pages_path()}dag-run?dag_id={{DAG_ID}}&run_id={{RUN_ID}}"
     return [
-        {"name": "Lineage", "href": pages_path(), "destination": "nav", "url_route": "runlink"},
+        {"name": "Lineage", "href": _pages_path(), "destination": "nav", "url_route": "runlink"},
         {"name": "Lineage", "href": tab, "destination": "dag_run", "url_route": "runlink-run"},
     ]
 
 
-def pages_path() -> str:
+def _pages_path() -> str:
     return f"{_root()}{PREFIX}/"
 
 
@@ -92,8 +97,6 @@ def _settings() -> Settings:
 
 
 def _root() -> str:
-    from urllib.parse import urlsplit
-
     from runlink.airflow._compat.internals import conf
 
     return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")

@@ -7,10 +7,9 @@ from fastapi.responses import RedirectResponse
 from runlink.airflow._compat.models import DagRun, create_session
 from runlink.airflow.state.runs import TryKey, dag_ref, task_ref
 from runlink.store.reads.runs import UnknownRun
-from runlink.web.dependencies import CurrentHistory
-from runlink.web.pages.rendering import PageRoute
+from runlink.web.backend import CurrentHistory
 
-router = APIRouter(route_class=PageRoute, include_in_schema=False)
+router = APIRouter(include_in_schema=False)
 
 
 @router.get("/dag-run")

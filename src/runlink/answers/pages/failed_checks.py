@@ -54,5 +54,8 @@ def with_failed_checks(history: History, runs: Collection[Run]) -> set[str]:
     ]
     checked = history.versions.last({Window(name, until=seen.at) for name, seen in failed if not seen.own})
     direct = {seen.run_id for _, seen in failed} | {write.run_id for write in checked.values() if write}
-    found = reachable(direct, lambda level: filter(None, (it.parent_run_id for it in history.runs.get(level).values())))
-    return found.intersection(run.run_id for run in runs)
+    return with_runs_above(history, direct).intersection(run.run_id for run in runs)
+
+
+def with_runs_above(history: History, run_ids: set[str]) -> set[str]:
+    return reachable(run_ids, lambda level: filter(None, (it.parent_run_id for it in history.runs.get(level).values())))

@@ -211,6 +211,7 @@ class _Chooser:
     def _first(self, names: set[Dataset], count: int) -> list[Dataset]:
         if count <= 0 or len(names) <= 1:
             return list(names)[: max(count, 0)]
+        names = wanted if len(wanted := names.intersection(self._wanted)) >= count else names
         known = profiles(self._history, names, definitions=False)
         # Thousands of datasets share a few profiles.
         samples = {id(profile): (name, profile) for name, profile in known.items()}

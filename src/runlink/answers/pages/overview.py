@@ -10,9 +10,8 @@ import msgspec
 
 from runlink.answers.explain.model import Column
 from runlink.answers.explain.question import columns_of, newest_figures
-from runlink.answers.pages.daily_trends import daily_trends
 from runlink.answers.pages.neighbourhood import Neighbourhood, neighbourhood
-from runlink.answers.pages.trends import PLOTTED_VERSIONS, Trend, trends
+from runlink.answers.pages.trends import Trend, Trends
 from runlink.answers.why.links import code_of
 from runlink.answers.why.suspicion import Suspicion, suspicion
 from runlink.catalog.profiles import Profile
@@ -30,19 +29,6 @@ LISTED_VERSIONS = 10
 MOST_WRITERS = 5
 
 
-class Entry(msgspec.Struct):
-    """A version, or an attempt at one."""
-
-    version: Version
-    status: Status | None
-    """None for an attempt."""
-
-
-class SchemaChange(msgspec.Struct):
-    at: datetime
-    detail: str
-
-
 class Overview(msgspec.Struct):
     dataset: Affected
     other_names: list[str]
@@ -50,11 +36,12 @@ class Overview(msgspec.Struct):
     condition: Condition
     graph: Neighbourhood
     columns: list[Column]
-    entries: list[Entry]
-    """Newest first, as are the schema changes."""
-    schema_changes: list[SchemaChange]
-    trends: list[Trend]
-    daily: list[Trend]
+    entries: list[tuple[Version, Status | None]]
+    """Versions, and attempts, which have no status. Newest first, as are the schema changes."""
+    schema_changes: list[tuple[datetime, str]]
+    by_day: list[Trend]
+    by_version: list[Trend]
+    commits: list[tuple[datetime, str]]
     sql: list[Sql]
     commit_urls: dict[str, str]
     """By SHA."""
@@ -75,17 +62,13 @@ def overview(history: History, dataset: str, column: str | None = None, opened: 
     graph = neighbourhood(history, name, column, opened, tracer=tracer)
     condition = graph.places[0].condition
     assert condition is not None
-    plotted = history.versions.history(name, limit=PLOTTED_VERSIONS)
     listed = history.versions.history(name, limit=LISTED_VERSIONS, attempts=True)
-    viewer = Viewer(history, [*plotted, *listed])
+    viewer = Viewer(history, listed)
     judged = describe(history, tracer, [(name, write.at) for write in listed if write.state == "written"])
-    entries = [
-        Entry(version, judged[name, write.at] if write.state == "written" else None)
-        for write in listed
-        if (version := viewer.version(write))
-    ]
+    entries = [(it, judged[name, it.at] if it.state == "written" else None) for it in map(viewer.version, listed) if it]
     schemas = history.facets.schema_history(name)
     changes = ((at, schema_change({"fields": old}, {"fields": new})) for (_, old), (at, new) in pairwise(schemas))
+    trends = Trends(history, name, condition.status.cause)
     return Overview(
         dataset=described(name, profile),
         other_names=[str(other) for other in history.names.groups([name])[name][1:]],
@@ -94,11 +77,12 @@ def overview(history: History, dataset: str, column: str | None = None, opened: 
         graph=graph,
         columns=columns_of(history, name, profile, newest_figures(history, name, None)[1]),
         entries=entries,
-        schema_changes=[SchemaChange(at, str(change)) for at, change in changes if change][::-1],
-        trends=trends(history, name, list(filter(None, map(viewer.version, reversed(plotted))))),
-        daily=daily_trends(history, name, condition.status.cause),
+        schema_changes=[(at, str(change)) for at, change in changes if change][::-1],
+        by_day=trends.by_day(),
+        by_version=list(trends.by_version()),
+        commits=trends.commits(),
         sql=_sql_of(history, name),
-        commit_urls=_commit_urls(history, [*(entry.version for entry in entries), condition.status.version]),
+        commit_urls=_commit_urls(history, [*(version for version, _ in entries), condition.status.version]),
         suspicion=None if condition.status.cause else suspicion(history, tracer, name),
     )
 

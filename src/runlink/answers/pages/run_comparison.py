@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeVar
 
 from runlink.answers.pages.failed_checks import with_failed_checks
 from runlink.answers.pages.run_report import MOST_RUNS, OTHER_RUNS, failures_first
+from runlink.answers.pages.trends import measurement_of
 from runlink.answers.runs import RunTree, run_tree, runs_under
 from runlink.core.errors import RunlinkError
-from runlink.core.figures import read_figures
 from runlink.core.names import Dataset
 from runlink.core.wording import check_name
 from runlink.lineage.history import History
-from runlink.quality.figures.measurement import WRITTEN, from_figures, from_metrics
+from runlink.quality.figures.measurement import WRITTEN
 from runlink.quality.figures.sentences import figure_name
 from runlink.sql.text import unified_diff
 from runlink.store.keys import Job
@@ -112,9 +112,6 @@ def _figures(history: History, top: RunTree) -> dict[_Subject, float]:
     windows = [Window(name, start, end) for name in dict.fromkeys([*written, *read])]
     found = {(name, WRITTEN.measure): float(rows) for name, rows in written.items() if rows is not None}
     for window, observations in history.versions.observations(windows, "metrics").items():
-        for facet in (it.metrics for it in observations if it.run_id in runs):
-            seen = from_figures(figures) if (figures := read_figures(facet)) else from_metrics(facet)
-            found |= {
-                (window.dataset, figure_name(it, seen)): value for it, value in seen.totals.items() if not it.category
-            }
+        for seen in (measurement_of(it.metrics) for it in observations if it.run_id in runs):
+            found |= {(window.dataset, figure_name(it, seen)): n for it, n in seen.totals.items() if not it.category}
     return found

@@ -11,9 +11,8 @@ from pydantic import BeforeValidator
 from runlink.answers.ask import QUESTIONS, question_named
 from runlink.core.errors import RunlinkError
 from runlink.core.times import parse_time
-from runlink.web.dependencies import CurrentHistory
-from runlink.web.openapi import returns
-from runlink.web.responses import json_response
+from runlink.web.backend import CurrentHistory
+from runlink.web.responses import json_response, returns
 
 _SHORTCUTS = ("impact", "incidents", "upstream")
 

@@ -1,11 +1,12 @@
-"""Listing incidents, and deciding about them."""
+"""Deciding about incidents."""
 
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Body, HTTPException, Request, Response
 
-from runlink.answers.incidents import Incident, decided, decision, find_case, worded
+from runlink.answers.incidents import Case, Incident, decided, decision, find_case, worded
+from runlink.answers.pages.incidents import all_incidents, with_new_decisions
 from runlink.core.times import now
 from runlink.lineage.history import History
 from runlink.quality.decisions import Action, decision_events
@@ -13,10 +14,8 @@ from runlink.quality.incidents import model
 from runlink.store.ingest import ingest
 from runlink.store.reads.windows import Window
 from runlink.web.access import Viewer, refuse_other_sites
-from runlink.web.backend import Backend
-from runlink.web.dependencies import CurrentBackend, CurrentHistory, CurrentViewer
-from runlink.web.openapi import returns
-from runlink.web.responses import json_response
+from runlink.web.backend import Backend, CurrentBackend, CurrentHistory, CurrentViewer
+from runlink.web.responses import json_response, returns
 
 router = APIRouter(tags=["Incidents"])
 
@@ -37,7 +36,7 @@ def post_decision(
 
 
 def decide(history: History, viewer: Viewer, backend: Backend, key: str, action: Action, note: str | None) -> Incident:
-    case = find_case(history, key, now())
+    case = _kept_case(history, backend, key) or find_case(history, key, now())
     if not may_decide(history, viewer, case.incident):
         raise HTTPException(403, "Only a user who may edit the DAG of this incident can acknowledge or accept it.")
     (before,) = worded(history, [case], None)
@@ -45,6 +44,15 @@ def decide(history: History, viewer: Viewer, backend: Backend, key: str, action:
     ingest(backend.store(), map(msgspec.json.encode, decision_events(made)))
     backend.note_change()
     return decided(before, made)
+
+
+def _kept_case(history: History, backend: Backend, key: str) -> Case | None:
+    """Finding it afresh takes seconds in a large store. But a version that nobody has seen must not be accepted."""
+    if kept := backend.background.latest(all_incidents, history, renew=False):
+        for case in with_new_decisions(history, [it for it in kept.answer.cases if it.incident.id == key]):
+            if not any(history.versions.last(Window(name, kept.at) for name in case.incident.origins).values()):
+                return case
+    return None
 
 
 def may_decide(history: History, viewer: Viewer, incident: model.Incident) -> bool:

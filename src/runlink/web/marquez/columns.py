@@ -1,5 +1,6 @@
 """`column-lineage?nodeId=`: the columns that feed a column, and those that it feeds."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -16,6 +17,7 @@ from runlink.web.marquez.records import input_fields
 from runlink.web.marquez.shapes import FieldRecord, GraphEdge, GraphNode, LineageGraph
 
 MAX_COLUMNS = 50_000
+_VERSIONED = re.compile(r"(.*)#([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})", re.DOTALL)
 
 Column = tuple[Dataset, str]
 
@@ -34,7 +36,7 @@ def column_lineage(history: History, node_id: str, depth: int, with_downstream: 
     nodes = {}
     for key in sorted(reached):
         record = FieldRecord(*key[0], key[1], types.get(key), input_fields(flows.inputs.get(key, [])))
-        nodes[key] = GraphNode(ids.field_node(*key), "DATASET_FIELD", record, [], [])
+        nodes[key] = GraphNode(":".join(("datasetField", *key[0], key[1])), "DATASET_FIELD", record, [], [])
     for key, node in nodes.items():
         for source in (nodes[each] for each in sorted(_columns(flows.inputs.get(key, [])) & reached)):
             # Marquez gives a column itself as the origin of both kinds of edge.
@@ -84,7 +86,7 @@ class _Flows:
 
 def _start(history: History, node_id: str) -> tuple[set[Dataset], str | None, datetime | None]:
     """The datasets that a node stands for, its one column if it has one, and the time of its version."""
-    unversioned, version = ids.split_version(node_id)
+    unversioned, version = found.groups() if (found := _VERSIONED.fullmatch(node_id)) else (node_id, None)
     kind, _, rest = unversioned.partition(":")
     if kind == "job" and version is None:
         edges = history.graph().edges_of([ids.find_job(history, *ids.splits(rest))])

@@ -12,20 +12,11 @@ from runlink.store.keys import Job
 from runlink.store.reads.listings import Listings
 from runlink.store.reads.versions import Write
 
-_VERSIONED = re.compile(r"(.*)#([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})", re.DOTALL)
 _MOST_COLONS = 50
 
 
-def dataset_node(name: Dataset) -> str:
-    return f"dataset:{name.namespace}:{name.name}"
-
-
-def job_node(job: Job) -> str:
-    return f"job:{job.namespace}:{job.name}"
-
-
-def field_node(name: Dataset, column: str) -> str:
-    return f"datasetField:{name.namespace}:{name.name}:{column}"
+def node(name: Dataset | Job) -> str:
+    return f"{'job' if isinstance(name, Job) else 'dataset'}:{name.namespace}:{name.name}"
 
 
 def dataset_version(name: Dataset, run_id: str) -> UUID:
@@ -33,12 +24,7 @@ def dataset_version(name: Dataset, run_id: str) -> UUID:
 
 
 def job_version(job: Job, git_sha: str | None) -> UUID:
-    return uuid5(NAMESPACE_URL, f"{job_node(job)}#{git_sha}")
-
-
-def split_version(node_id: str) -> tuple[str, str | None]:
-    found = _VERSIONED.fullmatch(node_id)
-    return (found[1], found[2]) if found else (node_id, None)
+    return uuid5(NAMESPACE_URL, f"{node(job)}#{git_sha}")
 
 
 def find_dataset(history: History, *candidates: tuple[str, str]) -> Dataset:

@@ -29,11 +29,11 @@ def table_lineage(history: History, node_id: str, depth: int) -> LineageGraph:
     edges, truncated = _walk(graph, jobs, datasets, depth)
     datasets |= _datasets_of(edges)
 
-    arrows = {(ids.dataset_node(edge.source), ids.job_node(edge.job)) for edge in edges if edge.source}
-    arrows |= {(ids.job_node(edge.job), ids.dataset_node(edge.target)) for edge in edges if edge.target}
+    arrows = {(ids.node(edge.source), ids.node(edge.job)) for edge in edges if edge.source}
+    arrows |= {(ids.node(edge.job), ids.node(edge.target)) for edge in edges if edge.target}
     found = [
-        *(GraphNode(ids.dataset_node(n), "DATASET", r, [], []) for n, r in dataset_records(history, datasets).items()),
-        *(GraphNode(ids.job_node(job), "JOB", r, [], []) for job, r in job_records(history, jobs, edges).items()),
+        *(GraphNode(ids.node(n), "DATASET", r, [], []) for n, r in dataset_records(history, datasets).items()),
+        *(GraphNode(ids.node(job), "JOB", r, [], []) for job, r in job_records(history, jobs, edges).items()),
     ]
     nodes = {node.id: node for node in found}
     for arrow in (GraphEdge(*pair) for pair in sorted(arrows)):

@@ -115,10 +115,11 @@ def dataset_records(history: History, names: Collection[Dataset]) -> dict[Datase
 
 def version_records(history: History, writes: Sequence[Write]) -> list[shapes.DatasetVersion]:
     runs = run_records(history, list(history.runs.get(write.run_id for write in writes).values()))
-    schemas = history.facets.load(write.schema_key for write in writes)
+    loaded = history.facets.load(write.schema_key for write in writes)
+    schemas = {key: {"schema": facet} for key, facet in loaded.items() if facet}
     return [
         shapes.DatasetVersion(
-            **_described(write.dataset, _row_count(write.row_count) | _schema(schemas.get(write.schema_key or 0))),
+            **_described(write.dataset, _row_count(write.row_count) | schemas.get(write.schema_key or 0, {})),
             created_at=write.at,
             version=ids.dataset_version(write.dataset, write.run_id),
             created_by_run=runs.get(write.run_id),
@@ -163,7 +164,3 @@ def _use(name: Dataset, run_id: str, rows: int | None) -> shapes.DatasetUse:
 
 def _row_count(rows: int | None) -> Json:
     return {} if rows is None else {"outputStatistics": {"rowCount": rows}}
-
-
-def _schema(facet: Json | None) -> Json:
-    return {"schema": facet} if facet else {}

@@ -15,12 +15,11 @@ from runlink.lineage.history import History
 from runlink.store.keys import Job
 from runlink.store.reads.listings import Listings
 from runlink.store.reads.windows import Window
-from runlink.web.dependencies import CurrentHistory, require_every_dag
+from runlink.web.backend import CurrentHistory, require_every_dag
 from runlink.web.marquez import ids, records, shapes
 from runlink.web.marquez.columns import column_lineage
 from runlink.web.marquez.lineage import table_lineage
-from runlink.web.openapi import returns
-from runlink.web.responses import json_response
+from runlink.web.responses import json_response, returns
 
 MAX_PAGE = 10_000
 
@@ -82,17 +81,14 @@ def get_version(history: CurrentHistory, namespace: Name, name: Name, version: N
 
 @router.get("/jobs", responses=returns(shapes.Jobs))
 def list_all_jobs(history: CurrentHistory, states: States, limit: Limit = 100, offset: Offset = 0) -> Response:
-    return json_response(_jobs(history, None, states, limit, offset))
+    return _jobs(history, None, states, limit, offset)
 
 
 @router.get("/namespaces/{namespace}/jobs", responses=returns(shapes.Jobs))
 def list_jobs(
     history: CurrentHistory, namespace: Name, states: States, limit: Limit = 100, offset: Offset = 0
 ) -> Response:
-    found = _jobs(history, namespace, states, limit, offset)
-    if not found.total_count:
-        _namespace(history, namespace, _of_datasets(namespace))
-    return json_response(found)
+    return _jobs(history, namespace, states, limit, offset)
 
 
 @router.get("/namespaces/{namespace}/jobs/{name}", responses=returns(shapes.JobRecord))
@@ -150,16 +146,16 @@ def search(
 ) -> Response:
     """Datasets and jobs whose name holds `q`, in which `%` and `_` are wildcards."""
     listings, results, total = Listings(history.connection), [], 0
-    kinds: list[tuple[Any, ...]] = [("DATASET", Dataset, ids.dataset_node), ("JOB", Job, ids.job_node)]
-    for label, kind, node_id in (row for row in kinds if filter in (None, row[0].lower())):
+    kinds: list[tuple[Any, Any]] = [("DATASET", Dataset), ("JOB", Job)]
+    for label, kind in (row for row in kinds if filter in (None, row[0].lower())):
         names, count = listings.page(
             kind, namespace, limit, like=f"%{q}%", newest_first=sort != "name", after=after, before=before
         )
         spans = listings.spans(names)
-        results += [shapes.SearchResult(label, n.name, spans[n].last, n.namespace, node_id(n)) for n in names]
+        results += [shapes.SearchResult(label, n.name, spans[n].last, n.namespace, ids.node(n)) for n in names]
         total += count
     results.sort(key=lambda result: result.name if sort == "name" else -result.updated_at.timestamp())
-    return json_response(shapes.SearchResults(total, results[:limit]))
+    return json_response(shapes.SearchResults(results[:limit], total))
 
 
 @router.get("/events/lineage", responses=returns(shapes.Events), dependencies=[Depends(require_every_dag)])
@@ -187,7 +183,7 @@ def _namespace(history: History, *spellings: str) -> shapes.Namespace:
     raise HTTPException(404, "No dataset or job is in that namespace. /api/v1/namespaces lists them.")
 
 
-def _jobs(history: History, namespace: str | None, states: list[State], limit: int, offset: int) -> shapes.Jobs:
+def _jobs(history: History, namespace: str | None, states: list[State], limit: int, offset: int) -> Response:
     listings = Listings(history.connection)
     jobs, total = listings.page(Job, namespace, *((sys.maxsize, 0) if states else (limit, offset)))
     if states:
@@ -196,4 +192,7 @@ def _jobs(history: History, namespace: str | None, states: list[State], limit: i
         # As in Marquez, a job with no run is kept.
         jobs = [job for job in jobs if not (run := runs.get(newest.get(job, ""))) or records.state_of(run) in states]
         jobs, total = jobs[offset : offset + limit], len(jobs)
-    return shapes.Jobs(list(records.job_records(history, jobs, history.graph().edges_of(jobs)).values()), total)
+    if namespace is not None and not total:
+        _namespace(history, namespace, _of_datasets(namespace))
+    found = records.job_records(history, jobs, history.graph().edges_of(jobs))
+    return json_response(shapes.Jobs(list(found.values()), total))

@@ -57,11 +57,6 @@ class JobRun(_Shape):
     args: Json = {}
 
 
-class JobRuns(_Shape):
-    runs: list[JobRun]
-    total_count: int
-
-
 class RunFacets(_Shape):
     run_id: str
     facets: Json
@@ -84,11 +79,6 @@ class JobRecord(_Shape):
     facets: Json
     tags: list[str]
     current_version: UUID
-
-
-class Jobs(_Shape):
-    jobs: list[JobRecord]
-    total_count: int
 
 
 class Field(_Shape):
@@ -134,19 +124,9 @@ class DatasetRecord(_DatasetBase):
     deleted: bool
 
 
-class Datasets(_Shape):
-    datasets: list[DatasetRecord]
-    total_count: int
-
-
 class DatasetVersion(_DatasetBase):
     version: UUID
     created_by_run: JobRun | None
-
-
-class DatasetVersions(_Shape):
-    versions: list[DatasetVersion]
-    total_count: int
 
 
 class FieldRecord(_Shape):
@@ -186,11 +166,13 @@ class SearchResult(_Shape):
     node_id: str
 
 
-class SearchResults(_Shape):
-    total_count: int
-    results: list[SearchResult]
+def _page(name: str, field: str, items: Any) -> Any:
+    return msgspec.defstruct(name, [(field, items), ("total_count", int)], bases=(_Shape,))
 
 
-class Events(_Shape):
-    events: list[Any]
-    total_count: int
+Datasets = _page("Datasets", "datasets", list[DatasetRecord])
+DatasetVersions = _page("DatasetVersions", "versions", list[DatasetVersion])
+Events = _page("Events", "events", list[Any])
+JobRuns = _page("JobRuns", "runs", list[JobRun])
+Jobs = _page("Jobs", "jobs", list[JobRecord])
+SearchResults = _page("SearchResults", "results", list[SearchResult])

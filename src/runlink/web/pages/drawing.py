@@ -6,17 +6,13 @@ from typing import NamedTuple
 from runlink.answers.pages.neighbourhood import Fold, Line, Neighbourhood, Place
 from runlink.core.names import Dataset
 from runlink.core.wording import listing, short, short_names
-from runlink.web.pages.layers import Layers, Pair, layers
+from runlink.web.pages.layers import Layers, Pair, Route, layers
 
 _MARGIN = 20
 _HEIGHT = 50
 _FOLD_HEIGHT = 26
 _LONGEST = 48
-_MOST_LAID_OUT = 400
 _COLUMN_WORDS = {"*": "all columns", "?": "columns unknown"}
-
-_Stops = list[tuple[int, float]]
-"""The columns that a line starts in, passes and ends in, with how far down it is in each."""
 
 
 class Box(NamedTuple):
@@ -50,10 +46,9 @@ def draw(graph: Neighbourhood) -> Drawing:
         (number[fold.of], index) if fold.direction == "downstream" else (index, number[fold.of])
         for index, fold in enumerate(graph.folds, len(number))
     ] + [(number[line.source], number[line.target]) for line in graph.lines]
-    laid = layers(heights, tuple(pairs[:_MOST_LAID_OUT]))
-    routes = [_stops(laid, pair) for pair in pairs]
+    laid = layers(heights, pairs)
     widths = [_width(*label) for label in labels]
-    spans = _column_spans(laid, widths, routes)
+    spans = _column_spans(laid, widths)
     boxes = []
     for subject, (title, note), width, height, column, middle in zip(
         subjects, labels, widths, heights, laid.columns, laid.middles, strict=True
@@ -62,7 +57,7 @@ def draw(graph: Neighbourhood) -> Drawing:
         if isinstance(subject, Fold):
             left, right = (left, left + width) if subject.direction == "downstream" else (right - width, right)
         boxes.append(Box(left, round(middle - height / 2) + _MARGIN, right - left, height, title, note, subject))
-    paths = [_path(stops, spans) for stops in routes]
+    paths = [_path(stops, spans) for stops in laid.routes]
     return Drawing(
         spans[-1][1] + _MARGIN,
         round(laid.height) + 2 * _MARGIN,
@@ -109,24 +104,18 @@ def _ems(text: str) -> float:
     return sum(1 if letter > "\u2e80" else 0.76 if letter.isupper() or letter in "mw" else 0.54 for letter in text)
 
 
-def _stops(laid: Layers, pair: Pair) -> _Stops:
-    first, last = ((laid.columns[node], laid.middles[node]) for node in pair)
-    passes, step = laid.passes.get(pair, {}), 1 if first[0] < last[0] else -1
-    return [first, *((at, passes[at]) for at in range(first[0] + step, last[0], step) if at in passes), last]
-
-
-def _column_spans(laid: Layers, widths: list[int], routes: list[_Stops]) -> list[Pair]:
+def _column_spans(laid: Layers, widths: list[int]) -> list[Pair]:
     """The left and right of each column. The gap after it grows with the steepest line that crosses there."""
     widest, gaps = [0] * (max(laid.columns) + 1), [44] * (max(laid.columns) + 1)
     for column, width in zip(laid.columns, widths, strict=True):
         widest[column] = max(widest[column], width)
-    for (one, y1), (other, y2) in (step for stops in routes for step in pairwise(stops)):
+    for (one, y1), (other, y2) in (step for stops in laid.routes for step in pairwise(stops)):
         gaps[min(one, other)] = max(gaps[min(one, other)], min(44 + round(abs(y2 - y1) / 4), 200))
     lefts = accumulate((width + gap for width, gap in zip(widest, gaps, strict=True)), initial=_MARGIN)
     return [(left, left + width) for left, width in zip(lefts, widest, strict=False)]
 
 
-def _path(stops: _Stops, spans: list[Pair]) -> str:
+def _path(stops: Route, spans: list[Pair]) -> str:
     """Level through each column that it passes, and an S across each gap. In a loop, one line runs backwards."""
     entry, exit_ = (0, 1) if stops[0][0] < stops[-1][0] else (1, 0)
     parts = [f"M{spans[stops[0][0]][exit_]} {stops[0][1] + _MARGIN:.0f}"]

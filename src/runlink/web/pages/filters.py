@@ -1,7 +1,7 @@
 """What templates use to word values and to make links."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -73,8 +73,9 @@ def highlighted(sql: str, is_template: bool = False) -> Markup:
     return Markup(highlight(sql, lexer, HtmlFormatter(nowrap=True)))
 
 
-def run_word(run: Run, failed_checks: Collection[str]) -> str:
-    return "check failed" if run.outcome == "succeeded" and run.run_id in failed_checks else run.outcome
+def run_word(run: Run, faults: Mapping[str, str]) -> str:
+    """A run that succeeded is not green if its data was wrong."""
+    return faults.get(run.run_id, run.outcome) if run.outcome == "succeeded" else run.outcome
 
 
 def sentence(text: str) -> str:
@@ -98,7 +99,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "short": wording.short,
     "short_names": short_names,
     "some": wording.some,
-    "tone": lambda word: _TONE_OF.get(word, "none"),
+    "tone": lambda word: _TONE_OF.get(word.removesuffix(" data"), "none"),
     "worst_first": lambda checks: sorted(checks, key=lambda check: WORST_FIRST.index(check.outcome)),
 }
 GLOBALS: dict[str, Any] = {

@@ -4,11 +4,12 @@ Graphviz does the same, but is 22 MB to install.
 """
 
 from collections import defaultdict
-from functools import lru_cache
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from statistics import fmean
 from typing import NamedTuple
+
+from runlink.core.reach import parents_first
 
 _GAP = 12
 _SWEEPS = 8
@@ -16,6 +17,8 @@ _SWEEPS = 8
 _MOST_ROUTED = 200
 
 Pair = tuple[int, int]
+Route = list[tuple[int, float]]
+"""The columns that a line starts in, passes and ends in, with how far down it is in each."""
 
 
 class Layers(NamedTuple):
@@ -24,36 +27,31 @@ class Layers(NamedTuple):
     """Of each node, counted from the left."""
     middles: list[float]
     """How far down each node's middle is."""
-    passes: dict[Pair, dict[int, float]]
-    """How far down a line passes each column that it skips."""
+    routes: list[Route]
+    """Of each line."""
 
 
-@lru_cache(maxsize=64)
-def layers(heights: tuple[int, ...], pairs: tuple[Pair, ...]) -> Layers:
+def layers(heights: Sequence[int], pairs: Sequence[Pair]) -> Layers:
     sizes, columns = list(heights), _columns(len(heights), pairs)
     # A line takes a place of its own, as a node with no height, in each column that it skips.
-    stops: dict[Pair, range] = {}
-    steps: list[Pair] = []
-    for pair in dict.fromkeys(pairs):
-        left, right = sorted(pair, key=columns.__getitem__)
-        skipped = range(columns[left] + 1, columns[right]) if len(pairs) <= _MOST_ROUTED else ()
-        stops[pair] = range(len(columns), len(columns) + len(skipped))
+    paths = []
+    for tail, head in pairs:
+        way = 1 if columns[tail] < columns[head] else -1
+        skipped = range(columns[tail] + way, columns[head], way) if len(pairs) <= _MOST_ROUTED else ()
+        paths.append([tail, *range(len(columns), len(columns) + len(skipped)), head])
         columns += skipped
         sizes += [0] * len(skipped)
-        steps += pairwise([left, *stops[pair], right])
+    steps = [(a, b) if columns[a] < columns[b] else (b, a) for path in paths for a, b in pairwise(path)]
     middles = _middles(sizes, columns, steps)
-    return Layers(
-        max(middle + size / 2 for middle, size in zip(middles, sizes, strict=True)),
-        columns[: len(heights)],
-        middles[: len(heights)],
-        {pair: {columns[stop]: middles[stop] for stop in stops[pair]} for pair in stops},
-    )
+    height = max(middle + size / 2 for middle, size in zip(middles, sizes, strict=True))
+    routes = [[(columns[node], middles[node]) for node in path] for path in paths]
+    return Layers(height, columns[: len(heights)], middles[: len(heights)], routes)
 
 
-def _columns(count: int, pairs: tuple[Pair, ...]) -> list[int]:
+def _columns(count: int, pairs: Sequence[Pair]) -> list[int]:
     """Each node stands right of its inputs, and as far right as it can if that shortens most of its lines."""
-    order = _in_order(count, pairs)
-    before, after = _neighbours([(a, b) if order.index(a) < order.index(b) else (b, a) for a, b in pairs if a != b])
+    order = {node: place for place, node in enumerate(parents_first(range(count), _neighbours(pairs)[0].__getitem__))}
+    before, after = _neighbours([(a, b) if order[a] < order[b] else (b, a) for a, b in pairs if a != b])
     columns = [0] * count
     for node in order:
         columns[node] = max((columns[other] + 1 for other in before[node]), default=0)
@@ -61,17 +59,6 @@ def _columns(count: int, pairs: tuple[Pair, ...]) -> list[int]:
         if after[node] and len(after[node]) >= len(before[node]):
             columns[node] = min(columns[other] for other in after[node]) - 1
     return columns
-
-
-def _in_order(count: int, pairs: tuple[Pair, ...]) -> list[int]:
-    """Inputs first, but for one line of each loop."""
-    before, _ = _neighbours(list(pairs))
-    while True:
-        try:
-            return list(TopologicalSorter({node: before[node] for node in range(count)}).static_order())
-        except CycleError as error:
-            *_, tail, head = error.args[1]
-            before[head].remove(tail)
 
 
 def _middles(sizes: list[int], columns: list[int], steps: list[Pair]) -> list[float]:
@@ -106,7 +93,7 @@ def _spread(stack: list[tuple[float, int]]) -> list[float]:
     return [shift + offset for shift, offset in zip(shifts, offsets, strict=True)]
 
 
-def _neighbours(pairs: list[Pair]) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
+def _neighbours(pairs: Sequence[Pair]) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
     before, after = defaultdict(list), defaultdict(list)
     for tail, head in pairs:
         before[head].append(tail)

@@ -1,13 +1,15 @@
 """Places a trend's points, commits and labels. Across, in percent, so that a plot fills any width at one text size."""
 
 from datetime import datetime, timedelta
-from itertools import chain, starmap
+from itertools import chain, groupby, starmap
 from math import ceil, floor, log10
+from operator import itemgetter
 from typing import NamedTuple
 
 from runlink.answers.pages.trends import Range, Trend
 from runlink.core.times import now
 from runlink.quality.figures.sentences import number
+from runlink.store.reads.windows import NEVER
 
 TOP, BOTTOM = 22, 112
 _LABEL_GAP = 18
@@ -25,8 +27,8 @@ class Dot(NamedTuple):
 
 class Mark(NamedTuple):
     x: float
-    sha: str
-    at: datetime
+    shas: list[str]
+    """Newest first."""
     labelled: bool
 
 
@@ -40,12 +42,11 @@ class Plot(NamedTuple):
     end: str
 
 
-def plot(trend: Trend) -> Plot:
-    first, last = trend.points[0][0], trend.points[-1][0]
-    is_rate = trend.measure == "null rate"
-    lowest, highest = _scale([*(value for _, value in trend.points), *chain.from_iterable(trend.usual.values())])
+def plot(trend: Trend, commits: list[tuple[datetime, str]]) -> Plot:
+    first, last = min(trend.points), max(trend.points)
+    lowest, highest = _scale([*trend.points.values(), *chain.from_iterable(trend.usual.values())])
     if lowest == highest:
-        highest = 0.01 if is_rate else 1
+        highest = 0.01 if trend.is_rate else 1
 
     def across(at: datetime) -> float:
         return round(100 * ((at - first) / (last - first)), 2) if last > first else 50
@@ -54,7 +55,7 @@ def plot(trend: Trend) -> Plot:
         return round(BOTTOM - (BOTTOM - TOP) * (value - lowest) / (highest - lowest), 1)
 
     def worded(value: float) -> str:
-        return f"{value:.1%}" if is_rate else number(value)
+        return f"{value:.1%}" if trend.is_rate else number(value)
 
     def dot(at: datetime, value: float) -> Dot:
         usual = " to ".join(dict.fromkeys(map(worded, trend.usual.get(at, ()))))
@@ -64,17 +65,16 @@ def plot(trend: Trend) -> Plot:
     band = [(across(at), down(high) - 2) for at, (_, high) in ranges]
     band += [(across(at), down(low) + 2) for at, (low, _) in reversed(ranges)]
     marks: list[Mark] = []
-    labelled_at = float("inf")
-    for at, sha in reversed(trend.commits):  # Where labels would collide, the newest commit keeps its own.
-        if first <= at and (at <= last or trend.by_day):  # A day is built after it has begun.
-            x = across(min(at, last))
-            marks.append(Mark(x, sha, at, labelled_at - x >= _LABEL_GAP))
-            labelled_at = marks[-1].x if marks[-1].labelled else labelled_at
+    end = NEVER if trend.by_day else last  # A day is built after it has begun.
+    built = ((across(min(at, last)), sha) for at, sha in reversed(commits) if first <= at <= end)
+    for x, same_place in groupby(built, itemgetter(0)):  # Where labels would collide, the newest commit keeps its own.
+        has_room = all(it.x - x >= _LABEL_GAP for it in marks if it.labelled)
+        marks.append(Mark(x, [sha[:7] for _, sha in same_place], has_room))
     layout = "%b %d %H:%M" if last - first < timedelta(days=3) and not trend.by_day else "%b %d"
     layout = layout if now() - last < _WITHOUT_YEAR else "%b %d, %Y"
-    ticks = [(y, worded(value) if is_rate else _compact(value)) for y, value in ((TOP, highest), (BOTTOM, lowest))]
+    ticks = [(y, f"{it:.1%}" if trend.is_rate else _compact(it)) for y, it in ((TOP, highest), (BOTTOM, lowest))]
     ends = first.strftime(layout), last.strftime(layout) if last > first else ""
-    return Plot(list(starmap(dot, trend.points)), band, marks, ticks, *ends)
+    return Plot(list(starmap(dot, trend.points.items())), band, marks, ticks, *ends)
 
 
 def _scale(values: list[float]) -> Range:

@@ -1,10 +1,10 @@
 """A route for each page."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from runlink.answers.backfill.plan import incident_plan
@@ -15,13 +15,13 @@ from runlink.answers.impact import DEFAULT_LIMIT, Impact, impact, upstream
 from runlink.answers.incident_report import cause_of
 from runlink.answers.incidents import MAX_NOTE, find_case, worded
 from runlink.answers.pages.browse import FIELDS, browse, index
-from runlink.answers.pages.daily_trends import incident_trends
 from runlink.answers.pages.failed_checks import failures, with_failed_checks
-from runlink.answers.pages.incident_list import every_case, with_new_decisions
+from runlink.answers.pages.incidents import AllIncidents, all_incidents, with_new_decisions
 from runlink.answers.pages.neighbourhood import BOTH, neighbourhood
 from runlink.answers.pages.overview import overview
 from runlink.answers.pages.run_comparison import compare_runs
 from runlink.answers.pages.run_report import MOST_RUNS, errors, run_report
+from runlink.answers.pages.trends import blamed_commits, incident_trends
 from runlink.answers.runs import runs
 from runlink.answers.search import search
 from runlink.answers.sla import Deadline, sla
@@ -31,16 +31,16 @@ from runlink.core.errors import RunlinkError
 from runlink.core.times import now, parse_time
 from runlink.lineage.history import History
 from runlink.quality.deadlines.present import silent_since
+from runlink.quality.decisions import JOB as DECISION_JOB
 from runlink.quality.decisions import Action
 from runlink.store.reads.runs import Run
 from runlink.web.access import refuse_other_sites
 from runlink.web.api.incidents import decide, may_decide
+from runlink.web.backend import CurrentBackend, CurrentHistory, CurrentViewer
+from runlink.web.background import Kept
 from runlink.web.bodies import Form
-from runlink.web.dependencies import CurrentBackend, CurrentHistory, CurrentViewer
-from runlink.web.pages.background import BackgroundAnswers, NotReady
 from runlink.web.pages.filters import url
-from runlink.web.pages.rendering import ASSETS, HEADERS, PageRoute, asset, page
-from runlink.web.pages.spreadsheet import impact_csv
+from runlink.web.pages.rendering import page, spreadsheet
 
 ROWS = 100
 CARDS = 30
@@ -57,69 +57,75 @@ class _Subject:
 
     def __init__(self, dataset: str, column: str = "", at: str = "", good_at: str = "") -> None:
         self.dataset, self.column = dataset, column.strip() or None
-        self.at, self.good_at = _time(at), _time(good_at)
+        self.at, self.good_at = (parse_time(it) if it.strip() else None for it in (at, good_at))
 
 
-async def _background(request: Request) -> BackgroundAnswers:
-    background: BackgroundAnswers = request.app.state.background
-    return background
+def _wrong_runs(history: CurrentHistory, backend: CurrentBackend) -> dict[str, str]:
+    kept = backend.background.latest(all_incidents, history, renew=False)
+    return kept.answer.wrong_runs if kept else {}
 
 
 Subject = Annotated[_Subject, Depends()]
-Background = Annotated[BackgroundAnswers, Depends(_background)]
+WrongRuns = Annotated[dict[str, str], Depends(_wrong_runs)]
 Opened = Annotated[list[str], Query(alias="open", default_factory=list, max_length=100)]
 PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**7)]
 Skipped = Annotated[int, Query(ge=0, le=10**6)]
 Id = Annotated[str, Query(alias="id", min_length=1)]
 Everything = Annotated[bool, Query(alias="all")]
 
-router = APIRouter(route_class=PageRoute, include_in_schema=False)
+router = APIRouter(include_in_schema=False)
 
 
-def _incidents(history: History, background: BackgroundAnswers, number: int, *, ended: bool) -> dict[str, Any]:
-    kept = background.latest(every_case, history)
-    cases = [it for it in with_new_decisions(history, kept.answer) if (it.incident.state == "ended") == ended]
+def _faults(wrong_runs: dict[str, str], failed_checks: set[str]) -> dict[str, str]:
+    """What was wrong with the data of runs, by their IDs."""
+    return wrong_runs | dict.fromkeys(failed_checks, "check failed")
+
+
+def _runs(history: History, found: Sequence[Run], wrong_runs: dict[str, str]) -> dict[str, Any]:
+    found = [it for it in found if (it.namespace, it.job) != DECISION_JOB]
+    faults = _faults(wrong_runs, with_failed_checks(history, found))
+    return {"runs": found, "dag_runs": describe_dag_runs(history, found), "faults": faults}
+
+
+def _incidents(history: History, kept: Kept[AllIncidents], number: int, *, ended: bool) -> dict[str, Any]:
+    cases = [it for it in with_new_decisions(history, kept.answer.cases) if (it.incident.state == "ended") == ended]
     found = worded(history, cases[(number - 1) * CARDS : number * CARDS], 30)
     failed = errors(history, (it.run_id for it in found if it.kind == "failed"))
     return {"kept": kept, "incidents": found, "errors": failed, "total": len(cases), "number": number, "rows": CARDS}
 
 
-def _runs(history: History, found: Sequence[Run]) -> dict[str, Any]:
-    return {
-        "runs": found,
-        "dag_runs": describe_dag_runs(history, found),
-        "failed_checks": with_failed_checks(history, found),
-    }
-
-
 @router.get("/")
-def home_page(history: CurrentHistory, background: Background, number: PageNumber = 1) -> Response:
+def home_page(history: CurrentHistory, backend: CurrentBackend, number: PageNumber = 1) -> Response:
+    if not (kept := backend.background.latest(all_incidents, history)):
+        return page("waiting")
     latest = history.runs.recent(limit=8, tops=True) or history.runs.recent(limit=8)
     return page(
         "home",
-        **_incidents(history, background, number, ended=False),
-        **_runs(history, latest),
+        **_incidents(history, kept, number, ended=False),
+        **_runs(history, latest, kept.answer.wrong_runs),
         extent=history.versions.extent(),
         silent_since=silent_since(history, now()),
     )
 
 
 @router.get("/ended")
-def ended_page(history: CurrentHistory, background: Background, number: PageNumber = 1) -> Response:
-    return page("ended", **_incidents(history, background, number, ended=True))
+def ended_page(history: CurrentHistory, backend: CurrentBackend, number: PageNumber = 1) -> Response:
+    kept = backend.background.latest(all_incidents, history)
+    return page("ended", **_incidents(history, kept, number, ended=True)) if kept else page("waiting")
 
 
 @router.get("/incident")
 def incident_page(
     history: CurrentHistory,
     viewer: CurrentViewer,
-    background: Background,
+    backend: CurrentBackend,
     key: Id,
     number: PageNumber = 1,
     everything: Everything = False,
 ) -> Response:
-    kept = background.latest(every_case, history)
-    known = with_new_decisions(history, [it for it in kept.answer if it.incident.id == key])
+    if not (kept := backend.background.latest(all_incidents, history)):
+        return page("waiting")
+    known = with_new_decisions(history, [it for it in kept.answer.cases if it.incident.id == key])
     case = known[0] if known else find_case(history, key, now())
     (it,) = worded(history, [case], CARDS)
     found, why_at = cause_of(history, case.incident, now(), limit=0)
@@ -133,6 +139,7 @@ def incident_page(
         why_at=why_at,
         plan=incident_plan(history, case.incident, now()) if is_planned else None,
         trends=incident_trends(history, it, case.incident.reached),
+        commits=blamed_commits(found.cause if found else None),
         error=errors(history, [it.run_id]).get(it.run_id or "") if it.kind == "failed" else None,
         may_decide=may_decide(history, viewer, case.incident),
         needs_token=viewer.needs_token,
@@ -155,24 +162,21 @@ def decide_page(
 
 @router.get("/datasets")
 def datasets_page(
-    request: Request, history: CurrentHistory, background: Background, number: PageNumber = 1
+    request: Request, history: CurrentHistory, backend: CurrentBackend, number: PageNumber = 1
 ) -> Response:
     chosen = {field: value for field in FIELDS if (value := request.query_params.get(field))}
-    try:
-        kept = background.latest(index, history)
-    except NotReady:
-        if chosen:
-            raise
-        kept = None
+    kept = backend.background.latest(index, history)
+    if chosen and not kept:
+        return page("waiting")
     found = browse(history, kept.answer if kept else None, chosen, ROWS, (number - 1) * ROWS)
     return page("datasets", it=found, kept=kept, chosen=chosen, number=number, rows=ROWS)
 
 
 @router.get("/search")
-def search_page(history: CurrentHistory, q: str = "") -> Response:
+def search_page(history: CurrentHistory, wrong: WrongRuns, q: str = "") -> Response:
     found = search(history, q)
     failed = with_failed_checks(history, [job.last_run for job in found.jobs if job.last_run])
-    return page("search", found=found, query=q, failed_checks=failed)
+    return page("search", found=found, query=q, faults=_faults(wrong, failed))
 
 
 @router.get("/dataset")
@@ -227,8 +231,7 @@ def impact_file(history: CurrentHistory, asked: Subject, direction: Direction = 
     answer = _walk(history, asked, direction, DEFAULT_LIMIT)
     if answer.truncated:
         raise RunlinkError(f"A file holds at most {DEFAULT_LIMIT:,} datasets. Use `runlink impact --json --limit`.")
-    headers = HEADERS | {"Content-Disposition": f'attachment; filename="{direction}.csv"'}
-    return Response(impact_csv(answer), 200, headers, "text/csv")
+    return spreadsheet(answer)
 
 
 def _walk(history: History, asked: _Subject, direction: Direction, limit: int) -> Impact:
@@ -238,34 +241,45 @@ def _walk(history: History, asked: _Subject, direction: Direction, limit: int) -
 
 @router.get("/runs")
 def runs_page(
-    history: CurrentHistory, job: str = "", before: str = "", skip: Skipped = 0, everything: Everything = False
+    history: CurrentHistory,
+    wrong: WrongRuns,
+    job: str = "",
+    before: str = "",
+    skip: Skipped = 0,
+    everything: Everything = False,
 ) -> Response:
-    job, limit, until = job.strip(), skip + ROWS + 1, _time(before)
+    job, limit, until = job.strip(), skip + ROWS + 1, parse_time(before) if before else None
     tops = [] if job or everything else history.runs.recent(None, limit, until, tops=True)
     found: Sequence[Run] = tops or runs(history, job or None, limit, until)
     older = found[-1].started_at if found[skip + ROWS :] else None
     # More runs than fill a page may start at one instant, as the nodes that dbt skips do.
     seen = sum(run.started_at == older for run in found[:-1])
-    return page("runs", **_runs(history, found[skip : skip + ROWS]), job=job, tops=bool(tops), older=older, skip=seen)
+    return page(
+        "runs", **_runs(history, found[skip : skip + ROWS], wrong), job=job, tops=bool(tops), older=older, skip=seen
+    )
 
 
 @router.get("/run")
-def run_page(history: CurrentHistory, run_id: Id, everything: Everything = False) -> Response:
-    return page("run", it=run_report(history, run_id, None if everything else MOST_RUNS), everything=everything)
+def run_page(history: CurrentHistory, wrong: WrongRuns, run_id: Id, everything: Everything = False) -> Response:
+    answer = run_report(history, run_id, None if everything else MOST_RUNS)
+    return page("run", it=answer, faults=_faults(wrong, answer.failed_checks), everything=everything)
 
 
 @router.get("/compare")
-def compare_page(history: CurrentHistory, key: Id, other: str = "", everything: Everything = False) -> Response:
+def compare_page(
+    history: CurrentHistory, wrong: WrongRuns, key: Id, other: str = "", everything: Everything = False
+) -> Response:
     answer = compare_runs(history, key, other, None if everything else MOST_RUNS)
-    return page("compare", it=answer, key=key, other=other, most=10**6 if everything else ROWS)
+    faults = _faults(wrong, answer.failed_checks)
+    return page("compare", it=answer, faults=faults, key=key, other=other, most=10**6 if everything else ROWS)
 
 
 @router.get("/sla")
 def sla_page(
-    history: CurrentHistory, background: Background, period: Literal["today", "week"] = "today", number: PageNumber = 1
+    history: CurrentHistory, backend: CurrentBackend, period: Literal["today", "week"] = "today", number: PageNumber = 1
 ) -> Response:
-    kept = background.latest(_sla_of_week if period == "week" else sla, history)
-    return page("sla", kept=kept, deadlines=kept.answer, period=period, number=number, rows=ROWS)
+    kept = backend.background.latest(_sla_of_week if period == "week" else sla, history)
+    return page("sla", kept=kept, period=period, number=number, rows=ROWS) if kept else page("waiting")
 
 
 def _sla_of_week(history: History) -> list[Deadline]:
@@ -275,21 +289,9 @@ def _sla_of_week(history: History) -> list[Deadline]:
 @router.get("/coverage")
 def coverage_page(
     history: CurrentHistory,
-    background: Background,
+    backend: CurrentBackend,
     paged: Annotated[str, Query(alias="list")] = "",
     number: PageNumber = 1,
 ) -> Response:
-    return page("coverage", kept=background.latest(coverage, history), paged=paged, number=number, rows=ROWS)
-
-
-@router.get("/static/{name}")
-async def static_file(name: str) -> Response:
-    """Open to anyone, since the page that refuses a visitor needs these too."""
-    if name not in ASSETS:
-        raise HTTPException(404, "There is no such file.")
-    return Response(asset(name), 200, HEADERS | {"Cache-Control": "public, max-age=31536000"}, ASSETS[name])
-
-
-def _time(text: str) -> datetime | None:
-    """A form sends an empty field for no time."""
-    return parse_time(text) if text.strip() else None
+    kept = backend.background.latest(coverage, history)
+    return page("coverage", kept=kept, paged=paged, number=number, rows=ROWS) if kept else page("waiting")

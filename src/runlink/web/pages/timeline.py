@@ -36,29 +36,20 @@ def timeline(top: RunTree) -> Timeline:
     start = min(run.started_at for run in runs)
     end = max(run.ended_at or run.started_at for run in runs) if top.ended_at else max(now(), start)
     length = (end - start) or timedelta(microseconds=1)
-    rows = []
     checks: dict[tuple[str, str] | None, dict[Check, None]] = {}
-    for run, depth, label in _flatten(top, 0, top.job):
+
+    def rows(run: RunTree, depth: int, label: str) -> Iterator[Row]:
         width = max(100 * (((run.ended_at or end) - run.started_at) / length), _LEAST_WIDTH)
         left = max(min(100 * ((run.started_at - start) / length), 100 - width), 0)
-        counts = Counter[str]()
-        for dataset, check in _checks(run):
+        own = [((it.namespace, it.name), check) for it in run.checked for check in it.checks]
+        found = [*own, *((None, check) for check in run.other_checks)]
+        for dataset, check in found:
             checks.setdefault(dataset, {})[check] = None
-            counts[check.outcome] += 1
-        rows.append(Row(run, depth, label, round(left, 2), round(width, 2), counts))
-    failed = [run for run in runs if run.outcome == "failed"]
-    passed_on = {run.parent_run_id for run in failed}
+        yield Row(run, depth, label, round(left, 2), round(width, 2), Counter(it.outcome for _, it in found))
+        for child in run.children:
+            yield from rows(child, depth + 1, child.job.removeprefix(f"{run.job}."))
+
+    flat = list(rows(top, 0, top.job))
     worst_first = sorted(checks, key=lambda key: min(WORST_FIRST.index(it.outcome) for it in checks[key]))
-    failures = [run for run in failed if run.run_id not in passed_on]
-    return Timeline(rows, end - start, failures, {key: list(checks[key]) for key in worst_first})
-
-
-def _flatten(run: RunTree, depth: int, label: str) -> Iterator[tuple[RunTree, int, str]]:
-    yield run, depth, label
-    for child in run.children:
-        yield from _flatten(child, depth + 1, child.job.removeprefix(f"{run.job}."))
-
-
-def _checks(run: RunTree) -> list[tuple[tuple[str, str] | None, Check]]:
-    found: list[tuple[tuple[str, str] | None, Check]] = [(None, check) for check in run.other_checks]
-    return [((it.namespace, it.name), check) for it in run.checked for check in it.checks] + found
+    failures = [it for it in runs if it.outcome == "failed" and all(one.outcome != "failed" for one in it.children)]
+    return Timeline(flat, end - start, failures, {key: list(checks[key]) for key in worst_first})

@@ -3,17 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 
 from runlink.answers.incidents import Case, diagnose
+from runlink.answers.pages.failed_checks import with_runs_above
 from runlink.core.times import now
 from runlink.lineage.history import History
 from runlink.quality.decisions import decisions
+from runlink.store.reads.windows import TICK, Window
 
 
-def every_case(history: History) -> list[Case]:
-    return diagnose(history, now(), ended=True)
+class AllIncidents(NamedTuple):
+    cases: list[Case]
+    wrong_runs: dict[str, str]
+    """`unusual data` or `tainted data`, for each run in or under which such data was written."""
+
+
+def all_incidents(history: History) -> AllIncidents:
+    cases = diagnose(history, now(), ended=True)
+    taints = {taint for case in cases for taint in case.incident.taints}
+    wrong: dict[str, str] = {}
+    for word, is_unusual in (("unusual data", True), ("tainted data", False)):
+        # A run whose own data failed a check is known without this, however long ago that was.
+        spread = (it for it in taints if it.fault.unusual == is_unusual and (is_unusual or it.parent))
+        writes = history.versions.writes(Window(it.dataset, it.since, it.until - TICK) for it in spread)
+        wrong |= dict.fromkeys(with_runs_above(history, {it.run_id for found in writes.values() for it in found}), word)
+    return AllIncidents(cases, wrong)
 
 
 def with_new_decisions(history: History, cases: list[Case]) -> list[Case]:

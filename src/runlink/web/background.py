@@ -1,22 +1,20 @@
 """Health, deadlines and coverage look at everything, which takes seconds in a large store. No page waits for that."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 from threading import Lock, Thread
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from runlink.core.names import Dataset
 from runlink.core.times import now
-from runlink.lineage.history import History, read_history
+from runlink.lineage.history import History
 from runlink.store.reads.listings import Listings
 from runlink.store.reads.visibility import Rights
-from runlink.web.backend import Backend
 
 _T = TypeVar("_T")
 _SLOW = 0.25
@@ -29,12 +27,7 @@ _WAIT_SECONDS = 5
 _MOST_KEPT = 64
 
 
-class NotReady(Exception):
-    """The first answer is still being worked out."""
-
-
-@dataclass
-class Kept(Generic[_T]):
+class Kept(NamedTuple, Generic[_T]):
     answer: _T
     at: datetime
     keep_until: float
@@ -48,40 +41,39 @@ class _Slot:
     last: Kept[Any] | None = None
     running: Future[Kept[Any]] | None = None
 
-    def collect(self) -> None:
+    def collect(self) -> Kept[Any] | None:
         if self.running and self.running.done():
             ended, self.running = self.running, None
             self.last = ended.result()
+        return self.last and self.last._replace(is_updating=self.running is not None)
 
 
 class BackgroundAnswers:
     """Viewers with equal rights share an answer, which is worked out with those rights."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, history_for: Callable[[Rights | None], AbstractContextManager[History]]) -> None:
+        self._history_for = history_for
         self._slot = lru_cache(_MOST_KEPT)(lambda question, rights: _Slot())
 
-    def latest(self, question: Callable[[History], _T], history: History) -> Kept[_T]:
+    def latest(self, question: Callable[[History], _T], history: History, *, renew: bool = True) -> Kept[_T] | None:
+        """None until the first answer is ready. Without `renew`, slow work is not started: it slows other pages."""
         rights = history.visibility.rights
         slot = self._slot(question, rights)
         with slot.lock:
-            slot.collect()
-            keep_until = slot.last.keep_until if slot.last else 0
+            keep_until = last.keep_until if (last := slot.collect()) else 0
             if slot.running is None and time.monotonic() >= keep_until:
                 is_slow = keep_until or Listings(history.connection).page(Dataset, None, 0)[1] > _LARGE_STORE
-                slot.running = Future()
-                asked = question, rights, slot.running
-                Thread(target=self._answer, args=asked, name="runlink-background", daemon=True).start()
-                wait([slot.running], 0 if is_slow else _WAIT_SECONDS)
-                slot.collect()
-            if slot.last is None:
-                raise NotReady
-            return Kept(slot.last.answer, slot.last.at, slot.last.keep_until, slot.running is not None)
+                if renew or not is_slow:
+                    slot.running = Future()
+                    asked = question, rights, slot.running
+                    Thread(target=self._answer, args=asked, name="runlink-background", daemon=True).start()
+                    wait([slot.running], 0 if is_slow else _WAIT_SECONDS)
+            return slot.collect()
 
     def _answer(self, question: Callable[[History], _T], rights: Rights | None, result: Future[Kept[_T]]) -> None:
         at, began, cpu = now(), time.monotonic(), time.thread_time()
         try:
-            with read_history(self._backend.store(), self._backend.settings, rights) as history:
+            with self._history_for(rights) as history:
                 answer = question(history)
         except Exception as error:  # noqa: BLE001 - the request that collects the result raises it.
             result.set_exception(error)

@@ -1,5 +1,6 @@
-"""Events in, as the OpenLineage spec has it, and events out."""
+"""The store as a whole: events in, as the OpenLineage spec has it, events out, pruning and its health."""
 
+import logging
 from collections.abc import Callable
 from datetime import datetime
 from typing import Literal
@@ -13,19 +14,21 @@ from runlink.answers.retention import Pruned, prune_store
 from runlink.core.facets import Json
 from runlink.core.times import as_utc
 from runlink.delivery.sender import catch_up
-from runlink.store.database import Store
+from runlink.store.database import Store, StoreError
 from runlink.store.decode import Frame
 from runlink.store.export import export_lines
 from runlink.store.ingest import Report, ingest
-from runlink.web.backend import Backend
+from runlink.web.backend import Backend, CurrentBackend, authorize_writing, require_every_dag
 from runlink.web.bodies import receive_body, unpack_body
-from runlink.web.dependencies import CurrentBackend, authorize_writing, require_every_dag
-from runlink.web.openapi import json_of, returns
-from runlink.web.responses import json_response
+from runlink.web.responses import json_of, json_response, returns
+
+log = logging.getLogger(__name__)
 
 MAX_BATCH_EVENTS = 10_000
+_CHECKED_BYTES = 32 * 2**20
+"""Reading a larger file through would be too slow for a probe. `doctor` does it."""
 
-router = APIRouter(tags=["Events"])
+router = APIRouter(tags=["Store"])
 
 
 class Summary(msgspec.Struct):
@@ -100,6 +103,18 @@ def prune(backend: CurrentBackend, before: datetime, dry_run: bool = False) -> R
     """Drop the runs from before a time, as `runlink prune` does."""
     with Store(backend.settings.store, to_prune=not dry_run) as store:
         return json_response(prune_store(store, backend.settings, as_utc(before), dry_run=dry_run))
+
+
+@router.get("/health", responses=returns(dict[Literal["status"], Literal["ok"]]), openapi_extra={"security": []})
+def server_health(backend: CurrentBackend) -> Response:
+    """Whether the server can read and write its store. For load balancers and probes, which hold no token."""
+    try:
+        backend.store().check(_CHECKED_BYTES)
+    except StoreError as error:
+        log.error("%s", error)
+        # The error names the database, and anyone may ask here.
+        raise HTTPException(503, f"The store cannot be used. The server's log has the cause. {error.fix}") from None
+    return json_response({"status": "ok"})
 
 
 async def _store_body(request: Request, backend: Backend, split: Callable[[bytes], list[bytes]]) -> Report:
