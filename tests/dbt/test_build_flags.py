@@ -1,4 +1,6 @@
 import os
+import shlex
+from datetime import UTC, datetime, timedelta
 
 from tests.support.cli import runlink, runlink_json
 from tests.support.dbt import printed, write_files
@@ -28,3 +30,34 @@ def test_an_empty_build_clears_no_failed_check_and_spoils_a_good_table(home, tmp
     assert runlink_json("why", "kept")["status"]["status"] == "good"
     ingested = printed(project / "target")
     assert (ingested.written(), ingested.checks("till.main.stg")["unique_stg_id"].outcome) == (set(), "skipped")
+
+
+def test_failed_microbatches_stay_missing_until_they_are_built(home, tmp_path):
+    def build(*arguments, code=0, broken=""):
+        runlink("dbt", "run", "--", *arguments, cwd=project, code=code, env=os.environ | {"BROKEN": broken})
+        return [it["detail"] for it in runlink_json("incidents")]
+
+    def planned(*arguments):
+        (command,) = runlink_json("backfill", "hits", *arguments)["commands"]
+        return shlex.split(command)[4:]
+
+    days = [str(datetime.now(UTC).date() - timedelta(days=n)) for n in (4, 3, 2)]
+    model = f"""{{{{ config(materialized='incremental', incremental_strategy='microbatch', event_time='day',
+        batch_size='day', begin='{days[0]}', full_refresh=false) }}}}
+        {{% set day = (model.batch.event_time_start | string)[:10] if model.batch else '{days[0]}' %}}
+        select timestamp '{{{{ day }}}}' as day, {{{{ 'nothing' if day == env_var('BROKEN') else 1 }}}} as n"""
+    files = {name: FILES[name] for name in ("dbt_project.yml", "profiles.yml")}
+    project = write_files(tmp_path / "till", files | {"models/hits.sql": model})
+    missing = "a run failed, and the batches from {} 00:00 UTC to {} 00:00 UTC are missing".format
+
+    # When the first batch fails, dbt tries no other.
+    first_two = "--event-time-start", days[0], "--event-time-end", days[2]
+    assert build("run", *first_two, code=1, broken=days[0]) == [missing(days[0], days[2])]
+    assert planned() == ["build", "--select", "till.hits", *first_two]
+    assert len(build("run", code=1, broken=days[1])) == 1
+    assert build("retry") == []
+    end = printed(project / "target").closing("model.till.hits")
+    assert [start for start, _ in end["run"]["facets"]["runlink_dbt"]["builtBatches"]] == [f"{days[0]}T00:00:00+00:00"]
+    # It forbids a full refresh, so building all its batches counts as one.
+    assert "runlink_write" not in end["outputs"][0].get("outputFacets", {})
+    assert planned("--since", days[0])[3:6] == ["--event-time-start", days[0], "--event-time-end"]

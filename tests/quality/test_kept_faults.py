@@ -120,3 +120,35 @@ def test_pruning_neither_ends_it_nor_brings_it_back(sqlite_store, refreshed, sta
         story.night(day, "failed" if day == 3 and not refreshed else "passed", whole=day == refreshed)
     prune_store(story.save(sqlite_store), load_settings(), at(days=10))
     assert verdict(sqlite_store, Facts().batch(12, "day=1") if status == "bad" else Facts()) == status
+
+
+def test_a_table_that_is_seldom_built_holds_the_incident_open_until_it_is(sqlite_store):
+    story = Facts().night(0, "passed", whole=True).night(1, "failed", whole=True)
+    story.run("quarterly", at(4, days=1), ["facts"], ["quarterly"])
+    for day in (2, 40, 80):
+        story.night(day, "passed", whole=True)
+    with reading(story.save(sqlite_store)) as history:
+        assert [it.name for each in incidents(history) for it in each.reached if it.symptoms] == ["quarterly"]
+    story.run("quarterly", at(4, days=90), ["facts"], ["quarterly"])
+    with reading(story.save(sqlite_store)) as history:
+        assert incidents(history) == []
+
+
+def test_failed_batches_are_missing_until_each_is_built(store):
+    def build(day, **batches):
+        periods = {key: [[at(days=n).isoformat() for n in days]] for key, days in batches.items()}
+        node = facets.custom("runlink_dbt", project="shop", selector="facts", rebuild="batches", **periods)
+        ending = SPOILINGS["partial"] if "failedBatches" in batches else {}
+        story.run("facts", at(1, days=day), [], [dataset_entry(table("facts"), wrote=KEPT)], run_facets=node, **ending)
+        return verdict(store, story)
+
+    story = Story()
+    assert [build(3, failedBatches=(0, 3)), build(4, builtBatches=(1, 2))] == ["bad", "bad"]
+    assert build(9, builtBatches=(2, 9)) == "bad"
+    with reading(store) as history:
+        (found,) = incidents(history)
+        assert backfill(history, found.id).commands[0].endswith("-start 2026-03-02 --event-time-end 2026-03-03")
+    assert found.detail == "a run failed, and the batches from 2026-03-02 00:00 UTC to 2026-03-03 00:00 UTC are missing"
+    assert build(50, builtBatches=(0, 1)) == "good"
+    prune_store(store, load_settings(), at(days=60))
+    assert build(61, builtBatches=(60, 62)) == "good"

@@ -8,6 +8,7 @@ from runlink.answers.backfill import backfill
 from runlink.answers.health import health
 from runlink.answers.retention import prune_store
 from runlink.answers.why import why
+from runlink.core.checks import Check
 from runlink.core.settings import load_settings
 from runlink.store.database import Store
 from tests.answers.test_depth import counted_queries
@@ -149,3 +150,17 @@ def test_parts_written_under_the_last_release_are_told_apart(home, tmp_path):
     story.check("shop.raw.pets", at(12), "passed")
     with Store(f"sqlite:///{tmp_path}/old.db") as store:
         assert status(story.save(store), PETS, partition(0), partition(1)) == ["tainted", "tainted", "good"]
+
+
+@pytest.mark.parametrize("in_parts", [True, False], ids=["written in parts", "a source"])
+@pytest.mark.parametrize("mended", ["day=0", None])
+def test_a_failed_batch_is_cleared_by_no_other_batch(sqlite_store, in_parts, mended):
+    story = Story()
+    for day in range(10):
+        if in_parts:
+            story.run("export", at(1, days=day), writes=[partition(day)])
+        story.check(PETS, at(2, days=day), Check("not_null", "passed" if day else "failed", batch=f"day={day}"))
+    assert status(story.save(sqlite_store), PETS) == ["bad"]
+    assert problems(sqlite_store, at(days=10)) == [{PETS.name: ["bad"]}]
+    story.check(PETS, at(days=11), Check("not_null", "passed", batch=mended))
+    assert (status(story.save(sqlite_store), PETS), problems(sqlite_store, at(days=12))) == (["good"], [])

@@ -18,7 +18,15 @@ from runlink.core.facets import Json
 from runlink.core.redaction import redact, redact_code, without_credentials
 from runlink.core.times import as_utc
 from runlink.dbt.artifacts import Node, Result
-from runlink.dbt.build_flags import CUT_SHORT, Flags, is_cut_short, keeps_rows, rebuild_method
+from runlink.dbt.build_flags import (
+    CUT_SHORT,
+    Flags,
+    batch_fields,
+    builds_every_batch,
+    is_cut_short,
+    keeps_rows,
+    rebuild_method,
+)
 from runlink.dbt.checks import as_check
 from runlink.dbt.column_lineage import ModelLineage
 from runlink.dbt.commits.facet import CodeHistory
@@ -81,6 +89,7 @@ class Events:
             end, result = end._replace(wrote=False, reason=CUT_SHORT, partial=is_emptied), replace(result, message=None)
         run = self._run(node, result.status)
         run.job_facets |= self._definition(node) | (self._code.facet(node) if self._code else {})
+        run.run_facets["runlink_dbt"] |= batch_fields(node, result, self._flags)
         run.run_facets |= self._query_id(result)
         if traced and traced.problem:
             run.run_facets |= facets.extraction_errors([("column lineage", redact(traced.problem))])
@@ -90,7 +99,7 @@ class Events:
             about = (
                 self._about(node, traced) if end.outcome == "succeeded" else dataset_facets(self._project, node, None)
             )
-            statistics = self._statistics(node, result) | self._write_mode(node) if end.wrote else None
+            statistics = self._statistics(node, result) | self._write_mode(node, result) if end.wrote else None
             run.outputs = [dataset_entry(self._project.dataset(node), about, wrote=statistics)]
         reason = None if end.wrote else message_of(result) or end.reason
         return run.closed(at, end.outcome, reason, wrote=end.wrote, partial=end.partial)
@@ -210,8 +219,9 @@ class Events:
             return {}
         return facets.standard("OutputStatisticsOutputDatasetFacet", rowCount=int(rows))
 
-    def _write_mode(self, node: Node) -> Json:
-        return facets.custom("runlink_write", keepsRows=True) if keeps_rows(node, self._flags) else {}
+    def _write_mode(self, node: Node, result: Result) -> Json:
+        keeps = keeps_rows(node, self._flags) and not builds_every_batch(node, result, self._metadata.generated_at)
+        return facets.custom("runlink_write", keepsRows=True) if keeps else {}
 
     def _query_id(self, result: Result) -> Json:
         response = result.adapter_response or {}

@@ -75,6 +75,10 @@ def accepted_periods(history: History, at: datetime) -> dict[Dataset, list[tuple
     return found
 
 
+def is_accepted(history: History, at: datetime, dataset: Dataset, time: datetime) -> bool:
+    return any(since <= time <= until for since, until in accepted_periods(history, at).get(dataset, ()))
+
+
 def accepted_times(history: History, at: datetime) -> dict[Dataset, list[datetime]]:
     """When each dataset's figures were made its baseline."""
     current = {it.at for it in decisions(history, at) if not it.until}

@@ -10,7 +10,7 @@ import msgspec
 
 from runlink.core.checks import WORST_FIRST, Check
 from runlink.core.names import Dataset
-from runlink.core.wording import checks_text, count, listing
+from runlink.core.wording import checks_text, count, listing, moment
 from runlink.lineage.history import History
 from runlink.quality.figures.model import Anomaly
 from runlink.quality.health_states import HealthState
@@ -103,7 +103,10 @@ class Viewer:
         is_emptied = fault.write and fault.write.state == "emptied"
         spoiled = "it was built with --empty or --sample" if is_emptied else "a run failed after writing a part of it"
         detail = checks_text(checks) if checks else spoiled
-        if fault.is_kept and fault.until == NEVER:
+        if fault.missing and not checks:
+            periods = listing([f"{moment(start)} to {moment(end)}" for start, end in fault.missing])
+            detail = f"{spoiled if is_emptied else 'a run failed'}, and the batches from {periods} are missing"
+        elif fault.is_kept and fault.until == NEVER:
             batches = listing(sorted({check.batch for check in checks if check.batch}))
             passing = f"the check passes on {batches}, " if batches else ""
             detail += f"; later builds keep old rows, so that holds until {passing}a full refresh or `runlink accept`"

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 from itertools import takewhile
 
-from runlink.answers.backfill.checkers import Checking, checkings
+from runlink.answers.backfill.commands import airflow_commands, all_commands, clear_failed, dbt_commands, estimate
 from runlink.answers.backfill.model import Backfill, Days, Spoiled
-from runlink.answers.backfill.origins import Origin
-from runlink.answers.backfill.reruns import Reruns
+from runlink.answers.backfill.origins import Origin, origins, still_failed
+from runlink.answers.backfill.reruns import build_steps, check_steps, checkings, in_order, scratch_writes
 from runlink.answers.incidents import find_case
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
@@ -21,8 +21,9 @@ from runlink.lineage.metadata import profiles
 from runlink.quality.incidents.model import Incident
 from runlink.quality.status import version_statuses
 from runlink.quality.taint.damage import Damage
-from runlink.quality.taint.faults import Fault
-from runlink.quality.taint.spread import Taint, spread
+from runlink.quality.taint.faults import Fault, Taint, as_of
+from runlink.quality.taint.kept_rows import ByDay
+from runlink.quality.taint.spread import spread
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import NEVER, TICK, Window
 
@@ -59,74 +60,80 @@ def backfill(
         end = max(end, whole) if whole > history.versions.replaced([(name, last.at)])[name, last.at] else end
     damage = Damage(history, latest, latest)
     taints = spread(history, damage.virtual, damage.kept, [Fault(name, None, since, end)], latest)
-    is_sure = until is not None or end != NEVER
-    return _plan(history, damage, taints, name, since, end, latest, None if is_sure else own)
+    plan = _plan(history, damage, taints, Window(name, since, end), latest)
+    if until is None and end == NEVER:  # Nothing shows which of its versions are wrong.
+        known = Damage(history, latest, latest, {it.dataset for it in taints})
+        wrong = {str(it.dataset) for it in taints if known.is_wrong(it.dataset, latest)}
+        for version in plan.versions:
+            version.is_still_wrong &= version.dataset in wrong
+        # Only a hint: that failure may have had another cause, and a plan that ended there would leave wrong data.
+        failed = history.versions.observations(_windows(taints, latest), "failed").values()
+        last_failure = max((it.at for found in failed for it in found), default=NEVER)
+        plan.clear_since = min((write.at for write in own if write.at > last_failure), default=None)
+    return plan
 
 
 def incident_plan(history: History, incident: Incident, at: datetime) -> Backfill:
-    end = max((episode.faults[-1].until for episode in incident.episodes[:1]), default=incident.ended)
+    period = Window(incident.cause, incident.began, incident.fault.until if incident.fault else incident.ended)
     failed = [incident.attempt] if incident.attempt and incident.symptoms else []
-    return _plan(
-        history, Damage(history, at, at), incident.taints, incident.cause, incident.began, end, at, None, failed
-    )
+    return _plan(history, Damage(history, at, at), incident.taints, period, at, failed)
 
 
 def _plan(
-    history: History,
-    damage: Damage,
-    taints: list[Taint],
-    name: Dataset,
-    since: datetime,
-    end: datetime,
-    at: datetime,
-    unjudged: list[Write] | None,
-    failed: Iterable[Write] = (),
+    history: History, damage: Damage, taints: list[Taint], period: Window, at: datetime, failed: Iterable[Write] = ()
 ) -> Backfill:
-    """`unjudged` are the dataset's versions, when nothing shows which of them are wrong."""
+    name, since, end = period
     versions = _versions(history, taints, at)
     writes = sorted({it for found in versions.values() for it in found}, key=lambda it: (it.at, it.dataset, it.run_id))
-    newest = history.versions.last(Window(it.dataset, until=at) for it in writes)
-    current = set(writes).intersection(newest.values())
-    wrong = {it.dataset for it in taints if versions[it] and (it.covers(at) or versions[it][0] in current)}
-    damage.kept.load((it.dataset, it.since, found[0].at) for it, found in versions.items() if found)
-    days = {it: _days(damage, it, found, at) for it, found in versions.items() if found}
-    older = {it.dataset for it in days if damage.kept.reaches_back(it.dataset, versions[it][0].at, days[it][0])}
-    to_redo = _days_to_redo(wrong, days, at) | dict.fromkeys(older & wrong)
-    checked = checkings(history, (Window(it.dataset, it.since, min(at, it.until - TICK)) for it in taints))
-    unfinished = _unfinished(history, {name, *(it.dataset for it in taints if not it.parent)}, since, at)
-    unfinished += (it for it in failed if it not in unfinished)
-    measuring = _views_that_measure(history, damage, taints, at)
-    unfinished += (it for it in measuring if it not in unfinished)
-    to_redo |= {it.dataset: None for it in unfinished if it.state in ("partial", "emptied")}
-    reruns = Reruns(history, damage.virtual, writes, unfinished, to_redo, checked, at)
-    known_wrong = wrong if unjudged is None else _known_wrong(history, wrong, at)
+    current = set(history.versions.last(Window(it.dataset, until=at) for it in writes).values())
+    wrong = {it.dataset for it, found in versions.items() if it.covers(at) or found[0] in current}
+    stopped = _unfinished(history, {name, *(it.dataset for it in taints if not it.parent)}, since, at)
+    unfinished = list(dict.fromkeys([*stopped, *failed, *_views_that_measure(history, damage, taints, at)]))
+    days = damage.kept.days({it: found[0].at for it, found in versions.items()})
+    incomplete = {it.dataset for it in stopped if it.state in ("partial", "emptied")}
+    to_redo = _days_to_redo(wrong | incomplete, taints, days, at)
+
+    checked = checkings(history, _windows(taints, at))
+    unfinished += scratch_writes(history, writes)
+    places = origins(history, {it.run_id for it in (*writes, *unfinished, *(it.run for it in checked))})
+    builds = list(build_steps(history, writes, unfinished, to_redo, places, at))
+    steps = in_order(damage.virtual, [*builds, *check_steps(history, checked, builds, places, at)])
+    clearing = clear_failed(still_failed(history, places.values()))
+    nodes = [it.build for it in steps if it.build]
+
     last = {write.dataset: write for write in writes}
     shown = profiles(history, {taint.dataset for taint in taints if not taint.write} - {name})
+    built = {table for it in builds for table in it.datasets}
+    fixed_rows = {table for it in builds if it.runs[-1].rebuild == "never" for table in it.datasets}
     return Backfill(
-        str(name),
-        since,
-        None if end == NEVER else end,
-        [
-            _spoiled(
-                it, reruns.places.get(it.run_id), it in current, it == last[it.dataset] and it.dataset in known_wrong
-            )
+        dataset=str(name),
+        since=since,
+        until=None if end == NEVER else end,
+        versions=[
+            _spoiled(it, places.get(it.run_id), it in current, it == last[it.dataset] and it.dataset in wrong)
             for it in writes
         ],
-        reruns.jobs,
-        reruns.seconds,
-        reruns.airflow,
-        reruns.dbt,
-        [it for it in (described(key, shown[key]) for key in sorted(shown)) if it.is_consumer],
-        None if unjudged is None else _clear_since(unjudged, checked),
-        reruns.commands,
-        reruns.cannot_rebuild,
-        list(_by_table(days, older)),
-        list(_advice(history, damage, name, taints, reruns, at)) if end == NEVER else [],
+        jobs=[it.described() for it in steps],
+        estimated_seconds=estimate(steps),
+        airflow=[*airflow_commands(steps), *clearing],
+        dbt={
+            project: " && ".join(dbt_commands(it for it in nodes if it.project == project))
+            for project in dict.fromkeys(it.project for it in nodes)
+        },
+        consumers=[it for it in (described(key, shown[key]) for key in sorted(shown)) if it.is_consumer],
+        commands=[*all_commands(steps), *clearing],
+        cannot_rebuild=sorted(map(str, fixed_rows & to_redo.keys())),
+        days=list(_by_table(days)),
+        advice=list(_advice(history, damage, name, taints, built, at)) if end == NEVER else [],
     )
 
 
+def _windows(taints: list[Taint], at: datetime) -> list[Window]:
+    return [Window(it.dataset, it.since, min(at, it.until - TICK)) for it in taints]
+
+
 def _advice(
-    history: History, damage: Damage, cause: Dataset, taints: list[Taint], reruns: Reruns, at: datetime
+    history: History, damage: Damage, cause: Dataset, taints: list[Taint], built: set[Dataset], at: datetime
 ) -> Iterator[str]:
     """No run mends a view or a source, so a plan made of those alone would seem to say that all is well."""
     name, views = history.names.short(cause), damage.virtual.views({it.dataset for it in taints})
@@ -134,13 +141,12 @@ def _advice(
         yield f"{name} is a view, so building it again helps only if its SQL was wrong. If not, fix what it reads."
     elif taints and not history.versions.history(cause, at=at, limit=1, attempts=True):
         yield f"No recorded run writes {name}. Correct it where it is loaded."
-    rebuilt = {name for job in reruns.jobs if not job.only_checks for name in job.datasets}
-    if showing := sorted(history.names.short(it) for it in views - {cause} if str(it) not in rebuilt):
+    if showing := sorted(map(history.names.short, views - built - {cause})):
         yield f"These views hold no data, and need no rebuild: {some(showing)}."
 
 
 def _versions(history: History, taints: list[Taint], at: datetime) -> dict[Taint, list[Write]]:
-    """Those that took in wrong data, newest first."""
+    """Those that took in wrong data, newest first, for each taint that has any."""
     windows = {
         it: Window(it.dataset, it.since, it.last.at if it.last else min(at, it.until - TICK))
         for it in taints
@@ -152,7 +158,7 @@ def _versions(history: History, taints: list[Taint], at: datetime) -> dict[Taint
         is_other_part = taint.parts and not taint.covers(write.at, history.partitions.written(write))
         return not is_other_part and (not taint.last or write.job == taint.last.job)
 
-    return {it: [w for w in found[windows[it]] if took_it_in(w, it)] if it in windows else [] for it in taints}
+    return {it: own for it in windows if (own := [write for write in found[windows[it]] if took_it_in(write, it)])}
 
 
 def _unfinished(history: History, causes: set[Dataset], since: datetime, at: datetime) -> list[Write]:
@@ -161,57 +167,40 @@ def _unfinished(history: History, causes: set[Dataset], since: datetime, at: dat
     attempts = history.versions.last((Window(it, since, at) for it in sorted(below)), "attempts").values()
     stopped = [it for it in attempts if it and it.state in ("failed", "partial", "skipped", "emptied")]
     rebuilt = history.versions.replaced((it.dataset, it.at) for it in stopped)
-    return [it for it in stopped if rebuilt[it.dataset, it.at] > at or rebuilt[it.dataset, it.at] == NEVER]
+    return [it for it in stopped if as_of(at, rebuilt[it.dataset, it.at]) == NEVER]
 
 
 def _views_that_measure(history: History, damage: Damage, taints: list[Taint], at: datetime) -> list[Write]:
     """A source is measured when a model that reads it is built, so only that can show that it is right again."""
-    sources = (it for it in taints if not it.parent and it.fault.unusual and it.covers(at))
-    views = damage.virtual.views(
-        {child.dataset for it in sources if _is_measured_when_read(it) for child in it.children}
-    )
+    lasting = ((it, it.fault.stretch) for it in taints if not it.parent and it.covers(at))
+    sources = (it for it, stretch in lasting if stretch and not (it.write and it.write.run_id == stretch.run_id))
+    views = damage.virtual.views({child.dataset for it in sources for child in it.children})
     return list(filter(None, history.versions.last(Window(name, until=at) for name in sorted(views)).values()))
 
 
-def _is_measured_when_read(taint: Taint) -> bool:
-    return not (taint.write and taint.fault.stretch and taint.write.run_id == taint.fault.stretch.run_id)
-
-
-def _days(damage: Damage, taint: Taint, newest_first: list[Write], at: datetime) -> tuple[list[date], list[date]]:
-    first, last = taint.since, newest_first[0].at
-    return damage.kept.by_day(taint.dataset, taint.fault, first, last, taint.is_kept, is_over=not taint.covers(at))
-
-
 def _days_to_redo(
-    wrong: set[Dataset], days: dict[Taint, tuple[list[date], list[date]]], at: datetime
+    wrong: set[Dataset], taints: list[Taint], days: dict[Taint, ByDay], at: datetime
 ) -> dict[Dataset, set[date] | None]:
-    """Only where the figures show the fault can they also show that building those days again was enough."""
+    """Only failed batches, and figures that show the fault, can also show that building some days again was enough."""
     found: dict[Dataset, set[date] | None] = {name: set() for name in wrong}
-    for taint, (still_wrong, _) in days.items():
-        if taint.covers(at) and (known := found.get(taint.dataset)) is not None:
-            found[taint.dataset] = known.union(still_wrong) if taint.fault.unusual and still_wrong else None
+    for taint in (it for it in taints if it.covers(at)):
+        if not taint.parent and taint.fault.missing:
+            own = [time.date() for start, end in taint.fault.missing for time in (start, end - TICK)]
+        else:
+            own = days[taint].wrong if taint.fault.unusual and taint in days and not days[taint].and_earlier else []
+        if (known := found.get(taint.dataset)) is not None:
+            found[taint.dataset] = known.union(own) if own else None
     return found
 
 
-def _by_table(days: dict[Taint, tuple[list[date], list[date]]], older: set[Dataset]) -> Iterator[Days]:
-    tables: dict[Dataset, tuple[set[date], set[date]]] = {}
+def _by_table(days: dict[Taint, ByDay]) -> Iterator[Days]:
+    tables: dict[Dataset, list[ByDay]] = {}
     for taint, found in days.items():
-        for known, more in zip(tables.setdefault(taint.dataset, (set(), set())), found, strict=True):
-            known.update(more)
-    for name, (wrong, right) in tables.items():
+        tables.setdefault(taint.dataset, []).append(found)
+    for name, own in tables.items():
+        wrong, right = {day for it in own for day in it.wrong}, {day for it in own for day in it.right_again}
         if wrong or right:
-            yield Days(str(name), sorted(wrong), sorted(right - wrong), name in older)
-
-
-def _known_wrong(history: History, tables: set[Dataset], at: datetime) -> set[Dataset]:
-    damage = Damage(history, at, at, tables)
-    return {name for name in tables if damage.is_wrong(name, at)}
-
-
-def _clear_since(own: list[Write], checked: list[Checking]) -> datetime | None:
-    """Only a hint: that failure may have had another cause, and a plan that ended there would leave wrong data."""
-    last_failure = max((it.at for it in checked if it.failed), default=NEVER)
-    return min((write.at for write in own if write.at > last_failure), default=None)
+            yield Days(str(name), sorted(wrong), sorted(right - wrong), any(it.and_earlier for it in own))
 
 
 def _mended(history: History, newest_first: list[Write], at: datetime | None) -> datetime:

@@ -16,7 +16,7 @@ from runlink.lineage.traversal import walk
 from runlink.quality.deadlines.standings import Standing, first_missed, promised, standings
 from runlink.quality.incidents.model import Incident, Lack, incident_id
 from runlink.quality.taint.damage import Damage
-from runlink.quality.taint.spread import Taint
+from runlink.quality.taint.faults import Taint
 from runlink.store.reads.failures import Failures
 from runlink.store.reads.windows import DAWN, NEVER, Window
 
@@ -124,7 +124,7 @@ def _late(
         names = waiting(standing, time)
         if not (incident := next(filter(None, (home_of(name, time) for name in names)), None)):
             first = min(names, key=lambda name: (written(name, time) or NEVER, name != standing.dataset, name))
-            key = incident_id(first, since := written(first, time) or standing.written_at)
+            key = incident_id(first, since := written(first, time) or standing.written_at, "late")
             incident = late.setdefault(key, Incident(key, "late", first, NEVER, written_at=since))
             incident.began = min(incident.began, lack.since)
         if lack.until == NEVER or incident.kind == "late":

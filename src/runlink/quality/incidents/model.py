@@ -11,8 +11,7 @@ from runlink.core.names import Dataset
 from runlink.quality.decisions import Decision
 from runlink.quality.health_states import HealthState
 from runlink.quality.taint.episodes import Episode
-from runlink.quality.taint.faults import Fault
-from runlink.quality.taint.spread import Taint
+from runlink.quality.taint.faults import Fault, Taint
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import NEVER, TICK
 
@@ -93,6 +92,9 @@ class Incident:
             self.symptoms.setdefault(lack.dataset, []).append(lack.symptom)
 
 
-def incident_id(cause: Dataset, anchor: datetime | None) -> str:
-    """Made from what no later build changes, so every process, and a copy of the store, gives the same."""
-    return hashlib.sha256(f"{cause}\0{anchor and anchor.isoformat()}".encode(errors="replace")).hexdigest()[:8]
+def incident_id(cause: Dataset, anchor: datetime | None, kind: str = "") -> str:
+    """Made from what no later build changes, so every process, and a copy of the store, gives the same.
+
+    The `kind` tells a version that is overdue from the same version's being wrong.
+    """
+    return hashlib.sha256(f"{cause}\0{anchor and anchor.isoformat()}{kind}".encode(errors="replace")).hexdigest()[:8]

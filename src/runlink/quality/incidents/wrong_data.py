@@ -11,8 +11,8 @@ from runlink.quality.health_states import HealthState
 from runlink.quality.incidents.model import Incident, incident_id
 from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.episodes import Episode
-from runlink.quality.taint.faults import LAPSE
-from runlink.quality.taint.spread import Taint, downstream
+from runlink.quality.taint.faults import LAPSE, Taint
+from runlink.quality.taint.spread import downstream
 from runlink.store.reads.failures import Failures
 from runlink.store.reads.windows import TICK, Window
 

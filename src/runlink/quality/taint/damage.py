@@ -12,9 +12,9 @@ from runlink.lineage.history import History
 from runlink.quality.figures.judge import Judge
 from runlink.quality.figures.readings import look_back
 from runlink.quality.taint.episodes import Episode, find_episodes
-from runlink.quality.taint.faults import unusual_faults
+from runlink.quality.taint.faults import Taint, unusual_faults
 from runlink.quality.taint.kept_rows import KeptRows
-from runlink.quality.taint.spread import Taint, downstream, spread
+from runlink.quality.taint.spread import downstream, spread
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.quality.verdict_cache import all_stretches
 from runlink.store.reads.windows import DAWN, Window
@@ -37,8 +37,8 @@ class Damage:
         self.failed_writes = history.versions.last_failed_writes(at)
         self._history, self._at = history, at
         self._reaching = None if reaching is None else set(reaching)
-        # An ended fault is followed long enough for a monthly job to have run again.
-        # That is measured to the newest event, or a history loaded from a file would have been forgiven everything.
+        # A fault that ended before this is followed only where a table still holds its rows.
+        # It is measured to the newest event, or a history loaded from a file would have been forgiven everything.
         self.horizon = look_back(min(since, self.extent[1]) if self.extent else since)
 
     @cached_property
@@ -53,7 +53,7 @@ class Damage:
         horizons = {name: min(time, self.horizon) for name, time in horizons.items()}
         found = find_episodes(self._history, self.virtual, horizons, self._at)
         old = self._spread([it for it in found if it.faults[-1].until <= self.horizon], feeding)
-        gone = {it for it, own in old.items() if not any(t.is_kept and t.until > self.horizon for t in downstream(own))}
+        gone = {it for it, own in old.items() if all(t.until <= self.horizon for t in downstream(own))}
         return self._spread([it for it in found if it not in gone], self._within)
 
     @cached_property
@@ -97,6 +97,8 @@ class Damage:
         last = versions.last(Window(name, until=self.horizon) for name in reached)
         after = versions.last(Window(name, self.horizon, self._at) for name in reached)
         keeping = {it.dataset for it in (*last.values(), *after.values()) if it and it.keeps_rows}
+        idle = {it.dataset for it in last.values() if it} - {it.dataset for it in after.values() if it}
+        keeping |= idle - self.virtual.views(idle)
         whole = versions.last((Window(name, until=self.horizon) for name in keeping), "whole")
         in_parts = dict.fromkeys(reached & self._history.partitions.datasets, DAWN)
         return {window.dataset: it.at if it else DAWN for window, it in whole.items()} | in_parts

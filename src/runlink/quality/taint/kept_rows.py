@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime, timedelta
+from typing import NamedTuple
 
 from runlink.core.figures import Days
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.quality.figures.readings import Readings
-from runlink.quality.taint.faults import Fault
+from runlink.quality.taint.faults import Fault, Taint
 from runlink.store.reads.windows import NEVER, TICK, Window
 
 _CLEAR_CHANGE = 0.05
@@ -19,6 +20,13 @@ _EDGE = 7
 _DAYS_MEASURED = timedelta(days=60)
 
 _Cells = dict[tuple[str, ...], float]
+
+
+class ByDay(NamedTuple):
+    wrong: list[date]
+    right_again: list[date]
+    and_earlier: bool
+    """Whether the wrong days go back to where measuring starts, in a table that has older rows."""
 
 
 class KeptRows:
@@ -31,7 +39,7 @@ class KeptRows:
         """Read at once what the other methods need for these datasets, with their first and last wrong versions."""
         self._readings.at((name, time) for name, first, last in spans for time in (first - TICK, last, self._at))
 
-    def wrong_days(self, dataset: Dataset, fault: Fault, first: datetime, last: datetime) -> list[date] | None:
+    def _wrong_days(self, dataset: Dataset, fault: Fault, first: datetime, last: datetime) -> list[date] | None:
         """The days that the versions from `first` to `last` took wrong rows into. None if they were not measured."""
         before, after = self._days(dataset, first - TICK), self._days(dataset, last, since=last)
         if after is None:
@@ -49,7 +57,7 @@ class KeptRows:
         """When the last of those days was written again, or else `whole`, the time of its next full rebuild."""
         if fault.unusual and all(it.rule == "stopped" for it in fault.anomalies):
             return self._history.versions.replaced([(dataset, last)])[dataset, last]
-        days, wrong = self.wrong_days(dataset, fault, first, last), self._days(dataset, last)
+        days, wrong = self._wrong_days(dataset, fault, first, last), self._days(dataset, last)
         if days is None or wrong is None or not (days or fault.unusual):
             return whole
 
@@ -65,24 +73,21 @@ class KeptRows:
         (times,) = self._history.versions.times([Window(dataset, last + TICK, end)]).values()
         return min(times[bisect_left(times, True, key=is_right) :], default=whole)
 
-    def by_day(
-        self, dataset: Dataset, fault: Fault, first: datetime, last: datetime, is_kept: bool, *, is_over: bool
-    ) -> tuple[list[date], list[date]]:
-        """The days that are still wrong, and those whose figures show that they are right again."""
-        days = self.wrong_days(dataset, fault, first, last) or []
-        wrong, later = self._days(dataset, last), self._days(dataset, self._at, since=last + TICK)
-        if wrong is None or later is None or not (is_over or is_kept):
-            return [] if is_over else days, []
-        pairs = {day: (_cells(wrong, day), _cells(later, day)) for day in days if later.covers(day)}
-        if is_over:
-            return [], [day for day, pair in pairs.items() if not _same(*pair)]
-        right = [day for day, pair in pairs.items() if _is_rewritten(fault, *pair)]
-        return [day for day in days if day not in right], right
+    def days(self, last_wrong: Mapping[Taint, datetime]) -> dict[Taint, ByDay]:
+        """For taints, with the time of the last version that took in each."""
+        self.load((it.dataset, it.since, last) for it, last in last_wrong.items())
+        return {it: self._by_day(it, last) for it, last in last_wrong.items()}
 
-    def reaches_back(self, dataset: Dataset, last: datetime, wrong: list[date]) -> bool:
-        """Whether these wrong days go back to where measuring starts, in a table that has older rows."""
-        days = self._days(dataset, last) if len(wrong) > _EDGE else None
-        return bool(days and days.since and days.day and wrong[0] <= days.day[:_EDGE][-1])
+    def _by_day(self, taint: Taint, last: datetime) -> ByDay:
+        name, fault, is_over = taint.dataset, taint.fault, not taint.covers(self._at)
+        days, right = self._wrong_days(name, fault, taint.since, last) or [], []
+        wrong, later = self._days(name, last), self._days(name, self._at, since=last + TICK)
+        if wrong and later and (is_over or taint.is_kept):
+            pairs = {day: (_cells(wrong, day), _cells(later, day)) for day in days if later.covers(day)}
+            right = [day for day, it in pairs.items() if (not _same(*it) if is_over else _is_rewritten(fault, *it))]
+        days = [] if is_over else [day for day in days if day not in right]
+        oldest = wrong.day[:_EDGE] if wrong and wrong.since else []
+        return ByDay(days, right, bool(oldest and days[_EDGE:] and days[0] <= oldest[-1]))
 
     def _days(self, dataset: Dataset, time: datetime, since: datetime | None = None) -> Days | None:
         seen = self._readings.at([(dataset, time)])[dataset, time]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import groupby
@@ -12,42 +11,15 @@ from runlink.core.names import Dataset
 from runlink.core.reach import nearest_first
 from runlink.lineage.history import History
 from runlink.quality.figures.model import wrong_columns
-from runlink.quality.taint.faults import Fault
+from runlink.quality.taint.faults import Fault, Taint, WrongParts, as_of
 from runlink.quality.taint.kept_rows import KeptRows
 from runlink.quality.taint.progress import Progress
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
-from runlink.quality.taint.wrong_parts import WrongPart, WrongParts, is_during
-from runlink.store.reads.partitions import WHOLE
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import NEVER, TICK, Window
 
 _LONGEST_AHEAD = timedelta(days=3)
 """Loading ahead reads every version in a span, where a direct query reads the first and the last."""
-
-
-@dataclass(eq=False, slots=True, repr=False)
-class Taint:
-    """A stretch of time, over any number of versions, in which a dataset gave its readers wrong data."""
-
-    dataset: Dataset
-    write: Write | None
-    """The first version that holds it. A view or a dashboard has none."""
-    since: datetime
-    until: datetime
-    fault: Fault
-    """The first that reached it."""
-    parent: Taint | None = None
-    last: Write | None = None
-    """The last version that read the wrong data."""
-    is_kept: bool = False
-    """Whether later versions kept the wrong rows."""
-    parts: WrongParts | None = None
-    """Set when its dataset is written or checked in parts."""
-    children: list[Taint] = field(default_factory=list)
-    """What it reached directly. Two faults that meet share all that lies beyond."""
-
-    def covers(self, time: datetime, parts: Iterable[str] = WHOLE) -> bool:
-        return self.parts.among(parts, time) if self.parts else is_during(self.since, self.until, time)
 
 
 def downstream(taints: Iterable[Taint], known: Container[Taint] = ()) -> list[Taint]:
@@ -80,13 +52,8 @@ def spread(
         for taint in sorted(reached, key=lambda taint: taint.fault.order):
             # A loop is followed once round, as it is upstream.
             if taint.parent and not progress.closes_loop(taint.dataset, taint.parent):
-                key = (
-                    taint.dataset,
-                    taint.write and taint.write.run_id,
-                    taint.since,
-                    taint.until,
-                    taint.parts and taint.parts.spans,
-                )
+                spans = taint.parts.spans if taint.parts else (taint.since, taint.until)
+                key = taint.dataset, taint.write and taint.write.run_id, spans
                 level += [] if key in seen else [taint]
                 taint.parent.children.append(seen.setdefault(key, taint))
     return found
@@ -183,17 +150,15 @@ def _built_from(
             name, end = last.dataset, replaced[last.dataset, last.at]
             if name in partitions.datasets:
                 written = ((part, it.at) for it in writes for part in partitions.written(it))
-                wrong = WrongParts((WrongPart(*it, partitions.rewritten(name, *it)) for it in written), at)
-                yield Taint(name, first, first.at, wrong.until, taint.fault, taint, last, True, wrong)
+                wrong = WrongParts(((*it, partitions.rewritten(name, *it)) for it in written), at)
+                yield Taint(name, first, first.at, wrong.until, taint.fault, taint, last, is_kept=True, parts=wrong)
             elif name not in views:
                 until = end
                 if end <= at and (whole := rebuilt[name, last.at]) > end:
                     until = kept.rewritten(name, taint.fault, first.at, last.at, whole)
-                yield Taint(
-                    name, first, first.at, until if until <= at else NEVER, taint.fault, taint, last, until > end
-                )
+                yield Taint(name, first, first.at, as_of(at, until), taint.fault, taint, last, is_kept=until > end)
             elif taint.dataset not in shown[name] and first.at < taint.until:  # It has since been redefined.
-                yield Taint(name, None, first.at, min(end if end <= at else NEVER, taint.until), taint.fault, taint)
+                yield Taint(name, None, first.at, min(as_of(at, end), taint.until), taint.fault, taint)
 
 
 def _shown_by(virtual: VirtualDatasets, taints: list[Taint], within: set[Dataset] | None) -> Iterator[Taint]:

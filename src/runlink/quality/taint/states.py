@@ -15,9 +15,10 @@ from runlink.quality.figures.model import wrong_columns
 from runlink.quality.figures.readings import look_back
 from runlink.quality.health_states import HealthState
 from runlink.quality.taint.damage import Damage
-from runlink.quality.taint.faults import Fault, find_faults, kept_starts, lapse_before, unusual_faults
+from runlink.quality.taint.faults import Fault, Taint, failed_versions, lapse_before, unusual_faults
+from runlink.quality.taint.lasting_faults import lasting_faults
 from runlink.quality.taint.progress import Progress
-from runlink.quality.taint.spread import Taint, downstream
+from runlink.quality.taint.spread import downstream
 from runlink.quality.taint.virtual_datasets import VirtualDatasets, lowest
 from runlink.store.reads.partitions import WHOLE
 from runlink.store.reads.versions import Write
@@ -91,7 +92,7 @@ class Tracer:
         self.virtual = VirtualDatasets(history, self.at)
         self.judge = Judge(history, self.at)
         self._history = history
-        self._unusual: dict[Dataset, list[Fault]] = {}
+        self._lasting: dict[Dataset, list[Fault]] = {}
         self._kept: dict[Dataset, tuple[datetime, list[Taint]]] = {}
         self._states: dict[object, State] = {}
         self._faults: dict[Dataset, tuple[datetime, list[Fault]]] = {}
@@ -146,7 +147,7 @@ class Tracer:
         versions = self._history.versions.last(windows)
         views = self.virtual.views(datasets)
         self._load_faults(versions)
-        self._load_unusual(datasets | ahead)
+        self._load_lasting(datasets | ahead)
         found, new = [], []
         for (reader, dataset, at, parts), window in zip(reads, windows, strict=True):
             version = versions[window] if parts == WHOLE else self._history.partitions.last(dataset, parts, at)
@@ -169,7 +170,7 @@ class Tracer:
         versions = self._history.versions.preload(datasets, max(times), len(times) + 1)
         self._history.versions.load_inputs(versions)
         self.virtual.views(datasets)
-        self._load_faults_since({version.dataset: version.at for version in versions}, versions)
+        self._load_faults_since({version.dataset: version.at for version in versions})
 
     def _load_faults(self, versions: dict[Window, Write | None]) -> None:
         unwritten = [window for window, version in versions.items() if not version]
@@ -178,22 +179,23 @@ class Tracer:
         for window, version in versions.items():
             start = version.at if version else lapse_before(checked[window] or DAWN)
             starts[window.dataset] = min(start, starts.get(window.dataset, start))
-        self._load_faults_since(starts, filter(None, versions.values()))
+        self._load_faults_since(starts)
 
-    def _load_faults_since(self, starts: dict[Dataset, datetime], versions: Iterable[Write]) -> None:
+    def _load_faults_since(self, starts: dict[Dataset, datetime]) -> None:
         known = self._faults
-        if starts := {name: start for name, start in starts.items() if name not in known or start < known[name][0]}:
-            keeping = starts.keys() & {it.dataset for it in versions if it.keeps_rows}
-            starts |= kept_starts(self._history, {name: starts[name] for name in keeping}, self.at)
-            for dataset, faults in find_faults(self._history, self.virtual, starts, self.at).items():
-                # The faults of a dataset in parts are always read from the first.
-                known[dataset] = DAWN if dataset in self._history.partitions.datasets else starts[dataset], faults
+        earlier = (name for name, start in starts.items() if name not in known or start < known[name][0])
+        if new := [Window(name, starts[name], self.at) for name in earlier]:
+            known |= {it.dataset: (it.since, []) for it in new}
+            for fault in failed_versions(self._history, self.virtual, new, self.at):
+                known[fault.dataset][1].append(fault)
 
-    def _load_unusual(self, datasets: set[Dataset]) -> None:
-        if new := {dataset for dataset in datasets if dataset not in self._unusual}:
-            self._unusual |= {dataset: [] for dataset in new}
-            for fault in unusual_faults(self._history, self.judge.stretches(new), self.at):
-                self._unusual[fault.dataset].append(fault)
+    def _load_lasting(self, datasets: set[Dataset]) -> None:
+        """The faults that can have begun any number of versions ago."""
+        if new := datasets - self._lasting.keys():
+            self._lasting |= {dataset: [] for dataset in new}
+            unusual = unusual_faults(self._history, self.judge.stretches(new), self.at)
+            for fault in (*lasting_faults(self._history, new, self.at), *unusual):
+                self._lasting[fault.dataset].append(fault)
 
     def _kept_faults(self, states: list[State]) -> list[tuple[Fault, State]]:
         """Those that an earlier version took in, and whose rows are still there. The walk upstream cannot see them."""
@@ -212,7 +214,8 @@ class Tracer:
         return [(taint.fault, it) for it, at in keeping for taint in known[it.dataset][1] if taint.covers(at, it.parts)]
 
     def _fault(self, dataset: Dataset, at: datetime, parts: frozenset[str]) -> Fault | None:
-        return next((it for it in (*self._faults[dataset][1], *self._unusual[dataset]) if it.covers(at, parts)), None)
+        found = (it for it in (*self._faults[dataset][1], *self._lasting[dataset]) if it.covers(at, parts))
+        return min(found, key=lambda fault: fault.order, default=None)
 
 
 def _pass_on_faults(states: list[State], seeds: list[tuple[Fault, State]]) -> None:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from runlink.core.checks import Check, read_checks
 from runlink.core.names import Dataset
+from runlink.store import facet_models
 from runlink.store.bulk import among, tuples_for
 from runlink.store.keys import NOTHING, Job, from_micros, to_micros
 from runlink.store.reads.facets import facet_bodies
 from runlink.store.reads.names import Names
-from runlink.store.reads.versions import SPOILED
 from runlink.store.reads.windows import NEVER, Window, Windows
-from runlink.store.run_state import MEASURED
-from runlink.store.tables import FAILED, runs
+from runlink.store.run_state import MEASURED, stored_states
+from runlink.store.tables import runs
 
 _IN_WINDOW = "dataset_id = asked.id AND at BETWEEN asked.low AND asked.high"
 _VERSIONS = "FROM runlink_writes WHERE dataset_id = asked.id AND written = 1"
@@ -28,10 +29,10 @@ _FAILURES = f"""SELECT asked.n, o.at, (SELECT max(at) {_VERSIONS} AND at <= o.at
     FROM asked CROSS JOIN runlink_observations o WHERE {_IN_WINDOW} AND kind = 'failed'"""
 _RESULTS = f"""SELECT asked.n, min(at), max(at), facet_id FROM asked CROSS JOIN runlink_observations
     WHERE {_IN_WINDOW} AND kind NOT IN {MEASURED} GROUP BY asked.n, facet_id"""
-_SPOILED = f"runlink_writes w WHERE {_IN_WINDOW} AND {FAILED} AND {SPOILED}"
-_SPOILINGS = f"SELECT asked.n, at FROM asked CROSS JOIN {_SPOILED}"
-_LAST = f"""SELECT n, (SELECT max(at) FROM runlink_observations WHERE {_IN_WINDOW} AND kind = 'failed'),
-    (SELECT max(at) FROM {_SPOILED}) FROM asked"""
+_LAST = f"SELECT n, (SELECT max(at) FROM runlink_observations WHERE {_IN_WINDOW} AND kind = 'failed') FROM asked"
+_KEPT_FAILURES = f"""SELECT asked.n, min(at), facet_id FROM asked CROSS JOIN runlink_observations o
+    WHERE {_IN_WINDOW} AND kind = 'failed' AND (NOT EXISTS (SELECT 1 {_VERSIONS})
+    OR (SELECT keeps_rows {_VERSIONS} AND at > o.at ORDER BY at LIMIT 1) IS NOT NULL) GROUP BY asked.n, facet_id"""
 _ATTEMPTS = f"""SELECT asked.n, at, run_id, state, (SELECT min(at) {_VERSIONS} AND at > w.at)
     FROM asked CROSS JOIN runlink_writes w
     WHERE {_IN_WINDOW} AND written = 0 AND state IN ('failed', 'partial', 'unchanged', 'emptied')"""
@@ -59,6 +60,10 @@ _WRITTEN_UNDER = sa.text(
 )
 _PARENTS = sa.select(runs.c.run_id, runs.c.parent_run_id).where(among(runs.c.run_id))
 
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+Periods = list[tuple[_Time, _Time]]
+"""Of event time. The end of each is not included."""
+
 
 class FailedRuns(NamedTuple):
     """Runs that failed to write a dataset, with none between them that succeeded."""
@@ -82,10 +87,9 @@ class Crash(NamedTuple):
 
 
 class Streak(NamedTuple):
-    """Failures of checks on one dataset, with no sign between them that it was right; or one write that spoiled it."""
+    """Failures of checks on one dataset, with no sign between them that it was right."""
 
     first: datetime
-    last: datetime
     middle: tuple[datetime, datetime] | None
     """The time between its first and its last version or failure. It need not be read."""
     replaced: datetime | None
@@ -100,8 +104,7 @@ class Failures:
 
     def streaks(self, windows: Iterable[Window], views: Iterable[object]) -> dict[Window, list[Streak]]:
         """Oldest first. A version of a table stays bad whatever passes later. A view or a source does not."""
-        windows, moving, found = list(windows), set(views), {}
-        spoiled = self._windows.rows(_SPOILINGS, windows)
+        moving, found = set(views), {}
         for window, rows in self._windows.rows(_FAILURES, windows).items():
             ends: list[list[tuple[int, ...]]] = []
             for row in sorted(rows, key=lambda row: row[1]):
@@ -112,15 +115,30 @@ class Failures:
                     ends[-1][1] = row
                 else:
                     ends.append([row, row])
-            alone = (Streak(time, time, None, None) for time in (from_micros(row[1]) for row in spoiled[window]))
-            found[window] = sorted([*(_streak(*it) for it in ends), *alone], key=lambda it: it.first)
+            found[window] = [_streak(*it) for it in ends]
         return found
 
     def last(self, windows: Iterable[Window]) -> dict[Window, datetime | None]:
-        """When a check last failed, or a write spoiled the table."""
+        """When a check last failed."""
         found = self._windows.rows(_LAST, windows)
-        times = {window: [it for row in rows for it in row[1:] if it is not None] for window, rows in found.items()}
-        return {window: from_micros(max(its)) if its else None for window, its in times.items()}
+        return {it: max((from_micros(at) for _, at in rows if at), default=None) for it, rows in found.items()}
+
+    def first_failed_batch(self, windows: Iterable[Window]) -> dict[Dataset, datetime]:
+        """When a check first failed on a batch whose rows stayed: the next version kept them, or there is none."""
+        found = self._windows.rows(_KEPT_FAILURES, windows)
+        rows = [(at, window.dataset, key) for window in found for _, at, key in found[window]]
+        bodies = facet_bodies(self._connection, {key for _, _, key in rows})
+        checks = ((key, it) for key, body in bodies.items() if b'"batch"' in body for it in read_checks(body))
+        of_batches = {key for key, it in checks if it.batch and it.outcome == "failed"}
+        return {name: from_micros(at) for at, name, key in sorted(rows, reverse=True) if key in of_batches}
+
+    def batches(self, run_ids: Iterable[str], which: Literal["builtBatches", "failedBatches"]) -> dict[str, Periods]:
+        """Of the runs of dbt microbatch models. Like `parents`, it ignores the viewer's rights."""
+        states = stored_states(self._connection, set(run_ids))
+        keys = {run_id: it[1] for run_id, state in states.items() if (it := state.run_facets.get("runlink_dbt"))}
+        bodies = facet_bodies(self._connection, keys.values())
+        stated = {it: facet_models.read(bodies.get(key), dict[str, msgspec.Raw]) or {} for it, key in keys.items()}
+        return {it: found for it, facet in stated.items() if (found := facet_models.read(facet.get(which), Periods))}
 
     def results(self, windows: Iterable[Window]) -> dict[Window, list[tuple[datetime, list[Check]]]]:
         """Each distinct set of results, at the first and the last time that it was reported. Oldest first."""
@@ -163,4 +181,4 @@ def _streak(first: tuple[int, ...], last: tuple[int, ...]) -> Streak:
     (_, began, version, replaced, _), (_, ended, latest, end, _) = first, last
     low, high = (began + 1, ended - 1) if version == latest else (replaced, latest - 1)
     middle = (from_micros(low), from_micros(high)) if low <= high else None
-    return Streak(from_micros(began), from_micros(ended), middle, None if end is None else from_micros(end))
+    return Streak(from_micros(began), middle, None if end is None else from_micros(end))

@@ -87,6 +87,8 @@ class Partitions:
     def checks(self, window: Window) -> list[tuple[str, Observation]]:
         """Oldest first, each with the part that it saw, which is also its checks' `batch` if they have none."""
         found, keys = self._versions.observations([window], "checks")[window], self._names.keys([window.dataset])
+        if window.dataset not in self.datasets:
+            return [("", seen) for seen in found]
         self.load(seen.run_id for seen in found)
         return [
             (it.part, _with_batch(seen, it.part))
@@ -107,7 +109,7 @@ class Partitions:
     def _written(self, dataset: Dataset) -> ByPart[Write]:
         if dataset not in self._writes:
             versions = self._versions.history(dataset)[::-1]
-            self.load(it.run_id for it in versions)
+            self.load(it.run_id for it in versions if dataset in self.datasets)
             named = ((part, it) for it in versions for part in self.written(it))
             self._writes[dataset] = ByPart((name, it) for part, it in named for name in {part, folder_of_file(part)})
         return self._writes[dataset]
