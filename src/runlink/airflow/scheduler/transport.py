@@ -6,6 +6,7 @@ from typing import Any
 from runlink.core.errors import RunlinkError
 from runlink.core.facets import Json
 from runlink.core.settings import Settings
+from runlink.delivery.transports import parse_transport
 
 
 def transport_source(settings: Settings) -> Callable[[], Json] | None:
@@ -16,7 +17,6 @@ def transport_source(settings: Settings) -> Callable[[], Json] | None:
 
     def current() -> Json:
         from runlink.airflow._compat.models import Connection
-        from runlink.delivery.transports import parse_transport
 
         configured = parse_transport(settings.transport) if settings.transport else {}
         return with_connection(configured, Connection.get_connection_from_secrets(conn_id))
@@ -26,8 +26,10 @@ def transport_source(settings: Settings) -> Callable[[], Json] | None:
 
 def with_connection(transport: Json, connection: Any) -> Json:
     """Lay the connection over the transport: its extra, then its host as the URL and its password as the API key."""
+    from openlineage.client.utils import deep_merge_dicts  # The scheduler itself need not load the client.
+
     extra = connection.extra_dejson
-    config = _overlaid(transport, extra.get("transport", extra))
+    config = deep_merge_dicts(transport, extra.get("transport", extra))
     if connection.host and config.setdefault("type", "http") in ("http", "async_http"):
         scheme = connection.schema or ("https" if connection.conn_type == "https" else "http")
         address = connection.host if "://" in connection.host else f"{scheme}://{connection.host}"
@@ -37,8 +39,3 @@ def with_connection(transport: Json, connection: Any) -> Json:
     if "type" not in config:
         raise RunlinkError(f"The connection {connection.conn_id} needs a host, or a transport's `type` in its extra.")
     return config
-
-
-def _overlaid(base: Json, over: Json) -> Json:
-    both = {key for key in base.keys() & over.keys() if isinstance(base[key], dict) and isinstance(over[key], dict)}
-    return base | over | {key: _overlaid(base[key], over[key]) for key in both}

@@ -6,9 +6,11 @@ drops what it cannot deliver, and neither has batches.
 
 import gzip
 import time
+from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -94,7 +96,8 @@ class HttpDestination(Destination):
         if len(events) > 1 and self._takes_batches is None and not self._has_batch_route():
             self._takes_batches, self.batch_size = False, 1
         if self._takes_batches or (len(events) > 1 and self._takes_batches is None):
-            return self._send_batch(events[: _fitting(events)])
+            fitting = bisect(list(accumulate(map(len, events))), _BATCH_BYTES)
+            return self._send_batch(events[: fitting or 1])
         self._accept(self._request(self._target, events[0]))
         return Receipt(1)
 
@@ -190,12 +193,3 @@ def _failed_events(answer: Answer) -> list[_FailedEvent]:
         return msgspec.json.decode(answer.body, type=_BatchAnswer).failed_events or []
     except (ValueError, msgspec.DecodeError):  # A backend may accept a batch and give no details.
         return []
-
-
-def _fitting(events: Sequence[bytes]) -> int:
-    size = 0
-    for position, event in enumerate(events):
-        size += len(event)
-        if size > _BATCH_BYTES:
-            return max(position, 1)
-    return len(events)
