@@ -6,7 +6,8 @@
 The gate sees only `dbt compile` of each version. The head is then built on a copy of the base's database, after one
 more day of orders has been loaded. Each edit has a verdict for each table, as if that were the only guarded one. A miss
 is a pass although the build failed or that table's rows differ. A block is needless when neither happened. All is
-judged twice: with a catalog.json, which lists the sources' columns, and without one.
+judged twice: with a catalog.json, which lists the sources' columns, and without one. Without one, nothing tells a
+misspelt new source column from a real one, and the gate only notes it. Such a miss is counted, but fails nothing.
 """
 
 import argparse
@@ -29,7 +30,7 @@ from dbt.cli.main import dbtRunner
 from dev.gate_project import LOAD, RAW, edit, new_project, write
 from runlink.answers.check.gate import check
 
-REPORTED_SEEDS = 2_000_000
+REPORTED_SEEDS = 3_000_000
 # Loaded on first use, which would otherwise be once in each fork.
 _LATE_IMPORTS = ("dbt.adapters.duckdb", "dbt.task.build", "sqlglot.dialects.duckdb", "runlink.sql.fingerprints")
 
@@ -40,6 +41,8 @@ class Outcome(NamedTuple):
     changed: set[str]
     blocked: dict[str, set[str]]
     """With and without a catalog: the tables that, when guarded, made the gate block."""
+    is_doubted: bool
+    """Whether the report without a catalog says that a column may not exist."""
 
 
 def in_child(function, *arguments):
@@ -97,14 +100,16 @@ def try_edit(folder, seed, expected):
     targets = folder / "base/target", folder / "head/target"
     blocked = {}
     for mode, (old, new) in {"with a catalog": ("json", "off"), "without": ("off", "json")}.items():
-        changes = check(*targets, protect=list(expected)).changes
+        verdict = check(*targets, protect=list(expected))
+        changes = verdict.changes
         reached = {name.rpartition(".")[2] for change in changes for name in change.guarded}
         blocked[mode] = set(expected) if any(change.must_be_approved for change in changes) else reached
         for target in targets:
             (target / f"catalog.{old}").rename(target / f"catalog.{new}")
     is_broken = not dbt("build")
     found = rows({name: columns for name, (columns, _) in expected.items()})
-    return Outcome(description, is_broken, {name for name in expected if found[name] != expected[name]}, blocked)
+    changed = {name for name in expected if found[name] != expected[name]}
+    return Outcome(description, is_broken, changed, blocked, any("may not exist" in note for note in verdict.notes))
 
 
 def main():
@@ -128,16 +133,17 @@ def main():
                 missed, needless = harmed - blocked, blocked - harmed
                 totals[mode].update(edits=1, broken=int(it.is_broken), verdicts=len(expected), harmful=len(harmed))
                 totals[mode].update(missed=len(missed), blocks=len(blocked), needless=len(needless))
+                totals[mode].update(noted=len(missed) * (mode == "without" and it.is_doubted))
                 if missed or options.verbose:
                     print(f"{seed} {mode}: {it.edit}; {it.is_broken=} {missed=} {needless=}", flush=True)
     for mode, total in totals.items():
         print(
             f"{mode}:",
-            "{edits} edits, of which {broken} broke the build. {verdicts} verdicts: {harmful} harmful, {missed} missed;"
-            " {blocks} blocks, {needless} needless".format_map(total),
+            "{edits} edits, of which {broken} broke the build. {verdicts} verdicts: {harmful} harmful, {missed} missed"
+            " ({noted} of them noted); {blocks} blocks, {needless} needless".format_map(total),
             f"({total['needless'] / max(total['blocks'], 1):.1%} of blocks).",
         )
-    sys.exit(bool(totals["with a catalog"]["missed"]))
+    sys.exit(any(total["missed"] > total["noted"] for total in totals.values()))
 
 
 if __name__ == "__main__":

@@ -39,8 +39,6 @@ class Difference(msgspec.Struct):
     before: str = ""
     after: str = ""
     """The expressions or clauses that differ, as SQL. One is empty when a clause was added or removed."""
-    types: tuple[str | None, str | None] | None = None
-    """A retyped column's last casts."""
 
 
 class SqlChange(NamedTuple):
@@ -151,8 +149,7 @@ def _altered(before: ColumnPrint, after: ColumnPrint, shown: tuple[str, str]) ->
         what, detail = "type", f"{before.cast or 'an uncast value'} becomes {after.cast or 'an uncast value'}"
         if before.cast and after.cast and before.operand != after.operand:
             detail += ", and is computed differently"
-    types = (before.cast, after.cast) if what == "type" else None
-    return Difference(what, before.name, detail, (before.digest, after.digest), None, *shown, types)
+    return Difference(what, before.name, detail, (before.digest, after.digest), None, *shown)
 
 
 def _changed_expressions(old: Fingerprint, new: Fingerprint, before: Value, after: Value) -> tuple[str, str]:

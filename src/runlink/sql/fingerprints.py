@@ -110,9 +110,10 @@ class Fingerprint:
         recipe = value.recipe
         while isinstance(recipe, Value) or (type(recipe) is tuple and recipe and isinstance(recipe[0], int | Value)):
             recipe = recipe.recipe if isinstance(recipe, Value) else recipe[isinstance(recipe[0], int)]
-        if isinstance(recipe, Formula) and isinstance(recipe.syntax, exp.Cast):
-            cast, operand = recipe.syntax.args["to"].sql(self._dialect), recipe._replace(syntax=recipe.syntax.this)
-            return ColumnPrint(value.name, self._digest(value), value, cast, self._digest(operand))
+        if isinstance(recipe, Formula) and (cast := _last_cast(recipe.syntax)):
+            inner = (cast.this if cast is recipe.syntax else recipe.syntax).unnest()
+            operand = self._digest(recipe.references.get(id(inner)) or recipe._replace(syntax=inner))
+            return ColumnPrint(value.name, self._digest(value), value, cast.to.sql(self._dialect), operand)
         return ColumnPrint(value.name, self._digest(value), value, None)
 
     def _digest(self, recipe: object) -> str:
@@ -166,6 +167,15 @@ class Fingerprint:
             else:
                 words.append(self._mask(repr(node)))
         return words
+
+
+def _last_cast(syntax: exp.Expr) -> exp.Cast | None:
+    """An integer keeps its type beside small whole numbers, as in `coalesce(cast(n as int), 0) * 2`."""
+    if isinstance(syntax, exp.Paren | exp.Add | exp.Sub | exp.Mul | exp.Coalesce | exp.Nullif):
+        others = [it for it in syntax.iter_expressions() if not (it.is_int and abs(it.to_py()) < 2**31)]
+        cast = _last_cast(others[0]) if others == [syntax.this] else None
+        return cast if cast and cast.is_type("int", "bigint") else None
+    return syntax if isinstance(syntax, exp.Cast) else None
 
 
 def script_fingerprint(sql: str, dialect: str | None, mask: Callable[[str], str]) -> tuple[list[str], Fingerprint]:

@@ -184,7 +184,8 @@ class Scope:
         key = name.lower()
         rests = self._rests(key)
         if alias:  # A column that is not listed would win over it.
-            return replace(alias, unknown=True) if rests and self.clause is not Clause.GROUPED else alias
+            is_doubtful = rests and self.clause is not Clause.GROUPED
+            return replace(alias, unknown=True, recipe=(alias, key)) if is_doubtful else alias
         if key in self.sources and (not rests or _takes_a_row(node)):
             return self.sources[key].whole_row().named(name)
         if key in self.sources and node and isinstance(node.parent, exp.Anonymous):

@@ -109,7 +109,9 @@ def _effect(tree: exp.Expr) -> tuple[Verb, Target]:
         return "write", "table"
     if tree.find(exp.Insert, exp.Copy, exp.Into):
         return "fill", "table"
-    return "other" if isinstance(tree, exp.Query) else "unknown", "table"
+    if isinstance(tree, exp.Query):  # `select 1` is how a hook does nothing.
+        return "other" if tree.find(exp.Table, exp.Column, exp.Func) else "upkeep", "table"
+    return "unknown", "table"
 
 
 def _access(text: str, verb: str, privileges: str, objects: str, roles: str) -> Statement:

@@ -82,6 +82,27 @@ def test_a_star_over_a_source_of_unknown_schema_is_compared(compare, after, expe
     assert listed(compare({"m": "select * from {raw_t}"}, {"m": after})) == expected
 
 
+@pytest.mark.parametrize(
+    ("after", "catalog", "expected"),
+    [
+        ("a", {"raw_t": "a"}, []),
+        ("a", None, ["breaking type m a"]),
+        ("cast(a as bigint)", {"raw_t": "a"}, ["breaking type m a"]),
+        ("cast(a + 1 as int)", {"raw_t": "a"}, ["semantic expression m a"]),
+        ("coalesce(cast(a as int), 0) * 2", None, ["semantic expression m a"]),
+        ("cast(a as int) * 0.5", None, ["breaking type m a"]),
+    ],
+)
+def test_a_type_that_the_catalog_or_the_expression_keeps_is_no_new_type(compare, after, catalog, expected):
+    sides = ({"m": f"select {value} as a from {{raw_t}}"} for value in ("cast(a as int)", after))
+    assert listed(compare(*sides, {"catalog": catalog})) == expected
+
+
+def test_a_new_alias_may_not_hide_a_column_of_an_unlisted_source(compare):
+    sides = ({"m": f"select {columns} from {{raw_t}}"} for columns in ("a as x", "a as b, b as x"))
+    assert listed(compare(*sides)) == ["semantic expression m x", "additive add m b"]
+
+
 def test_models_that_come_and_go_are_changes_but_a_new_name_for_the_same_table_is_not(compare):
     before = {"gone": PLAIN, "old": PLAIN}
     assert listed(compare(before, {"new": {"sql": PLAIN, "alias": "old"}, "more": PLAIN})) == [
@@ -318,7 +339,7 @@ def test_an_edited_materialization_changes_the_models_that_dbt_builds_with_it(co
     def edit(body):
         return listed(compare(*[{"m": configured(**config)}] * 2, manifest("insert {{ sql }}"), manifest(body)))
 
-    assert edit("insert {{ sql }} limit 1") == ["semantic config m"] * is_used
+    assert edit("insert {{ sql }} limit 1") == ["semantic config m", "breaking build m"] * is_used
     assert edit("{% do log('Writing.') %} INSERT {{- sql }} -- Why.") == []
 
 
@@ -342,7 +363,8 @@ def test_an_override_of_a_macro_that_dbt_calls_changes_the_models_built_with_it(
     old, new = ({"macros": own | {f"macro.{macro}": {"macro_sql": f"limit {rows}"}}} for rows in (1, 2))
     project = {"m": PLAIN, "v": configured(materialized="view")}
     for base in (old, {"macros": own}):
-        assert listed(compare(project, project, base, new)) == [f"semantic config {name}" for name in expected]
+        changed = [f"semantic config {name}" for name in expected]
+        assert listed(compare(project, project, base, new)) == changed + ["breaking build m"] * bool(expected)
 
 
 DAYS = "{{ var('days', 3) }}"

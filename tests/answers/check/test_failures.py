@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
+from runlink.answers.check.gate import check
 from runlink.render.check import headline
 from tests.support.dbt import ROOT
+from tests.support.manifests import write_target
 
 STAGE = "select id, cast(amount as int) as amount from {raw_t}"
 WIDER = STAGE.replace(" from", ", 1 as extra from")
@@ -118,6 +120,18 @@ FILTERED = INCREMENTAL | {
         ({"m": KEYED}, {"stage": "select id from {raw_t}"}, "dropped"),
         ({"m": FILTERED}, {"stage": "select id from {raw_t}"}, "dropped"),
         ({"m": INCREMENTAL | {"sql": COPY}}, {"stage": WIDER, "n": "select extra from {m}"}, "only at a full refresh"),
+        (
+            {"m": INCREMENTAL | {"sql": "select id from {raw_t}"}},
+            {"m": INCREMENTAL | {"sql": "select * from {raw_t}"}, "n": "select extra from {m}"},
+            "it reads extra, which an incremental model adds only",
+        ),
+        ({"m": INCREMENTAL | {"sql": COPY}}, {"stage": STAGE.replace("int", "date")}, "keeps the old type of amount"),
+        ({"m": "select sum(id) s from {stage}"}, {"stage": STAGE.replace("id,", "id::text id,")}, "computes with id"),
+        (
+            {"t": data_test("not_null", column_name="id") | {"column_name": "id"}},
+            {"stage": STAGE.replace("id,", "nullif(id, 0) id,")},
+            "id can now be null",
+        ),
     ],
 )
 def test_a_broken_build_blocks_whatever_the_tier(judged, project, edits, reason):
@@ -142,6 +156,30 @@ def test_a_column_that_is_left_out_of_the_group_by_breaks_the_build(judged, sql,
         reasons(judged({"stage": STAGE}, {"m": sql}, adapter=adapter))
         == ["it selects amount and does not group by it"] * fails
     )
+
+
+@pytest.mark.parametrize(("catalog", "fails"), [(None, True), ({"raw_t": "day n"}, False)])
+def test_two_columns_that_trade_places_may_fail_unless_their_types_are_known_to_agree(judged, catalog, fails):
+    project = {"stage": "select day, n from {raw_t}", "m": "select sum(n) as total from {stage}"}
+    verdict = judged(project, {"stage": "select n as day, day as n from {raw_t}"}, catalog=catalog)
+    assert reasons(verdict) == ["it computes with n, which may have another type now"] * fails
+
+
+def test_a_star_in_an_incremental_model_does_not_break_its_old_readers(judged):
+    project = {"stage": INCREMENTAL | {"sql": "select id from {raw_t}"}, "m": "select count(*), max(id) from {stage}"}
+    assert not judged(project, {"stage": INCREMENTAL | {"sql": "select * from {raw_t}"}}).blocked
+
+
+@pytest.mark.parametrize(("command", "is_blocked"), [("compile", True), ("build", False)])
+def test_an_override_of_dbts_own_macro_blocks_at_any_tier_until_it_is_built(tmp_path, home, command, is_blocked):
+    own = {"macro.dbt.materialization_table_default": {"macro_sql": "{{ create_table_as(sql) }}"}}
+    write_target(tmp_path / "base", {"m": STAGE}, macros=own)
+    write_target(
+        tmp_path / "head/target", {"m": STAGE}, macros=own | {"macro.shop.create_table_as": {"macro_sql": "x"}}
+    )
+    ran(tmp_path, command, m="success")
+    found = reasons(check(tmp_path / "base", tmp_path / "head"))
+    assert found == ["dbt builds it with shop.create_table_as, which changed"] * is_blocked
 
 
 def test_a_model_that_lists_its_columns_when_it_is_built_does_not_fail_on_a_dropped_one(judged):

@@ -308,6 +308,8 @@ READERS = "grant select on {{ this }} to bi, ops"
         (f"{READERS}; analyze {{{{ this }}}}; create index if not exists by_id on {{{{ this }}}} (id)", []),
         (f"{READERS}; insert into audit.log values ('{{{{ this }}}}; built', now())", []),
         ("{{ tidy(['ops', 'bi']) }}", []),
+        (f"{READERS}; select 1", []),
+        (f"{READERS}; select tidy_up()", ["the post-hook changed"]),
         ("{{ tidy(['ops', 'bi', 'ml']) }}", ["the post-hook grants select for ml"]),
         ("{{ tidy(['bi']) }}", ["the post-hook no longer grants select for ops"]),
         (f"{READERS}; insert into {{{{ this }}}} values (1)", ["the post-hook changed"]),

@@ -1,7 +1,9 @@
 """Follows added, dropped, renamed and retyped columns from parents to children. Names are in lower case."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 from runlink.answers.check.changes.model import Change
 from runlink.answers.check.changes.projects import ProjectPair
@@ -11,10 +13,21 @@ from runlink.dbt.artifacts import Node
 from runlink.dbt.column_lineage import TracedModel
 from runlink.dbt.templating.jinja import NAME
 from runlink.dbt.templating.templates import raw_code
+from runlink.measure.columns import family_of
 from runlink.sql.comparison import Difference
 from runlink.sql.traces import DIRECT, IDENTITY
 
+if TYPE_CHECKING:
+    from runlink.sql.fingerprints import ColumnPrint, Fingerprint
+
 LOST = ("drop", "rename")
+
+
+class Retype(NamedTuple):
+    before: str | None = None
+    after: str | None = None
+    is_other_kind: bool = False
+    """Such as text or a date in place of a number, which few operations take."""
 
 
 @dataclass
@@ -28,8 +41,8 @@ class NewShape:
     """`*` stands for columns that the SQL does not name."""
     unwritten: set[str] = field(default_factory=set)
     """Added ones that the table gets only at a full refresh."""
-    retyped: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
-    """The casts before and after. Neither is known of a column that is computed from a retyped one."""
+    retyped: dict[str, Retype] = field(default_factory=dict)
+    """Neither type is known of a column that is computed from a retyped one."""
     cast: dict[str, str] = field(default_factory=dict)
     """The types that the model's own last casts fix."""
     is_reordered: bool = False
@@ -56,8 +69,31 @@ class ColumnChanges:
             shape.old_names[difference.new_name.lower()] = name
         if difference.new_name or difference.what == "add":
             shape.added.add((difference.new_name or name).lower())
-        if difference.types:
-            shape.retyped[name] = difference.types
+
+    def note_types(self, old: Node, node: Node, before: "Fingerprint", after: "Fingerprint") -> set[str]:
+        """From casts and catalog.json. Returns the columns that only gain or lose a cast to the type that they have."""
+        shape, unchanged = self.of(node), set()
+        shape.cast = {name: column.cast for name, column in after.columns.items() if column.cast}
+        pairs = {
+            name: (before.columns.get(name) or before.passed_on(name), after.columns.get(name) or after.passed_on(name))
+            for name in before.columns | after.columns
+        }
+        edits = {
+            name: (one, other) for name, (one, other) in pairs.items() if one and other and one.digest != other.digest
+        }
+        digests = {(one.digest, other.digest) for one, other in edits.values()}
+        for name, (one, other) in edits.items():
+            was = one.cast or self._base.copied_type(old, name)
+            now = other.cast or self._head.copied_type(node, name)
+            if not (was and now):
+                is_swapped = (other.digest, one.digest) in digests
+                if is_swapped or one.cast != other.cast:
+                    shape.retyped[name] = Retype(was, now, is_swapped or _kind(now or "") == "text")
+            elif _spelled(was) != _spelled(now):
+                shape.retyped[name] = Retype(was, now, _kind(was) != _kind(now))
+            elif _kind(now) != "text" and _uncast(one) == _uncast(other):  # A cast to text may cut it short.
+                unchanged.add(one.name)
+        return unchanged
 
     def find_stale_names(self, node: Node, model: TracedModel | None) -> bool:
         """Whether the model's query or hooks still name a parent's lost column, and so fail to build."""
@@ -114,7 +150,7 @@ class ColumnChanges:
             for at, name, use in column.inputs:
                 types = self.shapes[model.tables[at]].retyped.get(name.lower())
                 if types and use in DIRECT and column.name.lower() not in shape.cast:
-                    shape.retyped.setdefault(column.name.lower(), types if use == IDENTITY else (None, None))
+                    shape.retyped.setdefault(column.name.lower(), types if use == IDENTITY else Retype())
         for place in model.trace.unnamed:
             table = own if place.table is None else model.tables[place.table]
             parent = self.shapes[table]
@@ -125,3 +161,17 @@ class ColumnChanges:
             shape.added |= parent.added.difference(place.excluded)
             shape.old_names = parent.old_names | shape.old_names
         shape.unwritten |= shape.added & {name for table in model.tables for name in self.shapes[table].unwritten}
+
+
+def _uncast(column: "ColumnPrint") -> str:
+    return column.operand or column.digest
+
+
+def _spelled(kind: str) -> str:
+    """A catalog and a cast have two names for the commonest types."""
+    return re.sub(r"^(varchar|charactervarying)$", "text", "".join(kind.lower().split())).replace("integer", "int")
+
+
+def _kind(kind: str) -> str:
+    family = family_of(kind)
+    return "number" if family in ("integer", "decimal", "float") else family

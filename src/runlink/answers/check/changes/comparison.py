@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from runlink.answers.check.changes.columns import LOST, ColumnChanges
 from runlink.answers.check.changes.data_tests import weakened_tests
 from runlink.answers.check.changes.definitions import definition_differences
-from runlink.answers.check.changes.failures import failed_builds, model_reactions, other_failures
+from runlink.answers.check.changes.failures import model_reactions, other_failures
 from runlink.answers.check.changes.hook_edits import edited_statements, side_effects
 from runlink.answers.check.changes.model import Change, change
 from runlink.answers.check.changes.projects import ProjectPair, ProjectVersion
@@ -15,12 +15,13 @@ from runlink.answers.check.changes.unproven import Unproven, unproven_columns
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.dbt.artifacts import Node
 from runlink.dbt.column_lineage import describe
+from runlink.dbt.column_schemas import distinct
 from runlink.dbt.project import CONSUMERS
 from runlink.dbt.templating.branches import branch_edit
 from runlink.dbt.templating.jinja import changed_keys
 from runlink.sql.comparison import Difference, column_differences, row_difference, unreadable
 from runlink.sql.text import unified_diff, words
-from runlink.sql.traces import TableName
+from runlink.sql.traces import Schema, TableName
 
 _DIFF_LINES, _DIFF_WIDTH = 20, 300
 
@@ -38,8 +39,8 @@ class Comparison:
         self._compare()
         self._compare_consumers()
         edited = edited_statements(pair)
-        failures = other_failures(pair, self._columns) if any(self._columns.shapes.values()) else ()
-        for node, difference in (*side_effects(pair, edited), *failures, *failed_builds(pair), *weakened_tests(pair)):
+        failures = other_failures(pair, self._columns, self.changes)
+        for node, difference in (*side_effects(pair, edited), *failures, *weakened_tests(pair)):
             self._record(pair.head, node, difference)
         writes = (it for it, is_added in edited if is_added and it.statement.changes_data and it.statement.names)
         self.unnamed_writers = sorted({it.node.unique_id for it in writes if it.is_open and it.node.is_table})
@@ -176,34 +177,42 @@ class Comparison:
         # Imported here so that a check with no changed SQL does not load sqlglot.
         from runlink.sql.fingerprints import Fingerprint
 
+        base, head = self.pair.base, self.pair.head
+        was, now = base.traced(old), head.traced(node)
+
         def fingerprint(version: ProjectVersion, reader: Node) -> Fingerprint:
             def name_of(name: TableName, column: str) -> str:
                 table = version.schemas.table(reader, name)
-                if version is self.pair.head:
+                if version is head:
                     shape = self._columns.shapes[table]
                     changed_star = "".join(["*", *sorted({*shape.added, *shape.lost})])
                     column = changed_star if column == "*" else shape.old_names.get(column, column)
-                known = self.pair.base.schemas.node(table) or version.schemas.node(table)
+                known = base.schemas.node(table) or version.schemas.node(table)
                 return f"{known.unique_id if known else table.name.lower()} {column}"
 
-            schemas = version.schemas
-            return Fingerprint(schemas.sql(reader), version.project.dialect, schemas.as_seen_by(reader), name_of)
+            def schema_of(name: TableName) -> Schema:
+                """What the base reads from a source exists, and so wins over a new alias of that name."""
+                table = version.schemas.table(reader, name)
+                schema, lost = version.schemas.of(table), self._columns.shapes[table].lost
+                read = [it for at, it in was.trace.assumed if was.tables[at] == table] if was else []
+                kept = (it for it in read if it.lower() not in lost and not schema.complete)
+                return schema._replace(columns=distinct(schema.columns, kept))
 
-        models = self.pair.base.traced(old), self.pair.head.traced(node)
-        before, after = fingerprint(self.pair.base, old), fingerprint(self.pair.head, node)
-        self._columns.of(node).cast = {name: column.cast for name, column in after.columns.items() if column.cast}
-        columns = list(column_differences(before, after))
+            return Fingerprint(version.schemas.sql(reader), version.project.dialect, schema_of, name_of)
+
+        before, after = fingerprint(base, old), fingerprint(head, node)
+        unchanged = self._columns.note_types(old, node, before, after)
+        columns = [it for it in column_differences(before, after) if it.what != "type" or it.column not in unchanged]
         yield from columns
         altered = {it.column: it for it in columns if it.column and it.what != "add"}
-        names = self.pair.head.templates.row_names(node)
+        names = head.templates.row_names(node)
         if keys := {name: it.evidence for name, it in altered.items() if name.lower() in names}:
             detail = f"its rows may differ: its key or an uncompiled branch uses {', '.join(keys)}"
             yield Difference("filter", None, detail, keys)
-        names = self.pair.head.hooks.deciding_columns(node) - names
+        names = head.hooks.deciding_columns(node) - names
         if keys := {name: it.evidence for name, it in altered.items() if name.lower() in names and it.what not in LOST}:
             yield Difference("filter", None, f"its rows may differ: a hook filters by {', '.join(keys)}", keys)
-        own = self.pair.head.dataset(node)
-        is_half_incremental = len({own in model.tables for model in models if model}) > 1
+        is_half_incremental = len({head.dataset(node) in model.tables for model in (was, now) if model}) > 1
         if is_half_incremental:
             self.half_incremental.append(node.unique_id)
         if (is_edited or not is_half_incremental) and (rows := row_difference(before, after)):

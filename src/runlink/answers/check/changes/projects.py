@@ -27,6 +27,7 @@ from runlink.dbt.templating.templates import Templates, raw_code
 from runlink.dbt.variables import outside_variables
 from runlink.sql.cache import TraceCache
 from runlink.sql.text import words
+from runlink.sql.traces import IDENTITY
 
 _DOTTED_NAME = re.compile(r"""\b(?:from|join)\s+(?:[\w"`-]+\.)?["`]?(\w+)["`]?\.["`]?(\w+)""", re.IGNORECASE)
 _PLACE = ("database", "schema", "alias", "identifier", "relation_name")
@@ -105,6 +106,18 @@ class ProjectVersion:
             model = trace_model(ready, self.schemas, self._cache) if is_traceable(ready) else None
             self._traced[ready.unique_id] = model
         return self._traced[node.unique_id]
+
+    def copied_type(self, node: Node, name: str) -> str | None:
+        """The type in catalog.json of the source's column that this one only copies."""
+        for _ in self.tables:  # Models that name each other without `ref` can make a cycle.
+            if (model := self.traced(node)) is None:
+                break
+            inputs = [use for it in model.trace.columns if it.name.lower() == name for use in it.inputs]
+            parent = self.schemas.node(model.tables[inputs[0][0]]) if [it[2] for it in inputs] == [IDENTITY] else None
+            if parent is None:
+                return None
+            node, name = parent, inputs[0][1].lower()
+        return next((kind for it, kind in self.schemas.listed(node).items() if it.lower() == name), None)
 
     def dataset(self, node: Node) -> Dataset:
         return self.project.dataset(node)
