@@ -250,6 +250,18 @@ class Results(msgspec.Struct):
     metadata: Metadata
     results: list[Result]
     args: dict[str, Any] | None = None
+    """The options that dbt went by, wherever they were given."""
+
+    @property
+    def command(self) -> str:
+        """Empty when the file does not say."""
+        if "/dbt/sources/" in self.metadata.dbt_schema_version:
+            return "source freshness"
+        given = self.args or {}
+        return str(given.get("which") or given.get("command") or given.get("rpc_method") or "").lower()
+
+    def by_node(self) -> dict[str, Result]:
+        return {result.unique_id: result for result in self.results}
 
 
 class CatalogColumn(msgspec.Struct, gc=False):
@@ -265,14 +277,6 @@ class Catalog(msgspec.Struct):
     metadata: Metadata
     nodes: dict[str, CatalogTable] | None = None
     sources: dict[str, CatalogTable] | None = None
-
-    def columns(self) -> dict[str, dict[str, str | None]]:
-        """For each node, its columns in the warehouse's order, with their types."""
-        return {
-            key: {name: column.type for name, column in sorted(table.columns.items(), key=lambda c: c[1].index or 0)}
-            for key, table in ((self.sources or {}) | (self.nodes or {})).items()
-            if table.columns
-        }
 
 
 class _Header(msgspec.Struct):
@@ -290,15 +294,17 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def read_results(path: Path) -> Results:
-    return _read(path, "run-results", Results)
+    return _read(path, "sources" if path.name == "sources.json" else "run-results", Results)
 
 
-def read_freshness(path: Path) -> Results:
-    return _read(path, "sources", Results)
-
-
-def read_catalog(path: Path) -> Catalog:
-    return _read(path, "catalog", Catalog)
+def read_catalog(path: Path) -> dict[str, dict[str, str | None]]:
+    """For each node, its columns in the warehouse's order, with their types."""
+    catalog = _read(path, "catalog", Catalog)
+    return {
+        key: {name: column.type for name, column in sorted(table.columns.items(), key=lambda c: c[1].index or 0)}
+        for key, table in ((catalog.sources or {}) | (catalog.nodes or {})).items()
+        if table.columns
+    }
 
 
 def _read(path: Path, kind: str, shape: type[_Artifact]) -> _Artifact:

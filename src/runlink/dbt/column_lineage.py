@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from runlink.core.columns import ColumnInput, ColumnLineage
 from runlink.core.names import Dataset
+from runlink.core.reach import nearest_first
 from runlink.core.settings import load_settings
 from runlink.dbt.artifacts import Node
 from runlink.dbt.column_schemas import Schemas, distinct
@@ -215,16 +216,13 @@ def _with_merge_keys(rows: Traced, node: Node, columns: dict[str, Traced]) -> Tr
 
 def _without_itself(value: Traced, itself: set[int], columns: dict[str, Traced]) -> Traced:
     """An incremental model's earlier rows came from the same inputs as its new ones."""
-    found: set[Origin] = set()
-    unknown = value.unknown
-    waiting = list(value.inputs)
-    while waiting:
-        table, name, use = origin = waiting.pop()
-        if origin not in found and table in itself:
-            earlier = columns.get(name.lower()) or Traced(name, [], unknown=True)
-            unknown |= earlier.unknown
-            waiting += used(earlier.inputs, use)
-        found.add(origin)
+
+    def earlier(origin: Origin) -> Traced:
+        table, name, _ = origin
+        return (columns.get(name.lower()) or Traced(name, [], unknown=True)) if table in itself else Traced(name, [])
+
+    found = nearest_first(value.inputs, lambda origin: used(earlier(origin).inputs, origin[2]))
+    unknown = value.unknown or any(earlier(origin).unknown for origin in found)
     return Traced(value.name, sorted(origin for origin in found if origin[0] not in itself), unknown)
 
 

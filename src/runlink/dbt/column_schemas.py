@@ -18,7 +18,8 @@ class Schemas:
         self.project = project
         self.fold = name_rules(project.dialect).fold
         self._known = known
-        self._by_name, self._nodes = project.tables
+        self._by_name = {name_key(project.parts(node)): node for node in project.nodes.values() if node.is_table}
+        self._nodes = {project.dataset(node): node for node in self._by_name.values()}
         self._schemas: dict[Dataset, Schema] = {}
 
     def node(self, table: Dataset) -> Node | None:

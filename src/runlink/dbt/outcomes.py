@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runlink.core.checks import CheckOutcome
 from runlink.core.events import Outcome
-from runlink.dbt.artifacts import Result, Results
+from runlink.dbt.artifacts import Result
 
 log = logging.getLogger(__name__)
 
@@ -79,12 +79,6 @@ def message_of(result: Result) -> str | None:
 
 def without_colours(text: str) -> str:
     return _COLOUR.sub("", text)
-
-
-def command_of(results: Results) -> str | None:
-    arguments = results.args or {}
-    command = arguments.get("which") or arguments.get("command") or arguments.get("rpc_method")
-    return str(command).lower() if command else None
 
 
 def _status(result: Result) -> str:

@@ -2,16 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from runlink.core import names
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.reach import parents_first
 from runlink.dbt.artifacts import DependsOn, Manifest, Node, read_catalog, read_manifest
+from runlink.dbt.variables import has_flag
 from runlink.warehouses.table import warehouse
 
 Columns = dict[str, str | None]
@@ -21,14 +21,15 @@ CONSUMERS = ("exposure", "metric", "semantic_model", "saved_query")
 _POINTER_FLAG = "latest_version_pointer_enabled_by_default"
 
 
-class Tables(NamedTuple):
-    by_name: dict[tuple[str, ...], Node]
-    """By `name_key`."""
-    by_dataset: dict[Dataset, Node]
-
-
 class Project:
-    def __init__(self, manifest: Manifest, namespace: str, columns: Mapping[str, Columns] | None = None) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        namespace: str,
+        columns: Mapping[str, Columns] | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        """`folder` holds dbt_project.yml, whose flags are not in the manifest."""
         self.manifest = manifest
         self.namespace = namespace
         self.warehouse = warehouse(manifest.metadata.adapter_type)
@@ -39,16 +40,7 @@ class Project:
         self.name = manifest.metadata.project_name or _guess_name(manifest)
         self._groups = {group.name: group for group in (manifest.groups or {}).values()}
         self._datasets: dict[str, Dataset] = {}
-        self._add_latest_version_views(by_default=False)
-
-    def apply_flags(self, project_dir: Path) -> None:
-        """The flags of dbt_project.yml are not in the manifest."""
-        with suppress(OSError, RunlinkError, AttributeError):
-            if _POINTER_FLAG.encode() in (project_dir / "dbt_project.yml").read_bytes():
-                from runlink.dbt.profiles import read_project_file  # Only then is YAML worth importing.
-
-                flags = read_project_file(project_dir).get("flags", {})
-                self._add_latest_version_views(by_default=flags.get(_POINTER_FLAG) is True)
+        self._add_latest_version_views(by_default=folder is not None and has_flag(folder, _POINTER_FLAG))
 
     @property
     def dialect(self) -> str | None:
@@ -60,12 +52,6 @@ class Project:
         models = [node for node in self.nodes.values() if node.kind == "model" and node.package_name == self.name]
         places = [(bool(node.setting("schema")), self.parts(node)[:-1]) for node in models]
         return "/".join((self.namespace, *min(places, default=(False, ()))[1]))
-
-    @cached_property
-    def tables(self) -> Tables:
-        """Kept, since a build asks every second. Set `namespace` first."""
-        by_name = {name_key(self.parts(node)): node for node in self.nodes.values() if node.is_table}
-        return Tables(by_name, {self.dataset(node): node for node in by_name.values()})
 
     def parts(self, node: Node) -> tuple[str, ...]:
         """The unquoted database, schema and name of a node's table, without those that the warehouse lacks."""
@@ -88,7 +74,6 @@ class Project:
         node.database, node.schema, node.alias = like.database, like.schema, like.alias
         node.relation_name = like.relation_name
         self._datasets.pop(node.unique_id, None)
-        vars(self).pop("tables", None)
 
     def parents(self, node: Node) -> list[Node]:
         """What a node reads. An ephemeral model or a function stands for its own parents."""
@@ -165,7 +150,6 @@ class Project:
             built = (it for it in self.nodes.values() if it.is_table and it.kind != "source")
             if self.parts(view) not in map(self.parts, built):
                 self.nodes[view.unique_id] = view
-                vars(self).pop("tables", None)
 
     def _as_stored(self, part: str, node: Node) -> str:
         is_quoted = not node.relation_name or f'"{part}"' in node.relation_name
@@ -177,9 +161,7 @@ def load_project(folder: Path, namespace: str) -> Project:
     folder = target_folder(folder)
     catalog = folder / "catalog.json"
     manifest = read_manifest(folder / "manifest.json")
-    project = Project(manifest, namespace, read_catalog(catalog).columns() if catalog.exists() else None)
-    project.apply_flags(folder.resolve().parent)
-    return project
+    return Project(manifest, namespace, read_catalog(catalog) if catalog.exists() else None, folder.resolve().parent)
 
 
 def target_folder(path: Path) -> Path:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from runlink.core.columns import ColumnLineage
 from runlink.dbt.artifacts import Node
@@ -26,15 +26,11 @@ _ENTITY_PATH = re.compile(r"entity_path\s*=\s*\[(.*?)\]")
 _OWN_TIME = "metric_time"
 
 
-class Definition(NamedTuple):
-    sql: str
-    tables: dict[str, Node]
-    """What the SQL reads, by the last two parts of each name, in lower case."""
-
-
-class _Query:
-    def __init__(self, tables: Iterable[Node] = ()) -> None:
-        self.tables = {_name(node): node for node in tables}
+class Definition:
+    def __init__(self, parents: Iterable[Node]) -> None:
+        self.sql = ""
+        self.tables = {_name(node): node for node in parents}
+        """What the SQL reads, by the last two parts of each name, in lower case."""
         self.joins: dict[str, None] = {}
 
 
@@ -48,13 +44,13 @@ class SemanticLayer:
     def definition(self, node: Node) -> Definition | None:
         """None for what cannot be put this way, such as a conversion metric. A walk then goes on by table."""
         write = {"semantic_model": self._model, "metric": self._metric, "saved_query": self._saved_query}.get(node.kind)
-        query = _Query(self._project.parents(node) if write else ())
+        query = Definition(self._project.parents(node) if write else ())
         try:
-            sql = write(node, query) if write else None
+            query.sql = (write and write(node, query)) or ""
         # Each version of dbt has other shapes.
         except (AttributeError, LookupError, StopIteration, TypeError, ValueError):
             return None
-        return Definition(sql, query.tables) if sql else None
+        return query if query.sql else None
 
     def sql(self, node: Node) -> str | None:
         return defined.sql if (defined := self.definition(node)) else None
@@ -80,7 +76,7 @@ class SemanticLayer:
         with TraceCache(cache_path()) as cache:
             return {key: (it, cache.trace(it.sql, dialect, lambda _: Schema())) for key, it in defined.items()}
 
-    def _model(self, node: Node, query: _Query) -> str:
+    def _model(self, node: Node, query: Definition) -> str:
         (model,) = query.tables.values()
         elements = {it["name"]: it.get("expr") or it["name"] for it in _elements(node)}
         for metric in self._metrics:  # Since dbt 1.12 a simple metric is its own measure.
@@ -90,7 +86,7 @@ class SemanticLayer:
         columns = ",\n  ".join(f"{expression} as {self._quoted(name)}" for name, expression in elements.items())
         return f"select\n  {columns}\nfrom {'.'.join(map(self._quoted, self._project.parts(model)))}"
 
-    def _metric(self, node: Node, query: _Query) -> str | None:
+    def _metric(self, node: Node, query: Definition) -> str | None:
         params = node.type_params
         if node.type in ("simple", "cumulative") and (params.get("measure") or self._own_aggregation(node)):
             return self._aggregated(node, query)
@@ -113,7 +109,7 @@ class SemanticLayer:
         expression = re.sub(r"\w+", lambda word: values.get(word[0], word[0]), expression)
         return self._select({node.name: expression}, " cross join ".join(sources), query, node.filter)
 
-    def _aggregated(self, node: Node, query: _Query) -> str:
+    def _aggregated(self, node: Node, query: Definition) -> str:
         used = node.type_params.get("measure") or {"name": node.name}
         model = next(it for it in query.tables.values() if it.kind == "semantic_model")
         measure = self._own_aggregation(node) or next(it for it in model.measures if it["name"] == used["name"])
@@ -134,7 +130,7 @@ class SemanticLayer:
         sql = self._select({node.name: value}, self._table(model), query, node.filter, used.get("filter"), last)
         return sql + (f"\ngroup by {', '.join(groups)}" if groups else "")
 
-    def _saved_query(self, node: Node, query: _Query) -> str:
+    def _saved_query(self, node: Node, query: Definition) -> str:
         params = node.query_params
         columns = {name: f"{self._quoted(name)}.{self._quoted(name)}" for name in params["metrics"]}
         groups = [self._resolved(text, query) for text in params.get("group_by") or () if _OWN_TIME not in text]
@@ -142,23 +138,23 @@ class SemanticLayer:
         sql = self._select(columns, sources, query, params.get("where"))
         return sql + (f"\ngroup by {', '.join(groups)}" if groups else "")
 
-    def _select(self, columns: dict[str, str], source: str, query: _Query, *filters: _Json | None) -> str:
+    def _select(self, columns: dict[str, str], source: str, query: Definition, *filters: _Json | None) -> str:
         kept = self._conditions(query, *filters)
         listed = ",\n  ".join(f"{value} as {self._quoted(name)}" for name, value in columns.items())
         return "\n".join([f"select\n  {listed}", f"from {source}", *query.joins, *([f"where {kept}"] if kept else [])])
 
-    def _conditions(self, query: _Query, *filters: _Json | None) -> str:
+    def _conditions(self, query: Definition, *filters: _Json | None) -> str:
         texts = [it["where_sql_template"].strip() for given in filters if given for it in given["where_filters"]]
         return " and ".join(("({})" if len(texts) > 1 else "{}").format(self._resolved(it, query)) for it in texts)
 
-    def _resolved(self, text: str, query: _Query) -> str:
+    def _resolved(self, text: str, query: Definition) -> str:
         def column(found: re.Match[str]) -> str:
             entities = re.findall(r"\w+", "".join(_ENTITY_PATH.findall(found[0])))
             return self._reference(found[1], "__".join([*entities, found[2]]), query)
 
         return _REFERENCE.sub(column, text)
 
-    def _reference(self, kind: str, path: str, query: _Query) -> str:
+    def _reference(self, kind: str, path: str, query: Definition) -> str:
         """The column behind `Dimension('customer__region')`. Another semantic model is joined in for it."""
         own = [it for it in query.tables.values() if it.kind == "semantic_model"][:1]
         if kind == "Metric":

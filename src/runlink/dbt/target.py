@@ -1,13 +1,11 @@
 """What one invocation wrote into a target folder, which may also hold the files of earlier ones."""
 
 import logging
-from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from runlink.dbt.artifacts import Manifest, Result, read_catalog, read_freshness, read_manifest, read_results
+from runlink.dbt.artifacts import Manifest, Results, read_catalog, read_manifest, read_results
 from runlink.dbt.masking.secrets import Secrets
-from runlink.dbt.outcomes import EXECUTING_COMMANDS, command_of
+from runlink.dbt.outcomes import EXECUTING_COMMANDS
 from runlink.dbt.project import Project
 
 log = logging.getLogger(__name__)
@@ -15,30 +13,16 @@ log = logging.getLogger(__name__)
 ARTIFACTS = ("manifest.json", "run_results.json", "sources.json", "catalog.json")
 
 
-class Execution(NamedTuple):
-    command: str
-    results: dict[str, Result]
-    ended_at: datetime
-    flags: dict[str, Any]
-    """The options that dbt went by, wherever they were given."""
-    env: dict[str, Any] | None
-    """Its `DBT_ENV_CUSTOM_ENV_*`. After a partial parse, the manifest has those of an earlier invocation."""
-
-
-def read_execution(folder: Path, manifest: Manifest, *, quiet: bool = False) -> Execution | None:
-    """None when the manifest's invocation only compiled. A target folder also keeps earlier invocations' files."""
-    for path, read in ((folder / "run_results.json", read_results), (folder / "sources.json", read_freshness)):
-        if not path.exists():
-            continue
-        saved = read(path)
-        command = "source freshness" if read is read_freshness else command_of(saved)
+def read_execution(folder: Path, manifest: Manifest, *, quiet: bool = False) -> Results | None:
+    """The results of what the manifest's invocation executed. None when it only compiled."""
+    for path in filter(Path.exists, (folder / "run_results.json", folder / "sources.json")):
+        saved = read_results(path)
         if saved.metadata.invocation_id != manifest.metadata.invocation_id:
             if not quiet:
                 log.warning("%s is from another invocation than manifest.json, and is not used.", path)
-        elif command in EXECUTING_COMMANDS:
-            results = {result.unique_id: result for result in saved.results}
-            return Execution(command, results, saved.metadata.generated_at, saved.args or {}, saved.metadata.env)
-        elif command is None:
+        elif saved.command in EXECUTING_COMMANDS:
+            return saved
+        elif not saved.command:
             log.warning("%s does not say which command ran, so it is no evidence of a write.", path)
     return None
 
@@ -56,8 +40,8 @@ class TargetFolder:
         fresh = self._fresh()
         if "manifest.json" not in fresh:
             return None
-        columns = read_catalog(self._path / "catalog.json").columns() if "catalog.json" in fresh else None
-        project = Project(read_manifest(self._path / "manifest.json"), namespace, columns)
+        columns = read_catalog(self._path / "catalog.json") if "catalog.json" in fresh else None
+        project = Project(read_manifest(self._path / "manifest.json"), namespace, columns, self._project_dir)
         self._learn(fresh)
         return project
 

@@ -42,6 +42,11 @@ def project_files(project_dir: Path) -> list[str]:
     return texts
 
 
+def has_flag(project_dir: Path, name: str) -> bool:
+    texts = (text for text in project_files(project_dir) if name in text)
+    return any(given_variables(given_variables(text).get("flags")).get(name) is True for text in texts)
+
+
 def variables_from_env(project_dir: Path) -> set[str]:
     texts = (text for text in project_files(project_dir) if "env_var" in text)
     return {name for text in texts for name, definition in defined_variables(text) if "env_var" in definition}

@@ -63,7 +63,7 @@ class CodeHistory:
                 is_ours = it.package_name == self._project.name and it.original_file_path
                 path = (it.original_file_path or "").replace("\\", "/") if is_ours else key
                 found[_Part("file", path)] = _meaning(code) or it.digest or ""
-            found |= {_Part("variable", name): self._variables.get(name, "") for name in _variables_in(code)}
+            found |= {_Part("variable", name): self._variables.get(name, "") for name in _VARIABLE.findall(code)}
             uses = [*(it.depends_on.macros or ()), *(it.depends_on.nodes or ())] if it.depends_on else []
             for used in (name for name in uses if name not in seen):
                 seen.add(used)
@@ -136,11 +136,6 @@ def _settings_in(tree: dict[Any, Any], place: tuple[str, ...] = ()) -> Iterator[
 def _meaning(code: str) -> str:
     """A digest that layout, comments and letter case do not change. Empty for no code."""
     return digest(found) if (found := gist(code)) else ""
-
-
-@lru_cache(maxsize=2048)
-def _variables_in(code: str) -> list[str]:
-    return _VARIABLE.findall(code)
 
 
 def _entry(commit: Commit, changes: list[tuple[_Part, list[str]]]) -> Json:

@@ -13,13 +13,18 @@ import msgspec
 
 from runlink.core.redaction import MASK, sql_tokens
 from runlink.dbt.artifacts import Node
-from runlink.dbt.masking.short_values import MIN_LENGTH, MIN_SECRET_LENGTH, occurs, reads_a_secret
 from runlink.dbt.project import Project
 from runlink.dbt.templating.templates import Templates, raw_code
 
 IS_MASKED = "RUNLINK_MASKED"
 """A key of `metadata.env` in the artifacts that Runlink has masked."""
+MIN_LENGTH = 5
+"""A value of this length is masked wherever it stands. A shorter one turns up by chance."""
+MIN_SECRET_LENGTH = 3
+"""For a whole word whose variable is named like a secret. Shorter ones cannot be told from `group by 1, 2`."""
 
+_HINT = r"(?:pass(?:word|wd|phrase|code)?|pwd|secret|token|key|salt|pepper|pin)"
+_SECRET_NAME = rf"(?:[^\W_]+[_-])*{_HINT}(?![^\W_])"
 _MASKED = re.compile(rf"{re.escape(MASK)}[0-9a-f]{{4}}")
 _DELIMITERS = re.compile(r"""(?s)('{3}(?!')|"{3}|['"]|\$\w*\$|--|/\*|#|)(.*?)(\1|\*/|)\Z""")
 _DATE = re.compile(r"(?:19|20)\d\d[-/]?[01]\d[-/]?[0-3]\d(?:[T ]\d\d[\d:.+Z-]{0,20})?")
@@ -83,7 +88,7 @@ class RenderedValues:
 
     def _without_unwritten(self, sql: str, source: str, every: bool, mask_known: Callable[[str], str]) -> str:
         lowered = source.lower()
-        shortest = MIN_SECRET_LENGTH if every and reads_a_secret(source) else MIN_LENGTH
+        shortest = MIN_SECRET_LENGTH if every and _reads_a_secret(source) else MIN_LENGTH
 
         def replace(token: re.Match[str]) -> str:
             text, kind = token[0], token.lastgroup
@@ -98,6 +103,28 @@ class RenderedValues:
             return f"'{masked}'" if kind == "number" and masked != text else masked
 
         return sql_tokens(self._project.dialect).sub(replace, sql)
+
+
+def is_short_secret(name: str, value: str) -> bool:
+    return MIN_SECRET_LENGTH <= len(value) < MIN_LENGTH and bool(re.match(_SECRET_NAME, name, re.IGNORECASE))
+
+
+def _reads_a_secret(source: str) -> bool:
+    """Whether Jinja reads a variable with a name such as `PII_SALT`."""
+    return bool(re.search(rf"""var\s*\(\s*['"]{_SECRET_NAME}""", source, re.IGNORECASE))
+
+
+def occurs(value: str, text: str) -> bool:
+    return value in text and (len(value) >= MIN_LENGTH or bool(_as_word(value).search(text)))
+
+
+def replaced(text: str, value: str, mask: str) -> str:
+    return text.replace(value, mask) if len(value) >= MIN_LENGTH else _as_word(value).sub(mask, text)
+
+
+def _as_word(value: str) -> re.Pattern[str]:
+    """Not as a part of a time or an ID either."""
+    return re.compile(rf"(?<!\w)(?<!\w[.:-]){re.escape(value)}(?![.:-]?\w)")
 
 
 def is_masked(project: Project) -> bool:

@@ -14,8 +14,16 @@ import msgspec
 from runlink.core.redaction import MASK, redact
 from runlink.dbt.artifacts import Node
 from runlink.dbt.masking.parse_file import ParseFile
-from runlink.dbt.masking.rendered_values import IS_MASKED, RenderedValues, fingerprint, is_masked
-from runlink.dbt.masking.short_values import MIN_LENGTH, is_short_secret, occurs, replaced
+from runlink.dbt.masking.rendered_values import (
+    IS_MASKED,
+    MIN_LENGTH,
+    RenderedValues,
+    fingerprint,
+    is_masked,
+    is_short_secret,
+    occurs,
+    replaced,
+)
 from runlink.dbt.project import Project
 from runlink.dbt.templating.templates import raw_code
 from runlink.dbt.variables import project_files, variables_from_env

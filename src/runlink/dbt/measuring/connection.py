@@ -1,7 +1,6 @@
 """Queries over dbt's own connection: talks to the plugin, in a dbt that it starts or is given."""
 
 import itertools
-import os
 import signal
 import subprocess
 import tempfile
@@ -11,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, Any, Self
 
 import msgspec
@@ -18,6 +18,7 @@ import msgspec
 from runlink.dbt.outcomes import without_colours
 from runlink.dbt.plugin import MEASURE, with_plugin
 from runlink.dbt.running.command import Command
+from runlink.dbt.running.process import signal_group, start
 from runlink.measure.reader import Metadata, NotRead
 
 CLOSING_SECONDS = 2.0
@@ -91,16 +92,7 @@ class _Process(Channel):
         ours = _QUIET | {"TARGET_PATH": self._scratch.name, "LOG_PATH": self._scratch.name}
         env = {name: value for name, value in dbt.env.items() if name.removeprefix("DBT_ENGINE_") not in ours}
         env |= {f"DBT_{name}": value for name, value in ours.items()}
-        env |= with_plugin(env, MEASURE)
-        self._popen = subprocess.Popen(
-            [dbt.executable, *dbt.arguments],
-            cwd=dbt.working_dir,
-            env=env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        self._popen = start(replace(dbt, env=env | with_plugin(env, MEASURE)), stdin=subprocess.PIPE)
         assert self._popen.stdin is not None and self._popen.stdout is not None
         super().__init__(self._popen.stdin, self._popen.stdout)
 
@@ -109,11 +101,9 @@ class _Process(Channel):
             threading.Thread(target=self._close_input, daemon=True).start()  # It blocks if dbt has stopped reading.
             with suppress(subprocess.TimeoutExpired):
                 self._popen.wait(CLOSING_SECONDS)
-        if self._popen.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._popen.pid, signal.SIGKILL)
-            self._popen.wait()
-            self._close_input()
+        signal_group(self._popen, signal.SIGKILL)
+        self._popen.wait()
+        self._close_input()
         self._scratch.cleanup()
 
     def _close_input(self) -> None:

@@ -29,7 +29,7 @@ from runlink.dbt.measuring.connection import Channel, Connection
 from runlink.dbt.measuring.step import Measuring, allowed_seconds
 from runlink.dbt.observing.watch import RECORDED, Watch
 from runlink.dbt.origin import STAMPS
-from runlink.dbt.project import Columns, Project
+from runlink.dbt.project import Columns
 from runlink.dbt.project_cache import digest
 from runlink.dbt.running.command import Command, locate
 from runlink.dbt.running.invocation import Invocation
@@ -110,7 +110,7 @@ class Observed(Invocation):
         self._deadline = watch.deadline or math.inf
         self._budget = Budget(self._storage, watch.dag_run_id, settings.measure_seconds)
 
-    def _ask_warehouse(self, project: Project, nodes: list[Node]) -> Mapping[str, Columns]:
+    def _ask_warehouse(self, nodes: list[Node]) -> Mapping[str, Columns]:
         found: dict[str, Columns] = {}
         limit = time.monotonic() + min(_COLUMNS_SECONDS, self._spare_seconds())
         with Connection(self._dbt.channel, lambda: False) as connection:

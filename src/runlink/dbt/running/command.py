@@ -21,7 +21,7 @@ from runlink.dbt.variables import given_variables
 
 _COMMANDS = {"build", "clone", "compile", "list", "ls", "parse", "retry", "run", "run-operation", "seed", "show"}
 _COMMANDS |= {"clean", "debug", "deps", "docs", "init", "snapshot", "source", "test"}
-_SHORT_OPTIONS = {"target": "-t", "full-refresh": "-f"}
+_SHORT_OPTIONS = {"target": "-t", "full-refresh": "-f", "debug": "-d"}
 _OLDER_VARIABLES = {"defer": "DBT_DEFER_TO_STATE", "state": "DBT_ARTIFACT_STATE_PATH"}
 
 
@@ -44,7 +44,8 @@ class Command:
     @property
     def has_lineage(self) -> bool:
         """False for the likes of `deps`, `ls` and `--help`."""
-        return self.name in (*EXECUTING_COMMANDS, "compile", "docs generate", "parse") and not self.has("-h", "--help")
+        asks_for_help = "-h" in self.arguments or "--help" in self.arguments
+        return self.name in (*EXECUTING_COMMANDS, "compile", "docs generate", "parse") and not asks_for_help
 
     def option(self, name: str) -> str | None:
         """The value that dbt will use: the last on the command line, else the environment's."""
@@ -69,9 +70,6 @@ class Command:
 
     def variables(self) -> dict[str, Any]:
         return given_variables(self.option("vars"))
-
-    def has(self, *flags: str) -> bool:
-        return any(flag in self.arguments for flag in flags)
 
 
 class Site(NamedTuple):

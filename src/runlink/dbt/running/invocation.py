@@ -20,7 +20,7 @@ from runlink.core.git import Source
 from runlink.core.redaction import add_masker, redact
 from runlink.core.settings import Settings
 from runlink.core.times import now
-from runlink.dbt.artifacts import Node, Result, read_catalog
+from runlink.dbt.artifacts import Node, read_catalog
 from runlink.dbt.masking.secrets import Secrets
 from runlink.dbt.measuring.connection import Connection
 from runlink.dbt.measuring.step import Measuring, allowed_seconds
@@ -74,11 +74,8 @@ class Invocation:
         own = RunRef(settings.namespace, invocation_job(site.project_name, command.name), new_run_id(now()))
         namespace = namespace or namespace_of(site.target, command.working_dir, site.profile_name)
         self._origin = Origin(task.context if task else nested(own), source, namespace)
-        self._progress = Progress(
-            echo,
-            debug=command.has("-d", "--debug") or command.option("log-level") == "debug",
-            as_json=command.option("log-format") == "json",
-        )
+        debug = command.is_on("debug") or command.option("log-level") == "debug"
+        self._progress = Progress(echo, debug=debug, as_json=command.option("log-format") == "json")
         self._target = TargetFolder(site.target_dir, site.project_dir, self.secrets)
         self._recorder: Recorder | None = None
 
@@ -134,7 +131,7 @@ class Invocation:
             if project and (execution := read_execution(self.site.target_dir, project.manifest, quiet=True)):
                 # The log also has ephemeral models, which are not built.
                 logged = {key: result for key, result in summary.results.items() if not _is_ephemeral(project, key)}
-                summary.results, summary.flags = logged | execution.results, execution.flags
+                summary.results, summary.flags = logged | execution.by_node(), execution.args or {}
         if summary.ran_nothing and not summary.failed and summary.command in EXECUTING_COMMANDS:
             log.warning("dbt %s ran zero nodes: nothing matched the selection.", summary.command)
         with _harmless("remove the secrets from dbt's artifacts"):
@@ -152,19 +149,10 @@ class Invocation:
 
     def _record(self, summary: Summary) -> None:
         self._start_recording(summary.project)
-        if (recorder := self._recorder) is None:
-            if not summary.failed:
-                log.warning("dbt wrote no manifest.json in %s, so no node is recorded.", self.site.target_dir)
-            return
-        if summary.project:
-            recorder.take_code(summary.project)
-        executed = summary.command in EXECUTING_COMMANDS
-        started = self._progress.started if executed else {}
-        reason = summary.error()
-        results = {key: Result(key, "error", reason) for key in started} | dict(summary.results)
-        has_ended = executed and summary.exit_code >= 0 and not summary.interrupted
-        can_ask = has_ended and recorder.project.manifest.metadata.is_python
-        recorder.finish(started, results if executed else {}, now(), self._ask_warehouse if can_ask else None)
+        if self._recorder:
+            self._recorder.finish(summary, self._progress.started, self._ask_warehouse)
+        elif not summary.failed:
+            log.warning("dbt wrote no manifest.json in %s, so no node is recorded.", self.site.target_dir)
 
     def _keep(self, summary: Summary) -> None:
         if summary.files:
@@ -201,7 +189,7 @@ class Invocation:
         else:
             emit([run.closed(now(), "succeeded", wrote=False)])
 
-    def _ask_warehouse(self, project: Project, nodes: list[Node]) -> Mapping[str, Columns]:
+    def _ask_warehouse(self, nodes: list[Node]) -> Mapping[str, Columns]:
         log.info("Asking the warehouse for the columns of %d tables, which are then remembered.", len(nodes))
         # Selecting a model would compile it, and compiling can run queries.
         scope = ["--select", "source:*"] if all(node.kind == "source" for node in nodes) else ["--no-compile"]
@@ -211,7 +199,7 @@ class Invocation:
             words = ["docs", "generate", *scope, "--target-path", folder, "--log-level-file", "none", "--quiet"]
             said = Progress(lambda level, text: log.info("%s", text))
             self._runner.run(self.site.another(*words), said.feed, timeout=_CATALOG_SECONDS)
-            return read_catalog(Path(folder, "catalog.json")).columns()
+            return read_catalog(Path(folder, "catalog.json"))
         return {}
 
 

@@ -6,6 +6,7 @@ import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from runlink.core.errors import RunlinkError
 from runlink.dbt.plugin import ORDERS
@@ -26,7 +27,8 @@ class Runner:
         """Returns the exit code, negative for a signal. An exception, such as a task's timeout, interrupts dbt."""
         if self.interrupted:
             return -signal.SIGINT
-        with _start(command) as process, _watchdog(process.pid) as watchdog:
+        env = {name: value for name, value in command.env.items() if name != ORDERS}  # It needs no observer.
+        with start(replace(command, env=env)) as process, _watchdog(process.pid) as watchdog:
             assert process.stdout is not None
             self._process = process
             if self.interrupted:  # It came while the process was starting.
@@ -54,13 +56,14 @@ class Runner:
             _stop(self._process)
 
 
-def _start(command: Command) -> subprocess.Popen[bytes]:
+def start(command: Command, stdin: int | None = None) -> subprocess.Popen[bytes]:
     ignores_interrupts = signal.getsignal(signal.SIGINT) == signal.SIG_IGN  # dbt would inherit that.
     try:
         return subprocess.Popen(
             [command.executable, *command.arguments],
             cwd=command.working_dir,
-            env={name: value for name, value in command.env.items() if name != ORDERS},  # It needs no observer.
+            env=command.env,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             # Airflow sends SIGTERM to the task's whole group, and dbt would die of it with its queries running.
@@ -89,15 +92,15 @@ def _watchdog(group: int) -> subprocess.Popen[bytes]:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Does nothing to one that has ended."""
+    signal_group(process, signal.SIGINT)
+    _later(GRACE_SECONDS, lambda: signal_group(process, signal.SIGKILL))
 
-    def send(number: int) -> None:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, number)
 
-    send(signal.SIGINT)
-    _later(GRACE_SECONDS, lambda: send(signal.SIGKILL))
+def signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+    """Does nothing once it has ended."""
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, number)
 
 
 def _later(seconds: float, action: Callable[[], None]) -> None:

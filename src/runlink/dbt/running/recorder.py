@@ -17,14 +17,15 @@ from runlink.dbt.descriptions import dataset_facets
 from runlink.dbt.events import Events, has_run, is_declared
 from runlink.dbt.masking.secrets import Secrets
 from runlink.dbt.origin import Origin
-from runlink.dbt.outcomes import ending
+from runlink.dbt.outcomes import EXECUTING_COMMANDS, ending
 from runlink.dbt.project import Columns, Project
 from runlink.dbt.project_cache import ProjectCache
 from runlink.dbt.running.command import Site
+from runlink.dbt.running.summary import Summary
 from runlink.dbt.storage import Storage
 from runlink.delivery.emit import emit
 
-Ask = Callable[[Project, list[Node]], Mapping[str, Columns]]
+Ask = Callable[[list[Node]], Mapping[str, Columns]]
 """Asks the warehouse for the columns of these nodes."""
 
 
@@ -39,7 +40,6 @@ class Recorder:
         self.cache = ProjectCache(storage, project)
         self._destination = settings.namespace, settings.store, settings.transport
         self._changed = set(project.columns)
-        project.apply_flags(site.project_dir)
         project.columns |= self._seed_columns()
         command = site.command.name
         self.events = Events(project, origin, command, settings.environment, secrets, site.project_dir, site.flags)
@@ -68,31 +68,32 @@ class Recorder:
         # The log lacks the age of a source, so freshness waits for sources.json.
         self._check([key for key in complete if not (key.startswith("source.") and key in finished)], finished, now())
 
-    def take_code(self, final: Project) -> None:
-        """Complete the manifest of the invocation's start from that of its end."""
-        for key, node in self.project.nodes.items():
-            if key not in self._closed and key in final.nodes:
-                node.compiled_code = final.nodes[key].code or node.code
-
-    def finish(
-        self, started: Mapping[str, datetime], results: Mapping[str, Result], at: datetime, ask: Ask | None
-    ) -> None:
+    def finish(self, summary: Summary, started: Mapping[str, datetime], ask: Ask) -> None:
         """Record the rest, and declare the parts of the graph that are new or have changed."""
-        self._open(dict.fromkeys(results, at) | dict(started), results)
-        ready = self._unclosed(results)
-        traced = self._trace(ready)
-        if ask and (wanted := self._worth_asking(results, traced)):
-            answer = ask(self.project, wanted)
-            for node in wanted:
-                self.cache.set_columns(node, answer.get(node.unique_id, {}))
-            learnt = {node.unique_id: answer[node.unique_id] for node in wanted if node.unique_id in answer}
-            self.project.columns |= learnt
-            self.events.columns |= learnt
-            self._changed.update(key for key in learnt if key.startswith("source."))
+        for key, final in summary.project.nodes.items() if summary.project else ():
+            if key not in self._closed and (node := self.project.nodes.get(key)):
+                node.compiled_code = final.code or node.code  # The manifest of the invocation's start has none.
+        if summary.command in EXECUTING_COMMANDS:
+            at, reason = now(), summary.error()
+            results = {key: Result(key, "error", reason) for key in started} | dict(summary.results)
+            self._open(dict.fromkeys(results, at) | dict(started), results)
+            ready = self._unclosed(results)
             traced = self._trace(ready)
-        self._close(ready, results, traced, at)
-        self._check(list(self._unchecked), results, at)
+            can_ask = summary.exit_code >= 0 and not summary.interrupted and self.project.manifest.metadata.is_python
+            if can_ask and (wanted := self._worth_asking(results, traced)):
+                self._learn_columns(wanted, ask(wanted))
+                traced = self._trace(ready)
+            self._close(ready, results, traced, at)
+            self._check(list(self._unchecked), results, at)
         self._declare()
+
+    def _learn_columns(self, asked: list[Node], answer: Mapping[str, Columns]) -> None:
+        for node in asked:
+            self.cache.set_columns(node, answer.get(node.unique_id, {}))
+        learnt = {node.unique_id: answer[node.unique_id] for node in asked if node.unique_id in answer}
+        self.project.columns |= learnt
+        self.events.columns |= learnt
+        self._changed.update(key for key in learnt if key.startswith("source."))
 
     def _unclosed(self, results: Mapping[str, Result]) -> list[Node]:
         nodes = (self.project.nodes.get(key) for key in results if key not in self._closed)

@@ -8,10 +8,6 @@ from typing import Any
 from dbt.adapters.sql.impl import SQLAdapter
 
 
-def reads_of(adapter: Any) -> Reads:
-    return BigQueryReads(adapter) if adapter.type() == "bigquery" else Reads(adapter)
-
-
 class Reads:
     def __init__(self, adapter: Any) -> None:
         self._adapter = adapter

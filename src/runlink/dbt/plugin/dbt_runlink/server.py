@@ -11,7 +11,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from .reads import reads_of
+from .reads import BigQueryReads, Reads
 
 _MAX_THREADS = 16
 
@@ -20,7 +20,7 @@ class Server:
     def __init__(self, adapter: Any, threads: int, write: Callable[[str], None]) -> None:
         self._write = write
         self._adapter = adapter
-        self._reads = reads_of(adapter)
+        self._reads = BigQueryReads(adapter) if adapter.type() == "bigquery" else Reads(adapter)
         self._requests: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._wanted: set[int] = set()
         self._running: dict[int, Any] = {}
