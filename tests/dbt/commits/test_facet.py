@@ -40,16 +40,16 @@ def commit(project, subject, path, old, new):
     git(project, "commit", "-qam", subject)
 
 
-def facet(project, key="model.shop.orders"):
+def facet(project, key="model.shop.orders", macro="macro.shop.cents"):
     def node(key, path, **more):
         return {key: {"unique_id": key, "name": "x", "package_name": "shop", "original_file_path": path, **more}}
 
-    uses = {"raw_code": (project / "models/orders.sql").read_text(), "depends_on": {"macros": ["macro.shop.cents"]}}
+    uses = {"raw_code": (project / "models/orders.sql").read_text(), "depends_on": {"macros": [macro]}}
     uses["fqn"] = ["shop", "x"]
     manifest = {
         "metadata": {"dbt_schema_version": "", "generated_at": "2026-01-01T00:00:00Z", "project_name": "shop"},
         "nodes": node("model.shop.orders", "models/orders.sql", **uses) | node("seed.shop.rates", "seeds/rates.csv"),
-        "macros": {"macro.shop.cents": {"macro_sql": (project / "macros/money.sql").read_text().splitlines()[0]}},
+        "macros": {macro: {"macro_sql": (project / "macros/money.sql").read_text().splitlines()[0]}},
     }
     read = Project(msgspec.json.decode(msgspec.json.encode(manifest), type=Manifest), "duckdb://x")
     return CodeHistory(read, project, find_source(project)).facet(read.nodes[key])["runlink_code"]
@@ -87,6 +87,13 @@ def test_only_the_commit_that_changed_the_node_is_named(project, edit, key, chan
     commit(project, "Another model", "dbt_project.yml", "y: {}", "y: {+materialized: view}")
     (found,) = commits_between(good, facet(project, key), ())
     assert (found.sha, found.author, found.subject, found.changed) == (sha, "Analyst Å", "Break it", [changed])
+
+
+def test_a_macro_counts_though_the_name_of_its_project_starts_with_dbt(project):
+    good = facet(project, macro="macro.dbt_shop.cents")
+    commit(project, "Break it", "macros/money.sql", "/ 100", "/ 10")
+    (found,) = commits_between(good, facet(project, macro="macro.dbt_shop.cents"), ())
+    assert found.changed == ["macro cents"]
 
 
 def named(project, good, queries, moved=()):

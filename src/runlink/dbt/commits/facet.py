@@ -11,11 +11,11 @@ from runlink.core import facets
 from runlink.core.facets import Json
 from runlink.core.git import Source
 from runlink.core.redaction import redact
-from runlink.dbt.artifacts import Macro, Node
+from runlink.dbt.artifacts import Node
 from runlink.dbt.commits.git_log import Commit, Edit, read_log
 from runlink.dbt.project import Project
 from runlink.dbt.project_cache import digest
-from runlink.dbt.templating.templates import raw_code
+from runlink.dbt.templating.templates import Templates, raw_code
 from runlink.dbt.variables import PROJECT_FILES, defined_variables, given_variables, project_files
 from runlink.sql.text import edit_marks, gist
 
@@ -38,6 +38,7 @@ class CodeHistory:
         self._project = project
         self._dir = project_dir
         self._source = source
+        self._templates = Templates(project)
 
     def facet(self, node: Node) -> Json:
         """It stays the same from commit to commit until one touches this node, so the store keeps it once."""
@@ -52,30 +53,19 @@ class CodeHistory:
 
     def _parts(self, node: Node) -> dict[_Part, str]:
         """Its file, the ephemeral models and macros that it uses, and their variables, each with its meaning."""
-        found: dict[_Part, str] = {}
-        pending: list[tuple[str, Node | Macro]] = [(node.unique_id, node)]
-        seen = {node.unique_id}
-        for key, it in pending:
-            code = it.macro_sql if isinstance(it, Macro) else raw_code(it)
-            if isinstance(it, Macro):
-                found[_Part("macro", key.rpartition(".")[2])] = _meaning(code)
-            else:
-                is_ours = it.package_name == self._project.name and it.original_file_path
-                path = (it.original_file_path or "").replace("\\", "/") if is_ours else key
-                found[_Part("file", path)] = _meaning(code) or it.digest or ""
-            found |= {_Part("variable", name): self._variables.get(name, "") for name in _VARIABLE.findall(code)}
-            uses = [*(it.depends_on.macros or ()), *(it.depends_on.nodes or ())] if it.depends_on else []
-            for used in (name for name in uses if name not in seen):
-                seen.add(used)
-                if used.startswith("macro.") and not used.startswith("macro.dbt") and used in self._macros:
-                    pending.append((used, self._macros[used]))
-                elif used in self._project.nodes and self._project.nodes[used].is_ephemeral:
-                    pending.append((used, self._project.nodes[used]))
-        return found
+        nodes = self._templates.inlined(node)
+        macros = self._templates.macros(key for it in nodes for key in it.macros)
+        variables = (name for code in (*map(raw_code, nodes), *macros.values()) for name in _VARIABLE.findall(code))
+        return (
+            {_Part("file", self._path(it)): _meaning(raw_code(it)) or it.digest or "" for it in nodes}
+            | {_Part("macro", key.rpartition(".")[2]): _meaning(code) for key, code in macros.items()}
+            | {_Part("variable", name): self._variables.get(name, "") for name in variables}
+        )
 
-    @cached_property
-    def _macros(self) -> dict[str, Macro]:
-        return self._project.manifest.read_macros()
+    def _path(self, node: Node) -> str:
+        """A package's file is in no commit, and must not be taken for the project's file of that name."""
+        path = node.original_file_path if node.package_name == self._project.name else None
+        return (path or node.unique_id).replace("\\", "/")
 
     @cached_property
     def _variables(self) -> dict[str, str]:
