@@ -35,8 +35,8 @@ QUESTIONS = {
     "search": "search",
     "show": "runs",
     "sla": "sla",
-    "stored_downstream": "check.stored_downstream",
-    "stored_figures": "check.stored_figures",
+    "stored_downstream": "check.stored",
+    "stored_figures": "check.stored",
     "upstream": "impact",
     "why": "why",
 }

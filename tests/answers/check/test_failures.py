@@ -222,6 +222,8 @@ def test_a_break_that_is_a_guess_or_needs_a_full_refresh_only_may_fail(judged, r
 def test_a_build_of_the_head_outranks_what_its_sql_seems_to_show(judged, tmp_path):
     ran(tmp_path, "build", m="success")
     assert not judged({"stage": STAGE, "m": COPY}, {"m": "select *, hidden from {stage}"}).blocked
+    counted = {"stage": STAGE, "m": "select count(amount) n from {stage}"}
+    assert not judged(counted, {"stage": STAGE.replace("int", "text")}).blocked
 
 
 @pytest.mark.parametrize("source", ["{raw_t}", "{all}", "{raw_t}, {raw_u}"])

@@ -10,13 +10,12 @@ from typing import Literal
 import msgspec
 
 from runlink.answers.check.changes.projects import ProjectPair
-from runlink.core.figures import Days, Figures
+from runlink.core.figures import Figures
 from runlink.dbt.artifacts import Node
+from runlink.quality.figures.measurement import from_figures
 
 Measure = Literal["rows", "sum", "nulls", "categories"]
-_Series = dict[tuple[Measure, str, str], Sequence[float | None]]
-"""By measure, column and category: a value for each day, or one for the whole table."""
-
+_MEASURES: dict[str, Measure] = {"rows": "rows", "sum": "sum", "nulls": "nulls", "share": "categories"}
 _TOLERANCE = 1e-9  # Sums of floats differ from build to build.
 
 
@@ -85,38 +84,15 @@ def _shared_days(before: Figures, after: Figures) -> list[date] | None:
 
 
 def _movements(before: Figures, after: Figures, days: list[date] | None) -> list[Movement]:
-    old, new = (_by_day(it, it.days, days) if days and it.days else _whole(it) for it in (before, after))
-    found: dict[tuple[Measure, str], Movement] = {}
-    for own, other in ((old, new), (new, old)):  # A category that one build lacks has no rows there.
-        counted = {key[:2] for key in own if key[2]}
-        own |= {key: [0] * len(values) for key, values in other.items() if key[:2] in counted and key not in own}
-    for key in (key for key in old if key in new):
-        pairs = [(a, b) for a, b in zip(old[key], new[key], strict=True) if a is not None and b is not None]
+    old, new = from_figures(before), from_figures(after)
+    found: dict[tuple[str, str], Movement] = {}
+    for figure in filter(new.has, filter(old.has, old.daily | new.daily if days else old.totals | new.totals)):
+        by_day = [(old.on(figure, day), new.on(figure, day)) for day in days or ()]
+        values = by_day or [(old.total(figure), new.total(figure))]
+        pairs = [(a, b) for a, b in values if a is not None and b is not None]
         if differing := sum(not math.isclose(a, b, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE) for a, b in pairs):
             was, now = map(math.fsum, zip(*pairs, strict=True))
-            totals = (0.0, abs(now - was)) if key[2] else (was, now)
-            if key[:2] not in found or found[key[:2]].after < totals[1]:
-                found[key[:2]] = Movement(key[0], key[1], *totals, differing if days else 0)
+            totals = (0.0, abs(now - was)) if figure.measure == "share" else (was, now)
+            if (key := (figure.measure, figure.column)) not in found or found[key].after < totals[1]:
+                found[key] = Movement(_MEASURES[figure.measure], figure.column, *totals, differing if days else 0)
     return list(found.values())
-
-
-def _whole(figures: Figures) -> _Series:
-    found: _Series = {("rows", "", ""): [figures.rows]}
-    for name, column in figures.columns.items():
-        found |= {("sum", name.lower(), ""): [column.sum], ("nulls", name.lower(), ""): [column.nulls]}
-        found |= {("categories", name.lower(), key): [rows] for key, rows in (column.categories or {}).items()}
-    return found
-
-
-def _by_day(figures: Figures, listed: Days, days: list[date]) -> _Series:
-    places = {day: at for at, day in enumerate(listed.day)}
-
-    def on_days(values: Sequence[float | None] | None) -> list[float | None]:
-        return [values[places[day]] if values and day in places else 0 for day in days]
-
-    found: _Series = {("rows", "", ""): on_days(listed.rows)}
-    found |= {("sum", name.lower(), ""): on_days(values) for name, values in listed.sums.items()}
-    found |= {("nulls", name.lower(), ""): on_days(listed.nulls.get(name)) for name in figures.columns}
-    for name, categories in listed.categories.items():
-        found |= {("categories", name.lower(), key): on_days(values) for key, values in categories.items()}
-    return found

@@ -15,8 +15,14 @@ from runlink.answers.check.changes.model import Change, change
 from runlink.answers.check.changes.projects import ProjectVersion
 from runlink.answers.check.guards import Catalogs, Declaration, is_guard, is_guarded, lost_links, weakening
 from runlink.answers.check.production import Production, is_for_tables, possible_namespaces
-from runlink.answers.check.stored_downstream import Link, StoredDownstream, in_requests, is_job_of, stored_downstream
-from runlink.answers.check.stored_figures import stored_figures
+from runlink.answers.check.stored import (
+    Link,
+    StoredDownstream,
+    in_requests,
+    is_job_of,
+    stored_downstream,
+    stored_figures,
+)
 from runlink.catalog.model import Catalog, Owner
 from runlink.catalog.patterns import Pattern, PatternIndex, qualified
 from runlink.catalog.profiles import Profile, merge_profile

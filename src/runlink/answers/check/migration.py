@@ -14,7 +14,7 @@ from runlink.answers.check.approvals import signed_changes
 from runlink.answers.check.changes.columns import LOST
 from runlink.answers.check.changes.model import Change, change
 from runlink.answers.check.merged_graph import has_store
-from runlink.answers.check.stored_downstream import Link, in_requests, stored_downstream
+from runlink.answers.check.stored import Link, in_requests, stored_downstream
 from runlink.answers.check.verdict import Verdict, judge, sentences, walk_from
 from runlink.catalog.file import load_catalog
 from runlink.catalog.patterns import Pattern

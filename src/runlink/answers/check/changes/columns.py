@@ -18,7 +18,7 @@ from runlink.sql.comparison import Difference
 from runlink.sql.traces import DIRECT, IDENTITY
 
 if TYPE_CHECKING:
-    from runlink.sql.fingerprints import ColumnPrint, Fingerprint
+    from runlink.sql.fingerprints import Fingerprint
 
 LOST = ("drop", "rename")
 
@@ -74,13 +74,11 @@ class ColumnChanges:
         """From casts and catalog.json. Returns the columns that only gain or lose a cast to the type that they have."""
         shape, unchanged = self.of(node), set()
         shape.cast = {name: column.cast for name, column in after.columns.items() if column.cast}
-        pairs = {
-            name: (before.columns.get(name) or before.passed_on(name), after.columns.get(name) or after.passed_on(name))
-            for name in before.columns | after.columns
-        }
-        edits = {
-            name: (one, other) for name, (one, other) in pairs.items() if one and other and one.digest != other.digest
-        }
+        edits = {}
+        for name in before.columns | after.columns:
+            one, other = (side.columns.get(name) or side.passed_on(name) for side in (before, after))
+            if one and other and one.digest != other.digest:
+                edits[name] = one, other
         digests = {(one.digest, other.digest) for one, other in edits.values()}
         for name, (one, other) in edits.items():
             was = one.cast or self._base.copied_type(old, name)
@@ -91,8 +89,8 @@ class ColumnChanges:
                     shape.retyped[name] = Retype(was, now, is_swapped or _kind(now or "") == "text")
             elif _spelled(was) != _spelled(now):
                 shape.retyped[name] = Retype(was, now, _kind(was) != _kind(now))
-            elif _kind(now) != "text" and _uncast(one) == _uncast(other):  # A cast to text may cut it short.
-                unchanged.add(one.name)
+            elif _kind(now) != "text" and (one.operand or one.digest) == (other.operand or other.digest):
+                unchanged.add(one.name)  # A cast to text may cut it short, whatever the catalog says.
         return unchanged
 
     def find_stale_names(self, node: Node, model: TracedModel | None) -> bool:
@@ -161,10 +159,6 @@ class ColumnChanges:
             shape.added |= parent.added.difference(place.excluded)
             shape.old_names = parent.old_names | shape.old_names
         shape.unwritten |= shape.added & {name for table in model.tables for name in self.shapes[table].unwritten}
-
-
-def _uncast(column: "ColumnPrint") -> str:
-    return column.operand or column.digest
 
 
 def _spelled(kind: str) -> str:

@@ -33,11 +33,12 @@ def model_reactions(pair: ProjectPair, columns: ColumnChanges, node: Node) -> It
     parents = [columns.of(parent) for parent in pair.head.parents(node)]
     if model and not any(use is None for use, _ in columns.stale_uses[node.unique_id]):
         yield from (failure(it, is_sure=True) for it in query_faults(pair.head, model, was))
-        reasons = [*_unwritten(model, was, parents), *_retyped(columns, model)]
+        yield from map(failure, _unwritten(model, was, parents))
+        guesses = list(_retyped(columns, model))
         shapes = {(*sorted(it.added), "", *sorted(it.lost)) for it in parents}
         if model.trace.unnamed and len(shapes) > 1 and _POSITIONAL.search(node.sql or ""):
-            reasons.append("it unions `*` of tables that no longer have the same columns")
-        yield from map(failure, reasons)
+            guesses.append("it unions `*` of tables that no longer have the same columns")
+        yield from (failure(it) for it in guesses if not pair.head.was_built(node))
         mismatches = sorted(_mismatches(model, shape) - (_mismatches(was, NewShape()) if was else set()))
         if problems := [*mismatches, *_mistyped(pair, node, shape)]:
             is_compiled_for_good = not (pair.head.was_built(node) or pair.head.templates.lists_columns(node))
@@ -72,10 +73,8 @@ def _rests_on_catalog(version: ProjectVersion, node: Node) -> bool:
 def _unwritten(model: TracedModel, was: TracedModel | None, parents: list[NewShape]) -> Iterator[str]:
     unwritten = {name for parent in parents for name in parent.unwritten}
     if "*" in unwritten:  # Any name that it starts to read may be among them.
-        unwritten = (unwritten | {name.lower() for _, name in model.trace.assumed}) - {
-            "*",
-            *(_names(was) if was else ()),
-        }
+        unwritten |= {name.lower() for _, name in model.trace.assumed}
+        unwritten -= {"*", *(_names(was) if was else ())}
     if unwritten and (read := unwritten & _names(model)):
         yield f"it reads {listing(sorted(read))}, which an incremental model adds only at a full refresh"
 
@@ -118,7 +117,7 @@ def _mistyped(pair: ProjectPair, node: Node, shape: NewShape) -> Iterator[str]:
 def _type(name: str) -> str:
     from sqlglot import exp
 
-    return str(exp.DataType.build(name or "unknown", udt=True).this).replace("VARCHAR", "TEXT")
+    return str(exp.DataType.build(re.sub("['\"]", "", name) or "unknown", udt=True).this).replace("VARCHAR", "TEXT")
 
 
 def _kept_table(old: Node, node: Node, shape: NewShape) -> Iterator[Difference]:
