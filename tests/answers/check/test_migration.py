@@ -67,6 +67,7 @@ def test_a_migration_is_followed_through_the_store(migrate, sql, expected):
 def test_what_cannot_be_read_or_found_is_named(migrate):
     verdict = migrate("-- First.\ndrop table raw.typo;\n\n-- Second.\nfrobnicate the orders;")
     assert (verdict.changes[0].name, verdict.changes[0].after) == ("up.sql, line 5", "frobnicate the orders")
+    assert [it.name for it in verdict.affected] == ["raw.typo"]
     assert verdict.notes == ["The store does not know these tables, so nothing is known to read them: raw.typo."]
 
 

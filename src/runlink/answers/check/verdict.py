@@ -85,7 +85,7 @@ def walk_from(changes: Sequence[Change], graph: EdgeSource) -> Walk:
 def _starts(changes: Iterable[Change]) -> dict[Dataset, list[str] | None]:
     """A grant, tier, owner or test concerns its own table only, so it starts from none of its columns."""
     starts: dict[Dataset, list[str] | None] = {}
-    for change in (change for change in changes if change.kind != "additive"):
+    for change in (change for change in changes if change.what not in ("add", "unreadable")):
         columns = starts.setdefault(change.dataset, [])
         if change.column and columns is not None and change.node not in change.breaks:
             columns.append(change.column)
