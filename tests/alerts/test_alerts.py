@@ -77,7 +77,9 @@ def test_a_cause_is_told_once_with_its_suspect_and_reach_and_then_its_recovery(s
     shop.night()
     for _ in range(2):
         send(store, shop, at(5, days=5))
-    assert titles(receiver) == [("finance", "Recovered: revenue is bad")]
+    ((channel, message),) = receiver.take()
+    assert (channel, message["title"]) == ("finance", "Recovered: revenue is bad")
+    assert "Changed since: stg: SQL of net changed in commit aaaaaaa (was bbbbbbb)." in message["message"]
 
 
 def test_deadlines_that_are_missed_for_one_reason_make_one_message(sqlite_store, receiver):
@@ -287,7 +289,8 @@ def test_the_checks_of_one_build_and_those_that_fail_downstream_make_one_message
     ("ending", "told"),
     [("succeeded", []), ("failed", ["revenue failed to build"]), ("stopped", ["revenue failed to build"])],
 )
-def test_a_failed_try_is_told_only_when_no_retry_is_to_come(sqlite_store, receiver, ending, told):
+@pytest.mark.parametrize("partial", [False, True])
+def test_a_failed_try_is_told_only_when_no_retry_is_to_come(sqlite_store, receiver, ending, told, partial):
     story, revenue = Story(), entry("revenue", owner="finance", tags={"tier": 0})
     story.run("revenue", at(0), [], [revenue])
     dag = story.run("shop", at(1), outcome=None, run_facets=facets.custom("runlink_airflow", dagId="shop"))
@@ -295,7 +298,9 @@ def test_a_failed_try_is_told_only_when_no_retry_is_to_come(sqlite_store, receiv
     def attempt(hour, outcome, **more):
         about = facets.custom("runlink_airflow", dagId="shop", taskId="build", **more)
         task = story.run("shop.build", at(hour), outcome=outcome, parent=dag, run_facets=about)
-        story.run("revenue", at(hour), [], [revenue], outcome=outcome, parent=task)
+        story.run(
+            "revenue", at(hour), [], [revenue], outcome=outcome, parent=task, partial=partial and outcome == "failed"
+        )
 
     attempt(1, "failed", retriesOnFailure=True)
     assert send(sqlite_store, story, at(2)) == []
@@ -303,7 +308,7 @@ def test_a_failed_try_is_told_only_when_no_retry_is_to_come(sqlite_store, receiv
         story.events.append(Run(dag).closed(at(3), "failed"))
     else:
         attempt(3, ending)
-    assert [it.title for it in send(sqlite_store, story, at(4))] == told
+    assert [it.title for it in send(sqlite_store, story, at(4))] == (["revenue is bad"] if told and partial else told)
 
 
 class _Mailbox(socketserver.StreamRequestHandler):

@@ -88,6 +88,14 @@ def test_a_task_that_ran_at_a_commit_is_rerun_at_the_latest_one(sqlite_store):
     assert (body["dag_run_id"], body["task_ids"], body["run_on_latest_version"]) == ("r", ["build"], True)
 
 
+def test_a_task_of_a_bundle_with_no_versions_needs_no_api_call(sqlite_store):
+    story, about = Story(), task("shop", "build", at(0))
+    about["runlink_airflow"]["bundleIsVersioned"] = False
+    story.run("model.raw", at(1), [], ["raw"], parent=story.run("build", at(1), run_facets=about, sha="a" * 40))
+    (command,) = ask(sqlite_store, story, "raw", at(0)).commands
+    assert command.startswith("airflow tasks clear shop --task-regex build ")
+
+
 def test_a_job_comes_after_all_that_it_reads_even_if_it_ran_first(sqlite_store):
     story = Story()
     story.run("load", at(1), [], ["raw"])

@@ -63,7 +63,8 @@ def test_only_the_same_part_or_the_whole_clears_it(sqlite_store, how, name, afte
     else:
         story.check(name, at(days=3), "passed")
     assert status(story.save(sqlite_store), PETS, partition(0)) == [after] * 2
-    assert len(problems(sqlite_store, at(days=4))) == (after == "bad")
+    left = ["bad"] if after == "bad" else ["unproven"] if how == "write" else []
+    assert [word for it in problems(sqlite_store, at(days=4)) for word in it[PETS.name]] == left
     assert status(sqlite_store, PETS, when=at(days=2)) == ["bad"]
 
 

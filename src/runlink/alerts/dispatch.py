@@ -6,6 +6,7 @@ import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Literal
@@ -15,18 +16,16 @@ from msgspec.structs import replace
 
 from runlink.alerts.channels import DEFAULT, Channels, label
 from runlink.alerts.incidents import SCHEMA_NEWS, Alert, current_alerts
-from runlink.alerts.messages import as_text, body, link, more_failures
+from runlink.alerts.messages import as_text, body, more_failures, recovery
 from runlink.catalog.model import Notify, Owner
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.settings import Settings
 from runlink.core.times import as_asked, now
-from runlink.core.wording import moment
 from runlink.delivery.sender import catch_up
 from runlink.lineage.history import History, read_history
 from runlink.lineage.metadata import profiles
 from runlink.quality.deadlines.standings import next_deadlines
-from runlink.quality.decisions import decisions
 from runlink.quality.status import awaited_checks
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.alerts import AlertLog
@@ -46,7 +45,7 @@ class Notice(msgspec.Struct):
     body: str
     to: str
     """Names the connection or variable, never the URL."""
-    status: Literal["sent", "failed", "planned", "unreachable", "withheld"]
+    status: Literal["sent", "failed", "planned", "unreachable", "withheld"] = "planned"
     """A dry run lists an `unreachable` owner, whom `to` then names. `runlink alert` logs a warning.
     It also lists the open incidents that are `withheld` from everyone, with the reason as the body."""
     error: str | None = None
@@ -88,25 +87,23 @@ def alerts(
         record = AlertLog(store)
         with nullcontext(True) if dry_run else record.lease() as mine, read_history(store, settings) as history:
             if not mine:
-                log.log(
-                    logging.DEBUG if quiet else logging.WARNING,
-                    "Another pass is sending alerts, so this one sends none.",
-                )
+                message = "Another pass is sending alerts, so this one sends none."
+                log.log(logging.DEBUG if quiet else logging.WARNING, message)
                 return []
             return list(_Pass(history, record, channels, as_asked(at) if at else now(), dry_run, quiet).run())
 
 
+@dataclass
 class _Pass:
-    def __init__(
-        self, history: History, record: AlertLog, channels: Channels, at: datetime, dry_run: bool, quiet: bool
-    ) -> None:
-        self._history = history
-        self._record = record
-        self._channels = channels
-        self._at = at
-        self._dry_run = dry_run
-        self._quiet = quiet
-        recorded = record.read()
+    _history: History
+    _record: AlertLog
+    _channels: Channels
+    _at: datetime
+    _dry_run: bool
+    _quiet: bool
+
+    def __post_init__(self) -> None:
+        recorded = self._record.read()
         self._first_deadlines = msgspec.json.decode(recorded.pop(_FIRST_DEADLINES, "{}"), type=dict[str, datetime])
         self._told = {key: msgspec.json.decode(text, type=_Told) for key, text in recorded.items()}
         self._open: set[str] = set()
@@ -171,7 +168,7 @@ class _Pass:
                 if earlier and not earlier.concerns.isdisjoint(alert.gravest):
                     yield from self._follow_up(alert, earlier, url)
                 elif not alert.concerns <= self._known_to(target, position):
-                    yield from self._send(told, url, Notice("alert", title, text(), label(target), "planned"))
+                    yield from self._send(told, url, Notice("alert", title, text(), label(target)))
         if DEFAULT not in targets:
             yield from self._left_out(title, [owner.name for owner in owners if not owner.notify])
 
@@ -182,7 +179,7 @@ class _Pass:
         new = sorted(key for key in told.checks - earlier.checks if key[0] in failing)
         if new and self._at - earlier.sent_at > _SAME_CHECKING:
             title, text = more_failures(self._history, alert, new, self._channels.pages)
-            notice = Notice("alert", title, text, label(told.target), "planned")
+            notice = Notice("alert", title, text, label(told.target))
             yield from self._send(replace(told, sent_at=self._at), url, notice)
         else:
             self._remember(told)
@@ -200,23 +197,15 @@ class _Pass:
         if told.incident.startswith("schema ") and told.since < self._at - SCHEMA_NEWS:
             self._forget(told)
             return
-        made = decisions(self._history, self._at)
-        accepted = [it for it in made if it.action == "accept" and it.incident == told.incident]
-        ending = f"was accepted as right by {accepted[-1].by or 'someone'}" if accepted else "is over"
-        line = f"{told.cause.name}: the problem that began at {moment(told.since)} {ending}."
-        text = as_text([line, *link(self._channels.pages, "", told.cause)])
-        notice = Notice("recovery", f"Recovered: {told.title}", text, label(told.target), "planned")
         try:
             (url,) = self._channels.urls(told.target)[told.position : told.position + 1]
         except (RunlinkError, ValueError):
             # It may be unreadable only for now, or only from here, as a connection is outside Airflow.
-            log.log(
-                logging.DEBUG if self._quiet else logging.WARNING,
-                "The destination %s cannot be read, so its note of recovery waits.",
-                label(told.target),
-            )
+            message = f"The destination {label(told.target)} cannot be read, so its note of recovery waits."
+            log.log(logging.DEBUG if self._quiet else logging.WARNING, message)
             return
-        yield from self._send(told, url, notice)
+        text = recovery(self._history, told.incident, told.cause, told.since, self._at, self._channels.pages)
+        yield from self._send(told, url, Notice("recovery", f"Recovered: {told.title}", text, label(told.target)))
 
     def _send(self, told: _Told, url: str, notice: Notice) -> Iterator[Notice]:
         key = told.incident, url

@@ -59,10 +59,8 @@ class Alert(NamedTuple):
     """The time to ask `why` about, when that is past."""
     good_at: datetime | None = None
     """Known for unusual figures. It keeps an older fault upstream out of the suspects."""
-
     checks: Mapping[tuple[Dataset, str], str] = {}
     """Those that are failing, by their dataset and identity, with their results in words."""
-
     silence: str = ""
     """Why it has no title."""
 
@@ -81,20 +79,18 @@ class _Schema(NamedTuple):
 def current_alerts(history: History, at: datetime, not_due: Collection[Dataset]) -> list[Alert]:
     """The missed deadlines of the datasets that are `not_due` are left out."""
     cases = diagnose(history, at)
-    listed = worded(history, cases, None)
-    unusual = (it for it in listed if it.evidence and it.evidence[0].anomalies)
-    before = {it.id: Window(Dataset(it.namespace, it.name), until=it.began - TICK) for it in unusual}
-    versions = history.versions.last(before.values())
-    good = {key: window.until for key, window in before.items() if versions[window]}
-    tries = origins(history, {it.run_id for it in listed if it.kind == "failed" and it.run_id})
-    retried = {run_id for run_id, it in tries.items() if it.awaits_retry}
+    tries = {it.id: it.attempt.run_id for it, _ in cases if it.attempt and _is_only_unfinished(it)}
+    retried = {run_id for run_id, it in origins(history, tries.values()).items() if it.awaits_retry}
     found = (
-        _alert(history, it, not_due, it.run_id in retried)._replace(
-            good_at=good.get(it.id), checks=_checks(case.incident)
-        )
-        for case, it in zip(cases, listed, strict=True)
+        _alert(history, it, not_due, tries.get(it.id) in retried)._replace(checks=_checks(case.incident))
+        for case, it in zip(cases, worded(history, cases, None), strict=True)
     )
     return [*found, *_schema_breaks(history, at)]
+
+
+def _is_only_unfinished(incident: model.Incident) -> bool:
+    """Its runs wrote nothing, or only a part, and another try may yet put that right."""
+    return all(it.is_spoiled and not it.failures for episode in incident.episodes for it in episode.faults)
 
 
 def _checks(incident: model.Incident) -> dict[tuple[Dataset, str], str]:
@@ -136,6 +132,7 @@ def _alert(history: History, incident: Incident, not_due: Collection[Dataset], a
         audience=[cause, *(it.key for it, _ in found)],
         only_asking=not missed and not any(it.is_critical for it, _ in found),
         wrong_at=incident.fixed and incident.fixed - TICK,
+        good_at=incident.began - TICK if incident.evidence and incident.evidence[0].anomalies else None,
         failed_build=any(word == "blocked" for _, word in found),
         silence=_silence(incident, not_due, awaits_retry),
     )

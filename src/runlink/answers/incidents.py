@@ -16,10 +16,9 @@ from runlink.lineage.audience import Affected, Contact, contacts, described, tie
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles
 from runlink.quality.decisions import Action, Decision
-from runlink.quality.health_states import HealthState
 from runlink.quality.incidents import model
 from runlink.quality.incidents.search import find_incidents
-from runlink.quality.status import Cause, Viewer, statuses
+from runlink.quality.status import Cause, HealthState, Viewer, statuses
 from runlink.store.facet_models import Identifier
 from runlink.store.reads.windows import NEVER, TICK
 

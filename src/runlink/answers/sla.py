@@ -65,11 +65,11 @@ def sla(
         return []
     damage = Damage(history, since or when, when, known)
     found = standings(history, known, when, since, damage=damage)
-    periods = {
-        it: Window(it.dataset, it.needs_after, _judged_at(it, when, since)) for it in found if it.status != "met"
-    }
+    judged_at = {it: min(it.deadline or when, when) if since else when for it in found if it.status != "met"}
+    periods = {it: Window(it.dataset, it.needs_after, time) for it, time in judged_at.items()}
     attempts = history.versions.last(periods.values(), "attempts")
-    affected = _affected(history, {it.dataset for it in found if it.status == "missed"}, at)
+    radii = blast_radii(history, {it.dataset: None for it in found if it.status == "missed"}, at)
+    affected = {name: [it for it in radii[name][0] if it.is_critical and it.key != name] for name in radii}
     return [
         Deadline(
             str(it.dataset),
@@ -87,22 +87,11 @@ def sla(
     ]
 
 
-def _affected(history: History, missed: set[Dataset], at: datetime | None) -> dict[Dataset, list[Affected]]:
-    return {
-        start: [it for it in reached if it.is_critical and it.key != start]
-        for start, (reached, _) in blast_radii(history, dict.fromkeys(missed), at).items()
-    }
-
-
 def _resolve(history: History, text: str, due: Iterable[Dataset]) -> Dataset:
     try:
         return history.resolve(text)
     except UnknownDataset:
         return history.names.resolve(text, set(due))
-
-
-def _judged_at(standing: Standing, at: datetime, since: datetime | None) -> datetime:
-    return min(standing.deadline or at, at) if since else at
 
 
 def _detail(history: History, standing: Standing, damage: Damage, at: datetime, attempt: Write | None) -> str:

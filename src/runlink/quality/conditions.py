@@ -13,8 +13,7 @@ from runlink.core.times import now
 from runlink.lineage.history import History
 from runlink.quality.deadlines.present import silent_since
 from runlink.quality.deadlines.standings import Standing, standings
-from runlink.quality.health_states import HealthState
-from runlink.quality.status import Status, describe
+from runlink.quality.status import HealthState, Status, describe
 from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.states import Tracer
 from runlink.store.reads.windows import NEVER

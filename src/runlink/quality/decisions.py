@@ -16,11 +16,14 @@ from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.store import facet_models
 from runlink.store.keys import Job
+from runlink.store.reads.windows import NEVER, TICK, Window
 
 JOB = Job("runlink", "runlink.decision")
 _FACET = "runlink_decision"
 
 Action = Literal["ack", "accept"]
+Spans = dict[Dataset, list[tuple[datetime, datetime]]]
+"""Both ends of each are included."""
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
@@ -42,6 +45,7 @@ class Decision(msgspec.Struct, frozen=True):
 
 
 _read: WeakKeyDictionary[History, list[Decision]] = WeakKeyDictionary()
+_accepted: WeakKeyDictionary[History, dict[datetime, Spans]] = WeakKeyDictionary()
 
 
 def decision_events(decision: Decision) -> list[Json]:
@@ -65,18 +69,30 @@ def _all_decisions(history: History) -> list[Decision]:
     return [it for it in read if it and it.datasets]
 
 
-def accepted_periods(history: History, at: datetime) -> dict[Dataset, list[tuple[datetime, datetime]]]:
+def accepted_periods(history: History, at: datetime) -> Spans:
     """For each dataset, the times in which someone has said that it was right, whatever its checks and figures said."""
-    accepted = [(name, it) for it in decisions(history, at) if it.action == "accept" for name in it.subjects]
-    shown = history.names.shown(name for name, _ in accepted)
-    found: dict[Dataset, list[tuple[datetime, datetime]]] = {}
-    for name, decision in accepted:
-        found.setdefault(shown[name], []).append((decision.began, decision.until or decision.at))
-    return found
+    known = _accepted.setdefault(history, {})
+    if at not in known:
+        accepted = [(name, it) for it in decisions(history, at) if it.action == "accept" for name in it.subjects]
+        shown, known[at] = history.names.shown(name for name, _ in accepted), {}
+        for name, decision in accepted:
+            known[at].setdefault(shown[name], []).append((decision.began, decision.until or decision.at))
+    return known[at]
+
+
+def unaccepted(history: History, at: datetime, window: Window, unread: Spans | None = None) -> list[Window]:
+    """The parts of a window that are neither accepted nor `unread`, in order."""
+    name, start, end = window
+    found = []
+    for since, until in sorted([*accepted_periods(history, at).get(name, ()), *(unread or {}).get(name, ())]):
+        if since <= end and until >= start:
+            found += [Window(name, start, since - TICK)] if since > start else []
+            start = min(until, NEVER - TICK) + TICK
+    return [*found, Window(name, start, end)] if start <= end else found
 
 
 def is_accepted(history: History, at: datetime, dataset: Dataset, time: datetime) -> bool:
-    return any(since <= time <= until for since, until in accepted_periods(history, at).get(dataset, ()))
+    return not unaccepted(history, at, Window(dataset, time, time))
 
 
 def accepted_times(history: History, at: datetime) -> dict[Dataset, list[datetime]]:

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import groupby
 from typing import Literal
 
 import msgspec
 
 from runlink.core.checks import WORST_FIRST, Check
 from runlink.core.names import Dataset
-from runlink.core.wording import checks_text, count, listing, moment
+from runlink.core.wording import check_name, checks_text, count, listing, moment
 from runlink.lineage.history import History
 from runlink.quality.figures.model import Anomaly
-from runlink.quality.health_states import HealthState
-from runlink.quality.rechecks import not_rechecked
-from runlink.quality.taint.episodes import find_episodes
-from runlink.quality.taint.faults import Fault, identity, lapse_before
+from runlink.quality.figures.readings import look_back
+from runlink.quality.taint.episodes import Episode, find_episodes
+from runlink.quality.taint.faults import PASSES, Fault, check_key, identity, lapse_before
 from runlink.quality.taint.states import Moment, State, Tracer
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.reads.partitions import WHOLE, overlap
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
 
+HealthState = Literal["bad", "tainted", "failed", "late", "stale", "blocked", "unusual", "unproven", "good", "unknown"]
+"""Worst first. `bad`: a check failed on it. `tainted`: it holds data from a bad version. `failed`: its last run did.
+`late`: a `ready_by` deadline is missed. `stale`: it is older than its `max_age`. `blocked`: a failed build upstream
+leaves it without new data. `unusual`: its figures moved, or it holds data from a dataset whose did. `unproven`: it was
+rebuilt, and the checks that failed have not passed since."""
 Checked = Literal["failed", "errored", "warned", "passed", "unchecked"]
 
 CHECKS_TAKE = timedelta(hours=1)
@@ -150,29 +155,36 @@ def describe(history: History, tracer: Tracer, moments: Collection[Moment]) -> d
         (state.cause for state in states.values()),
     )
     checkers = history.runs.get(run_id for found in results.values() for run_id in found.values())
-    unproven = not_rechecked(history, {it.version: results[it] for it in states.values() if it.version})
-    measured, began = _measured(tracer, states), _began(history, tracer, states.values())
+    measured, episodes = _measured(tracer, states), _episodes(history, tracer, states.values())
     found = {}
     for it, state in states.items():
         checks = [shown_check(check, run_id in checkers) for check, run_id in results[state].items()]
-        owed = unproven.get(state.version, []) if state.version else []
+        owed = _not_rechecked(state.version, checks, episodes.get(state.dataset, [])) if state.version else []
         attempt = attempts[after[it]]
         is_about_it = attempt and overlap(history.partitions.written(attempt), state.parts)
         found[it] = _status(state, checks, owed, attempt if is_about_it else None, viewer)
         found[it].measured_at = measured.get(it)
-        if (cause := found[it].cause) and state.cause in began:
-            cause.since = began[state.cause]
+        if (cause := found[it].cause) and (fault := state.cause) and not fault.unusual:
+            # It began with the first wrong version, and not the newest.
+            starts = (each.since for each in episodes.get(fault.dataset, ()) if each.since <= fault.since < each.until)
+            cause.since = max(starts, default=cause.since)
     return found
 
 
-def _began(history: History, tracer: Tracer, states: Iterable[State]) -> dict[Fault, datetime]:
-    """The first wrong version of each state's cause, and not the newest."""
-    faults = {fault for state in states if (fault := state.cause) and not fault.unusual}
-    horizons = {it.dataset: it.since for it in sorted(faults, key=lambda it: it.since, reverse=True)}
-    episodes = find_episodes(history, tracer.virtual, horizons, tracer.at) if faults else []
-    return {
-        f: it.since for it in episodes for f in faults if it.dataset == f.dataset and it.since <= f.since < it.until
-    }
+def _episodes(history: History, tracer: Tracer, states: Collection[State]) -> dict[Dataset, list[Episode]]:
+    """Of their causes, and their own recent ones."""
+    times = [(look_back(it.version.at), it.dataset) for it in states if it.version]
+    times += [(fault.since, fault.dataset) for it in states if (fault := it.cause) and not fault.unusual]
+    found = find_episodes(
+        history, tracer.virtual, {name: time for time, name in sorted(times, reverse=True)}, tracer.at
+    )
+    return {name: list(own) for name, own in groupby(found, lambda it: it.dataset)}
+
+
+def _not_rechecked(version: Write, checks: list[Check], episodes: list[Episode]) -> list[str]:
+    ran = {check_key(it) for it in checks if it.outcome in ("failed", *PASSES)}
+    owed = (check for it in episodes for check, wait in it.unproven if wait.since <= version.at <= wait.until)
+    return sorted({check_name(it) for it in owed if check_key(it) not in ran})
 
 
 def _measured(tracer: Tracer, states: Mapping[Moment, State]) -> dict[Moment, datetime]:

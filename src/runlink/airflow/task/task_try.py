@@ -53,6 +53,7 @@ class TaskTry:
         self._run = describe_try(
             settings, self._server.dag_run, TryKey.of(task_instance), task.task_type, task.owner, self._source()
         )
+        self._run.run_facets["runlink_airflow"]["bundleIsVersioned"] = bool(getattr(self._bundle, "version", None))
         if self._server.should_retry:
             self._run.run_facets["runlink_airflow"]["retriesOnFailure"] = True
 

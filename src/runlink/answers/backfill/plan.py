@@ -95,7 +95,7 @@ def _plan(
 
     checked = checkings(history, _windows(taints, at))
     unfinished += scratch_writes(history, writes)
-    places = origins(history, {it.run_id for it in (*writes, *unfinished, *(it.run for it in checked))})
+    places = origins(history, {it.run_id for it in writes + unfinished} | {it.run.run_id for it in checked})
     builds = list(build_steps(history, writes, unfinished, to_redo, places, at))
     steps = in_order(damage.virtual, [*builds, *check_steps(history, checked, builds, places, at)])
     clearing = clear_failed(still_failed(history, places.values()))

@@ -57,10 +57,9 @@ def build_steps(
     inputs = history.versions.inputs(it for writes in by_job.values() for it in writes)
     for job, writes in by_job.items():
         name, place = writes[-1].dataset, places[writes[-1].run_id]
+        flags: tuple[str, ...] | None = () if place.rebuild else None
         if name in to_redo and (name in keeping or place.rebuild):
             flags = _replacing_old_rows(place, to_redo[name])
-        else:
-            flags = () if place.rebuild else None
         timed = [it for it in past[Window(writes[0].dataset, until=at)] if it.job == job] or writes
         yield Step(
             job,

@@ -76,6 +76,7 @@ def _commands(answer: Backfill) -> Iterator[str]:
         yield "Nothing is left to rebuild."
     yield from (f"  {command}" for command in answer.commands)
     if any(command.startswith("curl") for command in answer.commands):
+        yield "In place of curl, clear those tasks in Airflow's UI, with the latest bundle version if it offers that."
         yield "For curl, set AIRFLOW_URL, and AIRFLOW_TOKEN to a token from its /auth/token."
     if any(command.startswith("runlink dbt") for command in answer.commands):
         yield "Run dbt in its project, with the target, variables and Runlink settings of the usual build."

@@ -16,7 +16,7 @@ from runlink.lineage.traversal import walk
 from runlink.quality.deadlines.standings import Standing, first_missed, promised, standings
 from runlink.quality.incidents.model import Incident, Lack, incident_id
 from runlink.quality.taint.damage import Damage
-from runlink.quality.taint.faults import Taint
+from runlink.quality.taint.faults import Taint, as_of
 from runlink.store.reads.failures import Failures
 from runlink.store.reads.windows import DAWN, NEVER, Window
 
@@ -34,7 +34,7 @@ def add_failures(
     attempts = versions.last((Window(name, it.last, it.last) for it, name in streaks), "attempts")
     home_of, by_run = _homes(incidents, only_active=True), dict[str, Incident]()
     for (first, final, run_id, until), name in sorted(streaks, key=lambda it: (it[0].first, it[1])):
-        lack = Lack(name, "failed", first, until if until <= at else NEVER)
+        lack = Lack(name, "failed", first, as_of(at, until))
         time = at if lack.until == NEVER else final
         if not (incident := home_of(name, time)):
             incident = by_run.setdefault(run_id, Incident(incident_id(name, first), "failed", name, first))
@@ -42,6 +42,32 @@ def add_failures(
             incident.attempt = incident.attempt or attempts[Window(name, final, final)]
             incident.add(lack)
     incidents += by_run.values()
+
+
+def crashed_builds(
+    history: History, damage: Damage, dropped: Collection[Dataset], since: datetime, at: datetime
+) -> Iterator[Incident]:
+    """Builds that failed before they named any output are taken to have failed to write what they last wrote.
+
+    Only the jobs that had not succeeded again by `since` count.
+    """
+    failures = Failures(history.connection, history.names)
+    crashes = failures.crashes(since, at)
+    newest, crashed = {it.job: it for it in crashes}, {it.run_id for it in crashes}
+    for before, crash in {it.before: it for it in reversed(crashes)}.items():
+        written = failures.written_under(before) if before and before not in crashed else []
+        views = damage.virtual.views({name for name, _ in written})
+        replaced = history.versions.replaced(it for it in written if it[0] not in views and it[0] not in dropped)
+        ends = {name: as_of(at, until) for (name, _), until in replaced.items()}
+        if lacks := [Lack(name, "failed", crash.at, until) for name, until in ends.items() if until > crash.at]:
+            cause = lacks[0].dataset
+            incident = Incident(incident_id(cause, crash.at), "failed", cause, crash.at)
+            for lack in lacks:
+                incident.add(lack)
+            run = newest[crash.job] if incident.symptoms else crash
+            (version,) = history.versions.last([Window(cause, until=crash.at)]).values()
+            incident.attempt = version and version._replace(run_id=run.run_id, job=run.job, state="failed", at=run.at)
+            yield incident
 
 
 def add_blocked(history: History, incidents: list[Incident], damage: Damage, at: datetime) -> None:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from runlink.core.names import Dataset
 from runlink.quality.decisions import Decision
-from runlink.quality.health_states import HealthState
+from runlink.quality.status import HealthState
 from runlink.quality.taint.episodes import Episode
 from runlink.quality.taint.faults import Fault, Taint
 from runlink.store.reads.versions import Write

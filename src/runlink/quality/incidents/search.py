@@ -8,8 +8,7 @@ from datetime import datetime
 from runlink.lineage.history import History
 from runlink.lineage.metadata import profiles
 from runlink.quality.decisions import Decision, decisions
-from runlink.quality.incidents.crashes import crashed_builds
-from runlink.quality.incidents.missing_data import add_blocked, add_failures, add_misses, ended_misses
+from runlink.quality.incidents.missing_data import add_blocked, add_failures, add_misses, crashed_builds, ended_misses
 from runlink.quality.incidents.model import Incident
 from runlink.quality.incidents.wrong_data import wrong_data
 from runlink.quality.taint.damage import Damage

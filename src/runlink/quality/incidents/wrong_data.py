@@ -7,8 +7,8 @@ from datetime import datetime
 
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
-from runlink.quality.health_states import HealthState
 from runlink.quality.incidents.model import Incident, incident_id
+from runlink.quality.status import HealthState
 from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.episodes import Episode
 from runlink.quality.taint.faults import LAPSE, Taint

@@ -9,14 +9,14 @@ from datetime import datetime
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
-from runlink.quality.decisions import accepted_periods
-from runlink.quality.taint.faults import LAPSE, PASSES, Fault, Spans, check_key, failed_versions, lapse_before, outside
+from runlink.quality.decisions import Spans, unaccepted
+from runlink.quality.taint.faults import LAPSE, PASSES, Fault, check_key, failed_versions, lapse_before
 from runlink.quality.taint.lasting_faults import USUAL_WAIT, lasting_faults
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.reads.failures import Failures, Streak
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
 
-Verdicts = dict[tuple[object, ...], tuple[datetime, Check]]
+_Verdicts = dict[object, tuple[datetime, Check]]
 """The last result of each check that could run, by `check_key`."""
 
 
@@ -28,6 +28,8 @@ class Episode:
     """When the failed checks passed or the figures were back, or `NEVER`."""
     failing: list[Check] = field(default_factory=list)
     """The checks that had failed, and not passed since, by the end of its last fault. Not for showing to a viewer."""
+    unproven: list[tuple[Check, Window]] = field(default_factory=list)
+    """Each check that had failed, with the time from the end of a fault until it ran again."""
 
     @property
     def dataset(self) -> Dataset:
@@ -46,13 +48,14 @@ def find_episodes(
     history: History, virtual: VirtualDatasets, horizons: Mapping[Dataset, datetime], at: datetime
 ) -> list[Episode]:
     """Those of each dataset whose data was still wrong after its horizon, however long before it they began."""
-    failures, accepted = Failures(history.connection, history.names), accepted_periods(history, at)
+    failures = Failures(history.connection, history.names)
     lasting, whole = lasting_faults(history, horizons, at), horizons.keys() - history.partitions.datasets
-    found = [Episode([it], it.until, [*it.failures]) for it in lasting if it.parts and it.until > horizons[it.dataset]]
+    # Parts go wrong and are mended one by one, so their faults overlap and are not joined.
+    found = list(_episodes(history, [[it] for it in lasting if it.parts and it.until > horizons[it.dataset]], at))
     earlier = failures.last(Window(name, until=lapse_before(horizons[name])) for name in whole)
     starts = {window.dataset: time or DAWN for window, time in earlier.items()}
     while starts:
-        windows = (it for name in starts for it in outside(Window(name, starts[name], at), accepted.get(name, ())))
+        windows = (it for name in starts for it in unaccepted(history, at, Window(name, starts[name], at)))
         streaks: dict[Dataset, list[Streak]] = {}
         for window, its in failures.streaks(windows, virtual.views(starts)).items():
             streaks.setdefault(window.dataset, []).extend(its)
@@ -68,7 +71,7 @@ def find_episodes(
     return sorted(found, key=lambda it: (it.dataset, it.since))
 
 
-def _joined(faults: list[Fault], unread: Spans) -> dict[Dataset, list[Fault]]:
+def _joined(faults: list[Fault], unread: Spans) -> list[list[Fault]]:
     """Those that overlap or follow on from each other, directly or across the unread middle of a streak, are one."""
     across = {(name, since): until + TICK for name, spans in unread.items() for since, until in spans}
     found: dict[Dataset, list[Fault]] = {}
@@ -88,68 +91,71 @@ def _joined(faults: list[Fault], unread: Spans) -> dict[Dataset, list[Fault]]:
             is_kept=any(it.is_kept for it in longest),
             missing=missing if all(it.missing for it in longest) else None,
         )
-    return found
+    return list(found.values())
 
 
-def _episodes(history: History, faults: Mapping[Dataset, list[Fault]], at: datetime) -> Iterator[Episode]:
-    failing = _failing(history, faults, at)
+def _episodes(history: History, series: list[list[Fault]], at: datetime) -> Iterator[Episode]:
+    """Each series has some of one dataset's faults, one after the other."""
+    failing = _failing(history, series, at)
     waits = {
-        fault: Window(name, fault.until, following)
-        for name, found in faults.items()
-        for fault, following in zip(found, [*(it.since - TICK for it in found[1:]), at], strict=True)
+        fault: Window(fault.dataset, fault.until, following)
+        for faults in series
+        for fault, following in zip(faults, [*(it.since - TICK for it in faults[1:]), at], strict=True)
         if failing[fault] and fault.until <= min(following, NEVER - USUAL_WAIT)
     }
-    proofs = _proofs(history, waits, failing)
-    for found in faults.values():
-        start = 0
-        for end, fault in enumerate(found, 1):
-            until = proofs.get(fault, NEVER) if failing[fault] else fault.until
-            if until != NEVER or end == len(found):
-                yield Episode(found[start:end], until, [check for _, check in failing[fault].values()])
-                start = end
+    passes = _passes(history, waits, failing)
+    for faults in series:
+        episode = Episode([], NEVER)
+        for fault in faults:
+            passed = {check: passes.get(fault, {}).get(key, NEVER) for key, (_, check) in failing[fault].items()}
+            episode.faults.append(fault)
+            episode.until, episode.failing = max(passed.values(), default=fault.until), list(passed)
+            if wait := waits.get(fault):
+                episode.unproven += ((it, wait._replace(until=min(wait.until, time))) for it, time in passed.items())
+            if episode.until != NEVER or fault is faults[-1]:
+                yield episode
+                episode = Episode([], NEVER)
 
 
-def verdicts(results: Iterable[tuple[datetime, Iterable[Check]]]) -> Verdicts:
+def _verdicts(results: Iterable[tuple[datetime, Iterable[Check]]]) -> _Verdicts:
     """`results` are oldest first."""
     ran = ((time, it) for time, checks in results for it in sorted(checks, key=lambda it: it.outcome == "failed"))
-    return {check_key(it): (time, it) for time, it in ran if it.outcome not in ("errored", "skipped")}
+    return {check_key(it): (time, it) for time, it in ran if it.outcome in ("failed", *PASSES)}
 
 
-def _failing(history: History, faults: Mapping[Dataset, list[Fault]], at: datetime) -> dict[Fault, Verdicts]:
+def _failing(history: History, series: list[list[Fault]], at: datetime) -> dict[Fault, _Verdicts]:
     """Each fault's own failed checks, and those that failed on an earlier version and have not run since."""
-    accepted, windows = accepted_periods(history, at), dict[Fault, list[Window]]()
-    for name, found in faults.items():
-        for fault, start in zip(found, [found[0].since, *(it.until for it in found)], strict=False):
-            span = Window(name, max(start, lapse_before(fault.failed_at)), min(at, fault.until - TICK))
-            windows[fault] = outside(span, accepted.get(name, ()))
+    windows: dict[Fault, list[Window]] = {}
+    for faults in series:
+        for fault, start in zip(faults, [faults[0].since, *(it.until for it in faults)], strict=False):
+            span = Window(fault.dataset, max(start, lapse_before(fault.failed_at)), min(at, fault.until - TICK))
+            windows[fault] = [] if fault.parts else unaccepted(history, at, span)
     results = Failures(history.connection, history.names).results(it for its in windows.values() for it in its)
     failing = {}
-    for found in faults.values():
-        latest: Verdicts = {}
-        for fault in found:
-            latest |= verdicts(it for window in windows[fault] for it in results[window])
+    for faults in series:
+        latest: _Verdicts = {}
+        for fault in faults:
+            latest |= _verdicts(it for window in windows[fault] for it in results[window])
             since = lapse_before(max(fault.since, fault.failed_at))
             latest = {key: it for key, it in latest.items() if it[1].outcome == "failed" and it[0] >= since}
-            failing[fault] = latest | verdicts([(fault.failed_at, fault.failures)])
+            failing[fault] = latest | _verdicts([(fault.failed_at, fault.failures)])
     return failing
 
 
-def _proofs(
-    history: History, waits: Mapping[Fault, Window], failing: Mapping[Fault, Verdicts]
-) -> dict[Fault, datetime]:
-    """When each fault's checks had all passed, in the time after it."""
-    failures, found = Failures(history.connection, history.names), dict[Fault, datetime]()
+def _passes(
+    history: History, waits: Mapping[Fault, Window], failing: Mapping[Fault, _Verdicts]
+) -> dict[Fault, dict[object, datetime]]:
+    """When each of a fault's checks first passed, in the time after it."""
+    failures, found = Failures(history.connection, history.names), dict[Fault, dict[object, datetime]]()
     soon = {it: window._replace(until=min(window.until, window.since + USUAL_WAIT)) for it, window in waits.items()}
     for windows in (soon, waits):
-        windows = {fault: window for fault, window in windows.items() if fault not in found}
+        windows = {it: window for it, window in windows.items() if failing[it].keys() - found.get(it, {}).keys()}
         results, checked = failures.results(windows.values()), history.versions.last_checked(windows.values())
         for fault, window in windows.items():
             ran = [(check_key(it), it.outcome, time) for time, checks in results[window] for it in checks]
-            passed = {key: time for key, outcome, time in reversed(ran) if outcome in PASSES}
+            found[fault] = {key: time for key, outcome, time in reversed(ran) if outcome in PASSES}
             # A check that the others have long run without has been removed.
             for key in failing[fault].keys() - {key for key, _, _ in ran}:
                 lapse = max(window.since, min(failing[fault][key][0], NEVER - LAPSE) + LAPSE)
-                passed |= {key: lapse} if (checked[window] or DAWN) >= lapse else {}
-            if passed.keys() >= failing[fault].keys():
-                found[fault] = max(map(passed.__getitem__, failing[fault]))
+                found[fault] |= {key: lapse} if (checked[window] or DAWN) >= lapse else {}
     return found

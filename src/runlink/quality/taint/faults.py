@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import chain
 
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
-from runlink.quality.decisions import accepted_periods, is_accepted
+from runlink.quality.decisions import Spans, is_accepted, unaccepted
 from runlink.quality.figures.model import Anomaly, Stretch
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.store.reads.failures import Periods
@@ -21,9 +22,6 @@ from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
 LAPSE = timedelta(days=7)
 """Where no new version can end a failure, a check that the others have run without for this long has been removed."""
 PASSES = ("passed", "warned")
-
-Spans = Mapping[Dataset, Sequence[tuple[datetime, datetime]]]
-"""Both ends of each are included."""
 
 
 class WrongParts:
@@ -113,11 +111,7 @@ def failed_versions(
     history: History, virtual: VirtualDatasets, windows: Iterable[Window], at: datetime, unread: Spans | None = None
 ) -> list[Fault]:
     """The faults that end with the next version, if not before. Those that were accepted are left out."""
-    versions, accepted = history.versions, accepted_periods(history, at)
-
-    def to_read(window: Window) -> list[Window]:
-        return outside(window, [*accepted.get(window.dataset, ()), *(unread or {}).get(window.dataset, ())])
-
+    versions, to_read = history.versions, partial(unaccepted, history, at, unread=unread)
     whole = (it for it in windows if it.dataset not in history.partitions.datasets)
     read = versions.observations((part for window in whole for part in to_read(window)), "failed")
     failed = [(window.dataset, seen) for window, found in read.items() for seen in found]
@@ -170,16 +164,6 @@ def _while_failing(version: Fault, results: Iterable[Observation]) -> Iterator[F
             fault = clear_since = None
     if fault:
         yield fault
-
-
-def outside(window: Window, spans: Iterable[tuple[datetime, datetime]]) -> list[Window]:
-    """The parts of a window that no span covers, in order."""
-    found, start = [], window.since
-    for since, until in sorted(spans):
-        if since <= window.until and until >= start:
-            found += [Window(window.dataset, start, since - TICK)] if since > start else []
-            start = min(until, NEVER - TICK) + TICK
-    return [*found, Window(window.dataset, start, window.until)] if start <= window.until else found
 
 
 def unusual_faults(history: History, stretches: Iterable[Stretch], at: datetime) -> list[Fault]:

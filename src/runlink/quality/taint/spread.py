@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
 from datetime import datetime, timedelta
-from functools import cached_property
 from itertools import groupby
 
 from runlink.core.names import Dataset
@@ -71,11 +70,7 @@ class _Readers:
         self._virtual = virtual
         self._at = at
         self._within = within
-        self._ahead: dict[Dataset, dict[Window, list[Write]]] = {}
-
-    @cached_property
-    def _newest(self) -> datetime:
-        return (self._versions.extent(self._at) or (NEVER, NEVER))[1]
+        self._ahead: dict[Dataset, tuple[Window, list[Write]]] = {}
 
     def of(self, taints: list[Taint]) -> dict[Taint, list[list[Write]]]:
         windows = {taint: Window(taint.dataset, taint.since, min(self._at, taint.until - TICK)) for taint in taints}
@@ -99,15 +94,12 @@ class _Readers:
 
     def load_ahead(self, datasets: set[Dataset], taints: list[Taint]) -> None:
         # A taint ends later with each step, since each job runs after the one before.
-        spans = {(it.since, it.until + min(it.until - it.since, NEVER - it.until)) for it in taints}
-        short = [
-            (since, until) for since, until in _merged(spans) if min(until, self._newest) - since <= _LONGEST_AHEAD
-        ]
-        found = self._versions.readers(
-            (Window(name, since, min(until, self._at)) for name in datasets for since, until in short), self._within
-        )
-        for window, writes in found.items():
-            self._ahead.setdefault(window.dataset, {})[window] = writes
+        since = min(it.since for it in taints)
+        until = min(self._at, max(it.until + min(it.until - it.since, NEVER - it.until) for it in taints))
+        _, newest = self._versions.extent(self._at) or (NEVER, NEVER)
+        is_short = min(until, newest) - since <= _LONGEST_AHEAD
+        found = self._versions.readers((Window(name, since, until) for name in datasets if is_short), self._within)
+        self._ahead |= {window.dataset: (window, writes) for window, writes in found.items()}
         built = {(write.dataset, write.at) for writes in found.values() for write in writes}
         self._versions.replaced(built)
         self._versions.replaced(built, "whole")
@@ -115,20 +107,10 @@ class _Readers:
         self._virtual.views({dataset for dataset, _ in built})
 
     def _foreseen(self, window: Window) -> list[Write] | None:
-        for wider, writes in self._ahead.get(window.dataset, {}).items():
-            if wider.since <= window.since and window.until <= wider.until:
-                return [write for write in writes if window.since <= write.started_at <= window.until]
+        wider, writes = self._ahead.get(window.dataset, (None, []))
+        if wider and wider.since <= window.since and window.until <= wider.until:
+            return [write for write in writes if window.since <= write.started_at <= window.until]
         return None
-
-
-def _merged(spans: Iterable[tuple[datetime, datetime]]) -> list[tuple[datetime, datetime]]:
-    merged: list[tuple[datetime, datetime]] = []
-    for since, until in sorted(spans):
-        if merged and since <= merged[-1][1]:
-            merged[-1] = merged[-1][0], max(until, merged[-1][1])
-        else:
-            merged.append((since, until))
-    return merged
 
 
 def _built_from(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from runlink.core.names import Dataset
 from runlink.core.reach import nearest_first
@@ -13,7 +13,6 @@ from runlink.lineage.history import History
 from runlink.quality.figures.judge import Judge
 from runlink.quality.figures.model import wrong_columns
 from runlink.quality.figures.readings import look_back
-from runlink.quality.health_states import HealthState
 from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.faults import Fault, Taint, failed_versions, lapse_before, unusual_faults
 from runlink.quality.taint.lasting_faults import lasting_faults
@@ -52,7 +51,7 @@ class State:
         return min(filter(None, (self.fault, self.source)), key=lambda fault: fault.unusual, default=None)
 
     @property
-    def status(self) -> HealthState:
+    def status(self) -> Literal["good", "unusual", "bad", "tainted"]:
         cause = self.cause
         return "good" if not cause else "unusual" if cause.unusual else "bad" if cause is self.fault else "tainted"
 
