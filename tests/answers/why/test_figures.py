@@ -72,6 +72,18 @@ def test_a_changed_key_is_not_cleared_by_figures_that_cannot_show_it(sqlite_stor
     )
 
 
+def test_a_rewrite_where_the_figures_first_moved_comes_after_a_changed_key_above_it(sqlite_store):
+    key = ("stg", "customer_id, amount", "customer_id * 2 as customer_id, amount")
+    shop = MeasuredShop().build(edits=[key, ("sales", "'placed', 'shipped'", "'shipped', 'placed'")], sha=BAD)
+    assert [it[1:3] for it in leading(ask(sqlite_store, shop)) if it[0] == "likely"] == [("code", "stg")]
+
+
+def test_an_edit_that_does_harm_only_a_day_later_is_still_the_cause(sqlite_store):
+    until = ("stg", " from orders", " from orders where ordered_at < '2026-03-06'")
+    cause = ask(sqlite_store, MeasuredShop().build(edits=[until], sha=BAD).build(edits=[until], sha=BAD)).cause
+    assert (cause.kind, cause.name, cause.at) == ("code", "stg", at(days=4, minutes=1))
+
+
 def test_a_wrong_total_in_a_table_too_small_for_sums_is_noticed_and_not_shown(sqlite_store):
     small = ("regions", "customer_id % 4 as band_id, ", "")
     shop = MeasuredShop(healthy=0).build(edits=[small])

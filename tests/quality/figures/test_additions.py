@@ -50,6 +50,16 @@ def test_a_snapshot_may_gain_the_dearest_rows_but_not_all_rows_again(sqlite_stor
         assert [it.dataset.name for it in Judge(history).stretches()] == ["kept"] * is_unusual
 
 
+@pytest.mark.parametrize(("renumbered", "is_unusual"), [(0, False), (4000, True)])
+def test_new_keys_may_be_longer_but_old_ones_may_not_change(sqlite_store, renumbered, is_unusual):
+    def items(n):
+        rows, longer = 20_000 + sum(ORDERS[: n + 1]), (ORDERS[4] + renumbered) * (n == 4)
+        lengths = {"of length 2": rows - longer} | ({"of length 4": longer} if longer else {})
+        return {"items": Figures("source", rows, {"product_id": ColumnFigures("int", 0, bands=lengths)})}
+
+    assert [it.dataset.name for it in judged(sqlite_store, map(items, range(5)))] == ["items"] * is_unusual
+
+
 def test_items_are_not_blamed_for_a_new_kind_of_order_that_has_none(sqlite_store):
     builds = list(shop())[:6]
     for n, sources in enumerate(builds):

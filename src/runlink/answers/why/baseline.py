@@ -80,11 +80,12 @@ def _end_of_build(
 
 
 def _batches(history: History, tracer: Tracer, dataset: Dataset, times: list[datetime]) -> Iterator[list[datetime]]:
-    """Each time costs a walk upstream. The answer is nearly always the first or second, or else before a long fault."""
-    yield times[:2]
-    if left := times[2:]:
-        damage = Damage(history, left[-1], tracer.at, [dataset], tracer.judge)
-        left, size = [time for time in left if not damage.is_wrong(dataset, time)], 2
+    """Each time costs a walk upstream. The answer is nearly always among the first few, or else before a long fault."""
+    yield from (times[:2], times[2:6])
+    # Finding when it was wrong costs less than those walks, but grows with the period that is looked at.
+    for older in filter(None, (times[6:40], times[40:])):
+        damage = Damage(history, older[-1], tracer.at, [dataset], tracer.judge)
+        left, size = [time for time in older if not damage.is_wrong(dataset, time)], 2
         while left and len(tracer) < _MAX_STATES:
             yield left[:size]
             left, size = left[size:], min(16, 2 * size)

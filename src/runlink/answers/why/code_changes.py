@@ -31,6 +31,7 @@ SAME_SQL = 0.02
 SHARED_COMMIT = 0.2
 """That of a new commit for a job with no recorded query, when other jobs got the same commit."""
 _OWN_COMMIT = 0.55
+_RECENT = 4
 _COMMENT_LINE = re.compile(r"^[ \t]*--.*\n", re.MULTILINE)
 
 
@@ -71,19 +72,19 @@ def code_findings(history: History, pairs: list[Pair], moved: Mapping[Dataset, C
         if pair in edited:
             earlier = code[pair.before[-2]] if pair.before[1:] else None
             found = list(_edits([code[it] for it in pair.runs], earlier, columns))
-        if pair.dataset in moved and any(it.keeps_rows for it in pair.before) and not any(map(_is_telling, found)):
-            # A change to an incremental model shows only in the rows that it builds afterwards.
-            load(pair.before)
-            older = list(_edits([code[it] for it in pair.before], None, columns))
-            older = list(filter(_is_telling, older)) or ([] if found else older)
-            found += (replace(it, strength=0.5) for it in older[-1:])
+        keeps_rows = any(it.keeps_rows for it in pair.before)
+        if (columns or keeps_rows) and not any(map(_is_telling, found)):
+            # An edit may show only in a later build: in an incremental model's new rows, or once a date has passed.
+            load(recent := pair.before if columns and keeps_rows else pair.before[-_RECENT:])
+            older = list(filter(_is_telling, _edits([code[it] for it in recent], None, columns)))
+            found += (replace(it, strength=0.5 if columns else 0.25) for it in older[-1:])
         yield from found
         if not found and pair in commits:
             yield from _new_commit(code[pair.runs[0]], code[commits[pair]], code[pair.runs[-1]], jobs_at)
 
 
 def _is_telling(edit: Finding) -> bool:
-    return edit.strength > SHARED_COMMIT
+    return edit.strength > 0.3
 
 
 def _first_new_commit(runs: list[Write]) -> Write | None:

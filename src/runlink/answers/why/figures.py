@@ -7,9 +7,9 @@ from dataclasses import replace
 from datetime import date, datetime
 from functools import cache
 
-from runlink.answers.why.code_changes import SAME_SQL
+from runlink.answers.why.code_changes import SAME_SQL, SHARED_COMMIT
 from runlink.answers.why.comparison import Pair
-from runlink.answers.why.model import Finding
+from runlink.answers.why.model import LIKELY, Finding
 from runlink.core.names import Dataset
 from runlink.core.wording import listing, moment, short_names
 from runlink.lineage.history import History
@@ -56,45 +56,61 @@ class Figures:
         """For each dataset whose own figures are, their columns. Where its rows are, only "" and its time column."""
         self.since = {name: own.since for name, own in self._stretches.items()}
 
-    def findings(self, changed: Collection[Dataset], *, known_wrong: bool) -> list[Finding]:
-        """`changed` are those whose code or inputs did."""
+    def findings(self, edits: list[Finding], *, known_wrong: bool) -> list[Finding]:
+        """The changes of code or inputs, weighed, and where the figures moved."""
+        changed = {it.dataset for it in edits if it.strength >= LIKELY}
+        edits = [self._weighed(it, changed) for it in edits]
         found = [self._finding(name, it.anomalies, _NOTICED, it) for name, it in self._stretches.items()]
         # What moved by too little to be noticed may still be what made a later step move by much.
-        derived = (name for name in self._stretches if self._pairs[name].bad.inputs)
+        derived = [name for name in self._stretches if self._pairs[name].bad.inputs]
         unexplained = [name for name in derived if name not in changed or self._left_old_days_alone(name)]
-        within = {it.dataset for name in unexplained for it in self._pairs[name].bad.upstream()[1:]}
+        within = set[Dataset]().union(*map(self._above, unexplained))
+        edited_below = set[Dataset]().union(*map(self._above, derived))
+        within.update(it for it in edited_below.intersection(self.seen) if self._was_overwritten(it))
+        slight = []
         for name in self._first_moved(within.intersection(self.seen) if found else self.seen):
-            anomalies = self.moves(name)
-            is_exact = self.seen[name][1].measurement.figures is not None
+            anomalies, is_exact = self.moves(name), self.is_judged(name)
             size = max(relative(it.before or 0, it.after or 0) for it in anomalies)
-            is_large = size > _LARGE
-            if is_large or known_wrong or (is_exact and name in changed):
-                found.append(self._finding(name, anomalies, _MOVED + size / 20 if is_exact or is_large else _HINT))
-        hinted = {it.dataset for it in found}.union(changed)
-        found += (it for name in unexplained if name not in changed for it in self._only_source(name, hinted))
-        return found or list(self._business())
+            if size > _LARGE or known_wrong or (is_exact and name in changed):
+                found.append(self._finding(name, anomalies, _MOVED + size / 20 if is_exact or size > _LARGE else _HINT))
+            elif is_exact:
+                slight.append(self._finding(name, anomalies, _HINT - 0.1 + size / 20))
+        changed.update(it.dataset for it in edits if it.strength >= LIKELY)
+        hinted = changed.union(it.dataset for it in found)
+        for name in (it for it in unexplained if it not in changed and self._above(it).isdisjoint(hinted)):
+            found += self._loaded_sources(name)
+        return edits + (found or [*self._business(), *slight])
+
+    def _above(self, dataset: Dataset) -> set[Dataset]:
+        return {it.dataset for it in self._pairs[dataset].bad.upstream()[1:]}
 
     def _left_old_days_alone(self, dataset: Dataset) -> bool:
-        """Whether it was built whole with the same settled days, so that new code is the less likely cause."""
+        """Whether it was built whole and only its new days are off, so that new code is the less likely cause."""
         if not self.is_judged(dataset) or any(it.rule == "restated" for it in self._stretches[dataset].anomalies):
             return False
-        old, new = self.seen[dataset]
-        is_whole = new.measurement.figures and not new.measurement.figures.keeps_old_rows
-        return bool(is_whole and new.measurement.days) and is_identical(old, new)
+        seen = self.seen[dataset][1].measurement
+        return bool(seen.days and seen.figures and not seen.figures.keeps_old_rows)
 
-    def _only_source(self, dataset: Dataset, hinted: Collection[Dataset]) -> Iterator[Finding]:
-        """The same code made a new day of other proportions, so the rows that came differ in what is not measured."""
-        above = {it.dataset for it in self._pairs[dataset].bad.upstream()[1:]}
-        if not above.isdisjoint(hinted) or not above <= self.seen.keys():
+    def _was_overwritten(self, dataset: Dataset) -> bool:
+        """Whether it is a source whose old rows changed."""
+        return self.seen[dataset][1].measurement.is_source and any(it.rule == "restated" for it in self.moves(dataset))
+
+    def _loaded_sources(self, dataset: Dataset) -> Iterator[Finding]:
+        """The same code gave other figures, so the rows that came differ in what is not measured. Largest first."""
+        above = self._above(dataset)
+        if not above <= self.seen.keys():
             return
         sources = {it: self.seen[it] for it in above if not self._pairs[it].bad.inputs}
         loaded = [it for it, (old, new) in sources.items() if old.measurement is not new.measurement]
-        anomaly = self._stretches[dataset].anomalies[0]
-        if len(loaded) == 1 and anomaly.rule != "restated":
-            text = f"is all that changed upstream of {self._history.names.short(dataset)}, whose code did not"
-            yield self._finding(loaded[0], [Anomaly(anomaly.rule, ROWS, text, anomaly.days)], _MOVED)
+        loaded.sort(key=lambda it: (-(sources[it][1].measurement.count or 0), it))
+        anomaly, name = self._stretches[dataset].anomalies[0], self._history.names.short(dataset)
+        what = f"one of {len(loaded)} sources" if loaded[1:] else "all"
+        text = f"is {what} that changed upstream of {name}, whose code did not"
+        moved = [Anomaly(anomaly.rule, ROWS, text, anomaly.days)]
+        for place, source in enumerate(loaded[:3]):
+            yield self._finding(source, moved, _HINT + 0.05 - place / 100 if loaded[1:] else _MOVED)
 
-    def weighed(self, edit: Finding, edited: Collection[Dataset]) -> Finding:
+    def _weighed(self, edit: Finding, edited: Collection[Dataset]) -> Finding:
         """A change of code or of inputs, in the light of what it did to the dataset's figures."""
         name = edit.dataset
         if not self.is_judged(name) or edit.strength == SAME_SQL or (edit.write and edit.write.state != "written"):
@@ -102,13 +118,15 @@ class Figures:
         if edit.write and (ended := self._ended.get((name, edit.write.at))):
             detail = f"{edit.detail}; that made its figures wrong until {moment(ended.until)}, and they are right again"
             return replace(edit, strength=2 * _CLEARED, detail=detail)
-        if name in self._stretches:  # Whatever the change seems to mean, the figures moved with it.
-            return replace(edit, strength=edit.strength if name in edited else _MOVED + edit.strength / 20)
-        unexplained = (self._pairs[it].bad.upstream() for it in self._stretches if it not in edited)
-        is_above = any(state.dataset == name for states in unexplained for state in states)
+        if name in self._stretches:  # The figures moved with it, so even one that seems harmless is not cleared.
+            least = _MOVED if edit.strength > SHARED_COMMIT else _HINT - 0.04
+            return edit if name in edited else replace(edit, strength=least + edit.strength / 20)
+        is_above = any(name in self._above(it) for it in self._stretches if it not in edited)
         is_wrong = is_above or (not self._stretches and self._top.bad.status != "good")
         if is_wrong and edit.strength >= _HINT and not all(self._has_figures(name, it) for it in edit.columns or ()):
             return replace(edit, may_be_unseen=True)
+        if is_above and edit.strength >= _HINT and not self.moves(name):  # Its values may have gone to other rows.
+            return replace(edit, strength=_HINT + 0.1, may_be_unseen=True)
         old, new = self.seen[name]
         figures = new.measurement.figures
         # An incremental model leaves its old days alone, whatever its code now does.

@@ -31,6 +31,9 @@ Kind = Literal[
 
 STALLS = ("failed_run", "skipped_run", "missing_run", "stale_source")
 
+LIKELY = 0.5
+"""The least strength, or score, of a likely cause."""
+
 NOTHING_FOUND = "Nothing that was recorded upstream explains a wrong number."
 
 

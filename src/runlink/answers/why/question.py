@@ -15,8 +15,8 @@ from runlink.answers.why.columns import by_column, column_fault, column_status, 
 from runlink.answers.why.comparison import Comparison, Pair
 from runlink.answers.why.evidence import column_walks, evidence, rows_query
 from runlink.answers.why.figures import Figures
-from runlink.answers.why.model import STALLS, Finding, Nature, Suspect, Why
-from runlink.answers.why.ranking import LIKELY, Context, Ranked, rank
+from runlink.answers.why.model import LIKELY, STALLS, Finding, Nature, Suspect, Why
+from runlink.answers.why.ranking import Context, Ranked, rank
 from runlink.answers.why.relevance import feeding
 from runlink.answers.why.run_trouble import check_findings, run_findings
 from runlink.answers.why.shape_changes import input_findings, schema_findings
@@ -140,14 +140,12 @@ def _findings(
     history: History, tracer: Tracer, comparison: Comparison, pairs: list[Pair], figures: Figures, *, known_wrong: bool
 ) -> list[Finding]:
     edits = [*code_findings(history, pairs, figures.unusual), *input_findings(history, pairs)]
-    edited = {it.dataset for it in edits if it.strength >= LIKELY}
     findings = [
-        *(figures.weighed(it, edited) for it in edits),
+        *figures.findings(edits, known_wrong=known_wrong),
         *schema_findings(history, pairs),
         *run_findings(history, pairs),
         *check_findings(history, pairs, tracer.at),
         *check_change_findings(history, pairs),
-        *figures.findings(edited, known_wrong=known_wrong),
     ]
     stalled = {it.dataset for it in findings if it.kind in STALLS}
     return findings + [it for it in stale_input_findings(history, comparison.top) if it.dataset not in stalled]

@@ -10,11 +10,10 @@ from operator import or_
 from typing import Literal, get_args
 
 from runlink.answers.why.code_changes import SAME_SQL, SHARED_COMMIT
-from runlink.answers.why.model import STALLS, Finding, Kind
+from runlink.answers.why.model import LIKELY, STALLS, Finding, Kind
 from runlink.core.names import Dataset
 
 _KINDS = get_args(Kind)
-LIKELY = 0.5
 _CONVINCING = 0.33
 _WEAK = 0.1
 _LONGEST_BUILD = timedelta(hours=6)

@@ -148,9 +148,14 @@ def _repeated_keys(step: Step, figure: Figure, load: Load) -> Iterator[Cell]:
 
 def _is_odd_share(step: Step, figure: Figure, load: Load, loads: list[Load]) -> bool:
     rows, gained, usual = load[ROWS], load[figure], _rate(loads, figure)
-    if rows < _MANY_ROWS or not all(0 <= it.get(figure, 0) <= it[ROWS] for it in (*loads, load)):
+    if not all(0 <= it.get(figure, 0) <= it[ROWS] for it in loads):
         return False
-    if figure.category.startswith(LENGTH) and (usual or not step.closely):
+    if figure.category.startswith(LENGTH):  # New keys may get longer with no harm, but old ones stay as they are.
+        if max(-gained, gained - rows) > max(_MANY_ROWS, LEAST_SHARE * step.after.measurement.totals[ROWS]):
+            return True
+        if usual or not step.closely:
+            return False
+    if rows < _MANY_ROWS or not 0 <= gained <= rows:
         return False
     # A status that rows pass through gains as many more as the load is larger than the last.
     passing = abs(rows - loads[-1][ROWS]) if figure.measure in SHARES and not figure.is_band else 0

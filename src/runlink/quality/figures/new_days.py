@@ -175,8 +175,10 @@ def _margin_of_mean(day: Day, level: float, own: Forecast) -> float:
         is_skewed = high - low > 12 * median(abs(it - middle) for it in levels)
         reach = (3 if is_skewed else 1.5) * math.log(high / low)
         usual = max(1.25 * own.margin * day.sampling, reach, math.log(4) * (len(levels) < 14))
+        if day.step.closely and len(levels) >= 14:
+            return 3 * own.spread * day.sampling
         if len(levels) >= 42 and _is_even(day, own):
-            usual = (3 if day.step.closely else 4.5) * own.spread * day.sampling
+            usual = 4.5 * own.spread * day.sampling
         # Rows that are missing or extra, as on a holiday, are seldom like the others.
         usual += abs(miss_of(day.seen, ROWS, day)) * day.is_over
         return min(usual, math.log(_ANOTHER_UNIT * high / low))

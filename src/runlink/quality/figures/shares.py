@@ -69,7 +69,8 @@ def _band_counts(day: Day, *, is_new: bool) -> bool:
     means = list(replace(day, figure=amount).levels.values()) if amount in day.seen.daily else []
     if len(set(means[1:-1])) > 2 and correlation(means[1:], means[:-1]) > _WANDERS:
         return False
-    return all(settled_share(replace(day, figure=it)) for it in known)
+    is_new_sign = is_new and day.figure.category == "below zero"
+    return is_new_sign or all(settled_share(replace(day, figure=it)) for it in known)
 
 
 def _is_within(share: float, shares: list[float]) -> bool:
