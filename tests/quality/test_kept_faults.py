@@ -152,3 +152,15 @@ def test_failed_batches_are_missing_until_each_is_built(store):
     assert build(50, builtBatches=(0, 1)) == "good"
     prune_store(store, load_settings(), at(days=60))
     assert build(61, builtBatches=(60, 62)) == "good"
+
+
+def test_batches_that_are_made_up_leave_no_gap_in_a_run_of_failed_checks(sqlite_store):
+    story, period = Facts(), [[at(days=n).isoformat() for n in (3, 4)]]
+    for day in range(9):
+        batches = {3: {"failedBatches": period}, 4: {"builtBatches": period}}.get(day, {})
+        node, ending = facets.custom("runlink_dbt", **batches), SPOILINGS["partial"] if day == 3 else {}
+        story.run("facts", at(1, days=day), [], [dataset_entry(table("facts"), wrote=KEPT)], run_facets=node, **ending)
+        story.batch(day, None, "failed")
+    story.run("once", at(4, days=6), ["facts"], ["once"])
+    with reading(story.save(sqlite_store)) as history:
+        assert [[it.name for it in each.reached if it.symptoms] for each in incidents(history)] == [["facts", "once"]]

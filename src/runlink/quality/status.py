@@ -105,17 +105,23 @@ class Viewer:
             detail = f"{self.names.short(fault.dataset)} {anomalies_text(anomalies)}"
             return Cause(*fault.dataset, fault.since, detail, self.version(fault.write), [], anomalies)
         checks = [shown_check(check, run_id in self.visible) for check, run_id in fault.failures.items()]
-        is_emptied = fault.write and fault.write.state == "emptied"
-        spoiled = "it was built with --empty or --sample" if is_emptied else "a run failed after writing a part of it"
-        detail = checks_text(checks) if checks else spoiled
-        if fault.missing and not checks:
-            periods = listing([f"{moment(start)} to {moment(end)}" for start, end in fault.missing])
-            detail = f"{spoiled if is_emptied else 'a run failed'}, and the batches from {periods} are missing"
-        elif fault.is_kept and fault.until == NEVER:
-            batches = listing(sorted({check.batch for check in checks if check.batch}))
-            passing = f"the check passes on {batches}, " if batches else ""
-            detail += f"; later builds keep old rows, so that holds until {passing}a full refresh or `runlink accept`"
-        return Cause(*fault.dataset, fault.since, detail, self.version(fault.write), checks)
+        return Cause(*fault.dataset, fault.since, _what_is_wrong(fault, checks), self.version(fault.write), checks)
+
+
+def _what_is_wrong(fault: Fault, checks: list[Check]) -> str:
+    is_emptied = fault.write and fault.write.state == "emptied"
+    spoiled = "it was built with --empty or --sample" if is_emptied else "a run failed after writing a part of it"
+    if fault.missing:
+        periods = listing([f"{moment(start)} to {moment(end)}" for start, end in fault.missing])
+        return f"{spoiled if is_emptied else 'a run failed'}, and the batches from {periods} are missing"
+    detail = checks_text(checks) if checks else spoiled
+    batches = listing(sorted({check.batch for check in checks if check.batch}))
+    if fault.until == NEVER and fault.is_kept:
+        passing = f"the check passes on {batches}, " if batches else ""
+        return f"{detail}; later builds keep old rows, so that holds until {passing}a full refresh or `runlink accept`"
+    if fault.until == NEVER and batches and not fault.write:
+        return f"{detail}; that holds until the check passes on {batches}, or `runlink accept`"
+    return detail
 
 
 def anomalies_text(anomalies: Sequence[Anomaly]) -> str:

@@ -9,7 +9,7 @@ from datetime import datetime
 from runlink.core.checks import Check
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
-from runlink.quality.decisions import Spans, unaccepted
+from runlink.quality.decisions import unaccepted
 from runlink.quality.taint.faults import LAPSE, PASSES, Fault, check_key, failed_versions, lapse_before
 from runlink.quality.taint.lasting_faults import USUAL_WAIT, lasting_faults
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
@@ -62,8 +62,11 @@ def find_episodes(
         recent = {name: its for name, its in streaks.items() if its and (its[-1].replaced or NEVER) > horizons[name]}
         unread = {name: [it.middle for it in its if it.middle] for name, its in recent.items()}
         faults = failed_versions(history, virtual, (Window(it, recent[it][0].first, at) for it in recent), at, unread)
+        # The first fault of a streak lasts through the middle that was not read.
+        across = {(name, since): until + TICK for name, spans in unread.items() for since, until in spans}
+        faults = [replace(it, until=across.get((it.dataset, it.until), it.until)) for it in faults]
         faults += (it for it in lasting if it.dataset in starts and it.until >= starts[it.dataset])
-        episodes = _episodes(history, _joined(faults, unread), at)
+        episodes = _episodes(history, _joined(faults), at)
         new = [it for it in episodes if it.faults[-1].until > horizons[it.dataset]]
         # Older failures are read only where an episode may have begun among them.
         starts = {it.dataset: DAWN for it in new if it.since <= starts[it.dataset] != DAWN}
@@ -71,13 +74,12 @@ def find_episodes(
     return sorted(found, key=lambda it: (it.dataset, it.since))
 
 
-def _joined(faults: list[Fault], unread: Spans) -> list[list[Fault]]:
-    """Those that overlap or follow on from each other, directly or across the unread middle of a streak, are one."""
-    across = {(name, since): until + TICK for name, spans in unread.items() for since, until in spans}
+def _joined(faults: list[Fault]) -> list[list[Fault]]:
+    """For each dataset. Those that overlap or follow on from each other are one."""
     found: dict[Dataset, list[Fault]] = {}
     for fault in sorted(faults, key=lambda it: it.order):
         joined = found.setdefault(fault.dataset, [])
-        if not joined or fault.since > across.get((fault.dataset, joined[-1].until), joined[-1].until):
+        if not joined or fault.since > joined[-1].until:
             joined.append(fault)
             continue
         first = joined[-1]
