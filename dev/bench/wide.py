@@ -136,6 +136,7 @@ def page_cases() -> Iterator[Case]:
     yield get("/compare", "fan-out", f"id={BIG_RUN}&other={BIG_RUN}")
     yield from _in_background("/sla", "Last 7 days")
     yield get("/static/pages.js")
+    yield Case("POST /incident", "fan-out", _acknowledge)
 
 
 def _in_background(path: str, sign: str) -> Iterator[Case]:
@@ -147,6 +148,11 @@ def _in_background(path: str, sign: str) -> Iterator[Case]:
 
 def _incident(cause: str, site: Site) -> Action:
     return partial(site.get, f"/incident?id={_incident_of(cause, site)}")
+
+
+def _acknowledge(site: Site) -> Action:
+    address = f"/incident?id={_incident_of(HUB, site)}"
+    return lambda: site.client.post(address, data={"action": "ack"}, follow_redirects=True).raise_for_status()
 
 
 def _incident_of(cause: str, site: Site) -> str:

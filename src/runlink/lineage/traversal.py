@@ -172,6 +172,9 @@ class _Walker:
     def _follow_column(self, near: Dataset, edges: list[Edge], part: str, evidence: Evidence) -> None:
         column = self.reached[near].columns.get(part, "*")
         for edge in [edge for edge in edges if id(edge) not in self._logged_twice] if self._logged_twice else edges:
+            end = edge.target if self._downstream else edge.source
+            if self.truncated and len(self.reached) >= self._room and end and end not in self.reached:
+                continue  # Of thousands of readers, most may lie past the limit.
             far, (beyond, assumed) = self._cross(edge, near, part)
             if beyond and (step := self._take(edge, near, far, beyond, evidence)):
                 step.gap |= assumed

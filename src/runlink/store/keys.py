@@ -51,7 +51,7 @@ def ending(name: str) -> str:
 
 
 def to_micros(time: datetime) -> int:
-    return (as_utc(time) - _EPOCH) // _MICROSECOND
+    return ((time if time.tzinfo else as_utc(time)) - _EPOCH) // _MICROSECOND
 
 
 def stamp_of(at: int, rank: int) -> int:

@@ -46,7 +46,8 @@ def token_access(settings: Settings, hosts: frozenset[str] | None) -> Access:
         # Basic makes a browser ask for the token, with no login page and no cookie.
         name, password = _basic(request)
         if request.method != "POST":
-            _require(_bearer(request) or password, settings.read_token, "read_token", 'Basic realm="Runlink"')
+            given = _credentials(request, "bearer") or password
+            _require(given, settings.read_token, "read_token", 'Basic realm="Runlink"')
         # What is posted is a decision. A page sends the write token in its form, where no other site can put it.
         elif "token" not in form:
             await token_writer(settings)(request)
@@ -60,7 +61,7 @@ def token_access(settings: Settings, hosts: frozenset[str] | None) -> Access:
 def token_writer(settings: Settings) -> Callable[..., Any]:
     async def writer(request: Request) -> None:
         # Never Basic or a cookie, which a browser would add to another site's request.
-        _require(_bearer(request), settings.token, "token", "Bearer")
+        _require(_credentials(request, "bearer"), settings.token, "token", "Bearer")
 
     return writer
 
@@ -88,10 +89,6 @@ def _require(given: bytes, expected: str | None, key: str, challenge: str) -> No
 def _credentials(request: Request, scheme: str) -> bytes:
     named, _, value = request.headers.get("authorization", "").partition(" ")
     return value.strip().encode("latin-1") if named.lower() == scheme else b""
-
-
-def _bearer(request: Request) -> bytes:
-    return _credentials(request, "bearer")
 
 
 def _basic(request: Request) -> tuple[str | None, bytes]:

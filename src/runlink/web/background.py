@@ -24,6 +24,7 @@ _REST = 10
 _LARGE_STORE = 5000
 """In datasets. Below that, a request waits a while for an answer that is not known to be slow."""
 _WAIT_SECONDS = 5
+_RARELY_SECONDS = 300
 _MOST_KEPT = 64
 
 
@@ -55,19 +56,18 @@ class BackgroundAnswers:
         self._history_for = history_for
         self._slot = lru_cache(_MOST_KEPT)(lambda question, rights: _Slot())
 
-    def latest(self, question: Callable[[History], _T], history: History, *, renew: bool = True) -> Kept[_T] | None:
-        """None until the first answer is ready. Without `renew`, slow work is not started: it slows other pages."""
+    def latest(self, question: Callable[[History], _T], history: History, *, rarely: bool = False) -> Kept[_T] | None:
+        """None until the first answer is ready. Slow work holds other pages up, so a side issue renews it `rarely`."""
         rights = history.visibility.rights
         slot = self._slot(question, rights)
         with slot.lock:
             keep_until = last.keep_until if (last := slot.collect()) else 0
-            if slot.running is None and time.monotonic() >= keep_until:
+            if not slot.running and (not keep_until or time.monotonic() >= keep_until + rarely * _RARELY_SECONDS):
                 is_slow = keep_until or Listings(history.connection).page(Dataset, None, 0)[1] > _LARGE_STORE
-                if renew or not is_slow:
-                    slot.running = Future()
-                    asked = question, rights, slot.running
-                    Thread(target=self._answer, args=asked, name="runlink-background", daemon=True).start()
-                    wait([slot.running], 0 if is_slow else _WAIT_SECONDS)
+                slot.running = Future()
+                asked = question, rights, slot.running
+                Thread(target=self._answer, args=asked, name="runlink-background", daemon=True).start()
+                wait([slot.running], 0 if is_slow else _WAIT_SECONDS)
             return slot.collect()
 
     def _answer(self, question: Callable[[History], _T], rights: Rights | None, result: Future[Kept[_T]]) -> None:

@@ -33,8 +33,7 @@ def build(home, consumers=2000):
     story.declare("board", start, ["shop.mart.revenue"], [entry("Revenue board", kind="DASHBOARD", owner="finance")])
     story.declare("export", start, ["shop.mart.orders"])
     story.run("stock", start, ["shop.raw.stock"], ["shop.mart.stock"])
-    for number in range(consumers):
-        story.declare(f"report_{number}", start, ["shop.mart.calendar"], [f"shop.reports.report_{number:04}"])
+    story.declare("reports", start, ["shop.mart.calendar"], [f"shop.reports.report_{it:04}" for it in range(consumers)])
     hostile = _hostile(story, now() - timedelta(hours=1))
     with Store(f"sqlite:///{home / 'lineage.db'}") as store:
         story.save(store)

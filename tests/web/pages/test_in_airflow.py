@@ -338,7 +338,8 @@ def test_list_of_runs_knows_of_checks_for_8_days(admin, visit):
         expect(admin.locator("tbody .mark")).to_have_text([word])
 
 
-def test_ended_incidents_and_the_runs_that_they_tainted_are_known_for_35_days(admin, visit):
+def test_ended_incidents_and_the_runs_that_they_tainted_are_known_for_35_days(admin, incident, visit):
+    wait_until(lambda: "ended_34" in incident.airflow.request("GET", "/runlink/ended").text, "a newer look")
     visit("ended")
     expect(admin.locator(".problem h2", has_text="big.ended_")).to_contain_text(["big.ended_34"])
     expect(admin.locator(".problem h2", has_text="big.ended_36")).to_have_count(0)

@@ -256,3 +256,8 @@ def test_runs_that_wrote_unusual_data_are_not_green_and_a_decision_is_no_run(rep
         listed = rows(repriced.get(path).text)
         assert sorted(row.split()[0] for row in listed if "unusual data" in row) == jobs, path
         assert not [row for row in listed if "decision" in row]
+
+
+def test_dataset_leads_to_the_incident_that_it_is_part_of(repriced):
+    found = {name: links(repriced.get(f"/dataset?dataset={name}").text, "incident") for name in ("offers", "stock")}
+    assert found == {"offers": links(repriced.get("/").text, "incident"), "stock": []}

@@ -9,6 +9,7 @@ import msgspec
 
 from runlink.answers.incidents import Case, diagnose
 from runlink.answers.pages.failed_checks import with_runs_above
+from runlink.core.names import Dataset
 from runlink.core.times import now
 from runlink.lineage.history import History
 from runlink.quality.decisions import decisions
@@ -19,6 +20,13 @@ class AllIncidents(NamedTuple):
     cases: list[Case]
     wrong_runs: dict[str, str]
     """`unusual data` or `tainted data`, for each run in or under which such data was written."""
+
+    def faults(self, failed_checks: set[str]) -> dict[str, str]:
+        """What was wrong with the data of runs, by their IDs, given those whose data failed a check."""
+        return self.wrong_runs | dict.fromkeys(failed_checks, "check failed")
+
+    def reaching(self, dataset: Dataset) -> list[str]:
+        return [it.incident.id for it in self.cases if dataset in it.incident.symptoms]
 
 
 def all_incidents(history: History) -> AllIncidents:

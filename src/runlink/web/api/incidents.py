@@ -48,7 +48,7 @@ def decide(history: History, viewer: Viewer, backend: Backend, key: str, action:
 
 def _kept_case(history: History, backend: Backend, key: str) -> Case | None:
     """Finding it afresh takes seconds in a large store. But a version that nobody has seen must not be accepted."""
-    if kept := backend.background.latest(all_incidents, history, renew=False):
+    if kept := backend.background.latest(all_incidents, history, rarely=True):
         for case in with_new_decisions(history, [it for it in kept.answer.cases if it.incident.id == key]):
             if not any(history.versions.last(Window(name, kept.at) for name in case.incident.origins).values()):
                 return case

@@ -80,15 +80,22 @@ def get_version(history: CurrentHistory, namespace: Name, name: Name, version: N
 
 
 @router.get("/jobs", responses=returns(shapes.Jobs))
-def list_all_jobs(history: CurrentHistory, states: States, limit: Limit = 100, offset: Offset = 0) -> Response:
-    return _jobs(history, None, states, limit, offset)
-
-
 @router.get("/namespaces/{namespace}/jobs", responses=returns(shapes.Jobs))
 def list_jobs(
-    history: CurrentHistory, namespace: Name, states: States, limit: Limit = 100, offset: Offset = 0
+    history: CurrentHistory, states: States, namespace: Name | None = None, limit: Limit = 100, offset: Offset = 0
 ) -> Response:
-    return _jobs(history, namespace, states, limit, offset)
+    listings = Listings(history.connection)
+    jobs, total = listings.page(Job, namespace, *((sys.maxsize, 0) if states else (limit, offset)))
+    if states:
+        newest = listings.newest_runs(jobs)
+        runs = history.runs.get(newest.values())
+        # As in Marquez, a job with no run is kept.
+        jobs = [job for job in jobs if not (run := runs.get(newest.get(job, ""))) or records.state_of(run) in states]
+        jobs, total = jobs[offset : offset + limit], len(jobs)
+    if namespace is not None and not total:
+        _namespace(history, namespace, _of_datasets(namespace))
+    found = records.job_records(history, jobs, history.graph().edges_of(jobs))
+    return json_response(shapes.Jobs(list(found.values()), total))
 
 
 @router.get("/namespaces/{namespace}/jobs/{name}", responses=returns(shapes.JobRecord))
@@ -181,18 +188,3 @@ def _namespace(history: History, *spellings: str) -> shapes.Namespace:
         for name, span in Listings(history.connection).namespaces(spelling).items():
             return shapes.Namespace(name, *span)
     raise HTTPException(404, "No dataset or job is in that namespace. /api/v1/namespaces lists them.")
-
-
-def _jobs(history: History, namespace: str | None, states: list[State], limit: int, offset: int) -> Response:
-    listings = Listings(history.connection)
-    jobs, total = listings.page(Job, namespace, *((sys.maxsize, 0) if states else (limit, offset)))
-    if states:
-        newest = listings.newest_runs(jobs)
-        runs = history.runs.get(newest.values())
-        # As in Marquez, a job with no run is kept.
-        jobs = [job for job in jobs if not (run := runs.get(newest.get(job, ""))) or records.state_of(run) in states]
-        jobs, total = jobs[offset : offset + limit], len(jobs)
-    if namespace is not None and not total:
-        _namespace(history, namespace, _of_datasets(namespace))
-    found = records.job_records(history, jobs, history.graph().edges_of(jobs))
-    return json_response(shapes.Jobs(list(found.values()), total))

@@ -60,13 +60,13 @@ class _Subject:
         self.at, self.good_at = (parse_time(it) if it.strip() else None for it in (at, good_at))
 
 
-def _wrong_runs(history: CurrentHistory, backend: CurrentBackend) -> dict[str, str]:
-    kept = backend.background.latest(all_incidents, history, renew=False)
-    return kept.answer.wrong_runs if kept else {}
+def _known_incidents(history: CurrentHistory, backend: CurrentBackend) -> AllIncidents:
+    kept = backend.background.latest(all_incidents, history, rarely=True)
+    return kept.answer if kept else AllIncidents([], {})
 
 
 Subject = Annotated[_Subject, Depends()]
-WrongRuns = Annotated[dict[str, str], Depends(_wrong_runs)]
+Known = Annotated[AllIncidents, Depends(_known_incidents)]
 Opened = Annotated[list[str], Query(alias="open", default_factory=list, max_length=100)]
 PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**7)]
 Skipped = Annotated[int, Query(ge=0, le=10**6)]
@@ -76,14 +76,9 @@ Everything = Annotated[bool, Query(alias="all")]
 router = APIRouter(include_in_schema=False)
 
 
-def _faults(wrong_runs: dict[str, str], failed_checks: set[str]) -> dict[str, str]:
-    """What was wrong with the data of runs, by their IDs."""
-    return wrong_runs | dict.fromkeys(failed_checks, "check failed")
-
-
-def _runs(history: History, found: Sequence[Run], wrong_runs: dict[str, str]) -> dict[str, Any]:
+def _runs(history: History, found: Sequence[Run], known: AllIncidents) -> dict[str, Any]:
     found = [it for it in found if (it.namespace, it.job) != DECISION_JOB]
-    faults = _faults(wrong_runs, with_failed_checks(history, found))
+    faults = known.faults(with_failed_checks(history, found))
     return {"runs": found, "dag_runs": describe_dag_runs(history, found), "faults": faults}
 
 
@@ -102,7 +97,7 @@ def home_page(history: CurrentHistory, backend: CurrentBackend, number: PageNumb
     return page(
         "home",
         **_incidents(history, kept, number, ended=False),
-        **_runs(history, latest, kept.answer.wrong_runs),
+        **_runs(history, latest, kept.answer),
         extent=history.versions.extent(),
         silent_since=silent_since(history, now()),
     )
@@ -173,16 +168,18 @@ def datasets_page(
 
 
 @router.get("/search")
-def search_page(history: CurrentHistory, wrong: WrongRuns, q: str = "") -> Response:
+def search_page(history: CurrentHistory, known: Known, q: str = "") -> Response:
     found = search(history, q)
     failed = with_failed_checks(history, [job.last_run for job in found.jobs if job.last_run])
-    return page("search", found=found, query=q, faults=_faults(wrong, failed))
+    return page("search", found=found, query=q, faults=known.faults(failed))
 
 
 @router.get("/dataset")
-def dataset_page(history: CurrentHistory, asked: Subject, opened: Opened) -> Response:
+def dataset_page(history: CurrentHistory, backend: CurrentBackend, asked: Subject, opened: Opened) -> Response:
     answer = overview(history, asked.dataset, asked.column, opened)
-    return page("dataset", it=answer, asked=asked, graph=answer.graph, opened=opened, direction=None)
+    is_wrong = answer.condition.word not in ("good", "unknown")
+    keys = _known_incidents(history, backend).reaching(answer.dataset.key) if is_wrong else []
+    return page("dataset", it=answer, asked=asked, incidents=keys, opened=opened, direction=None)
 
 
 @router.get("/graph")
@@ -242,7 +239,7 @@ def _walk(history: History, asked: _Subject, direction: Direction, limit: int) -
 @router.get("/runs")
 def runs_page(
     history: CurrentHistory,
-    wrong: WrongRuns,
+    known: Known,
     job: str = "",
     before: str = "",
     skip: Skipped = 0,
@@ -255,22 +252,22 @@ def runs_page(
     # More runs than fill a page may start at one instant, as the nodes that dbt skips do.
     seen = sum(run.started_at == older for run in found[:-1])
     return page(
-        "runs", **_runs(history, found[skip : skip + ROWS], wrong), job=job, tops=bool(tops), older=older, skip=seen
+        "runs", **_runs(history, found[skip : skip + ROWS], known), job=job, tops=bool(tops), older=older, skip=seen
     )
 
 
 @router.get("/run")
-def run_page(history: CurrentHistory, wrong: WrongRuns, run_id: Id, everything: Everything = False) -> Response:
+def run_page(history: CurrentHistory, known: Known, run_id: Id, everything: Everything = False) -> Response:
     answer = run_report(history, run_id, None if everything else MOST_RUNS)
-    return page("run", it=answer, faults=_faults(wrong, answer.failed_checks), everything=everything)
+    return page("run", it=answer, faults=known.faults(answer.failed_checks), everything=everything)
 
 
 @router.get("/compare")
 def compare_page(
-    history: CurrentHistory, wrong: WrongRuns, key: Id, other: str = "", everything: Everything = False
+    history: CurrentHistory, known: Known, key: Id, other: str = "", everything: Everything = False
 ) -> Response:
     answer = compare_runs(history, key, other, None if everything else MOST_RUNS)
-    faults = _faults(wrong, answer.failed_checks)
+    faults = known.faults(answer.failed_checks)
     return page("compare", it=answer, faults=faults, key=key, other=other, most=10**6 if everything else ROWS)
 
 
