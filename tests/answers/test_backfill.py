@@ -104,12 +104,14 @@ def test_a_job_comes_after_all_that_it_reads_even_if_it_ran_first(sqlite_store):
     story.run("unrelated", at(3), ["other"], ["unrelated"])
     story.run("ping", at(4), ["report", "pong"], ["ping"])
     story.run("pong", at(5), ["ping"], ["pong"])
+    story.run("score", at(6), ["ping"], ["score"])
     assert [job.job for job in ask(sqlite_store, story, "raw", at(0)).jobs] == [
         "load",
         "slow",
         "report",
         "ping",
         "pong",
+        "score",
     ]
 
 

@@ -33,6 +33,7 @@ _TITLES = {
     "late": "is overdue",
     "accepted": "was accepted",
 }
+_ENDED_TITLES = {"has unusual figures": "had unusual figures", "is overdue": "was late"}
 
 
 class UnknownIncident(RunlinkError):
@@ -229,8 +230,10 @@ def _title(it: model.Incident) -> str:
     """An incident is `bad` once a check has failed anywhere in it, though none may have failed on its cause."""
     own = [fault for episode in it.episodes if episode.dataset == it.cause for fault in episode.faults]
     if not own or any(fault.failures for fault in own):
-        return "was late" if it.kind == "late" and it.state == "ended" else _TITLES[it.kind]
-    return _TITLES.get(own[0].write.state if own[0].write else "", _TITLES["unusual"])
+        title = _TITLES[it.kind]
+    else:
+        title = _TITLES.get(own[0].write.state if own[0].write else "", _TITLES["unusual"])
+    return _ENDED_TITLES.get(title, title) if it.state == "ended" else title
 
 
 def _detail(it: model.Incident, evidence: list[Cause]) -> str:

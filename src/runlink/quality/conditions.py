@@ -41,8 +41,7 @@ def conditions(history: History, tracer: Tracer, known: Mapping[Dataset, Profile
 
 def _condition(status: Status, missed: Standing | None, is_silent: bool) -> Condition:
     word = status.status
-    is_wrong = word in _WRONG
-    if not is_wrong and status.attempt and status.attempt.state == "failed":
+    if word not in _WRONG and status.attempt and status.attempt.state == "failed":
         word = "failed"
     elif missed:
         word = "late" if missed.rule == "ready_by" else "stale"

@@ -23,7 +23,7 @@ from runlink.quality.status import version_statuses
 from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.faults import Fault, Taint, as_of
 from runlink.quality.taint.kept_rows import ByDay
-from runlink.quality.taint.spread import spread
+from runlink.quality.taint.spread import Spread
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import NEVER, TICK, Window
 
@@ -59,7 +59,7 @@ def backfill(
         whole = history.versions.replaced([(name, last.at)], "whole")[name, last.at]
         end = max(end, whole) if whole > history.versions.replaced([(name, last.at)])[name, last.at] else end
     damage = Damage(history, latest, latest)
-    taints = spread(history, damage.virtual, damage.kept, [Fault(name, None, since, end)], latest)
+    taints = Spread(history, damage.virtual, damage.kept, latest).of([Fault(name, None, since, end)])
     plan = _plan(history, damage, taints, Window(name, since, end), latest)
     if until is None and end == NEVER:  # Nothing shows which of its versions are wrong.
         known = Damage(history, latest, latest, {it.dataset for it in taints})

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from runlink.answers.backfill.commands import FULL_REFRESH, Build, Step, batch_flags
 from runlink.answers.backfill.origins import Origin, origins
 from runlink.core.names import Dataset
-from runlink.core.reach import parents_first
+from runlink.core.reach import nearest_first, parents_first
 from runlink.core.times import now
 from runlink.lineage.history import History
 from runlink.quality.status import statuses
@@ -153,7 +153,9 @@ def in_order(virtual: VirtualDatasets, steps: list[Step]) -> list[Step]:
         writers.setdefault(name, []).append(n)
     behind = virtual.behind(name for it in steps for name in it.reads)
     needs = [{n for name in it.reads for table in behind[name] for n in writers.get(table, ())} for it in steps]
-    # Walking back from the last to run cuts each loop before its first.
-    rank = {n: place for place, n in enumerate(parents_first(reversed(range(len(steps))), needs.__getitem__))}
-    before = [sorted((it for it in needed if rank[it] < rank[n]), reverse=True) for n, needed in enumerate(needs)]
-    return [steps[n] for n in parents_first(range(len(steps)), before.__getitem__)]
+
+    def before(n: int) -> list[int]:
+        found = (it for it in needs[n] if it < n or n not in nearest_first([it], needs.__getitem__))
+        return sorted(found, reverse=True)
+
+    return [steps[n] for n in parents_first(range(len(steps)), before)]

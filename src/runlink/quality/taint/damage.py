@@ -14,7 +14,7 @@ from runlink.quality.figures.readings import look_back
 from runlink.quality.taint.episodes import Episode, find_episodes
 from runlink.quality.taint.faults import Taint, unusual_faults
 from runlink.quality.taint.kept_rows import KeptRows
-from runlink.quality.taint.spread import downstream, spread
+from runlink.quality.taint.spread import Spread, downstream
 from runlink.quality.taint.virtual_datasets import VirtualDatasets
 from runlink.quality.verdict_cache import all_stretches
 from runlink.store.reads.windows import DAWN, Window
@@ -46,11 +46,10 @@ class Damage:
         """Each episode of failed checks or partial writes, with its own taints, from which `downstream` leads on."""
         failed = self._history.versions.last_failed_checks(self._at).keys() | self.failed_writes.keys()
         failed = failed & self._within if failed and self._within is not None else failed
-        horizons = dict.fromkeys(failed, self.horizon)
         keepers = self._keeping_rows(failed) if failed and self.extent and self.extent[0] < self.horizon else {}
         feeding = self._ever_upstream(keepers) if keepers else set()
-        horizons |= dict.fromkeys(failed & feeding, look_back(min(keepers.values(), default=self.horizon)))
-        horizons = {name: min(time, self.horizon) for name, time in horizons.items()}
+        oldest = look_back(min(keepers.values(), default=self.horizon))
+        horizons = {name: oldest if name in feeding else self.horizon for name in failed}
         found = find_episodes(self._history, self.virtual, horizons, self._at)
         old = self._spread([it for it in found if it.faults[-1].until <= self.horizon], feeding)
         gone = {it for it, own in old.items() if all(t.until <= self.horizon for t in downstream(own))}
@@ -85,7 +84,7 @@ class Damage:
             self.virtual.keep_to(self._within)
         owners = {fault: episode for episode in episodes for fault in episode.faults}
         found: dict[Episode, list[Taint]] = {episode: [] for episode in episodes}
-        for taint in spread(self._history, self.virtual, self.kept, owners, self._at, within):
+        for taint in Spread(self._history, self.virtual, self.kept, self._at, within).of(owners):
             if taint.parent is None:
                 found[owners[taint.fault]].append(taint)
         return found
