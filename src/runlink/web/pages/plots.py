@@ -12,7 +12,7 @@ from runlink.quality.figures.sentences import number
 from runlink.store.reads.windows import NEVER
 
 TOP, BOTTOM = 22, 112
-_LABEL_GAP = 18
+_LABEL_WIDTH = 27
 _WITHOUT_YEAR = timedelta(days=300)
 
 
@@ -68,7 +68,7 @@ def plot(trend: Trend, commits: list[tuple[datetime, str]]) -> Plot:
     end = NEVER if trend.by_day else last  # A day is built after it has begun.
     built = ((across(min(at, last)), sha) for at, sha in reversed(commits) if first <= at <= end)
     for x, same_place in groupby(built, itemgetter(0)):  # Where labels would collide, the newest commit keeps its own.
-        has_room = all(it.x - x >= _LABEL_GAP for it in marks if it.labelled)
+        has_room = all(it.x - x >= _LABEL_WIDTH * len(it.shas[:2]) for it in marks if it.labelled)
         marks.append(Mark(x, [sha[:7] for _, sha in same_place], has_room))
     layout = "%b %d %H:%M" if last - first < timedelta(days=3) and not trend.by_day else "%b %d"
     layout = layout if now() - last < _WITHOUT_YEAR else "%b %d, %Y"
