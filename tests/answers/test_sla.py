@@ -4,7 +4,7 @@ import pytest
 
 from runlink.answers.sla import sla
 from runlink.core.errors import RunlinkError
-from runlink.quality.deadlines.clock import deadlines
+from runlink.quality.deadlines.timeline import deadlines
 from tests.support.cli import runlink, runlink_json
 from tests.support.history import Story, at, reading, table
 from tests.support.incident import Shop

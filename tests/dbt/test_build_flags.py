@@ -2,7 +2,11 @@ import os
 import shlex
 from datetime import UTC, datetime, timedelta
 
-from tests.support.cli import runlink, runlink_json
+from runlink.answers.ask import ask
+from runlink.answers.backfill import backfill
+from runlink.answers.incidents import incidents
+from runlink.answers.why import why
+from tests.support.cli import runlink
 from tests.support.dbt import printed, write_files
 
 FILES = {
@@ -18,16 +22,12 @@ FILES = {
 def test_an_empty_build_clears_no_failed_check_and_spoils_a_good_table(home, tmp_path):
     project = write_files(tmp_path / "till", FILES)
     runlink("dbt", "run", "--", "build", cwd=project, code=1)
-    (before,) = runlink_json("incidents")
+    (before,) = ask(incidents)
     runlink("dbt", "run", "--", "build", cwd=project, env=os.environ | {"DBT_EMPTY": "true"})
-    assert [it["id"] for it in runlink_json("incidents") if it["name"] == before["name"]] == [before["id"]]
-    assert runlink_json("why", "stg")["status"]["status"] == "bad"
-    emptied = runlink_json("why", "raw")
-    assert (emptied["status"]["status"], emptied["status"]["cause"]["detail"]) == (
-        "bad",
-        "it was built with --empty or --sample",
-    )
-    assert runlink_json("why", "kept")["status"]["status"] == "good"
+    assert [it.id for it in ask(incidents) if it.name == before.name] == [before.id]
+    stg, raw, kept = (ask(why, name).status for name in ("stg", "raw", "kept"))
+    assert (stg.status, raw.status, kept.status) == ("bad", "bad", "good")
+    assert raw.cause.detail == "it was built with --empty or --sample"
     ingested = printed(project / "target")
     assert (ingested.written(), ingested.checks("till.main.stg")["unique_stg_id"].outcome) == (set(), "skipped")
 
@@ -35,10 +35,10 @@ def test_an_empty_build_clears_no_failed_check_and_spoils_a_good_table(home, tmp
 def test_failed_microbatches_stay_missing_until_they_are_built(home, tmp_path):
     def build(*arguments, code=0, broken=""):
         runlink("dbt", "run", "--", *arguments, cwd=project, code=code, env=os.environ | {"BROKEN": broken})
-        return [it["detail"] for it in runlink_json("incidents")]
+        return [it.detail for it in ask(incidents)]
 
-    def planned(*arguments):
-        (command,) = runlink_json("backfill", "hits", *arguments)["commands"]
+    def planned(since=None):
+        (command,) = ask(backfill, "hits", since).commands
         return shlex.split(command)[4:]
 
     days = [str(datetime.now(UTC).date() - timedelta(days=n)) for n in (4, 3, 2)]
@@ -60,4 +60,4 @@ def test_failed_microbatches_stay_missing_until_they_are_built(home, tmp_path):
     assert [start for start, _ in end["run"]["facets"]["runlink_dbt"]["builtBatches"]] == [f"{days[0]}T00:00:00+00:00"]
     # It forbids a full refresh, so building all its batches counts as one.
     assert "runlink_write" not in end["outputs"][0].get("outputFacets", {})
-    assert planned("--since", days[0])[3:6] == ["--event-time-start", days[0], "--event-time-end"]
+    assert planned(datetime.fromisoformat(days[0]))[3:6] == ["--event-time-start", days[0], "--event-time-end"]

@@ -3,9 +3,8 @@
 import pytest
 
 from runlink.answers.backfill import backfill
-from runlink.answers.health import health
+from runlink.answers.health import health, obstacle
 from runlink.answers.incidents import decision, incidents
-from runlink.answers.readiness import obstacle
 from runlink.answers.retention import prune_store
 from runlink.answers.why import why
 from runlink.core import facets

@@ -136,7 +136,7 @@ def test_why_asks_no_more_of_the_store_below_many_failed_parts_than_below_a_few(
         story.run("export", at(1, days=day), writes=[partition(day)])
         story.check(partition(day), at(2, days=day), "failed" if day else "passed")
         story.run("total", at(3, days=day), [PETS], ["total"])
-        if day in (5, 25):
+        if day in (9, 25):
             with reading(story.save(sqlite_store)) as history, counted_queries() as made:
                 assert why(history, "total").last_good.at == at(3, minutes=1)
                 asked.append(len(made))

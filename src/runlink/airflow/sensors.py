@@ -49,8 +49,7 @@ class GoodDataSensor(BaseSensorOperator):
     def _obstacle(self) -> str | None:
         # Parsing a DAG must not pay for importing the store.
         from runlink.answers.ask import ask
-        from runlink.answers.health import health
-        from runlink.answers.readiness import obstacle
+        from runlink.answers.health import health, obstacle
         from runlink.store.database import StoreError, store_exists
         from runlink.store.reads.names import UnknownDataset
 

@@ -8,6 +8,7 @@ import msgspec
 
 from runlink.answers.incidents import Incident, Reached, diagnose, worded
 from runlink.core.times import as_asked, now
+from runlink.core.wording import listing, moment
 from runlink.lineage.history import History
 from runlink.lineage.parts import part_asked
 from runlink.quality.deadlines.present import silent_since
@@ -15,6 +16,9 @@ from runlink.quality.incidents.model import Kind, State
 from runlink.quality.status import Status, awaited_checks, describe
 from runlink.quality.taint.states import Tracer
 from runlink.store.reads.partitions import WHOLE
+
+# After these, the table may not hold the version that was judged.
+_UNSETTLED = {"running": "a run is writing it", "failed": "its last run failed", "dropped": "it was dropped"}
 
 
 class Problem(msgspec.Struct):
@@ -68,3 +72,22 @@ def _problem(it: Incident) -> Problem:
     wrong = [dataset for dataset in it.reached if dataset.symptoms]
     cause = it.namespace, it.name, it.began, it.detail, it.run_id
     return Problem(it.kind, *cause, it.tier, wrong, it.still_wrong, it.id, it.state)
+
+
+def obstacle(answer: Health, oldest: datetime, *, require_checks: bool, wait_on_unusual: bool = False) -> str | None:
+    """Why the dataset is not fit to be read now, in words; None when it is."""
+    status = answer.dataset
+    assert status is not None
+    if status.cause and (wait_on_unusual or status.status != "unusual"):
+        return f"it is {status.label}: {status.cause.detail}."
+    if status.written_at is None:
+        return "no recorded run has written it."
+    if status.written_at < oldest:
+        return f"it was written at {moment(status.written_at)}, before {moment(oldest)}."
+    if status.attempt and status.attempt.state in _UNSETTLED:
+        return f"{_UNSETTLED[status.attempt.state]}."
+    if answer.awaited_checks:
+        return f"these checks have not judged the new version yet: {listing(answer.awaited_checks)}."
+    if require_checks and status.checked in ("unchecked", "errored"):
+        return "a check could not run." if status.checked == "errored" else "no check has judged it."
+    return None

@@ -5,8 +5,7 @@ from fnmatch import fnmatch
 
 import pytest
 
-from runlink.answers.health import health
-from runlink.answers.readiness import obstacle
+from runlink.answers.health import health, obstacle
 from runlink.core import facets
 from runlink.core.events import dataset_entry
 from runlink.quality.figures.judge import Judge

@@ -12,8 +12,7 @@ from runlink.catalog.profiles import Profile
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.lineage.metadata import critical, profiles
-from runlink.quality.deadlines.clock import deadlines
-from runlink.quality.deadlines.timeline import Judgement, Timeline, Verdict
+from runlink.quality.deadlines.timeline import Judgement, Timeline, Verdict, deadlines
 from runlink.quality.taint.damage import Damage
 from runlink.quality.taint.virtual_datasets import VirtualDatasets, lowest
 from runlink.store.reads.windows import NEVER, Window

@@ -1,17 +1,49 @@
-"""Judges deadlines against the times at which a dataset was written and was wrong. No store is needed here."""
+"""When deadlines fall, and how they stand against the times at which a dataset was written and was wrong."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo
+
+from runlink.core.errors import RunlinkError
 
 Verdict = Literal["met", "late", "missed", "pending"]
 
+MAX_DEADLINES = 60_000
+_LARGEST_CLOCK_CHANGE = timedelta(hours=2)
 _EARLY = 0.25
 """The first part of a period. A version that comes then, and usually does not, is the last period's, running late."""
+
+
+def deadlines(cron: str, zone: str, since: datetime, until: datetime, before: int) -> list[datetime]:
+    """Those of a period, with `before` earlier ones and one later one.
+
+    As with cron itself, a time that the clocks skip falls just as long after the change, and one that they repeat
+    counts the first time only, unless the deadline is due every hour.
+    """
+    from croniter import croniter
+
+    place = ZoneInfo(zone)
+    start = since.astimezone(place).replace(tzinfo=None) - _LARGEST_CLOCK_CHANGE
+    end = until.astimezone(place).replace(tzinfo=None) + _LARGEST_CLOCK_CHANGE
+    clock = croniter(cron, start, ret_type=datetime, max_years_between_matches=8)
+    on_the_wall: list[datetime] = [clock.get_prev() for _ in range(before + 1)][::-1]
+    while on_the_wall[-1] <= end:
+        on_the_wall.append(clock.get_next())
+        if len(on_the_wall) > MAX_DEADLINES:
+            raise RunlinkError(f"{cron!r} has over {MAX_DEADLINES:,} deadlines in that period. Use a later --since.")
+    hourly = clock.expanded[1] == ["*"]
+    found = sorted({instant for time in on_the_wall for instant in _instants(time, place, hourly)})
+    return found[max(0, bisect_left(found, since) - before) : bisect_right(found, until) + 1]
+
+
+def _instants(wall: datetime, place: ZoneInfo, both: bool) -> set[datetime]:
+    first, second = (wall.replace(tzinfo=place, fold=fold).astimezone(UTC) for fold in (0, 1))
+    return {first, second} if both and second > first else {first}
 
 
 class Judgement(NamedTuple):
