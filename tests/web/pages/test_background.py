@@ -3,6 +3,8 @@ import threading
 from datetime import timedelta
 from threading import Event, Semaphore
 
+import pytest
+
 from dev.cluster import wait_until
 from runlink.answers.coverage import coverage
 from runlink.answers.pages.incidents import all_incidents
@@ -32,13 +34,19 @@ def test_slow_answer_is_not_waited_for_and_is_then_kept(sqlite_store, monkeypatc
         assert "2 datasets" in client.get("/coverage").text
 
 
-def test_decision_shows_at_once_while_an_earlier_look_is_kept(sqlite_store, monkeypatch):
+@pytest.fixture
+def story(sqlite_store, monkeypatch):
+    """An incident, in a store whose answers count as slow and are kept."""
     monkeypatch.setattr(background, "_SLOW", 0)
     monkeypatch.setattr(background, "_REST", 10**6)
     story = Story()
     story.run("build", at(1), [], ["orders"])
     story.check("orders", at(2), "failed")
     story.save(sqlite_store)
+    return story
+
+
+def test_decision_shows_at_once_while_an_earlier_look_is_kept(story):
     with app_client() as client:
         (address,) = wait_until(lambda: re.findall(r"incident\?id=\w+", client.get("/").text), "the look")
         assert "mine" in client.post(address, data={"action": "ack", "note": "mine"}).text
@@ -63,15 +71,9 @@ def test_home_page_of_a_large_store_says_when_it_shows_an_earlier_look(sqlite_st
         wait_until(lambda: all(it.name != "runlink-background" for it in threading.enumerate()), "the second look")
 
 
-def test_decision_uses_the_kept_look_unless_a_new_version_has_been_written(sqlite_store, monkeypatch):
-    monkeypatch.setattr(background, "_SLOW", 0)
-    monkeypatch.setattr(background, "_REST", 10**6)
+def test_decision_uses_the_kept_look_unless_a_new_version_has_been_written(story, sqlite_store, monkeypatch):
     searches, find_case = [], incidents.find_case
     monkeypatch.setattr(incidents, "find_case", lambda *asked: searches.append(asked) or find_case(*asked))
-    story = Story()
-    story.run("build", at(1), [], ["orders"])
-    story.check("orders", at(2), "failed")
-    story.save(sqlite_store)
     with app_client() as client:
         (address,) = wait_until(lambda: re.findall(r"incident\?id=\w+", client.get("/").text), "the look")
         assert (client.post(address, data={"action": "ack"}).status_code, searches) == (200, [])
