@@ -93,6 +93,34 @@ PROJECTS = {
         {"invoices": "issued_on"},
         _models("invoices", "issued_on", "sum(amount) as billed, sum(balance) as owed", "status"),
     ),
+    "month_end": Project(
+        """create table entries as select id, t::date as posted_on, pick(id, 'a', ['cash', 'costs']) as account,
+            round(wait(id, 's', 300), 2) as amount
+        from arrivals(80, 0, 90) where t::date < clock()::date;
+        insert into entries select -(m * 1000 + i) as id, last_day(date '2025-12-01' + to_months(m::int)) as posted_on,
+            'costs', round(wait(id, 's', 2000), 2)
+        from range(4) a(m), range(150) b(i) where posted_on + 2 + (rnd(m * 1000 + i, 'x') * 8)::int < clock()::date""",
+        {"entries": "posted_on"},
+        _models("entries", "posted_on", "sum(amount) as total", "account"),
+    ),
+    "visits": Project(
+        """create table visits as select id, later(t, wait(id, 'lead', 12))::date as visit_on,
+            pick(id, 'k', ['a', 'b', 'c']) as kind, (40 + wait(id, 'f', 30))::int as fee,
+            if(visit_on >= clock()::date, 'booked', pick(id, 'e', ['done', 'done', 'done', 'missed'])) as status,
+            if(status = 'done' and clock()::date - visit_on > wait(id, 'claim', 15), fee, null) as claimed
+        from arrivals(100, 0.3, 120)""",
+        {"visits": "visit_on"},
+        _models("visits", "visit_on", "sum(fee) as fees, sum(claimed) as got", "status"),
+    ),
+    "stock": Project(
+        """create table stock as select s as sku, 7 + s % 23 as cycle, clock()::date - date '2026-03-03' as n,
+            greatest(0, (wait(s, 'size', 200) * (0.9 - (n + 700 + s * s) % cycle / cycle))::int) as on_hand,
+            on_hand = 0 as is_out
+        from range(80) r(s);
+        alter table stock drop n; alter table stock drop cycle""",
+        {"stock": None},
+        (Model("reorders", ("stock",), "select sku, 40 - on_hand as wanted from stock where on_hand < 40"),),
+    ),
     "payouts": Project(
         """create table sales as select id, t as sold_at, round(10 + wait(id, 'size', 50), 2) as amount,
             if(t < date_trunc('week', clock() - interval 3 day), 'settled', 'pending') as status,

@@ -17,8 +17,14 @@ def unusual(store, name, count, **options):
 
 @pytest.mark.parametrize("name", PROJECTS)
 def test_updates_to_old_rows_are_no_fault_though_nothing_has_been_learnt(sqlite_store, name):
-    first_day = {"queue": 5, "payouts": 2}.get(name, 0)  # Then the second build finds a weekend, or the week's payout.
+    # Then the second build finds a weekend, the week's payout, or the entries that close a month.
+    first_day = {"queue": 5, "payouts": 2, "month_end": 1}.get(name, 0)
     assert unusual(sqlite_store, name, 2, seed=first_day) == []
+
+
+@pytest.mark.parametrize(("name", "count"), [("visits", 3), ("stock", 9)])
+def test_a_total_of_few_rows_may_move_by_chance(sqlite_store, name, count):
+    assert unusual(sqlite_store, name, count, seed=13) == []
 
 
 @pytest.mark.parametrize(

@@ -31,20 +31,20 @@ def column_status(history: History, status: Status, fault: Fault | None, fed: Wa
     """With its summary. `status` is the table's, which is not good. A failed check still makes all of it bad."""
     assert status.cause is not None
     name = history.names.short(Dataset(status.namespace, status.name))
+    is_only_unusual = status.status == "unusual"
     if fault is None:
         summary = f"No known fault feeds {name}.{column}, though the table is {status.label}: {status.cause.detail}"
-        return replace(
-            status, status="good", label="good", cause=None
-        ) if status.status == "unusual" else status, summary
+        cleared = replace(status, status="good", label="good", cause=None)
+        return cleared if is_only_unusual else status, summary
     if fault.stretch:
         anomalies = _nearest_first(fault.anomalies, fault.dataset, fed)
         fault = changed(fault, stretch=changed(fault.stretch, anomalies=anomalies))
     cause = Viewer(history, [], [fault]).cause(fault)
-    if status.status != "unusual":
-        is_same = (cause.namespace, cause.name) == (status.cause.namespace, status.cause.name)
-        return status, f"{name} is {status.label}: {status.cause.detail}" + (
-            "" if is_same else f". For {column}: {cause.detail}"
-        )
+    if not is_only_unusual:
+        summary = f"{name} is {status.label}: {status.cause.detail}"
+        if (cause.namespace, cause.name) != (status.cause.namespace, status.cause.name):
+            summary += f". For {column}: {cause.detail}"
+        return status, summary
     is_own = (cause.namespace, cause.name) == (status.namespace, status.name)
     label = "unusual" if is_own else f"unusual through {history.names.short(fault.dataset)}"
     return replace(status, label=label, cause=cause), f"{name} is {label}: {cause.detail}"

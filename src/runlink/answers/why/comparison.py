@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from runlink.core.column_index import ColumnIndex, Direction
 from runlink.core.names import Dataset
+from runlink.lineage.graphs import ListedGraph
 from runlink.lineage.history import History
+from runlink.lineage.traversal import Walk, walk
 from runlink.quality.deadlines.cadence import is_overdue, usual_gap
 from runlink.quality.taint.progress import Progress
 from runlink.quality.taint.states import State, Tracer
+from runlink.store.reads.graph import Edge
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import DAWN, TICK, Window
 
@@ -70,6 +75,17 @@ class Pair:
         return is_overdue(self.times, self.read_at, self.patience or (-0.1 * gap if read_twice else timedelta()))
 
 
+class _Compared(ListedGraph):
+    def __init__(self, edges: list[Edge], indexes: dict[Hashable, ColumnIndex]) -> None:
+        super().__init__(edges, lambda _: None)
+        self._indexes = indexes
+
+    def column_indexes(
+        self, keys: Collection[Hashable], direction: Direction = "upstream"
+    ) -> dict[Hashable, ColumnIndex]:
+        return {key: self._indexes[key] for key in keys if key in self._indexes}
+
+
 class Comparison:
     def __init__(self, history: History, tracer: Tracer, top: Pair) -> None:
         self.top = top
@@ -100,6 +116,28 @@ class Comparison:
         for state in top.bad.upstream():
             for input_state in state.inputs:
                 self.readers.setdefault(input_state.dataset, {}).setdefault(state.dataset)
+
+    @cached_property
+    def derived(self) -> set[Dataset]:
+        """Those that are built from others."""
+        return {pair.dataset for pair in self.pairs if pair.bad.inputs}
+
+    def feeding(self, starts: Mapping[Dataset, Collection[str] | None]) -> Walk:
+        """What upstream can bear on these columns, by the lineage of the very versions that are compared."""
+        # The good version's lineage counts too: the fault may be that a column is no longer used.
+        writes = {write for pair in self.pairs for write in (pair.bad.version, pair.old) if write}
+        edges = [
+            Edge(source, write.dataset, write.job, "observed", write.run_id, write.lineage_key)
+            for write, sources in self._history.versions.inputs(writes).items()
+            for source in sources
+        ]
+        graph = self._tracer.virtual.graph
+        edges += (it for it in graph.edges_into({it.dataset for it in self.pairs if not it.bad.version}) if it.source)
+        found = walk(_Compared(edges, {}), dict.fromkeys(starts), "upstream")
+        if all(columns is None for columns in starts.values()):
+            return found
+        keys = {edge.lineage_key for edge in edges if edge.target in found.reached} - {None}
+        return walk(_Compared(edges, graph.column_indexes(keys, "upstream")), starts, "upstream")
 
     def path(self, dataset: Dataset) -> list[Dataset]:
         path = [dataset]

@@ -9,7 +9,6 @@ from datetime import date
 from runlink.answers.why.comparison import Comparison
 from runlink.answers.why.figures import Figures
 from runlink.answers.why.model import Evidence, Finding
-from runlink.answers.why.relevance import feeding
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.lineage.traversal import Walk, walk
@@ -31,33 +30,25 @@ _BACKTICKS = ("bigquery", "databricks", "mysql", "hive", "spark")
 
 
 def column_walks(
-    history: History,
-    tracer: Tracer,
-    comparison: Comparison,
-    narrowed: Walk | None,
-    cause: Finding | None,
-    finding: Finding,
-) -> list[Walk]:
-    """What feeds the dataset or column asked about, and what the cause's columns feed."""
-    top, found = comparison.top.dataset, [narrowed] if narrowed else []
-    if finding is cause and not narrowed:
-        schema = history.facets.of_datasets([top], ["schema"]).get(top, {}).get("schema")
-        if columns := [field["name"] for field in schema_fields(schema or {})]:
-            found.append(feeding(history, tracer.virtual, comparison, {top: columns}))
-    if finding is cause and finding.columns:
-        found.append(walk(tracer.virtual.graph, {finding.dataset: finding.columns}, depth=MAX_STEPS))
-    return found
+    history: History, tracer: Tracer, comparison: Comparison, cause: Finding, narrowed: Walk | None
+) -> Iterator[Walk]:
+    """What feeds the dataset asked about, unless one column was, and what the cause's columns feed."""
+    top = comparison.top.dataset
+    schema = None if narrowed else history.facets.of_datasets([top], ["schema"]).get(top, {}).get("schema")
+    if columns := [field["name"] for field in schema_fields(schema or {})]:
+        yield comparison.feeding({top: columns})
+    if cause.columns:
+        yield walk(tracer.virtual.graph, {cause.dataset: cause.columns}, depth=MAX_STEPS)
 
 
 def evidence(
-    history: History,
-    figures: Figures,
-    path: Sequence[Dataset],
-    moved: Mapping[Dataset, Anomaly],
-    anomaly: Anomaly,
-    walks: Sequence[Walk],
+    history: History, figures: Figures, path: Sequence[Dataset], moved: Mapping[Dataset, Anomaly], walks: Sequence[Walk]
 ) -> Iterator[Evidence]:
-    """At each step the figure that moved most over the anomaly's days, among the columns that `walks` reached."""
+    """At each step the figure that moved most over the affected days, among the columns that `walks` reached."""
+    # The days are those of the first step that has any: a lookup table has none.
+    anomaly = min((moved[name] for name in path if name in moved), key=lambda it: not it.days, default=None)
+    if anomaly is None:
+        return
     steps = [name for name in (*path[:-1][: MAX_STEPS - 1], path[-1]) if name in figures.seen]
     visible = history.runs.get(seen.run_id for name in steps for seen in figures.seen[name])
     for name in steps:

@@ -163,5 +163,11 @@ class Finding:
     """It changed a column of which no figure is taken, such as a key, so unmoved figures do not clear it."""
 
     @property
+    def nature(self) -> Nature:
+        if self.kind in ("code", "inputs", "check_change"):
+            return "code"
+        return "business" if self.is_business else "data"
+
+    @property
     def began(self) -> datetime | None:
         return self.at or (self.write.at if self.write else None)

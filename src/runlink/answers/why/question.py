@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
 
 from runlink.answers.impact import removal_notes
 from runlink.answers.why.baseline import Baseline, find_baseline, given_baseline
-from runlink.answers.why.check_changes import check_change_findings
+from runlink.answers.why.checks import check_change_findings, check_findings
 from runlink.answers.why.code_changes import code_findings
-from runlink.answers.why.columns import by_column, column_fault, column_status, is_fed
+from runlink.answers.why.columns import by_column, column_fault, column_status
 from runlink.answers.why.comparison import Comparison, Pair
 from runlink.answers.why.evidence import column_walks, evidence, rows_query
 from runlink.answers.why.figures import Figures
-from runlink.answers.why.model import LIKELY, STALLS, Finding, Nature, Suspect, Why
-from runlink.answers.why.ranking import Context, Ranked, rank
-from runlink.answers.why.relevance import feeding
-from runlink.answers.why.run_trouble import check_findings, run_findings
+from runlink.answers.why.model import LIKELY, STALLS, Finding, Suspect, Why
+from runlink.answers.why.ranking import Ranked, rank
+from runlink.answers.why.run_trouble import run_findings, stale_input_findings
 from runlink.answers.why.shape_changes import input_findings, schema_findings
-from runlink.answers.why.stale_inputs import stale_input_findings
 from runlink.core.errors import RunlinkError
 from runlink.core.names import Dataset
 from runlink.core.times import as_asked, now
@@ -64,18 +61,19 @@ def why(
     if good_at and bad.version and not baseline.anchor:
         raise RunlinkError(f"{name.name} had no version yet at {moment(good_at)}. Give a later time.")
     comparison = Comparison(history, tracer, Pair(bad, baseline.good, when, baseline.at, patience=PATIENCE))
-    narrowed = _narrow(history, tracer, comparison, column)
+    narrowed = _narrow(history, comparison, column)
     pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
     figures = Figures(history, tracer.judge, pairs)
     fault = column_fault(bad, narrowed) if narrowed else bad.cause
     known_wrong = bool(good_at) or (bad.status != "good" and (fault is not None or bad.status != "unusual"))
-    findings = _findings(history, tracer, comparison, pairs, figures, known_wrong=known_wrong)
+    findings = _findings(history, tracer.at, pairs, figures, known_wrong=known_wrong)
     findings = list(by_column(findings, narrowed)) if narrowed else findings
     findings = [it for it in findings if not (it.anomalies and tracer.virtual.is_spared(name, it.dataset, it.columns))]
     accepted = None if known_wrong else _last_accepted(history, bad, tracer.at)
     if accepted:  # What came before the decision has been looked into.
         findings = [it for it in findings if it.kind in STALLS or not it.began or it.began > accepted.at]
-    ranked = _ranked(history, tracer, comparison, baseline, figures, findings)
+    failed = _failed_columns(findings)
+    ranked = rank(findings, comparison, figures, baseline.onset, comparison.feeding(failed) if failed else None)
     if not known_wrong and not any(it.kind in STALLS and it.strength >= LIKELY for it in findings):
         ranked = [replace(it, score=min(it.score, LIKELY - 0.01)) for it in ranked]
 
@@ -97,7 +95,7 @@ def why(
     gaps = [
         *removal_notes(history, name, at),
         *_baseline_gaps(history, tracer, bad, baseline, good_at),
-        *_graph_gaps(history, comparison, narrowed, figures),
+        *_graph_gaps(history, pairs, narrowed, figures),
     ]
     if hidden := len({write.run_id for write in writes} - viewer.visible):
         gaps.append(f"You may not read {hidden} of the runs upstream, so their code and errors were not compared.")
@@ -107,10 +105,15 @@ def why(
     if not at and extent and (due_in_silence or now() - extent[1] > timedelta(days=2)):
         gaps.append(f"Nothing at all has been recorded since {moment(extent[1])}.")
     suspects = [_suspect(it, comparison, viewer) for it in ranked[:MAX_SUSPECTS]]
-    walks = partial(column_walks, history, tracer, comparison, narrowed, cause)
+    moved = {it.dataset: it.anomalies[0] for it in findings if it.anomalies}
     for it, suspect in zip(ranked, suspects, strict=False):
         if suspect.weight in ("likely", "possible"):
-            _add_evidence(history, suspect, it.finding, findings, comparison, figures, walks)
+            walks = [narrowed] if narrowed else []
+            walks += column_walks(history, tracer, comparison, cause, narrowed) if cause and it.finding is cause else []
+            suspect.nature = it.finding.nature
+            suspect.evidence = list(evidence(history, figures, comparison.path(it.finding.dataset), moved, walks))
+            if it.finding.anomalies and it.finding.dataset not in comparison.derived:
+                suspect.query = rows_query(it.finding.dataset, figures.latest(it.finding.dataset), suspect.anomalies[0])
     return Why(
         dataset=str(name),
         column=column,
@@ -125,7 +128,7 @@ def why(
     )
 
 
-def _narrow(history: History, tracer: Tracer, comparison: Comparison, column: str | None) -> Walk | None:
+def _narrow(history: History, comparison: Comparison, column: str | None) -> Walk | None:
     if column is None:
         return None
     top = comparison.top
@@ -133,79 +136,30 @@ def _narrow(history: History, tracer: Tracer, comparison: Comparison, column: st
     known = sorted({field["name"] for facet in schemas.values() for field in schema_fields(facet)})
     if known and not {column.lower(), column.lower().partition(".")[0]} & {name.lower() for name in known}:
         raise RunlinkError(f"{top.dataset.name} has no column {column!r}. It has {listing(known, 30)}.")
-    return feeding(history, tracer.virtual, comparison, {top.dataset: [column]})
+    return comparison.feeding({top.dataset: [column]})
 
 
 def _findings(
-    history: History, tracer: Tracer, comparison: Comparison, pairs: list[Pair], figures: Figures, *, known_wrong: bool
+    history: History, at: datetime, pairs: list[Pair], figures: Figures, *, known_wrong: bool
 ) -> list[Finding]:
     edits = [*code_findings(history, pairs, figures.unusual), *input_findings(history, pairs)]
     findings = [
         *figures.findings(edits, known_wrong=known_wrong),
         *schema_findings(history, pairs),
         *run_findings(history, pairs),
-        *check_findings(history, pairs, tracer.at),
+        *check_findings(history, pairs, at),
         *check_change_findings(history, pairs),
     ]
     stalled = {it.dataset for it in findings if it.kind in STALLS}
-    return findings + [it for it in stale_input_findings(history, comparison.top) if it.dataset not in stalled]
+    return findings + [it for it in stale_input_findings(history, pairs[0]) if it.dataset not in stalled]
 
 
-def _ranked(
-    history: History,
-    tracer: Tracer,
-    comparison: Comparison,
-    baseline: Baseline,
-    figures: Figures,
-    findings: list[Finding],
-) -> list[Ranked]:
+def _failed_columns(findings: list[Finding]) -> dict[Dataset, frozenset[str] | None]:
     failed: dict[Dataset, frozenset[str] | None] = {}
-    for finding in findings:
-        if finding.shows_harm and finding.kind != "drift":
-            known = failed.get(finding.dataset, frozenset())
-            failed[finding.dataset] = None if known is None or finding.columns is None else known | finding.columns
-    fed = feeding(history, tracer.virtual, comparison, failed) if failed else None
-
-    def could_fail_a_check(finding: Finding) -> bool:
-        return fed is None or is_fed(fed, finding.dataset, finding.columns)
-
-    def is_traced(finding: Finding) -> bool:
-        reached = fed.reached[finding.dataset] if fed and could_fail_a_check(finding) else None
-        return reached is not None and reached.depth > 0 and not reached.by_table
-
-    derived = {pair.dataset for pair in comparison.pairs if pair.bad.inputs}
-    # A check on a source is an answer, since nothing is known upstream of it.
-    asked = derived.intersection(state.dataset for state in comparison.top.bad.upstream(through_tables=False))
-    located = {it.dataset for it in findings if it.kind == "drift" and it.shows_harm}
-    measured = located, figures.is_judged, figures.steady(), figures.since
-    context = Context(asked, derived, comparison.readers, *measured, baseline.onset, could_fail_a_check, is_traced)
-    return rank(findings, context)
-
-
-def _add_evidence(
-    history: History,
-    suspect: Suspect,
-    finding: Finding,
-    findings: list[Finding],
-    comparison: Comparison,
-    figures: Figures,
-    walks: Callable[[Finding], list[Walk]],
-) -> None:
-    path = comparison.path(finding.dataset)
-    suspect.nature = _nature(finding)
-    moved = {it.dataset: it.anomalies[0] for it in findings if it.anomalies}
-    if first := next((name for name in path if name in moved), None):
-        # The days are those of the first step that has any: a lookup table has none.
-        dated = next((moved[name] for name in path if name in moved and moved[name].days), moved[first])
-        suspect.evidence = list(evidence(history, figures, path, moved, dated, walks(finding)))
-    if finding.anomalies and not any(it.bad.inputs for it in comparison.pairs if it.dataset == finding.dataset):
-        suspect.query = rows_query(finding.dataset, figures.latest(finding.dataset), finding.anomalies[0])
-
-
-def _nature(finding: Finding) -> Nature:
-    if finding.kind in ("code", "inputs", "check_change"):
-        return "code"
-    return "business" if finding.is_business else "data"
+    for finding in (it for it in findings if it.shows_harm and it.kind != "drift"):
+        known = failed.get(finding.dataset, frozenset())
+        failed[finding.dataset] = None if known is None or finding.columns is None else known | finding.columns
+    return failed
 
 
 def _suspect(ranked: Ranked, comparison: Comparison, viewer: Viewer) -> Suspect:
@@ -286,9 +240,8 @@ def _how_to_ask(history: History, wrong: State, at: datetime) -> str:
     return f" For its cause, ask with --at {exact(known)}."
 
 
-def _graph_gaps(history: History, comparison: Comparison, narrowed: Walk | None, figures: Figures) -> Iterator[str]:
+def _graph_gaps(history: History, pairs: list[Pair], narrowed: Walk | None, figures: Figures) -> Iterator[str]:
     short = history.names.short
-    pairs = [pair for pair in comparison.pairs if not narrowed or pair.dataset in narrowed.reached]
     unwritten = {pair.dataset for pair in pairs if not (pair.bad.version or pair.bad.inputs or pair.attempts)}
     if unwritten := {name for name in unwritten if not figures.is_judged(name)}:
         yield f"No recorded run writes {listing(sorted(map(short, unwritten)))}, so a change there may not show."

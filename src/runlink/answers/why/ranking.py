@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import reduce
+from math import prod
 from operator import or_
 from typing import Literal, get_args
 
 from runlink.answers.why.code_changes import SAME_SQL, SHARED_COMMIT
+from runlink.answers.why.columns import is_fed
+from runlink.answers.why.comparison import Comparison
+from runlink.answers.why.figures import Figures
 from runlink.answers.why.model import LIKELY, STALLS, Finding, Kind
 from runlink.core.names import Dataset
+from runlink.lineage.traversal import Walk
 
 _KINDS = get_args(Kind)
 _CONVINCING = 0.33
@@ -32,28 +37,6 @@ class Ranked:
         if self.is_effect:
             return "effect"
         return "likely" if self.score >= LIKELY else "possible" if self.score >= _WEAK else "weak"
-
-
-@dataclass
-class Context:
-    asked: set[Dataset]
-    """The dataset asked about, and the tables that it shows."""
-    derived: set[Dataset]
-    """Those that are built from others."""
-    readers: Mapping[Dataset, Mapping[Dataset, None]]
-    located: Collection[Dataset]
-    """Where measured figures first moved. Empty when none did."""
-    judged: Callable[[Dataset], bool]
-    """Whether it was measured too, so that its figures would have shown a fault of its own."""
-    steady: Collection[Dataset]
-    """Those whose rows were counted, and had not moved."""
-    unusual: Mapping[Dataset, datetime]
-    """Since when each dataset's own figures have been, with nothing upstream to account for it."""
-    onset: datetime | None
-    could_fail_a_check: Callable[[Finding], bool]
-    """Whether it lies upstream of a failed check, by column where that is known. True when none failed."""
-    is_traced: Callable[[Finding], bool]
-    """Whether column lineage leads from it to a failed check further down."""
 
 
 class _Reach:
@@ -110,21 +93,60 @@ class _Causes:
         return max((score for cause, score in candidates if _explains(cause, effect)), default=0)
 
 
-def rank(findings: list[Finding], context: Context) -> list[Ranked]:
-    reach = _Reach(context.readers)
+def rank(
+    findings: list[Finding], comparison: Comparison, figures: Figures, onset: datetime | None, checked: Walk | None
+) -> list[Ranked]:
+    """`onset` is when the data stopped being good, and `checked` is what feeds the checks that failed, if any did."""
+    reach = _Reach(comparison.readers)
     harm, causes = _Harm(findings, reach), _Causes(reach)
-    older = _older_faults(findings, context)
+    derived = comparison.derived
+    # A check on a source is an answer, since nothing is known upstream of it.
+    asked = derived.intersection(state.dataset for state in comparison.top.bad.upstream(through_tables=False))
+    first_moved, steady = harm.drifted, figures.steady()
+
+    def score(finding: Finding, harm: _Harm, onset: datetime | None) -> float:
+        dataset, kind, began, below = finding.dataset, finding.kind, finding.began, reach.below[finding.dataset]
+        is_past_harm = bool(reach.bit[dataset] & harm.further_down)
+        feeds_check = checked is None or is_fed(checked, dataset, finding.columns)
+        reached = checked.reached[dataset] if checked and feeds_check else None
+        is_traced = reached is not None and reached.depth > 0 and not reached.by_table
+        unproven = kind == "code" and finding.columns is not None and not is_traced
+        moved_below = dataset in steady and bool(harm.in_rows & below)
+        unmoved = moved_below and kind not in STALLS and dataset not in harm.datasets
+        if first_moved and (finding.may_be_unseen or dataset in first_moved):
+            unproven = unmoved = False
+        is_elsewhere = bool(first_moved) and dataset not in first_moved
+        doubts = (
+            (0.18, kind == "check" and dataset in asked),  # That is the question, not an answer.
+            (0.3, not feeds_check),
+            (0.3, bool(began and onset and began > onset and not finding.shows_harm)),
+            (0.85, unproven),  # It changed some columns only, and no lineage says that they matter.
+            (0.75, unproven and bool(harm.columns) and harm.columns.isdisjoint(finding.columns or ())),
+            (0.11, kind in _DELIBERATE and is_elsewhere and figures.is_judged(dataset) and not finding.may_be_unseen),
+            (0.5, kind in STALLS and is_elsewhere and not below & reach.bits(first_moved)),
+            (0.6, kind == "drift" and dataset in derived),  # Most likely something unrecorded caused it.
+            (0.4, unmoved),  # What moved further down was measured here too, and had not.
+            (0.6, kind in _DELIBERATE and is_past_harm),  # Its input was wrong already.
+            # Drift, unlike a check that fails at the end of a pipeline, shows the step where the fault came in.
+            (1.3, dataset in harm.drifted and not is_past_harm),
+        )
+        explained = (harm.bits & below).bit_count() / len(harm.datasets) if harm.bits else 1
+        return finding.strength * (0.5 + 0.5 * explained) * prod(factor for factor, applies in doubts if applies)
+
+    def place(finding: Finding) -> int:
+        """Within a dataset, a finding can explain those after it. The check that raised the question comes last."""
+        return len(_KINDS) if finding.kind == "check" and finding.dataset in asked else _KINDS.index(finding.kind)
+
     # An incident that is already open must not hide a new one, nor pass for its cause.
-    recent = _Harm([it for it in findings if it.dataset not in older], reach) if older else harm
+    older = _older_faults(findings, figures.since, derived)
+    recent = (_Harm([it for it in findings if it.dataset not in older], reach), None) if older else (harm, onset)
     ranked = [
-        Ranked(it, min(LIKELY, _score(it, context, harm, reach)))
-        if it.dataset in older
-        else Ranked(it, _score(it, replace(context, onset=None) if older else context, recent, reach))
+        Ranked(it, min(LIKELY, score(it, harm, onset)) if it.dataset in older else score(it, *recent))
         for it in findings
     ]
     # Upstream first, so that a cause's score is settled before it is used on its effects.
     sizes = {dataset: below.bit_count() for dataset, below in reach.below.items()}
-    ranked.sort(key=lambda it: (-sizes[it.finding.dataset], it.finding.dataset, _place(it.finding, context)))
+    ranked.sort(key=lambda it: (-sizes[it.finding.dataset], it.finding.dataset, place(it.finding)))
     for it in ranked:
         matters = it.score >= _WEAK or (it.finding.kind == "check" and it.finding.shows_harm)
         if matters and (best := causes.best_for(it.finding)):
@@ -137,46 +159,12 @@ def rank(findings: list[Finding], context: Context) -> list[Ranked]:
     return _condensed(ranked, harm.datasets)
 
 
-def _older_faults(findings: list[Finding], context: Context) -> set[Dataset]:
+def _older_faults(findings: list[Finding], unusual: Mapping[Dataset, datetime], derived: set[Dataset]) -> set[Dataset]:
     """The datasets that were unusual since an earlier build, when another source broke or a change of code did harm."""
     own = {it.dataset for it in findings if it.kind in _DELIBERATE and it.strength >= LIKELY}
-    own |= context.unusual.keys() - context.derived
-    newest = max((time for name, time in context.unusual.items() if name in own), default=None)
-    return {name for name, time in context.unusual.items() if newest and time < newest - _LONGEST_BUILD}
-
-
-def _place(finding: Finding, context: Context) -> int:
-    """Within a dataset, a finding can explain those after it. The check that raised the question comes last."""
-    return len(_KINDS) if finding.kind == "check" and finding.dataset in context.asked else _KINDS.index(finding.kind)
-
-
-def _score(finding: Finding, context: Context, harm: _Harm, reach: _Reach) -> float:
-    dataset, began, below = finding.dataset, finding.began, reach.below[finding.dataset]
-    is_past_harm = bool(reach.bit[dataset] & harm.further_down)
-    unproven = finding.kind == "code" and finding.columns is not None and not context.is_traced(finding)
-    moved_below = dataset in context.steady and bool(harm.in_rows & below)
-    unmoved = moved_below and finding.kind not in STALLS and dataset not in harm.datasets
-    if context.located and (finding.may_be_unseen or dataset in context.located):
-        unproven = unmoved = False
-    is_elsewhere = bool(context.located) and dataset not in context.located
-    doubts = (
-        (0.18, finding.kind == "check" and dataset in context.asked),  # That is the question, not an answer.
-        (0.3, not context.could_fail_a_check(finding)),
-        (0.3, bool(began and context.onset and began > context.onset and not finding.shows_harm)),
-        (0.85, unproven),  # It changed some columns only, and no lineage says that they matter.
-        (0.75, unproven and bool(harm.columns) and harm.columns.isdisjoint(finding.columns or ())),
-        (0.11, finding.kind in _DELIBERATE and is_elsewhere and context.judged(dataset) and not finding.may_be_unseen),
-        (0.5, finding.kind in STALLS and is_elsewhere and not below & reach.bits(context.located)),
-        (0.6, finding.kind == "drift" and dataset in context.derived),  # Most likely something unrecorded caused it.
-        (0.4, unmoved),  # What moved further down was measured here too, and had not.
-        (0.6, finding.kind in _DELIBERATE and is_past_harm),  # Its input was wrong already.
-        # Drift, unlike a check that fails at the end of a pipeline, shows the step where the fault came in.
-        (1.3, dataset in harm.drifted and not is_past_harm),
-    )
-    score = finding.strength * (0.5 + 0.5 * (harm.bits & below).bit_count() / len(harm.datasets) if harm.bits else 1)
-    for factor, applies in doubts:
-        score *= factor if applies else 1
-    return score
+    own |= unusual.keys() - derived
+    newest = max((time for name, time in unusual.items() if name in own), default=None)
+    return {name for name, time in unusual.items() if newest and time < newest - _LONGEST_BUILD}
 
 
 def _explains(cause: Finding, effect: Finding) -> bool:

@@ -5,15 +5,14 @@ Unlike the gate's comparison, this may be wrong about a rare type or dialect. Th
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from runlink.sql.parsing import UnreadableSqlError, find_dialect, parse
-from runlink.sql.text import edit_marks
 
 _OPPOSITES: dict[type[exp.Expr], type[exp.Expr]] = {exp.EQ: exp.NEQ, exp.LT: exp.GTE, exp.LTE: exp.GT}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
@@ -40,36 +39,21 @@ def without_rewrites(old: str, new: str, dialect: str | None) -> tuple[str, str]
         return f"{node.key}({','.join(given)})"
 
     def respelled(node: exp.Expr) -> exp.Expr:
-        if not isinstance(node, exp.Condition | exp.Filter) or node in unedited:
+        if not isinstance(node, exp.Condition | exp.Filter) or node in unedited or meaning(node) not in spellings:
             return node
-        return _in_place_of(node, spellings[meaning(node)]) if meaning(node) in spellings else node
+        found = spellings[meaning(node)]
+        is_operand = all(isinstance(it, exp.Binary | exp.Not) for it in (found, node.parent))
+        return exp.paren(found) if is_operand and found.key != node.key else found.copy()
 
-    def plain(node: exp.Expr) -> exp.Expr:
-        """A rewrite may enclose another edit. It shows in a kind of node that one query has more of."""
-        is_rewrite = kinds[0][node.key] != kinds[1][node.key] and not isinstance(node, exp.Paren)
-        return _in_place_of(node, _plainest(node)) if is_rewrite and _plainer(node) else node
-
-    def written(script: list[exp.Expr]) -> str:
-        return ";".join(it.sql(grammar, pretty=True) for it in script)
-
-    try:
+    with suppress(UnreadableSqlError, SqlglotError, RecursionError, ArithmeticError, ValueError):
         before, after = parse(old, grammar), parse(new, grammar)
         for query in (it for it in (*before, *after) if not (it.args.get("limit") or it.args.get("distinct"))):
             query.set("order", None)
         unedited = dict.fromkeys(node for it in before for node in it.find_all(exp.Condition, exp.Filter))
         spellings = {meaning(node): node for node in unedited}
-        both = before, [it.transform(respelled) for it in after]
-        kinds = [Counter(node.key for it in script for node in it.walk()) for script in both]
-        plainer = [[it.transform(plain) for it in script] for script in both]
-        first, second = ((written(one), written(other)) for one, other in (both, plainer))
-        return second if set(edit_marks(*second)) < set(edit_marks(*first)) else first
-    except (UnreadableSqlError, SqlglotError, RecursionError, ArithmeticError, ValueError):
-        return old, new
-
-
-def _in_place_of(node: exp.Expr, other: exp.Expr) -> exp.Expr:
-    is_operand = all(isinstance(it, exp.Binary | exp.Not) for it in (other, node.parent))
-    return exp.paren(other) if is_operand and other.key != node.key else other.copy()
+        after = [it.transform(respelled) for it in after]
+        old, new = (";".join(it.sql(grammar, pretty=True) for it in script) for script in (before, after))
+    return old, new
 
 
 def _plainer(node: exp.Expr) -> exp.Expr | None:

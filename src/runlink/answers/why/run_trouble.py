@@ -1,22 +1,20 @@
-"""Findings in runs that failed, were skipped or never came, and in checks."""
+"""Findings in runs that failed, were skipped or never came."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from runlink.answers.why.comparison import Pair
 from runlink.answers.why.model import Finding, Kind
-from runlink.core.checks import Check
 from runlink.core.facets import Json
-from runlink.core.wording import checks_text, moment, span
+from runlink.core.wording import moment, span
 from runlink.lineage.history import History
+from runlink.lineage.metadata import profiles
 from runlink.quality.deadlines.cadence import is_overdue, usual_gap
-from runlink.quality.status import checks_of, shown_check
-from runlink.quality.taint.faults import identity
 from runlink.store.reads.facets import text
 from runlink.store.reads.versions import Write
-from runlink.store.reads.windows import DAWN
+from runlink.store.reads.windows import DAWN, TICK, Window
 
 _ATTEMPTS: dict[str, tuple[Kind, float, str]] = {
     "partial": ("failed_run", 0.95, "its run failed after writing a part of it"),
@@ -28,6 +26,8 @@ _ATTEMPTS: dict[str, tuple[Kind, float, str]] = {
     "unchanged": ("skipped_run", 0.5, "its run succeeded and wrote nothing"),
     "running": ("missing_run", 0.3, "its run has not ended"),
 }
+_STOPPED = ("failed", "partial", "aborted", "skipped")
+_OLD = timedelta(days=1)
 
 
 def run_findings(history: History, pairs: list[Pair]) -> Iterator[Finding]:
@@ -37,7 +37,7 @@ def run_findings(history: History, pairs: list[Pair]) -> Iterator[Finding]:
             weights[write] = max(weights.get(write, 0), 0.5 if _is_doubtful(write, pair) else 1)
         if (fault := pair.bad.fault) and fault.write and fault.is_kept and fault.is_spoiled:
             weights[fault.write] = 1
-    yield from attempt_findings(history, weights)
+    yield from _attempt_findings(history, weights)
     next_versions = history.versions.replaced((pair.dataset, pair.read_at) for pair in pairs if pair.overdue)
     for pair in pairs:
         if pair.overdue and (not pair.last_attempt or pair.last_attempt.state == "running"):
@@ -47,7 +47,7 @@ def run_findings(history: History, pairs: list[Pair]) -> Iterator[Finding]:
             yield Finding(kind, pair.dataset, 0.25, "written for the good version, and not since", pair.old)
 
 
-def attempt_findings(history: History, weights: Mapping[Write, float]) -> Iterator[Finding]:
+def _attempt_findings(history: History, weights: Mapping[Write, float]) -> Iterator[Finding]:
     told = history.runs.run_facets((write.run_id for write in weights), ("errorMessage", "runlink_outcome"))
     for write, weight in weights.items():
         kind, strength, what = _ATTEMPTS[write.state]
@@ -60,50 +60,32 @@ def _is_doubtful(attempt: Write, pair: Pair) -> bool:
     return not pair.last_attempt or (not failed and len(pair.times) > 2 and not pair.overdue)
 
 
-def check_findings(history: History, pairs: list[Pair], at: datetime) -> Iterator[Finding]:
-    moved = [pair for pair in pairs if pair.bad is not pair.good or pair.bad.fault]
-    results = checks_of(history, (pair.bad for pair in moved), at)
-    unhappy = [pair for pair in moved if any(check.outcome in ("failed", "warned") for check in results[pair.bad])]
-    earlier = checks_of(history, (pair.good for pair in unhappy if pair.good), at)
-    visible = history.runs.get(run_id for pair in unhappy for run_id in results[pair.bad].values())
-    for pair in unhappy:
-        usual = {(identity(check), check.outcome) for check in (earlier[pair.good] if pair.good else ())}
-        groups: dict[tuple[bool, bool], dict[Check, str]] = {}
-        for check, run_id in results[pair.bad].items():
-            failed = check.outcome == "failed" and pair.bad.fault is not None and not pair.bad.fault.unusual
-            if failed or (check.outcome == "warned" and (identity(check), "warned") not in usual):
-                key = check.assertion == "freshness", failed
-                groups.setdefault(key, {})[shown_check(check, run_id in visible)] = run_id
-        for (stale, failed), found in groups.items():
-            yield _check_finding(pair, found, stale=stale, failed=failed)
-    yield from _kept_failure(history, pairs)
-
-
-def _kept_failure(history: History, pairs: list[Pair]) -> Iterator[Finding]:
-    """The check failed on data that an earlier version took in, and whose rows are still there."""
-    fault = pairs[0].bad.cause if pairs else None
-    there = [pair.bad.fault for pair in pairs if fault and pair.dataset == fault.dataset]
-    if fault and fault.failures and there and not any(it and it.failures for it in there):
-        visible = history.runs.get(fault.failures.values())
-        checks = [shown_check(check, run_id in visible) for check, run_id in fault.failures.items()]
-        yield Finding("check", fault.dataset, 0.65, checks_text(checks), fault.write, at=fault.since, shows_harm=True)
-
-
-def _check_finding(pair: Pair, found: dict[Check, str], *, stale: bool, failed: bool) -> Finding:
-    checks = list(found)
-    named = frozenset(column.lower() for check in checks for column in check.columns)
-    write = (pair.bad.fault and pair.bad.fault.write) or pair.bad.version
-    return Finding(
-        "stale_source" if stale else "check",
-        pair.dataset,
-        (0.85 if failed else 0.6) if stale else (0.65 if failed else 0.2),
-        checks_text(checks),
-        write,
-        named if all(check.columns for check in checks) else None,
-        run_id=None if write else found[checks[0]],
-        at=pair.after[0].at if pair.after else pair.bad.fault.since if pair.bad.fault else None,
-        shows_harm=failed,
-    )
+def stale_input_findings(history: History, top: Pair) -> Iterator[Finding]:
+    """For data that is only old, where it has too little history to have a schedule."""
+    tables = [state for state in top.bad.upstream() if state.is_table and state.version]
+    built = max((state.version.at for state in tables if state.version), default=None)
+    if built is None or top.bad.status != "good":
+        return
+    latest = history.versions.last(Window(state.dataset, until=top.read_at) for state in tables)
+    written = {window.dataset: version for window, version in latest.items() if version}
+    since = (Window(name, max(built, version.at) + TICK, top.read_at) for name, version in written.items())
+    stopped = [it for it in history.versions.last(since, "attempts").values() if it and it.state in _STOPPED]
+    # The run came after the data was built, so it explains a number that is old, and no other.
+    yield from _attempt_findings(history, dict.fromkeys(stopped, 0.5))
+    if top.good:
+        return
+    sla = profiles(history, [top.dataset])[top.dataset].sla
+    limit = sla.max_age if sla and sla.max_age else _OLD
+    for state in tables:
+        version = state.version
+        if version is None or version != written.get(state.dataset):
+            continue
+        kind: Kind = "missing_run" if any(it.version for it in state.inputs) else "stale_source"
+        if newer := [it for it in state.inputs if it.is_table and it.version != written.get(it.dataset)]:
+            detail = f"not rebuilt since {moment(version.at)}, though {history.names.short(newer[0].dataset)} has been"
+            yield Finding("missing_run", state.dataset, 0.4, detail, version)
+        elif top.read_at - built > limit:
+            yield Finding(kind, state.dataset, 0.25, f"not written for {span(top.read_at - version.at)}", version)
 
 
 def _was_written_once(pair: Pair) -> bool:

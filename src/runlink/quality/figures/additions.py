@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 from statistics import median
 
 from runlink.core.figures import MIN_SUM_ROWS
@@ -108,6 +109,7 @@ class Additions:
         return None
 
 
+@lru_cache(maxsize=1)  # Each step is judged, and then learnt from.
 def _load(step: Step) -> Load:
     seen = step.after.measurement
     if not (step.before and seen.is_source):
@@ -138,8 +140,7 @@ def _rate(loads: list[Load], figure: Figure) -> float:
 
 def _repeated_keys(step: Step, figure: Figure, load: Load) -> Iterator[Cell]:
     """In a small table, only the first column is unique by more than chance."""
-    assert step.before is not None
-    old, repeats = step.before.measurement, load[ROWS] - load[figure]
+    old, repeats = step.was.measurement, load[ROWS] - load[figure]
     is_key = old.totals[figure] == old.totals[ROWS] and figure.column == next(iter(old.types))
     if is_key and repeats > 0 and repeats >= (0 if step.closely else LEAST_SHARE) * max(load[ROWS], _MANY_ROWS):
         text = f"has {count(int(repeats), 'row')} whose {figure.column} another row has too; it had none"
@@ -170,8 +171,7 @@ def _is_odd_share(step: Step, figure: Figure, load: Load, loads: list[Load]) -> 
 
 
 def _is_odd_mean(step: Step, figure: Figure, load: Load, loads: list[Load]) -> bool:
-    assert step.before is not None
-    old = step.before.measurement
+    old = step.was.measurement
     means = [old.totals[figure] / max(1, old.totals[ROWS]), *(it.get(figure, 0) / it[ROWS] for it in loads)]
     if min(means) * max(means) <= 0:
         return False

@@ -50,10 +50,10 @@ class Arrivals:
                 )
 
     def _days_due(self, step: Step, newest: date) -> int:
-        assert step.before is not None and self._moved_at is not None
+        assert self._moved_at is not None
         waited = (step.after.at - self._moved_at) / _DAY
         # Where builds are more frequent than loads, a load that is a little late is not yet missing.
-        by_clock = int(waited + (0.1 if step.after.at - step.before.at > 0.9 * _DAY else -0.25)) * self._is_live
+        by_clock = int(waited + (0.1 if step.after.at - step.was.at > 0.9 * _DAY else -0.25)) * self._is_live
         if by_clock > 0 or not _usual_rows(step.after.measurement, newest):
             return min(by_clock, 35)
         # Loads of one day come at different hours, so another source's is proof only once that day is well past.

@@ -36,8 +36,6 @@ def has_other_odds(figure: Figure, share: float, usual: float) -> bool:
 def settled_share(day: Day) -> tuple[float, float] | None:
     """The share on earlier days, and how much they scatter, where 1 is chance. None if by much more."""
     days = list(day.levels)
-    if _is_updated_in_place(day):
-        days = days[: -2 * YOUNG]
     if len(days) < _LEAST_DAYS:
         return None
     usual = _pooled(day.seen, day.figure, days)[0]
@@ -76,16 +74,6 @@ def is_beyond_chance(day: Day, usual: float, scatter: float) -> bool:
         surprise(share, level, 1 / (1 / rows + 1 / day.rows)) > least * scatter for level, rows in apart
     )
     return is_off(day.seen, [day.date], least) and is_unlike_them
-
-
-def _is_updated_in_place(day: Day) -> bool:
-    """Whether an earlier build found that rows had moved into or out of it, as they do with a status."""
-    return any(
-        abs(new - old) > 2 + abs(it.after.measurement.rows(each) - it.before.measurement.rows(each))
-        for it in day.step.earlier[-3:]
-        if it.before and day.figure in it.before.measurement.daily
-        for each, (old, new) in it.changes.get(day.figure, {}).items()
-    )
 
 
 def _pooled(seen: Measurement, figure: Figure, days: Sequence[date]) -> tuple[float, float]:

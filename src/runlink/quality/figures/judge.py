@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from functools import cached_property, partial
-from graphlib import CycleError, TopologicalSorter
 from itertools import chain, pairwise
 
 from runlink.core.names import Dataset
+from runlink.core.reach import parents_first
 from runlink.lineage.history import History
 from runlink.quality.decisions import accepted_times
 from runlink.quality.figures.measurement import WRITTEN, YOUNG, Measurement
@@ -222,11 +222,5 @@ def _may_be_unusual(sample: Sequence[Seen]) -> bool:
 
 
 def _in_order(inputs: Mapping[Dataset, Collection[Dataset]]) -> list[Dataset]:
-    """Inputs first. A loop is cut at its first name."""
-    inputs = {name: sorted(sources) for name, sources in sorted(inputs.items())}
-    while True:
-        try:
-            return list(TopologicalSorter(inputs).static_order())
-        except CycleError as error:
-            source, reader = min(pairwise(error.args[1]))
-            inputs = {**inputs, reader: [it for it in inputs[reader] if it != source]}
+    """Inputs first."""
+    return list(parents_first(sorted(inputs), lambda it: sorted(inputs.get(it, ()))))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from datetime import date, timedelta
+from statistics import median
 from typing import get_args
 
 from runlink.quality.figures import sentences
@@ -84,7 +85,8 @@ class Monitor:
             restated = {cell.day for cell in found if cell.rule == "restated" and cell.day}
             wrong = restated.union(filter(None, self._wrong_days()))
             found += self._new_days.unusual(step, days - restated, wrong) if days - restated else ()
-        return [cell for cell in found if cell.day not in self._held.get(cell.figure, ())]
+        found = [cell for cell in found if cell.day not in self._held.get(cell.figure, ())]
+        return [cell for cell in found if not (cell.day and _is_being_closed(step, cell.day))]
 
     def _wrong_days(self) -> set[date | None]:
         return {day for cells in self._held.values() for day in cells}
@@ -159,6 +161,17 @@ class Monitor:
                 self._whole.start_again(cell.figure, cell.expected, cell.value)
             elif cell.rule != "restated":
                 self._new_days.accepted.setdefault(cell.figure, []).append(cell.value / (cell.expected or 1))
+
+
+def _is_being_closed(step: Step, day: date) -> bool:
+    """Whether it is a month's last day that is filling up as earlier ones did, with entries that are dated back."""
+    seen, is_last = step.after.measurement, (day + timedelta(days=1)).day == 1
+    if not is_last or step.after.age(day) > 2 * YOUNG or not seen.days:
+        return False
+    ends = [seen.rows(it) for it in seen.days if it < day and (it + timedelta(days=1)).day == 1][-2:]
+    had = step.before.measurement.rows(day) if step.before else 0
+    stand_out = bool(ends) and min(ends) > 1.5 * median(map(seen.rows, seen.days))
+    return stand_out and max(1, had) <= seen.rows(day) < 1.75 * max(ends)
 
 
 def anomaly_of(cells: list[Cell], seen: Seen) -> Anomaly:

@@ -54,7 +54,6 @@ class NewDays:
                 day, cell = Day(step, figure, each, value, left_out), None
                 if len(day.baseline) >= LEAST_DAYS and by_ratio:
                     cell, best = by_inputs(day, dated)
-                    cell = cell or (_by_history(day) if _is_mean_of_undated(day, best) else None)
                     self._tracked |= {figure: best} if best else {}
                 elif len(day.baseline) >= LEAST_DAYS:
                     cell = _JUDGES.get(figure.measure, _by_history)(day)
@@ -76,14 +75,6 @@ class NewDays:
     def _was_accepted(self, cell: Cell) -> bool:
         factors = self.accepted.get(cell.figure, ())
         return any(not cell.expected or _is_alike(cell.value / cell.expected, it) for it in factors)
-
-
-def _is_mean_of_undated(day: Day, best: Ratio | None) -> bool:
-    """Such as the items of each order, where the items have no time column. Their days show here first."""
-    if best is None or (best.other and best.figure.measure == "sum") or abs(best.miss) <= best.margin:
-        return False
-    undated = (it for it in day.step.inputs if it.after and not it.after.days and it.after is not it.before)
-    return day.figure != ROWS and day.rows >= 30 and any(undated)
 
 
 def _is_alike(factor: float, accepted: float) -> bool:
@@ -123,7 +114,7 @@ def _by_history(day: Day) -> Cell | None:
     scale = Scale(1) if is_rows else scale_for(list(levels.values()))
     own = forecast([(each.toordinal(), scale.of(it)) for each, it in levels.items()], day.date.toordinal())
     miss = scale.of(level) - own.value
-    if is_rows and not _rows_can_be_judged(day, miss):
+    if is_rows and not ((miss > 0 or day.is_over) and _is_known_weekday(day)):
         return None
     if is_rows:
         floor = LEAST_ROWS if _breaks_a_fixed_count(day) else _ROWS_ALONE
@@ -194,11 +185,10 @@ def _is_even(day: Day, own: Forecast) -> bool:
     return all(abs(it - middle) < 3 * own.spread for its in weekdays.values() for middle in [median(its)] for it in its)
 
 
-def _rows_can_be_judged(day: Day, miss: float) -> bool:
-    """A day that is not over can only have too many, and a weekend says nothing of weekdays."""
+def _is_known_weekday(day: Day) -> bool:
+    """A weekend says nothing of weekdays."""
     weekday = day.date.weekday()
-    is_known = any(it.weekday() == weekday or max(it.weekday(), weekday) < 5 for it in day.baseline)
-    return (miss > 0 or day.is_over) and (is_known or day.seen.grain > 1)
+    return day.seen.grain > 1 or any(it.weekday() == weekday or max(it.weekday(), weekday) < 5 for it in day.baseline)
 
 
 def _is_beside(figure: Figure, day: Day) -> bool:

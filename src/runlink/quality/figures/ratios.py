@@ -43,7 +43,6 @@ def ratios(day: Day, other: Dataset | None, theirs: Measurement, figures: Sequen
     pairs = [(it, theirs.places[each]) for each in days if ours and (it := ours[places[each]])]
     # A day's total is one row, and varies more when fewer rows than usual are behind it.
     fewer = median(map(theirs.rows, days[-7:] or [day.date])) / theirs.rows(day.date)
-    sampling = max(1, math.sqrt(fewer) / day.sampling)
     for figure in figures if len(pairs) >= max(LEAST_DAYS, 0.8 * len(days)) else ():
         series = theirs.series(figure)
         divisor = series[theirs.places[day.date]]
@@ -52,6 +51,9 @@ def ratios(day: Day, other: Dataset | None, theirs: Measurement, figures: Sequen
             usual = median(quotients)
             errors = sorted(abs(math.log(it / usual)) for it in quotients)[: -1 if len(pairs) >= 14 else None]
             spread = math.sqrt(sum(it * it for it in errors) / (len(errors) - 1))
+            # So it does when the rows that it follows are few, as those of a late stage are on a young day.
+            rarer = median(series[place] or 0 for _, place in pairs) / divisor if figure.measure != "sum" else 1
+            sampling = max(1, math.sqrt(max(fewer, rarer)) / day.sampling)
             margin = max(spread * (5.5 + 15 / len(errors)), 2 * errors[-1]) * sampling
             yield Ratio(other, figure, usual, spread, margin, log_ratio(day.value, usual * divisor), usual * divisor)
 

@@ -29,11 +29,10 @@ class Settling:
         self._steps = 0
 
     def learn(self, step: Step) -> None:
-        assert step.before is not None
         self._steps += step.advance > 0
         for figure, changes in _of_ended_days(step).items():
             most = self._most.setdefault(figure, {})
-            sizes = {step.before.age(day): _size(step, figure, day) for day in changes}
+            sizes = {step.was.age(day): _size(step, figure, day) for day in changes}
             sizes = {age: size for age, size in sizes.items() if age >= 0}
             sizes[_ALL_DAYS] = _total_size(step, figure, _unexplained(step, figure))
             # Measurements may be many days apart, and old days drift with the time that passes.
@@ -44,17 +43,14 @@ class Settling:
         return self._most.get(figure, {}).get(_ALL_DAYS, 0) > _EXACT / 5
 
     def restated(self, step: Step) -> list[Cell]:
-        assert step.before is not None
         found: list[Cell] = []
         for figure, changes in _of_ended_days(step).items():
             days = [day for day in _comparable(step, changes) if self._is_off(step, figure, day)]
-            days = sorted(
-                {*days, *self._changed_with_the_code(step, figure, changes), *self._unheard_of(step, figure, changes)}
-            )
+            days = sorted({*days, *self._changed_with_the_code(step, figure, changes)})
             settled = _unexplained(step, figure)
             if len(days) > 2 or self._is_off_in_all(step, figure, settled):
                 days = sorted({*days, *(day for day in settled if _size(step, figure, day) > _EXACT / 5)})
-            runs_on = len(days) > 2 and step.before.age(days[-1]) <= YOUNG + 1
+            runs_on = len(days) > 2 and step.was.age(days[-1]) <= YOUNG + 1
             found += (Cell("restated", figure, day, *changes[day], runs_on=runs_on) for day in days)
         by_day = {cell.figure for cell in found}
         older = [cell for cell in _older_rows(step) if cell.figure not in by_day]
@@ -63,8 +59,7 @@ class Settling:
 
     def _is_expected(self, step: Step) -> bool:
         """Whether a table such as this restates its past as a matter of course."""
-        assert step.before is not None
-        old, new = step.before.measurement, step.after.measurement
+        old, new = step.was.measurement, step.after.measurement
         if not step.changes or step.should_be_same or (step.knows_inputs and step.code.changed):
             return False
         if new.figures and (new.figures.full_refresh or new.figures.kind == "snapshot") and not step.code.changed:
@@ -84,13 +79,12 @@ class Settling:
         return step.knows_inputs and self._steps < _LEARNT_AFTER and step.input_growth > 0 and not lookups
 
     def _is_off(self, step: Step, figure: Figure, day: date) -> bool:
-        assert step.before is not None
         size = _size(step, figure, day)
         if size <= _EXACT:
             return False
         if step.should_be_same:
             return True
-        age, rows = step.before.age(day), max(1, step.before.measurement.rows(day))
+        age, rows = step.was.age(day), max(1, step.was.measurement.rows(day))
         learnt = max((it for at, it in self._most.get(figure, {}).items() if at >= age // 2), default=0)
         allowed = _FLOOR + 3 * learnt * (max(1, step.advance) if age > 2 * YOUNG else 1)
         allowed += self._prior(step, figure, day, age) + min(0.3, (10 if figure.measure == "share" else 3) / rows)
@@ -109,8 +103,7 @@ class Settling:
         Where rows are updated for weeks, as deals and refunds are, old days differ from young ones. So the scatter
         between days bounds a build's change, until the sum has been seen to stay still at such an age.
         """
-        assert step.before is not None
-        old = step.before.measurement
+        old = step.was.measurement
         if step.should_be_same or step.code.changed:
             return 0
         if figure.measure != "sum":  # A table with a row a day for each shop has none to spare.
@@ -122,32 +115,20 @@ class Settling:
 
     def _changed_with_the_code(self, step: Step, figure: Figure, changes: Changes) -> list[date]:
         """An incremental model builds only young days again, so a change of its code shows only among late rows."""
-        assert step.before is not None
         learnt, days = self._most.get(figure, {}), []
-        for day in filter(step.before.is_over, _comparable(step, changes)):
-            age, rows = step.before.age(day), max(1, step.before.measurement.rows(day))
+        for day in filter(step.was.is_over, _comparable(step, changes)):
+            age, rows = step.was.age(day), max(1, step.was.measurement.rows(day))
             allowed = _FLOOR + 2.5 * max(learnt.get(it, 0) for it in (age - 1, age, age + 1) if it > 0 or it == age)
             if self._steps < _LEARNT_AFTER or rows < 30:
                 allowed += 3 * step.input_changes.get(day, 0)
             days += [day] if _size(step, figure, day) > allowed + 2 / rows * (rows >= 30) else []
         return days if days[1:] and step.knows_inputs and step.code.changed else []
 
-    def _unheard_of(self, step: Step, figure: Figure, changes: Changes) -> list[date]:
-        """Many old days at once, where none has changed before. A small change in an input does not excuse that."""
-        assert step.before is not None
-        if self._steps < _LEARNT_AFTER or figure.measure in SHARES or not step.knows_inputs:
-            return []
-        old = (day for day in _comparable(step, changes) if step.before.age(day) > YOUNG)
-        days = [day for day in old if _size(step, figure, day) > 2 * _FLOOR]
-        has_changed = any(size > _EXACT / 5 for age, size in self._most.get(figure, {}).items() if age > YOUNG)
-        return days if len(days) > 4 and not has_changed else []
-
     def _prior(self, step: Step, figure: Figure, day: date, age: int) -> float:
         """What late rows and updates may do to any table."""
-        assert step.before is not None
         old, new = step.changes[figure][day]
         is_new = self._steps < _LEARNT_AFTER
-        if not step.before.is_over(day) and (figure != ROWS or new > old):
+        if not step.was.is_over(day) and (figure != ROWS or new > old):
             return math.inf
         if figure == ROWS:
             if new < old and not step.inputs:
@@ -167,11 +148,10 @@ class Settling:
         return _total_size(step, figure, [it for it in days if not _has_become_ordinary(step, figure, it)]) > allowed
 
     def _allowed_in_all(self, step: Step, figure: Figure) -> float:
-        assert step.before is not None
         if step.should_be_same:
             return _EXACT
         allowed = _FLOOR + 3 * self._most.get(figure, {}).get(_ALL_DAYS, 0) * max(1, step.advance)
-        old = step.before.measurement
+        old = step.was.measurement
         if figure.measure == "sum" and (whole := sum(map(abs, filter(None, old.daily.get(figure, ()))))):
             allowed = max(allowed, self._by_updates(step, figure, 2 * YOUNG) * math.sqrt(len(old.days)) / whole)
         if step.knows_inputs:
@@ -181,8 +161,7 @@ class Settling:
 
 def _of_ended_days(step: Step) -> dict[Figure, Changes]:
     """The changes, less those of figures that changed only as a day went on."""
-    assert step.before is not None
-    last_over = step.before.last_over
+    last_over = step.was.last_over
     return {
         figure: changes
         for figure, changes in step.changes.items()
@@ -192,8 +171,7 @@ def _of_ended_days(step: Step) -> dict[Figure, Changes]:
 
 def _comparable(step: Step, days: Changes) -> list[date]:
     """Without the oldest days of a table that keeps a fixed number, and without the future."""
-    assert step.before is not None
-    old, new = step.before, step.after
+    old, new = step.was, step.after
     passed = max(step.advance, (new.at.date() - old.at.date()).days)
     start = old.measurement.days[0] + timedelta(days=passed + 1 if passed and old.measurement.days[2:] else 0)
     return [day for day in days if start <= day <= old.at.date() or (not passed and day < start)]
@@ -201,34 +179,31 @@ def _comparable(step: Step, days: Changes) -> list[date]:
 
 def _unexplained(step: Step, figure: Figure) -> list[date]:
     """The changed days that should have been still: not young, and not changed in an input."""
-    assert step.before is not None
     days = _comparable(step, step.changes.get(figure, {}))
     if step.should_be_same:
         return days
-    young = min(YOUNG, len(step.before.measurement.days) // 3)
-    old = [day for day in days if step.before.age(day) > young]
+    young = min(YOUNG, len(step.was.measurement.days) // 3)
+    old = [day for day in days if step.was.age(day) > young]
     return [day for day in old if _size(step, figure, day) > 3 * step.input_changes.get(day, 0)]
 
 
 def _size(step: Step, figure: Figure, day: date) -> float:
     """How much a day changed, as a share of the figure, or of the rows for a figure that counts some of them."""
-    assert step.before is not None
     old, new = step.changes[figure][day]
     if figure.measure in SHARES:
-        return abs(new - old) / max(1, step.before.measurement.rows(day), step.after.measurement.rows(day))
+        return abs(new - old) / max(1, step.was.measurement.rows(day), step.after.measurement.rows(day))
     size = relative(old, new)
     if figure != ROWS and day in step.changes.get(ROWS, ()):  # Late rows move a sum, and leave the mean.
-        means = [it.measurement.level(figure, day) for it in (step.before, step.after)]
+        means = [it.measurement.level(figure, day) for it in (step.was, step.after)]
         return min(size, relative(*(it or 0 for it in means)) if all(means) else size)
     return size
 
 
 def _total_size(step: Step, figure: Figure, days: list[date]) -> float:
-    assert step.before is not None
     if not days:
         return 0
     change = abs(sum(step.changes[figure][day][1] - step.changes[figure][day][0] for day in days))
-    old = step.before.measurement
+    old = step.was.measurement
     start = bisect_left(old.days, min([days[0], *step.after.measurement.days[:1]]))
     whole = old.daily.get(ROWS if figure.measure in SHARES else figure, [])[start:]
     return change / (sum(map(abs, filter(None, whole))) or change or 1)
@@ -236,8 +211,7 @@ def _total_size(step: Step, figure: Figure, days: list[date]) -> float:
 
 def _has_become_ordinary(step: Step, figure: Figure, day: date) -> bool:
     """A day that stood out and now does not: its rows have come at last, or have the status of the days before it."""
-    assert step.before is not None
-    old, new = step.before.measurement, step.after.measurement
+    old, new = step.was.measurement, step.after.measurement
     peers = [it for it in old.days if it != day and (figure != ROWS or (it - day).days % 7 == 0)]
     if figure.measure in SHARES:
         peers = [it for it in peers if it < day][-2 * YOUNG :] or peers
@@ -253,8 +227,7 @@ def _has_become_ordinary(step: Step, figure: Figure, day: date) -> bool:
 
 def _older_rows(step: Step) -> Iterator[Cell]:
     """Those from before the days that are measured, and those with no time."""
-    assert step.before is not None
-    old, new = step.before.measurement, step.after.measurement
+    old, new = step.was.measurement, step.after.measurement
     if old is new or not (old.days and new.days) or old.time_column != new.time_column:
         return
     start = max(old.days[0], new.days[0])

@@ -95,6 +95,12 @@ class Step:
     def __post_init__(self) -> None:
         self.changes = day_changes(self.before.measurement, self.after.measurement) if self.before else {}
 
+    @property
+    def was(self) -> Seen:
+        """`before`, for the rules that run only where there is one."""
+        assert self.before is not None
+        return self.before
+
     @cached_property
     def code(self) -> Code:
         return self.find_code()

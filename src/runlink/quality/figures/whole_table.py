@@ -80,15 +80,17 @@ class WholeTable:
         return _left_its_history(step, figure, points, level, closely=closely) if points else None
 
     def _was_restated(self, step: Step, figure: Figure) -> bool:
-        assert step.before is not None
-        old, new = step.before.measurement, step.after.measurement
+        old, new = step.was.measurement, step.after.measurement
         if new.figures and new.figures.kind == "seed":
             return figure.measure == "sum" and old.total(ROWS) == new.total(ROWS)
         if not step.knows_inputs or (new.figures and new.figures.full_refresh and not step.code.changed):
             return False
         if step.should_be_same:
             return True
-        few_rows = 0 if figure.measure == "sum" else 1.5 / max(1, old.total(ROWS) or 1)
+        rows, counts = max(1, old.total(ROWS) or 1), [it for _, it in self._trusted.get(ROWS, [])[-8:]]
+        few_rows = 0 if figure.measure == "sum" else 1.5 / rows
+        if counts != sorted(counts) and not step.code.changed:  # Rows come and go, as in a list of low stock.
+            few_rows += 2 / math.sqrt(rows)
         allowed = (
             (1.5 if step.code.changed and len(self._strays.get(figure, ())) >= 3 else 3) * _EXACT
             + 2 * max(self._strays.get(figure, [step.input_growth / 2])[-4:]) * max(1, _days_taken(step))
@@ -102,16 +104,14 @@ class WholeTable:
 
 def _only_kept_history(step: Step) -> bool:
     """A snapshot's mix follows the rows that were updated. Its source is judged for those, unless most were."""
-    assert step.before is not None
-    gained = (step.after.measurement.total(ROWS) or 0) - (step.before.measurement.total(ROWS) or 0)
+    gained = (step.after.measurement.total(ROWS) or 0) - (step.was.measurement.total(ROWS) or 0)
     rows_in = max((it.after.total(ROWS) or 0 for it in step.inputs if it.after), default=0)
     return step.knows_inputs and not step.code.changed and 0 <= gained < rows_in / 2
 
 
 def _stray(step: Step, figure: Figure) -> float:
     """How much more a figure has changed by than its inputs have."""
-    assert step.before is not None
-    old, new = step.before.measurement, step.after.measurement
+    old, new = step.was.measurement, step.after.measurement
     if figure.measure in SHARES:
         return abs((new.level(figure) or 0) - (old.level(figure) or 0))
     then, now = old.total(figure) or 0, new.total(figure) or 0
