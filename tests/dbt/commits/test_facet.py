@@ -136,7 +136,7 @@ def test_of_two_commits_to_one_model_the_one_that_changed_its_meaning_is_named(p
 
 
 @pytest.mark.parametrize(
-    ("moved", "subjects"), [({"units"}, ["Units"]), ({""}, ["Rows"]), ({"units", "tax"}, ["Rows", "Units"])]
+    ("moved", "subjects"), [({"units"}, ["Units"]), ({""}, ["Rows"]), ({"units", ""}, ["Rows", "Units"])]
 )
 def test_of_two_edits_that_both_may_matter_the_figures_choose(project, moved, subjects):
     good, old = facet(project), compiled(project)

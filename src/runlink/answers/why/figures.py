@@ -25,7 +25,7 @@ from runlink.store.reads.windows import TICK
 
 _NOTICED, _MOVED, _HINT, _BUSINESS = 0.9, 0.75, 0.3, 0.25
 _CLEARED = 0.04
-_STEADY = 0.07
+_STEADY, _MEAN = 0.07, 0.03
 _LARGE = 1 / 3
 _BUSINESS_CHANGE = 0.15
 
@@ -53,7 +53,7 @@ class Figures:
         """The good measurement and the present one, where there are both."""
         self.moves = cache(self._moves)
         self.unusual = {name: self._columns(own) for name, own in self._stretches.items()}
-        """For each dataset whose own figures are, their columns. Where its rows are, only "" and its time column."""
+        """For each dataset whose own figures are, the columns that moved, and "" for its rows."""
         self.since = {name: own.since for name, own in self._stretches.items()}
 
     def findings(self, edits: list[Finding], *, known_wrong: bool) -> list[Finding]:
@@ -155,7 +155,13 @@ class Figures:
 
     def _columns(self, stretch: Stretch) -> set[str]:
         columns = {it.figure.column for it in stretch.anomalies}
-        return {"", self.latest(stretch.dataset).measurement.time_column or ""} if "" in columns else columns
+        if "" not in columns:
+            return columns
+        # Other rows move every count and sum, so only a mean tells of a column. Days are judged by their means.
+        both = [it.measurement for it in self.seen.get(stretch.dataset) or [self.latest(stretch.dataset)] * 2]
+        sums = (it for it in stretch.anomalies if it.figure.measure == "sum")
+        means = (it for it in sums if it.days or relative(*(seen.level(it.figure) or 0 for seen in both)) > _MEAN)
+        return {"", both[1].time_column or "", *(it.figure.column for it in means)}
 
     def _has_figures(self, dataset: Dataset, column: str) -> bool:
         """Of a key or of free text, only the nulls are counted."""

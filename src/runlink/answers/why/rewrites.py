@@ -76,6 +76,8 @@ def _plainer(node: exp.Expr) -> exp.Expr | None:
             return _opposite(_plainest(left))
         case exp.Div(), exp.Expr(), exp.Literal(is_number=True, is_int=False) if float(right.name):
             return left * (1 / float(right.name))
+        case exp.Div(), exp.Sum(), exp.Count() if left.this == right.this:
+            return exp.Avg(this=left.this.copy())
         case exp.If(), exp.Expr(), _ if not isinstance(node.parent, exp.Case):
             return exp.case().when(left, node.args["true"]).else_(node.args.get("false") or exp.null())
         case exp.Case(), _, _:
