@@ -2,6 +2,7 @@ import json
 import socketserver
 import threading
 from email import message_from_bytes, policy
+from fnmatch import fnmatch
 
 import pytest
 import requests
@@ -18,7 +19,7 @@ from runlink.core.errors import RunlinkError
 from runlink.core.events import Run
 from runlink.core.settings import load_settings
 from runlink.store.alerts import AlertLog
-from tests.quality.figures.test_judge import HALF
+from tests.quality.figures.test_judge import DISCOUNT, HALF
 from tests.support.cli import runlink
 from tests.support.history import Story, at, entry, reading
 from tests.support.incident import BAD, BROKEN_STG, Shop
@@ -418,8 +419,18 @@ def test_a_second_cause_is_told_and_recovers_while_the_first_stays(sqlite_store,
         story.check("raw", at(2, days=day), outcome)
         story.run("build", at(3, days=day), ["noisy", "raw"], [revenue])
         send(sqlite_store, story, at(5, days=day))
-    told = [(body["type"], body["message"].partition(":")[0]) for _, body in receiver.take()]
+    bodies = [body for _, body in receiver.take()]
+    told = [(body["type"], body["message"].partition(":")[0]) for body in bodies]
     assert told == [("failure", "noisy"), ("failure", "raw"), ("success", "raw")]
+    assert fnmatch(bodies[-1]["message"], "*\nStill open for the same data: incident *, in noisy.*")
+
+
+def test_a_recovery_of_figures_names_the_commit_that_put_them_right(sqlite_store, receiver, home):
+    (home / "catalog.yml").write_text(CATALOG.partition("  - ")[0] + "  - {match: revenue, owner: finance, tier: 0}")
+    shop = MeasuredShop().build(edits=[DISCOUNT], sha=BAD)
+    send(sqlite_store, shop, at(5, days=4))
+    (notice,) = send(sqlite_store, shop.build(sha="c" * 40), at(5, days=5))
+    assert fnmatch(notice.body, "*\nChanged since: stg: SQL * commit ccccccc*; that put its figures right.*")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from runlink.doctor import findings, host
 from runlink.doctor.findings import examine
 from tests.delivery.sample import drain, pair
 from tests.support.backend import Backend
+from tests.support.history import Story, at, entry
 
 SHA = "ab" * 20
 
@@ -60,7 +61,7 @@ def test_problem_exits_1_and_shows_its_fix_but_no_password(monkeypatch):
         ({"RUNLINK_TRANSPOT": "{}"}, "Rename it to `transport`"),
         ({"RUNLINK_STOR": "none"}, "Rename it to `store`"),
         ({"RUNLINK_ALERT_URL": "jsno://127.0.0.1/hook"}, "problem alerts: Apprise does not accept `alert_url`"),
-        ({"RUNLINK_ALERT_URL": "json://127.0.0.1/hook"}, "the catalog has nothing of tier 0"),
+        ({"RUNLINK_ALERT_URL": "json://127.0.0.1/hook"}, "no table is known to be tier 0"),
         ({"RUNLINK_DISABLED": "true"}, "problem settings: Runlink is disabled"),
         ({"RUNLINK_OUTBOX_LIMIT_MB": "1GB"}, "whole number of megabytes"),
         ({"RUNLINK_MEASURE_SECONDS": "1m"}, "whole number of seconds"),
@@ -101,6 +102,15 @@ def test_alerts_that_can_reach_someone_are_fine(home, monkeypatch):
     home.mkdir()
     (home / "catalog.yml").write_text("datasets: [{match: revenue, tier: 0}]")
     assert [(it.status, it.detail) for it in examine() if it.check == "alerts"] == [("ok", "go to `alert_url`")]
+
+
+def test_a_tier_that_only_events_give_is_enough_for_alerts(sqlite_store, monkeypatch):
+    monkeypatch.setenv("RUNLINK_ALERT_URL", "json://127.0.0.1/hook")
+    assert [it.status for it in examine() if it.check == "alerts"] == ["warning"]
+    story = Story()
+    story.run("build", at(1), [], [entry("revenue", tags={"tier": 0})])
+    story.save(sqlite_store)
+    assert [it.status for it in examine() if it.check == "alerts"] == ["ok"]
 
 
 def test_every_setting_is_known():

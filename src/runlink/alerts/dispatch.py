@@ -128,7 +128,7 @@ class _Pass:
             if lasting:  # What is well again is news when it next goes wrong.
                 self._remember(replace(told, concerns=lasting))
             else:
-                yield from self._close(told)
+                yield from self._close(told, [it for it in found if it.concerns & told.concerns])
 
     def _not_due(self) -> set[Dataset]:
         """An SLA often comes before its table, and no event says when. So it counts from the first pass that saw it."""
@@ -193,7 +193,7 @@ class _Pass:
             else:
                 log.warning("%s: %s", title, advice)
 
-    def _close(self, told: _Told) -> Iterator[Notice]:
+    def _close(self, told: _Told, others: list[Alert]) -> Iterator[Notice]:
         if told.incident.startswith("schema ") and told.since < self._at - SCHEMA_NEWS:
             self._forget(told)
             return
@@ -204,7 +204,7 @@ class _Pass:
             message = f"The destination {label(told.target)} cannot be read, so its note of recovery waits."
             log.log(logging.DEBUG if self._quiet else logging.WARNING, message)
             return
-        text = recovery(self._history, told.incident, told.cause, told.since, self._at, self._channels.pages)
+        text = recovery(self._history, told.incident, told.cause, told.since, self._at, self._channels.pages, others)
         yield from self._send(told, url, Notice("recovery", f"Recovered: {told.title}", text, label(told.target)))
 
     def _send(self, told: _Told, url: str, notice: Notice) -> Iterator[Notice]:

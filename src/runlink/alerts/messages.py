@@ -45,13 +45,19 @@ def more_failures(
     return as_text([f"{history.names.short(name)} fails another check"]), as_text(lines)
 
 
-def recovery(history: History, key: str, cause: Dataset, since: datetime, at: datetime, pages: str | None) -> str:
+def recovery(
+    history: History, key: str, cause: Dataset, since: datetime, at: datetime, pages: str | None, others: list[Alert]
+) -> str:
+    """`others` are the open alerts about the same datasets."""
     accepted = [it for it in decisions(history, at) if it.action == "accept" and it.incident == key]
     ending = f"was accepted as right by {accepted[-1].by or 'someone'}" if accepted else "is over"
-    lines = [f"{cause.name}: the problem that began at {moment(since)} {ending}.", *link(pages, "", cause)]
+    lines = [f"{cause.name}: the problem that began at {moment(since)} {ending}."]
+    lines += [f"Still open for the same data: incident {it.key}, in {history.names.short(it.cause)}." for it in others]
+    lines += link(pages, "", cause)
     with suppress(RunlinkError):  # There may have been no version to compare with.
         suspects = [] if accepted else why(history, str(cause), None, at, since, limit=0).suspects
-        edits = (it for it in suspects if it.kind == "code" and it.weight != "weak")
+        edits = [it for it in suspects if it.kind == "code" and it.weight != "weak"]
+        edits = edits or [it for it in suspects if it.dataset == str(cause) and it.code and it.code.diff]
         if edit := max(edits, key=lambda it: it.at or since, default=None):
             lines += _suspect(history, "Changed since", edit)
     return as_text(lines)

@@ -1,13 +1,17 @@
 """Would anyone be told of a problem? It sends nothing."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from runlink.alerts.channels import DEFAULT, Channels, label
 from runlink.catalog.file import load_catalog
-from runlink.catalog.model import Notify
+from runlink.catalog.model import Catalog, Notify
 from runlink.core.errors import RunlinkError
 from runlink.core.settings import Settings
 from runlink.doctor.model import Finding
+from runlink.lineage.history import read_history
+from runlink.lineage.metadata import critical
+from runlink.store.database import Store, store_exists
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
@@ -24,13 +28,21 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield from faults
     elif not targets:
         yield Finding("alerts", "note", "none are sent: no `alert_url`, and no owner with `notify`")
-    elif any(rule.tier == 0 for rule in catalog.rules) or any(owner.notify_unusual for owner in owners):
+    elif any(owner.notify_unusual for owner in owners) or _has_tier_0(settings, catalog):
         yield Finding("alerts", "ok", f"go to {places}")
     else:
-        detail = f"They go to {places}, but the catalog has nothing of tier 0, so unusual figures may go untold."
-        yield Finding(
-            "alerts", "warning", detail, "Give `tier: 0` to the tables that matter, unless dbt's `meta` does."
-        )
+        detail = f"They go to {places}, but no table is known to be tier 0, so unusual figures may go untold."
+        yield Finding("alerts", "warning", detail, "Give `tier: 0` to some, in the catalog or dbt's `meta`.")
+
+
+def _has_tier_0(settings: Settings, catalog: Catalog) -> bool:
+    if any(rule.tier == 0 for rule in catalog.rules):
+        return True
+    with suppress(RunlinkError):  # Another check reports a store that cannot be read.
+        if settings.store != "none" and not settings.store_is_remote and store_exists(settings.store):
+            with Store(settings.store) as store, read_history(store, settings) as history:
+                return any(it.tier == 0 for it in critical(history).values())
+    return False
 
 
 def _fault(channels: Channels, target: Notify) -> Finding | None:

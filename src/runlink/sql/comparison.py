@@ -102,9 +102,9 @@ def row_difference(old: Fingerprint, new: Fingerprint) -> Difference | None:
         return None
     uses = {use for use, _ in old.row_steps ^ new.row_steps}
     clauses = [word for use, word in _CLAUSES.items() if use in uses]
-    detail = (
-        f"its rows may differ: a {' and a '.join(clauses)} changed" if clauses else "it takes its rows from elsewhere"
-    )
+    changed = f"a {' and a '.join(clauses)}" if clauses else "the order or nesting of its clauses"
+    is_moved = not clauses and set(old.tables) != set(new.tables)
+    detail = "it takes its rows from elsewhere" if is_moved else f"its rows may differ: {changed} changed"
     shown = _changed_expressions(old, new, old.row_recipe, new.row_recipe)
     return Difference(clauses[0] if clauses else "inputs", None, detail, (old.rows, new.rows), None, *shown)
 

@@ -36,7 +36,7 @@ class Fingerprint:
         self, sql: str, dialect: str | None, schema_of: SchemaOf, name_of: NameOf, mask: Callable[[str], str] = str
     ) -> None:
         relation, walk = walk_query(sql, dialect, schema_of)
-        self._tables = list(walk.tables)
+        self.tables = list(walk.tables)
         self._dialect = walk.dialect
         rules = name_rules(dialect)
         self.is_case_sensitive = rules.fold is not str and not rules.folds_quoted
@@ -123,7 +123,7 @@ class Fingerprint:
                     self._digests[recipe] = self._digest(recipe.recipe)
                 return self._digests[recipe]
             case Leaf(table, column):
-                parts = ["leaf", self._mask(self._name_of(self._tables[table], column.lower()))]
+                parts = ["leaf", self._mask(self._name_of(self.tables[table], column.lower()))]
             case Formula():
                 parts = self._words(recipe)
             case Step(use, clause):

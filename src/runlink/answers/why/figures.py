@@ -118,6 +118,8 @@ class Figures:
         if edit.write and (ended := self._ended.get((name, edit.write.at))):
             detail = f"{edit.detail}; that made its figures wrong until {moment(ended.until)}, and they are right again"
             return replace(edit, strength=2 * _CLEARED, detail=detail)
+        if edit.write and any((it.dataset, it.until) == (name, edit.write.at) for it in self._ended.values()):
+            return replace(edit, strength=_CLEARED, detail=f"{edit.detail}; that put its figures right")
         if name in self._stretches:  # The figures moved with it, so even one that seems harmless is not cleared.
             least = _MOVED if edit.strength > SHARED_COMMIT else _HINT - 0.04
             return edit if name in edited else replace(edit, strength=least + edit.strength / 20)
