@@ -8,12 +8,13 @@ import pytest
 from runlink.answers.health import health, obstacle
 from runlink.core import facets
 from runlink.core.events import dataset_entry
+from runlink.core.figures import ColumnFigures, Days, Figures, TimeColumn
 from runlink.quality.figures.judge import Judge
 from runlink.quality.status import statuses
 from runlink.store.reads.windows import NEVER
 from tests.support.cli import runlink
 from tests.support.history import Story, at, reading, table
-from tests.support.measured import MODELS, MeasuredShop, figures_of
+from tests.support.measured import MODELS, MeasuredShop, MeasuredStory, Model, figures_of
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -305,3 +306,18 @@ def test_missing_hours_are_not_excused_by_earlier_builds_that_ran_before_those_h
     shop = MeasuredShop(0).build(hour=6, days=4)
     shop.build(f"delete from payments where {PAID} and hour(paid_at) in (8, 9)", hour=6)
     assert unusual(sqlite_store, shop)[0].startswith("payments has 0.0% rows with paid_at from 08:00 to 10:00")
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_column_that_only_new_rows_have_brings_no_new_category(sqlite_store, is_added):
+    story = MeasuredStory()
+    for n in range(6):
+        days, filled = [at(days=it).date() for it in range(-30, n)], max(0, n - 2)
+        nulls, euros = ([old] * (len(days) - filled) + [new] * filled for old, new in ((200, 0), (0, 200)))
+        columns = {"day": ColumnFigures("date"), "currency": ColumnFigures("text")}
+        daily = Days(days, [200] * len(days), {"currency": nulls}, categories={"currency": {"eur": euros}})
+        if is_added and not filled:
+            columns, daily = {"day": ColumnFigures("date")}, Days(days, daily.rows)
+        figures = {"paid": Figures("incremental", None, columns, TimeColumn("day", "values"), daily)}
+        story.record(at(days=n), [Model("paid", (), "select 1")], figures)
+    assert bool(stretches(sqlite_store, story)) != is_added

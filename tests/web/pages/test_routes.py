@@ -205,6 +205,24 @@ def test_chart_by_day_has_the_weekdays_range_the_unusual_day_and_the_commit(sqli
     assert (len(trend.usual), commits) == (32, [(at(3, days=32) + timedelta(minutes=1), "b" * 40)])
 
 
+def test_a_total_that_the_wrong_column_does_not_feed_is_not_marked_for_growing(sqlite_store):
+    story, lineage = Story(), {"spent": ["prices.price"], "visits": ["visits.visits"]}
+    for build, price in enumerate((100, 100, 80)):
+        raw = entry("raw") | {"inputFacets": figures_facet(Figures("source", 50))}
+        prices, people = entry("prices", columns={"price": ["raw.price"]}), entry("people", columns=lineage)
+        prices["outputFacets"] = figures_facet(Figures("table", 50, {"price": ColumnFigures("int", 0, 50 * price)}))
+        sums = {"spent": ColumnFigures("int", 0, 50 * price), "visits": ColumnFigures("int", 0, 1000 + 60 * build)}
+        people["outputFacets"] = figures_facet(Figures("table", 50, sums))
+        story.run(
+            "price", at(3, minutes=10 * build), [raw], [prices], job_facets=facets.sql(f"select {price} as price")
+        )
+        story.run("count", at(3, minutes=10 * build + 5), ["prices", "visits"], [people])
+    with reading(story.save(sqlite_store)) as history:
+        name = table("people")
+        trends = Trends(history, name, statuses(history, [name])[name].cause).by_version()
+        assert [it.measure for it in trends if it.unusual] == ["sum of spent"]
+
+
 def test_day_that_is_not_over_is_neither_plotted_nor_taken_as_usual(sqlite_store):
     story = Story()
     for build in range(3):

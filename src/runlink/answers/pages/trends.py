@@ -19,9 +19,10 @@ from runlink.core.facets import Json
 from runlink.core.figures import read_figures
 from runlink.core.names import Dataset
 from runlink.lineage.history import History
+from runlink.lineage.traversal import walk
 from runlink.quality.figures.forecast import forecast
 from runlink.quality.figures.measurement import ROWS, WRITTEN, Measurement, from_figures, from_metrics
-from runlink.quality.figures.model import Figure
+from runlink.quality.figures.model import Figure, wrong_columns
 from runlink.quality.figures.sentences import figure_name
 from runlink.quality.status import Cause
 from runlink.store.reads.windows import DAWN, NEVER, TICK, Window
@@ -61,6 +62,7 @@ class Trends:
         self._is_cause = cause is not None and (cause.namespace, cause.name) == dataset
         self._judged = {it.figure: set(map(_midnight, it.days)) for it in anomalies if self._is_cause}
         self._wrong_days = {_midnight(day) for it in anomalies for day in it.days}
+        self._fed = _fed_columns(history, dataset, cause, at) if cause and not self._is_cause else None
 
     def commits(self) -> list[tuple[datetime, str]]:
         """Each SHA that differs from that of the version before."""
@@ -84,7 +86,7 @@ class Trends:
             ordinary = {day: it for day, it in values.items() if day not in suspected}
             usual = _usual(ordinary | {day: it for day, it in before(figure).items() if day in suspected}, values)
             judged = self._judged.get(figure, set()) & values.keys()
-            unusual = judged if self._is_cause else _far(values, usual, suspected)
+            unusual = judged if self._is_cause else _far(values, usual, self._if_fed(figure, suspected))
             return Trend(f"{figure_name(figure, seen)} by day", values, unusual, usual, by_day=True)
 
         wanted.sort(key=lambda it: (it not in self._judged, -len(restated[it] & suspected), _ORDER.index(it.measure)))
@@ -102,9 +104,13 @@ class Trends:
             wrong = {at for at in points if at >= self._since}
             ordinary = [points[at] for at in points.keys() - wrong if figure in undated and not self._is_cause]
             usual = dict.fromkeys(wrong, (min(ordinary), max(ordinary))) if ordinary else {}
-            unusual = wrong if figure in self._judged else _far(points, usual, wrong)
+            unusual = wrong if figure in self._judged else _far(points, usual, self._if_fed(figure, wrong))
             name = _NAMES[figure.measure].format(figure.column)
             yield Trend(name, points, unusual, is_rate=figure.measure == "nulls")
+
+    def _if_fed(self, figure: Figure, times: set[datetime]) -> set[datetime]:
+        """No time is suspect for a figure that the fault cannot have moved, however much it has grown."""
+        return times if self._fed is None or figure.column in self._fed else set()
 
     def _totals(self) -> tuple[dict[Figure, Points], set[Figure]]:
         """The figures of the whole table, with nulls as a rate; and those of them that have no days."""
@@ -155,6 +161,15 @@ def blamed_commits(suspect: Suspect | None) -> list[tuple[datetime, str]]:
 
 def measurement_of(facet: Json) -> Measurement:
     return from_figures(figures) if (figures := read_figures(facet)) else from_metrics(facet)
+
+
+def _fed_columns(history: History, dataset: Dataset, cause: Cause, at: datetime) -> Collection[str] | None:
+    """Those of a dataset that come from the wrong columns of the cause. None is all."""
+    if (columns := wrong_columns(cause.anomalies)) is None:
+        return None
+    graph = history.graph(None if at == NEVER else at)
+    reached = walk(graph, {Dataset(cause.namespace, cause.name): columns}).reached.get(dataset)
+    return () if reached is None else None if reached.by_table or reached.rows else reached.columns
 
 
 def _values(seen: Measurement, days: list[datetime], figure: Figure) -> Points:

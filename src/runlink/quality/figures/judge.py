@@ -115,6 +115,7 @@ class Judge:
             figures = seen.measurement.figures
             # A full refresh applies to old rows every change of code since the last one.
             step.find_code = partial(self._code, built if figures and figures.full_refresh else before, seen)
+            step.has_code_of = partial(self._is_same_code, seen)
             step.find_siblings = partial(self._siblings, dataset, step, following, _has_days)
             if seen.measurement.keys:
                 step.find_linked = partial(
@@ -135,7 +136,7 @@ class Judge:
                 self._days.setdefault(found[-1], set()).update(*(it.days or [None] for it in found[-1].anomalies))
                 if times := [it for it in accepted if seen.at <= it < following and it <= self._at]:
                     found[-1].until, found[-1].accepted = times[0], True
-                    monitor.accept()
+                    monitor.accept(step)
         return found
 
     def _changed_at(self, dataset: Dataset, before: Seen | None, seen: Seen) -> datetime:
@@ -187,6 +188,9 @@ class Judge:
         else:
             changed = sql[0] != sql[1] and compare(sql[0], sql[1]).kind in ("logic", "additive")
         return Code(changed, not changed and (sql[0] != sql[1] or _CLOCK.search(sql[1]) is not None))
+
+    def _is_same_code(self, seen: Seen, earlier: Seen) -> bool:
+        return not self._code(earlier, seen).changed
 
     def _is_effect(self, dataset: Dataset, step: Step, cells: list[Cell]) -> bool:
         """Whether unusual figures upstream, or their repair, account for these."""

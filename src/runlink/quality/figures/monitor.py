@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import date, timedelta
 from statistics import median
 from typing import get_args
@@ -15,10 +15,12 @@ from runlink.quality.figures.model import Anomaly, Figure, Rule
 from runlink.quality.figures.new_days import NewDays
 from runlink.quality.figures.settled_days import Settling
 from runlink.quality.figures.step import Cell, Seen, Step, relative
+from runlink.quality.figures.whole_ratios import scaled
 from runlink.quality.figures.whole_table import WholeTable, is_other_kind, retyped
 
 _BACK = 0.3
 """A figure is back when this much of its error is left."""
+_MOST_BUILDS = 40
 
 
 class Monitor:
@@ -28,6 +30,8 @@ class Monitor:
         self._held: dict[Figure, dict[date | None, Cell]] = {}
         self._types: dict[Figure, tuple[str, str]] = {}
         self._repaired: set[date] = set()
+        self._ordinary: list[Step] = []
+        """The builds that a revert may return to."""
 
     @property
     def is_unusual(self) -> bool:
@@ -44,25 +48,27 @@ class Monitor:
         held = self._types.items()
         self._types = {it: (old, was) for it, (old, was) in held if is_other_kind(old, seen.types.get(it.column, old))}
         moved = bool(new or types)
-        is_own = moved and not is_effect(new)
+        is_own = moved and not is_effect(new) and not self._is_revert(step, new, types)
         if is_own:
             self._types |= types
             for cell in new:
                 self._held.setdefault(cell.figure, {})[cell.day] = cell
         elif moved:
-            self._take_as_right(new)
+            self._take_as_right(step, new)
         if step.before and not moved and not released:
             self._settling.learn(step)
             self._additions.learn(step)
         self._whole.learn(step, self._held)
         self._repaired |= {cell.day for cell in released if cell.day}
+        if not self.is_unusual:
+            self._ordinary = [*self._ordinary[-_MOST_BUILDS:], step]
         return is_own
 
-    def accept(self) -> None:
+    def accept(self, step: Step) -> None:
         if any(cell.rule == "stopped" for cell in self._held.get(ROWS, {}).values()):
             self._arrivals.accept()
-        self._take_as_right(cell for cells in self._held.values() for cell in cells.values())
-        self._held, self._types = {}, {}
+        self._take_as_right(step, (cell for cells in self._held.values() for cell in cells.values()))
+        self._held, self._types, self._ordinary = {}, {}, []
 
     def anomalies(self, seen: Seen) -> list[Anomaly]:
         found = sorted((anomaly_of(list(cells.values()), seen) for cells in self._held.values()), key=rank)
@@ -71,6 +77,7 @@ class Monitor:
 
     def _judge(self, step: Step, released: list[Cell]) -> list[Cell]:
         seen = step.after.measurement
+        self._new_days.note_columns(step)
         found = list(self._arrivals.missing(step))
         if step.before and step.before.measurement.days and not any(it.rule == "restated" for it in released):
             back = {cell.day for cell in released}
@@ -86,7 +93,22 @@ class Monitor:
             wrong = restated.union(filter(None, self._wrong_days()))
             found += self._new_days.unusual(step, days - restated, wrong) if days - restated else ()
         found = [cell for cell in found if cell.day not in self._held.get(cell.figure, ())]
+        found = [cell for cell in found if cell.day not in self._new_days.before_column(cell.figure.column, seen)]
         return [cell for cell in found if not (cell.day and _is_being_closed(step, cell.day))]
+
+    def _is_revert(self, step: Step, cells: list[Cell], types: Collection[Figure]) -> bool:
+        """Whether the code and the figures are as they were before a change that was too small to notice."""
+        earlier = reversed(self._ordinary) if step.code.changed else ()
+        then = next((it for it in earlier if step.has_code_of(it.after)), None)
+        if then is None or then.after is step.before:
+            return False
+        if retyped(then.after.measurement, step.after.measurement).keys() & types:
+            return False
+        votes = [vote for cell in cells if (vote := _is_as_it_was(then, step, cell)) is not None]
+        if cells and sum(votes) <= len(votes) / 2:
+            return False
+        del self._ordinary[self._ordinary.index(then) + 1 :]
+        return True
 
     def _wrong_days(self) -> set[date | None]:
         return {day for cells in self._held.values() for day in cells}
@@ -133,6 +155,8 @@ class Monitor:
         value = seen.on(cell.figure, cell.day) if cell.day else seen.total(cell.figure)
         if value is None:
             return False
+        if cell.rule == "restated" and cell.day is None and (ratio := self._whole.ratio(step, cell.figure)):
+            return relative(value, ratio.expected) <= _BACK * relative(cell.value, cell.expected)
         if cell.day is None and (cell.rule == "added" or self._additions.excess(step, cell.figure) is not None):
             return False  # A table that grows passes through the right figure by and by.
         if cell.rule != "restated" and relative(value, cell.value) > 0.01 and (cell.day or not seen.figures):
@@ -146,6 +170,10 @@ class Monitor:
             return False
         if cells[0].day is None:
             old, new = step.before.measurement.total(figure), step.after.measurement.total(figure)
+            if cells[0].rule == "restated" and (ratio := self._whole.ratio(step, figure)):
+                was = ratio.other.before and ratio.other.before.total(ratio.figure)
+                now = ratio.other.after and ratio.other.after.total(ratio.figure)
+                old = old * now / was if old is not None and was and now and not ratio.is_exact else None
             change = self._additions.excess(step, figure)
             change = new - old if change is None and old is not None and new is not None else change
             return change is not None and -change / error > 1 - _BACK - 0.1
@@ -153,14 +181,24 @@ class Monitor:
         swing = sum(changes[it.day][0] - changes[it.day][1] for it in cells if it.day in changes)
         return self._settling.never_settles(figure) and swing / error > 0.5
 
-    def _take_as_right(self, cells: Iterable[Cell]) -> None:
+    def _take_as_right(self, step: Step, cells: Iterable[Cell]) -> None:
         for cell in cells:
             if cell.rule == "added":
                 self._additions.start_again()
             elif cell.day is None:
-                self._whole.start_again(cell.figure, cell.expected, cell.value)
+                self._whole.start_again(step, cell.figure, cell.expected, cell.value)
             elif cell.rule != "restated":
                 self._new_days.accepted.setdefault(cell.figure, []).append(cell.value / (cell.expected or 1))
+
+
+def _is_as_it_was(then: Step, step: Step, cell: Cell) -> bool | None:
+    """None if that build did not have the figure, or the whole of the day."""
+    if cell.day is None:
+        values = scaled(then, step, cell.figure)
+    else:
+        value = then.after.measurement.on(cell.figure, cell.day)
+        values = [value] if value is not None and then.after.is_over(cell.day) else []
+    return min(abs(cell.value - it) for it in values) <= _BACK * abs(cell.value - cell.expected) if values else None
 
 
 def _is_being_closed(step: Step, day: date) -> bool:
@@ -179,6 +217,8 @@ def anomaly_of(cells: list[Cell], seen: Seen) -> Anomaly:
     restated = [cell for cell in cells if cell.rule == "restated"]
     worst = max(cells, key=lambda cell: abs(cell.value - cell.expected) * (cell.rule != "stopped"))
     first, days = restated[0] if restated else worst, tuple(cell.day for cell in cells if cell.day)
+    if restated and first.sentence:  # The whole table has grown, so its old figure is no yardstick.
+        return Anomaly("ratio", first.figure, first.sentence, (), first.expected, first.value)
     if restated:
         then, now = sum(it.expected for it in restated), sum(it.value for it in restated)
         compared = tuple(it.day for it in restated if it.day)
@@ -205,7 +245,7 @@ def rank(anomaly: Anomaly) -> tuple[object, ...]:
     figure, before, after = anomaly.figure, anomaly.before or 0, anomaly.after or 0
     is_new_value = figure.measure == "share" and not before
     return (
-        anomaly.rule != "restated",
+        anomaly.rule != "restated" and (anomaly.rule != "ratio" or bool(anomaly.days)),
         anomaly.rule == "added",
         figure != ROWS,
         not (figure.measure == "nulls" or (is_new_value and not figure.is_band)),

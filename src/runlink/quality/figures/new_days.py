@@ -12,7 +12,7 @@ from runlink.quality.figures import sentences
 from runlink.quality.figures.chance import ALARM, surprise
 from runlink.quality.figures.day import LEAST_DAYS, Day, log_ratio
 from runlink.quality.figures.forecast import Forecast, Scale, forecast, scale_for
-from runlink.quality.figures.measurement import ROWS, SHARES, YOUNG
+from runlink.quality.figures.measurement import ROWS, SHARES, YOUNG, Measurement
 from runlink.quality.figures.model import Figure
 from runlink.quality.figures.ratios import FLOOR, LOOSE, Ratio, by_inputs, has_moved, miss_of, ratio_cell, ratios
 from runlink.quality.figures.screening import LEAST_MEAN, LEAST_ROWS, copied, is_in_range, outliers
@@ -31,6 +31,18 @@ class NewDays:
     """By what factors figures were off, when they were found to be right. Each holds until an ordinary day comes."""
     _tracked: dict[Figure, Ratio] = field(default_factory=dict)
     """The series that each figure was last found to follow."""
+    _added: dict[str, date] = field(default_factory=dict)
+    """When each column came that old rows have no value for."""
+
+    def note_columns(self, step: Step) -> None:
+        seen = step.after.measurement
+        for column in seen.types.keys() - step.before.measurement.types.keys() if step.before and seen.days else ():
+            if seen.level(Figure("nulls", column), seen.days[0]) == 1:
+                self._added[column] = step.after.at.date()
+
+    def before_column(self, column: str, seen: Measurement) -> set[date]:
+        """The days that say nothing of a column, since some of their rows are older than it."""
+        return {day for day in seen.days if day <= added} if (added := self._added.get(column)) else set()
 
     def unusual(self, step: Step, days: Collection[date], wrong: set[date]) -> Iterator[Cell]:
         """Days that are `wrong` are no part of any baseline."""
@@ -40,7 +52,8 @@ class NewDays:
         for figure in seen.daily | (step.before.measurement.daily if step.before else {}):
             if figure in same or not seen.has(figure):
                 continue
-            by_ratio, left_out = bool(dated) and figure.measure not in SHARES, wrong
+            by_ratio = bool(dated) and figure.measure not in SHARES
+            left_out = wrong | self.before_column(figure.column, seen)
             for each in in_order if by_ratio or len(days) <= 2 * YOUNG else outliers(seen, figure, in_order):
                 value = seen.on(figure, each)
                 if value is None or ((figure != ROWS or dated) and each not in seen.places):

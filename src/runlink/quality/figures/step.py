@@ -83,6 +83,7 @@ class Step:
     find_code: Callable[[], Code] = lambda: Code(changed=False)
     find_siblings: Callable[[], Sequence[Other]] = tuple
     find_linked: Callable[[], Sequence[Other]] = tuple
+    has_code_of: Callable[[Seen], bool] = lambda _: False
     earlier: Sequence[Step] = ()
     """The last few steps that each brought a new day."""
     repaired: Collection[date] = ()

@@ -13,7 +13,8 @@ from runlink.quality.figures import sentences
 from runlink.quality.figures.forecast import Point, Scale, forecast, scale_for
 from runlink.quality.figures.measurement import ROWS, SHARES, WRITTEN, Measurement
 from runlink.quality.figures.model import Figure
-from runlink.quality.figures.step import Cell, Step, relative
+from runlink.quality.figures.step import NOISE, Cell, Step, relative
+from runlink.quality.figures.whole_ratios import WholeRatio, steadiest
 
 LEAST_CHANGE = 0.25
 """In the rows of a load, which weekends and holidays move."""
@@ -21,6 +22,7 @@ LEAST_CHANGE = 0.25
 _EXACT = 0.01
 _STEADY = 0.08
 _SHARE = 0.03
+_MOST_BUILDS = 5
 _EXTREMES = ("min", "max", "bytes", "file count")
 
 
@@ -30,6 +32,11 @@ class WholeTable:
 
     _trusted: dict[Figure, list[Point]] = field(default_factory=dict)
     _strays: dict[Figure, list[float]] = field(default_factory=dict)
+    _ordinary: dict[Figure, list[Step]] = field(default_factory=dict)
+    """The last few builds that gave each figure a new value that was right."""
+
+    def ratio(self, step: Step, figure: Figure) -> WholeRatio | None:
+        return steadiest(self._ordinary.get(figure, ()), step, figure)
 
     def unusual(self, step: Step, were_off: Collection[Figure] = ()) -> Iterator[Cell]:
         """Figures that `were_off` are back only when they are well within the margin."""
@@ -49,11 +56,15 @@ class WholeTable:
         for figure in seen.undated:
             if figure not in off and (level := seen.level(figure)) is not None:
                 self._trusted.setdefault(figure, []).append((time, level))
+                builds = self._ordinary.get(figure, [])
+                is_same = builds and builds[-1].after.measurement.total(figure) == seen.total(figure)
+                self._ordinary[figure] = [*(builds[:-1] if is_same else builds[-_MOST_BUILDS:]), step]
                 if step.before and step.knows_inputs and step.input_growth and not off:
                     self._strays.setdefault(figure, []).append(_stray(step, figure) / max(1, _days_taken(step)))
 
-    def start_again(self, figure: Figure, was: float, now: float) -> None:
+    def start_again(self, step: Step, figure: Figure, was: float, now: float) -> None:
         """After a change that is right. The past is scaled to the new level, so its pattern is kept."""
+        self._ordinary[figure] = [step]
         points = self._trusted.pop(figure, [])
         if was and now and figure.measure not in SHARES:
             self._trusted[figure] = [(time, level * now / was) for time, level in points]
@@ -66,7 +77,11 @@ class WholeTable:
         if step.before and old is not None:
             rows = max(1, step.before.measurement.total(ROWS) or 1)
             size = abs(new - old) / rows if figure.measure in SHARES else relative(old, new)
-            if size > _EXACT and self._was_restated(step, figure):
+            is_restated = size > _EXACT and self._was_restated(step, figure)
+            may_be_hidden = step.knows_inputs and size + step.input_growth > _EXACT and step.code.changed
+            if (is_restated or may_be_hidden) and (cell := self._out_of_ratio(step, figure, new)):
+                return cell
+            if is_restated:
                 return Cell("restated", figure, None, old, new)
             if step.knows_inputs and size <= 2 * step.input_growth:
                 return None
@@ -77,7 +92,19 @@ class WholeTable:
         points = self._trusted.get(figure)
         if points is None and step.before and old == 0:  # A category that is new.
             points = [(time, 0) for time, _ in self._trusted.get(ROWS, ())]
-        return _left_its_history(step, figure, points, level, closely=closely) if points else None
+        cell = _left_its_history(step, figure, points, level, closely=closely) if points else None
+        return cell and (self._out_of_ratio(step, figure, new) or cell)
+
+    def _out_of_ratio(self, step: Step, figure: Figure, value: float) -> Cell | None:
+        if (ratio := self.ratio(step, figure)) is None:
+            return None
+        seen, size = step.after.measurement, max(abs(value), abs(ratio.expected))
+        least = _EXACT * ((seen.total(ROWS) or 0) if figure.measure in SHARES else size)
+        few_rows = 3 * (value == round(value))
+        if abs(value - ratio.expected) <= max(few_rows, least + ratio.slack * ratio.growth * size):
+            return None
+        text = ratio.sentence(figure, value, seen) if ratio.growth > NOISE and not figure.is_masked else ""
+        return Cell("restated", figure, None, ratio.expected, value, text)
 
     def _was_restated(self, step: Step, figure: Figure) -> bool:
         old, new = step.was.measurement, step.after.measurement
