@@ -73,3 +73,12 @@ def test_a_fault_that_follows_an_accepted_change_is_judged_by_the_accepted_ratio
         build(story, 0, day, 1.2 * 0.97)
     accepted, found = judged(sqlite_store, story)
     assert (accepted.accepted, found.until, found.anomalies[0].sentence[-5:]) == (True, NEVER, "(-3%)")
+
+
+def test_a_snapshot_need_not_keep_the_ratio_that_it_began_with(sqlite_store):
+    story = MeasuredStory()
+    for day, code in enumerate(("select * from raw", "select * from raw where cost > 0")):
+        raw = Figures("source", 600, {"cost": ColumnFigures("int", 0, 60_000 + 100 * day)})
+        kept = Figures("snapshot", 600 + 10 * day, {"cost": ColumnFigures("int", 0, 60_000 + 1100 * day)})
+        story.record(at(days=day), [Model("kept", ("raw",), code)], {"raw": raw, "kept": kept})
+    assert judged(sqlite_store, story) == []

@@ -38,7 +38,10 @@ class WholeRatio(NamedTuple):
 
 
 def steadiest(ordinary: Sequence[Step], step: Step, figure: Figure) -> WholeRatio | None:
-    """The ratio that held best in the `ordinary` builds, if any did."""
+    """The ratio that held best in the `ordinary` builds, if any did. A snapshot adds up its input's past."""
+    figures = step.after.measurement.figures
+    if figures is None or figures.kind == "snapshot":
+        return None
     return min(_ratios(ordinary, step, figure), key=lambda it: (it.slack, it.figure != figure), default=None)
 
 
@@ -64,7 +67,7 @@ def _ratios(ordinary: Sequence[Step], step: Step, figure: Figure) -> Iterator[Wh
         is_namesake = figure.measure == "sum" and figure[:2] == theirs[:2]
         is_namesake &= ordinary[-1].after.measurement.total(ROWS) == _as_read(ordinary[-1], other, ROWS)
         slack = median(slacks) if slacks else 0 if is_copy else _LOOSE / 2 if is_namesake else math.inf
-        if slack < _LOOSE:
+        if slack < (_LOOSE if figure.measure == theirs.measure or figure.measure != "sum" else _EXACT):
             yield WholeRatio(
                 0 if slack < _EXACT else _LOOSE + 3 * slack, ratio * now, relative(was, now), other, theirs
             )

@@ -100,6 +100,7 @@ class WholeTable:
             return None
         seen, size = step.after.measurement, max(abs(value), abs(ratio.expected))
         least = _EXACT * ((seen.total(ROWS) or 0) if figure.measure in SHARES else size)
+        least *= 2 if figure.is_masked or ratio.figure.is_masked else 1  # Those are rounded.
         few_rows = 3 * (value == round(value))
         if abs(value - ratio.expected) <= max(few_rows, least + ratio.slack * ratio.growth * size):
             return None
