@@ -1,8 +1,8 @@
 """Does Runlink notice a wrong number in a green dbt build, and name its cause?
 
-    python -m dev.fault_drill --keep /tmp/drill              # the tuning set
+    python -m dev.fault_drill --keep /tmp/drill              # the first set, which is the smallest
     python -m dev.fault_drill --keep /tmp/drill --rescore    # ask again, with no dbt build
-    python -m dev.fault_drill --set seen practice held_out unseen    # each was blind on its first run only
+    python -m dev.fault_drill --set 6 7 8                    # other files of sets/
 
 It needs git, dbt-duckdb and Debian's `faketime`. The projects, their data and the faults are model-written, by an
 author who had not seen the detection rules. None is a recorded incident.

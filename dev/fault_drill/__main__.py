@@ -14,8 +14,8 @@ from dev.fault_drill.workspace import Workspace
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=fault_drill.__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    sets = ("tuning", "seen", "practice", "held_out", "unseen")
-    parser.add_argument("--set", choices=sets, nargs="+", default=["tuning"])
+    sets = sorted(path.stem.removeprefix("set_") for path in Path(__file__).parent.glob("sets/set_*.py"))
+    parser.add_argument("--set", choices=sets, nargs="+", default=["1"])
     parser.add_argument("--project", choices=PROJECTS)
     parser.add_argument("--only", metavar="NAME", action="append", help="a case to run; may be repeated")
     parser.add_argument("--keep", metavar="DIR", type=Path, help="keep each case's files in DIR/PROJECT/NAME")
@@ -25,7 +25,7 @@ def main() -> None:
     cases = [
         case
         for name in args.set
-        for case in importlib.import_module(f"dev.fault_drill.{name}").CASES
+        for case in importlib.import_module(f"dev.fault_drill.sets.set_{name}").CASES
         if args.project in (None, case.project) and (not args.only or case.name in args.only)
     ]
     if not cases:

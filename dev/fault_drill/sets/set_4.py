@@ -1,8 +1,3 @@
-"""The cases that are reported. DO NOT READ ON if you write or tune detection rules.
-
-They are model-written, by an author who had seen neither the rules nor any score.
-"""
-
 from dev.fault_drill.cases import Case, Commit, asked_after, data_fault, edit, file_fault, model_fault, only_commit
 from dev.fault_drill.projects import HOTELS
 

@@ -1,5 +1,3 @@
-"""More cases to tune on. They are model-written, by an author who had not seen the detection rules."""
-
 from dev.fault_drill.cases import Case, Commit, asked_after, data_fault, edit, file_fault, model_fault, only_commit
 
 # fmt: off

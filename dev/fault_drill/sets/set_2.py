@@ -1,5 +1,3 @@
-"""Cases that were held out once. Rules have since been tuned on them. They are model-written."""
-
 from dev.fault_drill.cases import Case, Commit, data_fault, edit, file_fault, model_fault
 from dev.fault_drill.projects import SHOP, WEB
 

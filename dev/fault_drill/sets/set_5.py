@@ -1,8 +1,3 @@
-"""Another blind set, of one build each. DO NOT READ ON if you write or tune detection rules.
-
-The cases are model-written, by a model that had not seen the rules or any score.
-"""
-
 from dev.fault_drill.cases import Case, Commit, data_fault, edit, file_fault, model_fault, only_commit
 
 # fmt: off

@@ -1,5 +1,3 @@
-"""The cases that whoever writes detection rules may read and tune on. They are model-written."""
-
 from dev.fault_drill.cases import Case, Commit, data_fault, file_fault, model_fault
 from dev.fault_drill.projects import BILLING
 
