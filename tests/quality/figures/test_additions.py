@@ -50,6 +50,15 @@ def test_a_snapshot_may_gain_the_dearest_rows_but_not_all_rows_again(sqlite_stor
         assert [it.dataset.name for it in Judge(history).stretches()] == ["kept"] * is_unusual
 
 
+def test_a_snapshot_may_gain_rows_though_the_updates_to_its_source_cancel_out(sqlite_store):
+    story, products = MeasuredStory(), Figures("source", 60, {"cost": ColumnFigures("int", 0, 6000)})
+    for n, extra in enumerate([0] * 4 + [6]):
+        kept = Figures("snapshot", 60 + extra, {"cost": ColumnFigures("int", 0, 6000 + 100 * extra)})
+        story.record(at(days=n), [Model("kept", ("products",), "select 1")], {"products": products, "kept": kept})
+    with reading(story.save(sqlite_store)) as history:
+        assert Judge(history).stretches() == []
+
+
 @pytest.mark.parametrize(("renumbered", "is_unusual"), [(0, False), (4000, True)])
 def test_new_keys_may_be_longer_but_old_ones_may_not_change(sqlite_store, renumbered, is_unusual):
     def items(n):

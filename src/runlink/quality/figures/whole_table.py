@@ -113,6 +113,8 @@ class WholeTable:
             return figure.measure == "sum" and old.total(ROWS) == new.total(ROWS)
         if not step.knows_inputs or (new.figures and new.figures.full_refresh and not step.code.changed):
             return False
+        if new.figures and new.figures.kind == "snapshot" and new.count != old.count and _only_kept_history(step):
+            return False
         if step.should_be_same:
             return True
         rows, counts = max(1, old.total(ROWS) or 1), [it for _, it in self._trusted.get(ROWS, [])[-8:]]
