@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 
 from runlink.answers.why.comparison import Comparison
@@ -30,25 +30,29 @@ _BACKTICKS = ("bigquery", "databricks", "mysql", "hive", "spark")
 
 
 def column_walks(
-    history: History, tracer: Tracer, comparison: Comparison, cause: Finding, narrowed: Walk | None
+    history: History, tracer: Tracer, comparison: Comparison, cause: Finding | None, narrowed: Walk | None
 ) -> Iterator[Walk]:
-    """What feeds the dataset asked about, unless one column was, and what the cause's columns feed."""
+    """What feeds the column asked about. For the cause, also what its columns feed, and what feeds the dataset."""
     top = comparison.top.dataset
-    schema = None if narrowed else history.facets.of_datasets([top], ["schema"]).get(top, {}).get("schema")
-    if columns := [field["name"] for field in schema_fields(schema or {})]:
-        yield comparison.feeding({top: columns})
-    if cause.columns:
+    if narrowed:
+        yield narrowed
+    elif cause:
+        schema = history.facets.of_datasets([top], ["schema"]).get(top, {}).get("schema")
+        if columns := [field["name"] for field in schema_fields(schema)]:
+            yield comparison.feeding({top: columns})
+    if cause and cause.columns:
         yield walk(tracer.virtual.graph, {cause.dataset: cause.columns}, depth=MAX_STEPS)
 
 
 def evidence(
-    history: History, figures: Figures, path: Sequence[Dataset], moved: Mapping[Dataset, Anomaly], walks: Sequence[Walk]
+    history: History, figures: Figures, path: Sequence[Dataset], moved: Mapping[Dataset, Anomaly], walks: Iterable[Walk]
 ) -> Iterator[Evidence]:
     """At each step the figure that moved most over the affected days, among the columns that `walks` reached."""
     # The days are those of the first step that has any: a lookup table has none.
     anomaly = min((moved[name] for name in path if name in moved), key=lambda it: not it.days, default=None)
     if anomaly is None:
         return
+    walked = list(walks)  # Only now, since they take long in a large graph.
     steps = [name for name in (*path[:-1][: MAX_STEPS - 1], path[-1]) if name in figures.seen]
     visible = history.runs.get(seen.run_id for name in steps for seen in figures.seen[name])
     for name in steps:
@@ -59,7 +63,7 @@ def evidence(
         if (own := moved.get(name)) and own.before is not None and own.after is not None:
             figure, pair, days = own.figure, (own.before, own.after), own.compared or own.days
             is_estimate = own.rule != "restated"
-        elif pairs := _candidates(figures, name, anomaly, days, walks):
+        elif pairs := _candidates(figures, name, anomaly, days, walked):
             most = max(relative(*it) for it in pairs.values())
             near = [it for it in pairs if relative(*pairs[it]) >= 0.8 * most]
             figure = max(near, key=lambda it: (it == anomaly.figure, it != ROWS, abs(pairs[it][0]), it))

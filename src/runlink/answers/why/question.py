@@ -108,8 +108,7 @@ def why(
     moved = {it.dataset: it.anomalies[0] for it in findings if it.anomalies}
     for it, suspect in zip(ranked, suspects, strict=False):
         if suspect.weight in ("likely", "possible"):
-            walks = [narrowed] if narrowed else []
-            walks += column_walks(history, tracer, comparison, cause, narrowed) if cause and it.finding is cause else []
+            walks = column_walks(history, tracer, comparison, cause if it.finding is cause else None, narrowed)
             suspect.nature = it.finding.nature
             suspect.evidence = list(evidence(history, figures, comparison.path(it.finding.dataset), moved, walks))
             if it.finding.anomalies and it.finding.dataset not in comparison.derived:

@@ -190,7 +190,7 @@ class Tracer:
 
     def _load_lasting(self, datasets: set[Dataset]) -> None:
         """The faults that can have begun any number of versions ago."""
-        if new := datasets - self._lasting.keys():
+        if new := datasets.difference(self._lasting):
             self._lasting |= {dataset: [] for dataset in new}
             unusual = unusual_faults(self._history, self.judge.stretches(new), self.at)
             for fault in (*lasting_faults(self._history, new, self.at), *unusual):

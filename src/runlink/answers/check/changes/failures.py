@@ -64,7 +64,7 @@ def _rests_on_catalog(version: ProjectVersion, node: Node) -> bool:
     """The base's catalog.json may be older than a source's newest column."""
     parents = version.parents(node) if version.known else ()
     return any(
-        (it.kind == "source" and it.unique_id in version.known.keys() - version.project.columns.keys())
+        (it.kind == "source" and it.unique_id in version.known and it.unique_id not in version.project.columns)
         or ("*" in (it.sql or "") and _rests_on_catalog(version, it))
         for it in parents
     )
