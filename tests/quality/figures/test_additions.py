@@ -50,13 +50,14 @@ def test_a_snapshot_may_gain_the_dearest_rows_but_not_all_rows_again(sqlite_stor
         assert [it.dataset.name for it in Judge(history).stretches()] == ["kept"] * is_unusual
 
 
-def test_a_snapshot_may_gain_rows_though_the_updates_to_its_source_cancel_out(sqlite_store):
+@pytest.mark.parametrize(("updated", "is_unusual"), [(6, False), (20, True)])
+def test_a_snapshot_may_gain_a_few_rows_while_its_sources_totals_stay_the_same(sqlite_store, updated, is_unusual):
     story, products = MeasuredStory(), Figures("source", 60, {"cost": ColumnFigures("int", 0, 6000)})
-    for n, extra in enumerate([0] * 4 + [6]):
+    for n, extra in enumerate([0] * 4 + [updated]):
         kept = Figures("snapshot", 60 + extra, {"cost": ColumnFigures("int", 0, 6000 + 100 * extra)})
         story.record(at(days=n), [Model("kept", ("products",), "select 1")], {"products": products, "kept": kept})
     with reading(story.save(sqlite_store)) as history:
-        assert Judge(history).stretches() == []
+        assert [it.dataset.name for it in Judge(history).stretches()] == ["kept"] * is_unusual
 
 
 @pytest.mark.parametrize(("renumbered", "is_unusual"), [(0, False), (4000, True)])

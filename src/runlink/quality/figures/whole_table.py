@@ -113,7 +113,8 @@ class WholeTable:
             return figure.measure == "sum" and old.total(ROWS) == new.total(ROWS)
         if not step.knows_inputs or (new.figures and new.figures.full_refresh and not step.code.changed):
             return False
-        if new.figures and new.figures.kind == "snapshot" and new.count != old.count and _only_kept_history(step):
+        is_snapshot = new.figures is not None and new.figures.kind == "snapshot"
+        if is_snapshot and new.count != old.count and _only_kept_history(step, 0.2):
             return False
         if step.should_be_same:
             return True
@@ -132,11 +133,11 @@ class WholeTable:
         return step.code.changed or (is_learnt and not step.code.reads_clock)
 
 
-def _only_kept_history(step: Step) -> bool:
-    """A snapshot's mix follows the rows that were updated. Its source is judged for those, unless most were."""
+def _only_kept_history(step: Step, share: float = 0.5) -> bool:
+    """A snapshot's mix follows the rows that were updated. Its source is judged, unless this `share` were."""
     gained = (step.after.measurement.total(ROWS) or 0) - (step.was.measurement.total(ROWS) or 0)
     rows_in = max((it.after.total(ROWS) or 0 for it in step.inputs if it.after), default=0)
-    return step.knows_inputs and not step.code.changed and 0 <= gained < rows_in / 2
+    return step.knows_inputs and not step.code.changed and 0 <= gained < share * rows_in
 
 
 def _stray(step: Step, figure: Figure) -> float:
