@@ -1,13 +1,15 @@
 import shutil
+from datetime import date, timedelta
 
 import pytest
 
 from runlink.answers.incidents import incidents
+from runlink.core.figures import Days, Figures, TimeColumn
 from runlink.quality.figures.judge import Judge
 from tests.quality.figures.test_judge import HALF
 from tests.support.cli import runlink
-from tests.support.history import reading
-from tests.support.measured import MeasuredShop
+from tests.support.history import at, reading
+from tests.support.measured import MeasuredShop, MeasuredStory, Model
 
 
 @pytest.fixture
@@ -34,6 +36,14 @@ def test_a_table_is_judged_again_only_after_an_event_and_the_incidents_are_the_s
     assert look() == ([fault], every)
     runlink("accept", fault.id)
     assert look() == ([], every)
+
+
+def test_counts_too_large_for_the_cache_are_still_judged(look):
+    story, days = MeasuredStory(), [date(2026, 2, 1) + timedelta(n) for n in range(28)]
+    for n, rows in enumerate((100, 2**63 - 1)):
+        figures = Figures("table", rows, time_column=TimeColumn("day", "values"), days=Days(days, [rows] * 28))
+        story.record(at(days=n), [Model("orders", (), "select 1")], {"orders": figures})
+    assert [it.name for it in look(story)[0]] == ["orders"]
 
 
 def test_a_cache_that_is_damaged_or_cannot_be_written_changes_no_answer(look, home):

@@ -99,7 +99,7 @@ def _load(path: Path) -> list[_Verdict]:
 
 
 def _save(path: Path, verdicts: list[_Verdict]) -> None:
-    with suppress(OSError):
+    with suppress(OSError, OverflowError):  # Counts that another producer made up may add up to more than 64 bits.
         write_whole(path, msgspec.msgpack.encode((_rules(), verdicts)), sync=False)
 
 
