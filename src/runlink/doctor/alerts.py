@@ -11,7 +11,7 @@ from runlink.core.settings import Settings
 from runlink.doctor.model import Finding
 from runlink.lineage.history import read_history
 from runlink.lineage.metadata import critical
-from runlink.store.database import Store, store_exists
+from runlink.store.database import Store, has_database
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
@@ -39,7 +39,7 @@ def _has_tier_0(settings: Settings, catalog: Catalog) -> bool:
     if any(rule.tier == 0 for rule in catalog.rules):
         return True
     with suppress(RunlinkError):  # Another check reports a store that cannot be read.
-        if settings.store != "none" and not settings.store_is_remote and store_exists(settings.store):
+        if has_database(settings):
             with Store(settings.store) as store, read_history(store, settings) as history:
                 return any(it.tier == 0 for it in critical(history).values())
     return False

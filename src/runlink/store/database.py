@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import URL, Connection, Engine, make_url
 
 from runlink.core.errors import RunlinkError
-from runlink.core.settings import AIRFLOWS_STORE
+from runlink.core.settings import AIRFLOWS_STORE, Settings
 from runlink.store import migrations
 from runlink.store.bulk import fetch_in_binary
 from runlink.store.errors import StoreError, StoreUnwritable, store_error
@@ -160,6 +160,11 @@ class Store:
             if self._file and (identity := self._file.identity()) != self._identity:
                 self._engine.dispose()
                 self._identity, self._failure = identity, None
+
+
+def has_database(settings: Settings) -> bool:
+    """Whether `store` is a database that this process can open without making it."""
+    return settings.store != "none" and not settings.store_is_remote and store_exists(settings.store)
 
 
 def store_exists(url: str) -> bool:

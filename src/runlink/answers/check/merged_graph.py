@@ -37,7 +37,7 @@ from runlink.dbt.project import CONSUMERS
 from runlink.lineage.graphs import CuratedGraph, ListedGraph, link_ends
 from runlink.lineage.traversal import walk
 from runlink.sql.comparison import Difference
-from runlink.store.database import store_exists
+from runlink.store.database import has_database
 from runlink.store.keys import Job
 from runlink.store.reads.graph import Edge
 
@@ -45,7 +45,7 @@ _BUILT = ("model", "seed", "snapshot")
 
 
 def has_store(settings: Settings) -> bool:
-    return settings.store_is_remote or (settings.store != "none" and store_exists(settings.store))
+    return settings.store_is_remote or has_database(settings)
 
 
 class MergedGraph:

@@ -11,7 +11,7 @@ from runlink.core.names import Dataset
 from runlink.lineage.history import History
 from runlink.quality.deadlines.cadence import is_overdue
 from runlink.quality.taint.damage import Damage
-from runlink.quality.taint.faults import lapse_before
+from runlink.quality.taint.faults import check_key, lapse_before
 from runlink.quality.taint.states import State, Tracer
 from runlink.store.reads.versions import Write
 from runlink.store.reads.windows import TICK, Window
@@ -96,10 +96,10 @@ def _last_passed(history: History, bad: State) -> tuple[Dataset, datetime] | Non
     fault = bad.cause
     if not fault or not fault.failures:
         return None
-    names = {(it.name or it.assertion, it.columns) for it in fault.failures}
+    names = set(map(check_key, fault.failures))
     window = Window(fault.dataset, lapse_before(lapse_before(fault.since)), fault.since - TICK)
     for seen in reversed(history.versions.observations([window], "checks")[window]):
-        if any(it.outcome == "passed" and (it.name or it.assertion, it.columns) in names for it in seen.checks):
+        if any(it.outcome == "passed" and check_key(it) in names for it in seen.checks):
             return fault.dataset, seen.at
     return None
 

@@ -73,9 +73,9 @@ def ingest(folder: Path, namespace: str | None, only_print: bool) -> None:
 def _note_loaded(settings: Settings) -> None:
     """They came through the outbox, as a running pipeline's do."""
     from runlink.store.alerts import note_feed
-    from runlink.store.database import Store, store_exists
+    from runlink.store.database import Store, has_database
 
-    if settings.store != "none" and not settings.store_is_remote and store_exists(settings.store):
+    if has_database(settings):
         with Store(settings.store) as store, store.writing() as connection:
             note_feed(connection, live=False)
 

@@ -87,7 +87,7 @@ class WholeTable:
                 return None
             if seen.figures and seen.figures.kind == "seed":
                 return None
-            if seen.figures and seen.figures.kind == "snapshot" and _only_kept_history(step):
+            if _only_kept_history(step):
                 return None
         points = self._trusted.get(figure)
         if points is None and step.before and old == 0:  # A category that is new.
@@ -113,8 +113,7 @@ class WholeTable:
             return figure.measure == "sum" and old.total(ROWS) == new.total(ROWS)
         if not step.knows_inputs or (new.figures and new.figures.full_refresh and not step.code.changed):
             return False
-        is_snapshot = new.figures is not None and new.figures.kind == "snapshot"
-        if is_snapshot and new.count != old.count and _only_kept_history(step, 0.2):
+        if new.count != old.count and _only_kept_history(step, 0.2):
             return False
         if step.should_be_same:
             return True
@@ -135,6 +134,9 @@ class WholeTable:
 
 def _only_kept_history(step: Step, share: float = 0.5) -> bool:
     """A snapshot's mix follows the rows that were updated. Its source is judged, unless this `share` were."""
+    figures = step.after.measurement.figures
+    if figures is None or figures.kind != "snapshot":
+        return False
     gained = (step.after.measurement.total(ROWS) or 0) - (step.was.measurement.total(ROWS) or 0)
     rows_in = max((it.after.total(ROWS) or 0 for it in step.inputs if it.after), default=0)
     return step.knows_inputs and not step.code.changed and 0 <= gained < share * rows_in
